@@ -1,0 +1,311 @@
+/* libvoltaic: language-model inference for NVIDIA Volta.
+ *
+ * Errors.  A call that can fail returns a status and, unless `error` is NULL, puts a message there. The
+ *          library never prints, exits or aborts, and leaves the caller's current CUDA device alone.
+ * Structs. Those that begin with `size` can grow in later releases. Fill options with their defaults
+ *          function; before asking for a result, set its `size` to its sizeof. NULL options mean defaults.
+ * Threads. Threads may share a model, except while it loads. A context belongs to one thread at a time,
+ *          except for voltaic_cancel. Callbacks run on the thread that made the call.
+ * Text.    UTF-8 with a length in bytes. NUL is a character like any other. */
+#ifndef VOLTAIC_H
+#define VOLTAIC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define VOLTAIC_API __attribute__((visibility("default")))
+
+typedef int32_t voltaic_status;
+enum {
+    VOLTAIC_OK = 0,
+    VOLTAIC_ERROR_ARGUMENT = 1,    /* an option or argument is out of range or misspelt */
+    VOLTAIC_ERROR_IO = 2,          /* a file cannot be read */
+    VOLTAIC_ERROR_FORMAT = 3,      /* a file is damaged, or is not a model */
+    VOLTAIC_ERROR_UNSUPPORTED = 4, /* valid, but it needs something that voltaic lacks */
+    VOLTAIC_ERROR_MEMORY = 5,      /* host or device memory is too small */
+    VOLTAIC_ERROR_DEVICE = 6,      /* no driver, no such card, or a card failed */
+    VOLTAIC_ERROR_TEXT = 7,        /* invalid UTF-8 */
+    VOLTAIC_ERROR_LIMIT = 8,       /* past the context, or another documented limit */
+    VOLTAIC_ERROR_NUMERIC = 9,     /* the model produced NaN or infinity */
+    VOLTAIC_ERROR_CANCELLED = 10,
+};
+
+typedef struct voltaic_error {
+    voltaic_status status;
+    char message[1020];
+} voltaic_error;
+
+typedef struct voltaic_model voltaic_model;     /* a file, its tokenizer and, once loaded, its weights */
+typedef struct voltaic_context voltaic_context; /* caches and a scheduler over a loaded model */
+typedef int32_t voltaic_token;
+
+VOLTAIC_API const char *voltaic_version(void);
+
+/* ---- Cards ---- */
+
+typedef struct voltaic_card_info {
+    size_t size;
+    char name[16]; /* "CUDA0" */
+    char description[256];
+    uint64_t total_bytes, free_bytes;
+    int32_t n_multiprocessors;
+    int32_t compute_capability; /* 70 for Volta */
+} voltaic_card_info;
+
+/* With no usable card, *count is 0 and the error says why and which driver to get. */
+VOLTAIC_API voltaic_status voltaic_card_count(int32_t *count, voltaic_error *error);
+VOLTAIC_API voltaic_status voltaic_card_describe(int32_t index, voltaic_card_info *info,
+                                                 voltaic_error *error);
+
+/* ---- Selectors: switches for single mechanisms ---- */
+
+typedef struct voltaic_selector {
+    const char *name;
+    const char *values; /* separated by '|' */
+    const char *default_value;
+    const char *help;
+} voltaic_selector;
+
+/* Static data; NULL past the last. */
+VOLTAIC_API const voltaic_selector *voltaic_selector_at(int32_t index);
+
+/* ---- Options ---- */
+
+enum { VOLTAIC_LOG_INFO = 0, VOLTAIC_LOG_WARNING = 1 };
+typedef void (*voltaic_log_fn)(void *user, int32_t level, const char *line);
+
+/* Called about ten times a second, and at the end. A nonzero result cancels the load. */
+typedef int32_t (*voltaic_progress_fn)(void *user, uint64_t done_bytes, uint64_t total_bytes);
+
+typedef struct voltaic_load_options {
+    size_t size;
+    /* "CUDA0,CUDA1" or "CPU": one stage a name. NULL: as few cards as hold the model, or else the CPU. */
+    const char *devices;
+    const float *split; /* each stage's share of the layers; NULL lets the planner choose */
+    size_t n_split;
+    const char *selectors; /* "name=value,name=value"; those of a context are checked and ignored */
+    int64_t n_threads;     /* of the CPU back end; 0: one a core */
+    voltaic_log_fn log;
+    voltaic_progress_fn progress;
+    void *user; /* for both callbacks */
+} voltaic_load_options;
+
+typedef struct voltaic_context_options {
+    size_t size;
+    int32_t n_context;  /* tokens, in one pool for all sequences; 0: as many as fit, up to the model's */
+    int32_t chunk_rows; /* the most tokens in one step; 0 lets the planner choose */
+    int32_t n_parallel; /* sequences that hold state at once; default 1 */
+    int32_t time_operations; /* nonzero: measure each kind of operation for the report, at some cost */
+    const char *key_type, *value_type; /* of the KV cache: "f16" (also for NULL) or "q8_0" */
+    const char *selectors;             /* as for a load; those of a model are checked and ignored */
+} voltaic_context_options;
+
+typedef struct voltaic_request_options {
+    size_t size;
+    int32_t max_tokens; /* to generate; -1, the default: until the context is full */
+    /* Sampling, in this order: penalties, top_k, top_p, min_p, temperature. */
+    int32_t repeat_last_n;   /* tokens that the penalties see; default 64; -1: all */
+    float repeat_penalty;    /* default 1 */
+    float presence_penalty;  /* default 0 */
+    float frequency_penalty; /* default 0 */
+    int32_t top_k;           /* default 40; 0 or less: off */
+    float top_p;             /* default 0.95; 1: off */
+    float min_p;             /* default 0.05; 0: off */
+    float temperature;       /* default 0.8; 0 or less: the most likely token */
+    int32_t ignore_eos;      /* nonzero: tokens that end generation are never drawn */
+    uint64_t seed;           /* default 0 */
+    const char *const *stops; /* generation ends before the first of these strings */
+    size_t n_stops;
+    int32_t score_prompt; /* nonzero: a VOLTAIC_EVENT_SCORE for each prompt token after the first */
+    /* Nonzero, with max_tokens 0: the prompt's state stays, in one of the n_parallel places, until
+     * voltaic_release. A later prompt that extends it computes only its own further tokens. */
+    int32_t keep;
+} voltaic_request_options;
+
+/* `size` is sizeof *options. */
+VOLTAIC_API void voltaic_load_defaults(voltaic_load_options *options, size_t size);
+VOLTAIC_API void voltaic_context_defaults(voltaic_context_options *options, size_t size);
+VOLTAIC_API void voltaic_request_defaults(voltaic_request_options *options, size_t size);
+
+/* ---- Models ---- */
+
+/* Strings live as long as the model. The numbers that a file lacks are 0. */
+typedef struct voltaic_model_info {
+    size_t size;
+    const char *name, *architecture;
+    const char *tokenizer; /* NULL if the file has none */
+    uint64_t file_bytes, n_parameters;
+    int32_t n_tensors, n_vocab, n_context, n_embedding, n_feed_forward;
+    int32_t n_layers, n_recurrent_layers, n_heads, n_kv_heads, head_size;
+    voltaic_token bos, eos; /* -1 if there is none */
+} voltaic_model_info;
+
+typedef struct voltaic_tensor_info {
+    size_t size;
+    char name[128], type[16];
+    int64_t shape[4]; /* row length first */
+    uint64_t bytes;
+} voltaic_tensor_info;
+
+/* Maps and checks a GGUF file, and touches no device. That is enough to tokenize, also for a file that
+ * holds only a vocabulary or has an architecture that voltaic cannot run. */
+VOLTAIC_API voltaic_status voltaic_model_open(voltaic_model **model, const char *path, voltaic_error *error);
+/* Close its contexts first. Accepts NULL. */
+VOLTAIC_API void voltaic_model_close(voltaic_model *model);
+VOLTAIC_API voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_info *info,
+                                                  voltaic_error *error);
+VOLTAIC_API voltaic_status voltaic_model_tensor(const voltaic_model *model, int32_t index,
+                                                voltaic_tensor_info *info, voltaic_error *error);
+
+/* One stage of a plan: a run of layers on one device. */
+typedef struct voltaic_stage_info {
+    size_t size;
+    char device[16], description[256];
+    int32_t first_layer, n_layers;
+    int32_t n_context, chunk_rows; /* the same for every stage */
+    uint64_t weight_bytes, cache_bytes, scratch_bytes;
+    uint64_t free_bytes; /* on the device, before the load */
+} voltaic_stage_info;
+
+/* `stage` lives until the callback returns. */
+typedef void (*voltaic_stage_fn)(void *user, const voltaic_stage_info *stage);
+
+/* Describes, stage by stage, what voltaic_model_load would do, or fails as it would. Uploads nothing. */
+VOLTAIC_API voltaic_status voltaic_model_plan(const voltaic_model *model, const voltaic_load_options *load,
+                                              const voltaic_context_options *context,
+                                              voltaic_stage_fn on_stage, void *user, voltaic_error *error);
+
+/* Places and uploads the weights, leaving room for one context with the given options. If that cannot
+ * fit, it fails before any upload. After a failure it may be called again. */
+VOLTAIC_API voltaic_status voltaic_model_load(voltaic_model *model, const voltaic_load_options *load,
+                                              const voltaic_context_options *context, voltaic_error *error);
+
+/* ---- Tokens ---- */
+
+enum {
+    VOLTAIC_ADD_SPECIAL = 1,   /* BOS and EOS where the model adds them, but never a second one */
+    VOLTAIC_PARSE_SPECIAL = 2, /* the spellings of control tokens become those tokens */
+};
+
+/* Release *tokens with voltaic_free. */
+VOLTAIC_API voltaic_status voltaic_tokenize(const voltaic_model *model, const char *text, size_t n_bytes,
+                                            uint32_t flags, voltaic_token **tokens, size_t *n_tokens,
+                                            voltaic_error *error);
+/* The bytes that a token adds to generated text, maybe part of a character. They live with the model. */
+VOLTAIC_API voltaic_status voltaic_token_piece(const voltaic_model *model, voltaic_token token,
+                                               const char **bytes, size_t *n_bytes, voltaic_error *error);
+VOLTAIC_API void voltaic_free(void *memory);
+
+/* ---- Contexts ---- */
+
+typedef struct voltaic_context_info {
+    size_t size;
+    const char *route; /* static: "dp4a" or "cpu" */
+    int32_t n_context, chunk_rows, n_parallel, n_stages;
+} voltaic_context_info;
+
+VOLTAIC_API voltaic_status voltaic_context_open(voltaic_context **context, voltaic_model *model,
+                                                const voltaic_context_options *options, voltaic_error *error);
+/* Drops unfinished requests. Accepts NULL. */
+VOLTAIC_API void voltaic_context_close(voltaic_context *context);
+VOLTAIC_API voltaic_status voltaic_context_describe(const voltaic_context *context,
+                                                    voltaic_context_info *info, voltaic_error *error);
+
+enum {
+    VOLTAIC_REPORT_COUNT = 0,     /* `count` of tokens_computed, link_bytes and the like */
+    VOLTAIC_REPORT_SELECTOR = 1,  /* its `value`, and the `count` of times that its mechanism ran */
+    VOLTAIC_REPORT_KERNEL = 2,    /* `count` of launches */
+    VOLTAIC_REPORT_OPERATION = 3, /* device `seconds`; only with time_operations */
+};
+
+typedef struct voltaic_report_line {
+    size_t size;
+    const char *name, *value; /* static; `value` is NULL where it does not apply */
+    uint64_t count;
+    double seconds;
+    int64_t section; /* VOLTAIC_REPORT_*; skip those that you do not know */
+} voltaic_report_line;
+
+typedef void (*voltaic_report_fn)(void *user, const voltaic_report_line *line);
+
+/* What the context has done since it was opened, section by section. */
+VOLTAIC_API voltaic_status voltaic_context_report(voltaic_context *context, voltaic_report_fn on_line,
+                                                  void *user, voltaic_error *error);
+
+/* ---- Requests, many at a time ---- */
+
+typedef uint64_t voltaic_request; /* never 0, never reused within a context */
+
+enum {
+    VOLTAIC_EVENT_IDLE = 0,  /* no request is left */
+    VOLTAIC_EVENT_SCORE = 1, /* a prompt token and its log-probability */
+    VOLTAIC_EVENT_TOKEN = 2, /* a generated token, its log-probability, and the text that it releases */
+    VOLTAIC_EVENT_DONE = 3,  /* a request's last event, with any text that was still held back */
+};
+
+enum {
+    VOLTAIC_FINISH_NONE = 0,
+    VOLTAIC_FINISH_STOP = 1,    /* an end-of-generation token or a stop string */
+    VOLTAIC_FINISH_LENGTH = 2,  /* max_tokens, or the context is full */
+    VOLTAIC_FINISH_FAILURE = 3, /* see `failure`; other requests go on */
+};
+
+/* Pointers live until the next call on the context. Skip kinds that you do not know. */
+typedef struct voltaic_event {
+    size_t size;
+    voltaic_request request;
+    int32_t kind;
+    voltaic_token token;
+    int32_t position; /* of `token` in its sequence */
+    float logprob;    /* under the model itself, before penalties, filters and temperature */
+    const char *text; /* whole characters, and no part of a stop string; never NULL */
+    size_t n_text_bytes;
+    int32_t finish;
+    int32_t n_prompt, n_cached, n_generated; /* tokens so far */
+    const voltaic_error *failure;            /* with VOLTAIC_FINISH_FAILURE, also for a cancellation */
+} voltaic_event;
+
+/* Queues a request, copying the prompt and options. Prompt and generated tokens together never exceed
+ * the context: a prompt that leaves no room is VOLTAIC_ERROR_LIMIT, and is never truncated. */
+VOLTAIC_API voltaic_status voltaic_submit(voltaic_context *context, const voltaic_token *prompt,
+                                          size_t n_prompt, const voltaic_request_options *options,
+                                          voltaic_request *request, voltaic_error *error);
+
+/* Runs the queued requests until there is an event. A failure here is the device's, and is final. */
+VOLTAIC_API voltaic_status voltaic_poll(voltaic_context *context, voltaic_event *event, voltaic_error *error);
+
+/* Ends a request, or with 0 all that have been submitted, once the steps in flight are done. Any thread may
+ * call it, and with 0 so may a signal handler. A request that has finished is ignored. */
+VOLTAIC_API void voltaic_cancel(voltaic_context *context, voltaic_request request);
+
+/* Frees the state that a finished request with `keep` left. */
+VOLTAIC_API voltaic_status voltaic_release(voltaic_context *context, voltaic_request request,
+                                           voltaic_error *error);
+
+/* ---- Requests, one at a time. These need a context with no unfinished request. ---- */
+
+/* A nonzero result cancels the request. */
+typedef int32_t (*voltaic_event_fn)(void *user, const voltaic_event *event);
+
+/* Tokenizes with `flags` and generates, passing on every event up to and including VOLTAIC_EVENT_DONE. */
+VOLTAIC_API voltaic_status voltaic_generate(voltaic_context *context, const char *prompt, size_t n_bytes,
+                                            uint32_t flags, const voltaic_request_options *options,
+                                            voltaic_event_fn on_event, void *user, voltaic_error *error);
+
+/* logprobs[i], for i < n_tokens - 1, is that of tokens[i + 1] given the tokens before it. */
+VOLTAIC_API voltaic_status voltaic_score(voltaic_context *context, const voltaic_token *tokens,
+                                         size_t n_tokens, float *logprobs, voltaic_error *error);
+
+/* n_vocab logits for each of the last n_rows tokens. A row can be 1 MB, which is 5 ms on a CMP's link. */
+VOLTAIC_API voltaic_status voltaic_logits(voltaic_context *context, const voltaic_token *tokens,
+                                          size_t n_tokens, size_t n_rows, float *logits,
+                                          voltaic_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,42 @@
+/* Tensor types as files store them: blocks of values along a row. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The types that voltaic computes with, as X(name, id in the file, values a block, bytes a block).
+ * These lists generate the enumeration, each back end's dispatch and the test cases. */
+#define FLOAT_TYPES(X) X(F32, 0, 1, 4) X(F16, 1, 1, 2) X(BF16, 30, 1, 2)
+#define QUANTIZED_TYPES(X)                                                                                   \
+    X(Q4_0, 2, 32, 18)                                                                                       \
+    X(Q5_0, 6, 32, 22)                                                                                       \
+    X(Q8_0, 8, 32, 34)                                                                                       \
+    X(Q4_K, 12, 256, 144)                                                                                    \
+    X(Q5_K, 13, 256, 176)                                                                                    \
+    X(Q6_K, 14, 256, 210)
+#define TENSOR_TYPES(X) FLOAT_TYPES(X) QUANTIZED_TYPES(X)
+
+enum tensor_type {
+#define X(name, id, values, bytes) TYPE_##name = (id),
+    TENSOR_TYPES(X)
+#undef X
+};
+
+struct type_info {
+    const char *name;
+    int block_values, block_bytes;
+    bool supported; /* listed in TENSOR_TYPES */
+};
+
+/* NULL for an id that GGUF does not define. */
+const struct type_info *type_info(uint32_t id);
+
+/* Bytes of n_values of a defined type; n_values is a whole number of blocks. */
+size_t type_bytes(uint32_t id, size_t n_values);
+
+/* Decodes n_values, a whole number of blocks. `blocks` needs no alignment. */
+void decode_blocks(float *out, enum tensor_type type, const void *blocks, size_t n_values);
+
+float half_to_float(uint16_t half);
+uint16_t float_to_half(float value); /* to nearest, ties to even */

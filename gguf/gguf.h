@@ -1,0 +1,81 @@
+/* A checked, zero-copy view of a GGUF file. Every pointer is into the mapping or the tables, and lives
+ * until gguf_close. After gguf_open succeeds, every value and tensor is known to lie inside the file. */
+#pragma once
+
+#include "gguf/blocks.h"
+#include "gguf/error.h"
+
+/* Not NUL-terminated. Print with "%.*s" and GGUF_PRINT, which bounds the length. */
+struct gguf_string {
+    const char *bytes;
+    size_t length;
+};
+#define GGUF_PRINT(string) (int)((string).length < 96 ? (string).length : 96), (string).bytes
+
+enum gguf_kind {
+    GGUF_U8,
+    GGUF_I8,
+    GGUF_U16,
+    GGUF_I16,
+    GGUF_U32,
+    GGUF_I32,
+    GGUF_F32,
+    GGUF_BOOL,
+    GGUF_STRING,
+    GGUF_ARRAY,
+    GGUF_U64,
+    GGUF_I64,
+    GGUF_F64,
+};
+
+/* A metadata entry. A scalar reads like an array of one element. */
+struct gguf_value {
+    struct gguf_string key;
+    enum gguf_kind kind; /* of the elements; never GGUF_ARRAY */
+    bool is_array;
+    size_t count;
+    const uint8_t *data; /* unaligned */
+};
+
+struct gguf_tensor {
+    struct gguf_string name;
+    uint32_t type; /* any id: the caller decides what it can run */
+    int rank;
+    int64_t shape[4]; /* row length first; 1 past the rank */
+    const uint8_t *data;
+    size_t bytes; /* 0, with data NULL, if type_info(type) is NULL */
+};
+
+struct gguf {
+    const uint8_t *bytes;
+    size_t n_bytes;
+    bool mapped;
+    struct gguf_value *values; /* sorted by key */
+    size_t n_values;
+    struct gguf_tensor *tensors; /* sorted by name */
+    size_t n_tensors;
+};
+
+/* On failure there is nothing to close. Messages about the contents leave the path to the caller. */
+enum status gguf_open(struct gguf *file, const char *path, struct error *err);
+enum status gguf_parse(struct gguf *file, const void *bytes, size_t n_bytes, struct error *err);
+void gguf_close(struct gguf *file); /* accepts a zeroed struct */
+
+const struct gguf_value *gguf_find_value(const struct gguf *file, const char *key);
+const struct gguf_tensor *gguf_find_tensor(const struct gguf *file, const char *name);
+
+bool gguf_string_is(struct gguf_string string, const char *text);
+
+/* Element `index` < count. False if the kind does not convert: integers and booleans read as integers,
+ * and every number reads as a real. */
+bool gguf_integer_at(const struct gguf_value *value, size_t index, int64_t *out);
+bool gguf_real_at(const struct gguf_value *value, size_t index, double *out);
+
+/* Walks strings: start with *cursor = value->data, and call value->count times. */
+struct gguf_string gguf_next_string(const uint8_t **cursor);
+
+/* Scalars by key. An absent key leaves *out as it is; one of another kind is an error that names it. */
+enum status gguf_get_integer(const struct gguf *file, const char *key, int64_t *out, struct error *err);
+enum status gguf_get_real(const struct gguf *file, const char *key, double *out, struct error *err);
+enum status gguf_get_string(const struct gguf *file, const char *key, struct gguf_string *out,
+                            struct error *err);

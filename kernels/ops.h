@@ -1,0 +1,196 @@
+/* The operation half of the seam. Operations enqueue work; they never allocate or wait.
+ *
+ * Pointers are to device memory. Activations are dense FP32 rows, aligned to 256 bytes, with room for the
+ * shape's bound on rows. No operation writes a padding row. The layouts of weights, KV pages and scratch
+ * memory are the back end's own. Scratch needs no initial value and holds nothing between operations. */
+#pragma once
+
+#include "gguf/blocks.h"
+#include "kernels/device.h"
+#include "kernels/step.h"
+
+enum { MATRIX_ROW_GROUP = 32, MAX_PRODUCTS = 4, CONV_TAPS = 4 };
+
+/* n_out rows of n_in values, in the layout that `repack` makes. */
+struct matrix {
+    void *data;
+    enum tensor_type type;
+    int32_t n_in, n_out;
+};
+
+/* out[r] = row of `table` for the token of row r. */
+struct embed_op {
+    float *out;
+    struct matrix table;
+    const int32_t *last_drawn; /* [slot] */
+    struct step step;
+};
+
+/* Rows formed from x, in this order:
+ *   u = x[picks ? picks[r].row : r]
+ *   u = norm ⊙ u / sqrt(mean(u²) + epsilon)     if norm is set; each run of norm_width values by itself
+ *   u = u ⊙ silu(gate[r])                       if gate is set */
+struct input {
+    const float *x;
+    const struct step_output *picks;
+    const float *norm; /* [norm_width] */
+    const float *gate;
+    int32_t width;
+    int32_t norm_width; /* the whole width, or the size of a DeltaNet head */
+    float epsilon;
+    int32_t max_rows;
+    const int32_t *n_rows;
+};
+
+/* out[r] = weight · input[r] (+ bias) (+ out[r], with `accumulate`). No out overlaps the input. */
+struct product {
+    float *out;
+    struct matrix weight;
+    const float *bias; /* [n_out], or NULL */
+    bool accumulate;
+};
+
+struct matmul_op {
+    struct input input;
+    struct product products[MAX_PRODUCTS];
+    int32_t n_products;
+    void *scratch; /* matmul_scratch_bytes(max_rows, width) */
+};
+
+/* Query head h reads KV head h / (n_heads / n_kv_heads). */
+struct attention_shape {
+    int32_t n_heads, n_kv_heads, head_size;
+    bool gated; /* each query head in q is followed by head_size values of its gate */
+    enum tensor_type key_type, value_type; /* F16 or Q8_0 */
+};
+
+/* One layer's cache. A page of n bytes = kv_page_bytes(…) is at keys + page * n, and likewise for values. */
+struct kv_cache {
+    void *keys, *values;
+    struct page_table pages;
+};
+
+static inline size_t kv_page_bytes(const struct attention_shape *shape, enum tensor_type type)
+{
+    return type_bytes(type, (size_t)PAGE_TOKENS * shape->n_kv_heads * shape->head_size);
+}
+
+/* Each head of q and k is normalised, if q_norm and k_norm are set, and rotated: pair i < n_pairs, which is
+ * (2i, 2i + 1), or (i, i + n_pairs) with `halves`, turns by position · turns[i] / 2^64 of a circle and is
+ * multiplied by `magnitude`. q changes in place; k and v go to the cache at each row's position. */
+struct rope_store_op {
+    float *q;
+    const float *k, *v;
+    const float *q_norm, *k_norm; /* [head_size] */
+    float epsilon;
+    const uint64_t *turns;
+    int32_t n_pairs;
+    bool halves;
+    float magnitude;
+    struct attention_shape shape;
+    struct kv_cache cache;
+    struct step step;
+};
+
+/* out[r][h] = Σ_t softmax_t(scale · q[r][h] · k_t) v_t over t ≤ the row's position, ⊙ σ(gate) if gated.
+ * Whatever the cache holds past a span's end, NaN included, has no effect. */
+struct attention_op {
+    float *out; /* [row][n_heads][head_size] */
+    const float *q;
+    float scale;
+    bool skip_unit_rescale;     /* changes no bit of the result */
+    uint64_t *rescales_skipped; /* is added to */
+    struct attention_shape shape;
+    struct kv_cache cache;
+    struct step step;
+    void *scratch; /* attention_scratch_bytes */
+};
+
+/* A row of qkv has channels [q: n_key_heads | k: n_key_heads | v: n_value_heads], head_size each. */
+struct delta_shape {
+    int32_t n_key_heads, n_value_heads, head_size;
+};
+
+static inline size_t delta_channels(const struct delta_shape *shape)
+{
+    return (size_t)(2 * shape->n_key_heads + shape->n_value_heads) * shape->head_size;
+}
+
+/* A slot's state: M[n_value_heads][head_size][head_size], then history[2][CONV_TAPS - 1][channels]. */
+static inline size_t delta_state_floats(const struct delta_shape *shape)
+{
+    return (size_t)shape->n_value_heads * shape->head_size * shape->head_size +
+           delta_channels(shape) * 2 * (CONV_TAPS - 1);
+}
+
+/* Gated DeltaNet. For each row t of a span, in order, and value head h with key head j = h % n_key_heads:
+ *   y[c] = silu(Σ_i conv[c][i] · qkv_{t-3+i}[c]);    q_j and k_j are divided by sqrt(Σ y² + epsilon)
+ *   M ← M · exp(decay[h] · softplus(alpha[h] + alpha_bias[h]))          M is [v index][k index]
+ *   M ← M + σ(beta[h]) · (v_h − M k_j) k_jᵀ
+ *   out[h] = M q_j / sqrt(head_size)
+ * The three rows of qkv before the span are in history[parity], oldest first, and its last three go to
+ * history[1 − parity]. A span at position 0 takes M and the history as zero, whatever the slot holds. */
+struct delta_net_op {
+    float *out; /* [row][n_value_heads][head_size] */
+    const float *qkv;
+    const float *alpha, *beta; /* [row][n_value_heads] */
+    const float *conv;         /* [channel][CONV_TAPS] */
+    const float *decay, *alpha_bias;
+    float epsilon;
+    float *state; /* [slot][delta_state_floats] */
+    struct delta_shape shape;
+    struct step step;
+};
+
+/* Notes each row's token at its position in `tokens`, and gives each output a token with its log-softmax
+ * under the unchanged logits. To draw a token, with the span's `sampling`:
+ *   1. A token that occurs n > 0 times in the last penalty_window positions, up to the row's own, has its
+ *      logit divided by repeat_penalty (multiplied, if not positive), less n · frequency_penalty and
+ *      presence_penalty. With ban_stop_tokens, those tokens are dropped.
+ *   2. With temperature ≤ 0 the greatest logit wins, and on a tie the lowest id.
+ *   3. Keep the top_k (if > 0); of those, the fewest whose softmax sums to top_p (if < 1); of those, the ones
+ *      at least min_p times as likely as the first. Tokens that tie with a kept one are kept.
+ *   4. The greatest (logit − the first's) / temperature + draw_noise(seed, the row's position, id) wins.
+ * It also goes to last_drawn[slot], which is always a valid id, even where the logits are not finite. */
+struct sample_op {
+    struct step_result *results; /* [output] */
+    const float *logits;         /* [output][n_vocab] */
+    int32_t n_vocab;
+    int32_t *tokens; /* [page][PAGE_TOKENS] */
+    struct page_table pages;
+    int32_t *last_drawn; /* [slot] */
+    const int32_t *stop_tokens;
+    int32_t n_stop_tokens;
+    struct step step; /* may have no outputs */
+    void *scratch;    /* sample_scratch_bytes */
+};
+
+struct op_table {
+    /* Whether this back end has kernels for a shape. The error names what it lacks. */
+    enum status (*check_attention)(const struct attention_shape *shape, struct error *err);
+    enum status (*check_delta_net)(const struct delta_shape *shape, struct error *err);
+    enum status (*check_matrix)(const struct matrix *matrix, struct error *err);
+
+    /* Scratch that is enough for the given bounds and for all smaller ones. */
+    size_t (*matmul_scratch_bytes)(int32_t max_rows, int32_t width);
+    size_t (*attention_scratch_bytes)(const struct device *device, const struct attention_shape *shape,
+                                      int32_t max_rows);
+    size_t (*sample_scratch_bytes)(int32_t max_spans, int32_t max_outputs, int32_t n_vocab);
+
+    size_t (*matrix_bytes)(const struct matrix *matrix);
+    /* Takes rows as the file stores them. first_row is a multiple of MATRIX_ROW_GROUP, and so is n_rows,
+     * unless they end the matrix. */
+    void (*repack)(struct queue *queue, const struct matrix *matrix, const void *file_rows, int32_t first_row,
+                   int32_t n_rows);
+
+    void (*embed)(struct queue *queue, const struct embed_op *op);
+    void (*form_input)(struct queue *queue, float *out, const struct input *input);
+    void (*matmul)(struct queue *queue, const struct matmul_op *op);
+    void (*rope_store)(struct queue *queue, const struct rope_store_op *op);
+    void (*attention)(struct queue *queue, const struct attention_op *op);
+    void (*delta_net)(struct queue *queue, const struct delta_net_op *op);
+    void (*sample)(struct queue *queue, const struct sample_op *op);
+
+    /* Adds the nanoseconds since *clock to *total, unless total is NULL, and sets *clock to now. */
+    void (*lap)(struct queue *queue, uint64_t *total, uint64_t *clock);
+};
