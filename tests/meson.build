@@ -1,0 +1,12 @@
+test_deps = [
+  library_dep,
+  cmocka,
+  declare_dependency(include_directories: root),
+]
+test_env = {'VOLTAIC_FIXTURES': meson.current_source_dir() / 'fixtures'}
+
+subdir('gguf')
+subdir('tokenizer')
+subdir('ops')
+subdir('engine')
+subdir('cli')
