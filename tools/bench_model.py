@@ -1,0 +1,107 @@
+#!/usr/bin/env python3
+"""Writes a benchmark model: a real model's shape and mix of tensor types, with seeded random weights.
+
+It takes as long to run as the real one, has no tokenizer, and says nothing about quality.
+"""
+
+import argparse
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from gguf_writer import Array, Format, Tensor, write_gguf
+from random_model import Model, random_values
+
+N_CONTEXT = 262144
+N_VOCAB = {"qwen35": 248320, "llama": 128256}
+POOL_BYTES = 16 << 20
+
+# fmt: off
+MODELS = {
+    "qwen35-9b": Model(architecture="qwen35", n_layers=32, n_embedding=4096, n_feed_forward=12288,
+                       n_heads=16, n_kv_heads=4, head_size=256, rope_base=1e7,
+                       n_delta_key_heads=16, n_delta_value_heads=32),
+    "qwen35-27b": Model(architecture="qwen35", n_layers=64, n_embedding=5120, n_feed_forward=17408,
+                        n_heads=24, n_kv_heads=4, head_size=256, rope_base=1e7,
+                        n_delta_key_heads=16, n_delta_value_heads=48),
+    "llama-8b": Model(architecture="llama", n_layers=32, n_embedding=4096, n_feed_forward=14336,
+                      n_heads=32, n_kv_heads=8, head_size=128, rope_base=1e6),
+}
+# fmt: on
+
+
+def recipe(role: str, layer: int) -> Format:
+    """Much as in a published Q4_K_M file."""
+    if role in ("output", "attn_v") or (role == "ffn_down" and layer % 2 == 0):
+        return Format.Q6_K
+    if role in ("attn_qkv", "ssm_out"):
+        return Format.Q5_K
+    return Format.Q8_0 if role in ("ssm_alpha", "ssm_beta") else Format.Q4_K
+
+
+def rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+
+
+def set_half(blocks: Array, offset: int, value: float) -> None:
+    blocks[:, offset : offset + 2].view("<f2")[:] = value
+
+
+def random_blocks(rng: np.random.Generator, block_format: Format, deviation: float) -> Array:
+    """Random bytes, but for the scales, which give the weights a mean near 0 and that deviation."""
+    shape = (POOL_BYTES // block_format.block_bytes, block_format.block_bytes)
+    blocks = rng.integers(256, size=shape, dtype=np.uint8)
+    any_int8 = rms(np.arange(-128, 128))
+    if block_format is Format.Q8_0:
+        set_half(blocks, 0, deviation / any_int8)
+    elif block_format is Format.Q6_K:
+        set_half(blocks, 208, deviation / (any_int8 * rms(np.arange(-32, 32))))
+    else:
+        # A weight is d * scale * code - dmin * minimum. With minimum = scale, dmin / d centres the codes.
+        codes = np.arange(16 if block_format is Format.Q4_K else 32)
+        scales = rng.integers(64, size=(len(blocks), 8), dtype=np.uint8)
+        first, last = scales[:, :4], scales[:, 4:]
+        blocks[:, 4:8] = blocks[:, 8:12] = first | (last >> 4 << 6)
+        blocks[:, 12:16] = (last & 15) | (last << 4)
+        d = deviation / (rms(scales) * float(codes.std()))
+        set_half(blocks, 0, d)
+        set_half(blocks, 2, d * float(codes.mean()))
+    return blocks
+
+
+def write_model(path: Path, model: Model, seed: int) -> None:
+    rng = np.random.default_rng(seed)
+
+    # Drawing gigabytes would take minutes, so matrices are windows into a few pools of blocks.
+    @functools.cache
+    def pool(block_format: Format, row_length: int) -> Array:
+        return random_blocks(rng, block_format, row_length**-0.5)
+
+    def contents(tensor: Tensor) -> Iterator[Array]:
+        if tensor.format is Format.F32:
+            yield random_values(rng, tensor)
+            return
+        blocks = pool(tensor.format, tensor.shape[0])
+        n_blocks, window = tensor.n_bytes // tensor.format.block_bytes, len(blocks) // 2
+        for done in range(0, n_blocks, window):
+            start = int(rng.integers(window))
+            yield blocks[start : start + min(window, n_blocks - done)]
+
+    n_vocab = N_VOCAB[model.architecture]
+    metadata = model.metadata(N_CONTEXT, n_vocab) | {"tokenizer.ggml.model": "none"}
+    write_gguf(path, metadata, list(model.tensors(n_vocab, recipe)), contents)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    write_model(args.output, MODELS[args.model], args.seed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""The keys and tensors of a model of a given shape, and random values that keep its activations near 1."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gguf_writer import Array, Format, Tensor, Value
+
+DELTA_HEAD_SIZE = 128
+CONVOLUTION_TAPS = 4
+ATTENTION_INTERVAL = 4
+
+# From a matrix's role, such as "attn_q", and its layer (0 outside the layers) to its format.
+Recipe = Callable[[str, int], Format]
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    architecture: str
+    n_layers: int
+    n_embedding: int
+    n_feed_forward: int
+    n_heads: int
+    n_kv_heads: int
+    head_size: int
+    n_delta_key_heads: int = 0
+    n_delta_value_heads: int = 0
+    rope_base: float
+    tied: bool = False
+
+    @property
+    def is_hybrid(self) -> bool:
+        return self.architecture == "qwen35"
+
+    def metadata(self, n_context: int, n_vocab: int) -> dict[str, Value]:
+        keys: dict[str, Value] = {
+            "block_count": self.n_layers,
+            "context_length": n_context,
+            "vocab_size": n_vocab,
+            "embedding_length": self.n_embedding,
+            "feed_forward_length": self.n_feed_forward,
+            "attention.head_count": self.n_heads,
+            "attention.head_count_kv": self.n_kv_heads,
+            "attention.key_length": self.head_size,
+            "attention.value_length": self.head_size,
+            "attention.layer_norm_rms_epsilon": 1e-6,
+            "rope.dimension_count": 64 if self.is_hybrid else self.head_size,
+            "rope.freq_base": self.rope_base,
+        }
+        if self.is_hybrid:
+            keys |= {
+                "rope.dimension_sections": [11, 11, 10, 0],
+                "full_attention_interval": ATTENTION_INTERVAL,
+                "ssm.conv_kernel": CONVOLUTION_TAPS,
+                "ssm.state_size": DELTA_HEAD_SIZE,
+                "ssm.group_count": self.n_delta_key_heads,
+                "ssm.time_step_rank": self.n_delta_value_heads,
+                "ssm.inner_size": self.n_delta_value_heads * DELTA_HEAD_SIZE,
+            }
+        prefixed = {f"{self.architecture}.{key}": value for key, value in keys.items()}
+        return {"general.architecture": self.architecture, **prefixed}
+
+    def tensors(self, n_vocab: int, recipe: Recipe) -> Iterator[Tensor]:
+        width = self.n_embedding
+        yield Tensor("token_embd.weight", (width, n_vocab), recipe("token_embd", 0))
+        yield Tensor("output_norm.weight", (width,))
+        if not self.tied:
+            yield Tensor("output.weight", (width, n_vocab), recipe("output", 0))
+        for layer in range(self.n_layers):
+            is_recurrent = self.is_hybrid and (layer + 1) % ATTENTION_INTERVAL != 0
+            mixer = self._delta_net() if is_recurrent else self._attention()
+            for name, shape in ({"attn_norm.weight": (width,)} | mixer | self._feed_forward()).items():
+                role = name.partition(".")[0]
+                is_matrix = len(shape) == 2 and role != "ssm_conv1d"
+                yield Tensor(f"blk.{layer}.{name}", shape, recipe(role, layer) if is_matrix else Format.F32)
+
+    def _attention(self) -> Shapes:
+        queries, keys = self.n_heads * self.head_size, self.n_kv_heads * self.head_size
+        gates = queries if self.is_hybrid else 0
+        shapes: Shapes = {
+            "attn_q.weight": (self.n_embedding, queries + gates),
+            "attn_k.weight": (self.n_embedding, keys),
+            "attn_v.weight": (self.n_embedding, keys),
+            "attn_output.weight": (queries, self.n_embedding),
+        }
+        if self.architecture == "qwen2":
+            shapes |= {"attn_q.bias": (queries,), "attn_k.bias": (keys,), "attn_v.bias": (keys,)}
+        if self.architecture in ("qwen3", "qwen35"):
+            shapes |= {"attn_q_norm.weight": (self.head_size,), "attn_k_norm.weight": (self.head_size,)}
+        return shapes
+
+    def _delta_net(self) -> Shapes:
+        n_heads = self.n_delta_value_heads
+        values = n_heads * DELTA_HEAD_SIZE
+        channels = 2 * self.n_delta_key_heads * DELTA_HEAD_SIZE + values
+        return {
+            "attn_qkv.weight": (self.n_embedding, channels),
+            "attn_gate.weight": (self.n_embedding, values),
+            "ssm_alpha.weight": (self.n_embedding, n_heads),
+            "ssm_beta.weight": (self.n_embedding, n_heads),
+            "ssm_conv1d.weight": (CONVOLUTION_TAPS, channels),
+            "ssm_a": (n_heads,),
+            "ssm_dt.bias": (n_heads,),
+            "ssm_norm.weight": (DELTA_HEAD_SIZE,),
+            "ssm_out.weight": (values, self.n_embedding),
+        }
+
+    def _feed_forward(self) -> Shapes:
+        return {
+            "post_attention_norm.weight" if self.is_hybrid else "ffn_norm.weight": (self.n_embedding,),
+            "ffn_gate.weight": (self.n_embedding, self.n_feed_forward),
+            "ffn_up.weight": (self.n_embedding, self.n_feed_forward),
+            "ffn_down.weight": (self.n_feed_forward, self.n_embedding),
+        }
+
+
+def random_values(rng: np.random.Generator, tensor: Tensor) -> Array:
+    """FP32 values in numpy's order of axes, rows first."""
+    noise: Array = rng.standard_normal(tensor.shape[::-1])
+    if tensor.name.endswith("norm.weight"):
+        values = 1 + noise / 5
+    elif tensor.name.endswith(".bias"):
+        values = noise / 2
+    elif tensor.name.endswith("ssm_a"):
+        # From heads that forget in a few tokens to heads that remember hundreds.
+        values = -rng.permutation(np.geomspace(0.004, 0.4, noise.size))
+    else:
+        values = noise / np.sqrt(tensor.shape[0])
+    return values.astype("<f4")
