@@ -1,0 +1,167 @@
+#!/usr/bin/env python3
+"""Writes the small test models, and what llama.cpp makes of them. See tests/fixtures/README.md."""
+
+import argparse
+import ctypes
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from divergence import log_softmax
+from fixture_vocabulary import byte_level_bpe, sentence_piece
+from gguf_writer import Array, Format, Tensor, Value, write_gguf
+from random_model import Model, Recipe, random_values
+
+ROOT = Path(__file__).resolve().parent.parent
+N_CONTEXT = 512
+N_TOKENS = 130
+N_SHARED_IDS = 300  # every vocabulary is larger
+
+# Scores with a deviation near 2 make attention pick out positions; logits likewise pick out tokens.
+GAINS = {"attn_q.weight": 2.0, "attn_q_norm.weight": 2.0, "token_embd.weight": 2.0, "output.weight": 2.0}
+# As in Qwen2.5, the slowest-turning elements of each key dwarf the others.
+KEY_OUTLIER = 50.0
+
+
+@dataclass(frozen=True)
+class Fixture:
+    model: Model
+    tokenizer: dict[str, Value]
+    recipe: Recipe
+    metadata: dict[str, Value] = field(default_factory=dict)
+    tensors: tuple[Tensor, ...] = ()
+    gains: dict[str, float] = field(default_factory=dict)
+
+
+def rotation(*formats: Format) -> Recipe:
+    """Deals the formats out to the roles in turn, starting two further on in each layer."""
+    roles = "attn_q attn_k attn_v ffn_gate ffn_up attn_output ffn_down token_embd output"
+    roles += " attn_qkv attn_gate ssm_alpha ssm_beta ssm_out"
+    return lambda role, layer: formats[(roles.split().index(role) + 2 * layer) % len(formats)]
+
+
+# fmt: off
+FIXTURES = [
+    Fixture(Model(architecture="llama", n_layers=3, n_embedding=192, n_feed_forward=320,
+                  n_heads=6, n_kv_heads=2, head_size=64, rope_base=1e4, tied=True),
+            sentence_piece(),
+            rotation(Format.Q4_0, Format.Q8_0, Format.Q5_0),
+            tensors=(Tensor("rope_freqs.weight", (32,)),)),
+    Fixture(Model(architecture="qwen2", n_layers=2, n_embedding=256, n_feed_forward=256,
+                  n_heads=4, n_kv_heads=2, head_size=64, rope_base=1e6),
+            byte_level_bpe("qwen2"),
+            rotation(Format.Q8_0, Format.F16, Format.BF16, Format.Q4_0, Format.Q4_K),
+            {"qwen2.rope.scaling.type": "linear", "qwen2.rope.scaling.factor": 4.0}),
+    Fixture(Model(architecture="qwen3", n_layers=2, n_embedding=256, n_feed_forward=512,
+                  n_heads=4, n_kv_heads=2, head_size=128, rope_base=1e4),
+            byte_level_bpe("qwen2"),
+            rotation(Format.Q4_K, Format.Q5_K, Format.Q6_K, Format.Q4_0, Format.Q8_0),
+            {"qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.factor": 4.0,
+             "qwen3.rope.scaling.original_context_length": N_CONTEXT // 4}),
+    Fixture(Model(architecture="qwen35", n_layers=4, n_embedding=256, n_feed_forward=256,
+                  n_heads=4, n_kv_heads=2, head_size=256, rope_base=1e4,
+                  n_delta_key_heads=2, n_delta_value_heads=4),
+            byte_level_bpe("qwen35"),
+            rotation(Format.Q5_K, Format.Q4_K, Format.Q4_K, Format.Q6_K, Format.Q4_K, Format.Q8_0,
+                     Format.Q4_K),
+            # Lifts the one attention layer above the rounding noise of the three before it.
+            gains={"token_embd.weight": 24.0, "attn_output.weight": 5.0}),
+]
+# fmt: on
+
+
+class LlamaCpp:
+    """An installed llama.cpp, as quantizer and as reference."""
+
+    def __init__(self, prefix: Path, scratch: Path) -> None:
+        self.prefix = prefix
+        self.scratch = scratch
+        self.ggml = ctypes.CDLL(str(prefix / "lib/libggml-base.so"))
+        build = ["cc", "-O2", f"-I{ROOT}", f"-I{prefix}/include", f"{ROOT}/tools/llama_logits.c"]
+        link = [f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lllama", "-o", f"{scratch}/llama-logits"]
+        subprocess.run(build + link, check=True)
+
+    def quantize(self, tensor: Tensor, values: Array) -> Array:
+        blocks = np.zeros(tensor.n_bytes, np.uint8)
+        row_length = tensor.shape[0]
+        extent = map(ctypes.c_int64, (0, values.size // row_length, row_length))
+        self.ggml.ggml_quantize_chunk(tensor.format.type_id, values.ctypes, blocks.ctypes, *extent, None)
+        return blocks
+
+    def dequantize(self, path: Path) -> Path:
+        expanded = self.scratch / "expanded.gguf"
+        command = [f"{self.prefix}/bin/llama-quantize", "--allow-requantize", str(path), str(expanded), "F32"]
+        subprocess.run(command, check=True, capture_output=True)
+        return expanded
+
+    def logits(self, path: Path, kv_type: str, tokens: Path) -> Array:
+        command = [f"{self.scratch}/llama-logits", str(path), kv_type]
+        raw = subprocess.check_output(command, input=tokens.read_bytes())
+        return np.frombuffer(raw, "<f4").reshape(N_TOKENS, -1)
+
+
+def write_model(path: Path, fixture: Fixture, llama: LlamaCpp) -> None:
+    rng = np.random.default_rng(list(path.stem.encode()))
+    model = fixture.model
+
+    def contents(tensor: Tensor) -> Iterator[Array]:
+        name = ".".join(tensor.name.split(".")[-2:])
+        values = random_values(rng, tensor) * np.float32((GAINS | fixture.gains).get(name, 1))
+        if name == "rope_freqs.weight":
+            values[:] = np.geomspace(1, 8, values.size)
+        if name == "attn_k.bias":
+            values.reshape(-1, model.head_size // 2)[:, -2:] = KEY_OUTLIER, -KEY_OUTLIER
+        yield llama.quantize(tensor, values)
+
+    vocabulary = fixture.tokenizer["tokenizer.ggml.tokens"]
+    assert isinstance(vocabulary, list)
+    metadata = model.metadata(N_CONTEXT, len(vocabulary)) | fixture.metadata | fixture.tokenizer
+    metadata["general.name"] = f"{model.architecture} fixture"
+    write_gguf(path, metadata, [*model.tensors(len(vocabulary), fixture.recipe), *fixture.tensors], contents)
+
+
+def write_reference(path: Path, llama: LlamaCpp, tokens: Path) -> None:
+    """Also prints how far llama.cpp's own rounding moves it, as a guide to tolerances."""
+    next_ids = np.loadtxt(tokens, int)[1:]
+
+    def logprobs(logits: Array) -> Array:
+        return log_softmax(logits)[np.arange(len(next_ids)), next_ids]
+
+    expanded = llama.dequantize(path)
+    exact = llama.logits(expanded, "f32", tokens)
+    scores = np.column_stack((next_ids, logprobs(exact)))
+    np.savetxt(path.with_suffix(".logprobs.txt"), scores, "%d\t%.6f")
+    np.savetxt(path.with_suffix(".logits.txt"), exact[-1], "%.6f")
+
+    for label, weights, kv_type in (("F16 KV cache", expanded, "f16"), ("quantized kernels", path, "f32")):
+        rounded = llama.logits(weights, kv_type, tokens)
+        errors = abs(logprobs(rounded) - logprobs(exact))
+        print(
+            f"{path.name}, {label}: log-probabilities move by {errors.mean():.4f} on average and "
+            f"{errors.max():.4f} at most, the last logits by {abs(rounded[-1] - exact[-1]).max():.4f}"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("llama", type=Path, help="the folder that holds llama.cpp's bin, include and lib")
+    parser.add_argument("--output", type=Path, default=ROOT / "tests/fixtures")
+    args = parser.parse_args()
+
+    args.output.mkdir(exist_ok=True)
+    tokens = args.output / "tokens.txt"
+    np.savetxt(tokens, [1, *np.random.default_rng(1).integers(3, N_SHARED_IDS, N_TOKENS - 1)], "%d")
+    with tempfile.TemporaryDirectory() as scratch:
+        llama = LlamaCpp(args.llama.resolve(), Path(scratch))
+        for fixture in FIXTURES:
+            path = args.output / f"{fixture.model.architecture}.gguf"
+            write_model(path, fixture, llama)
+            write_reference(path, llama, tokens)
+
+
+if __name__ == "__main__":
+    main()
