@@ -1,0 +1,10 @@
+sources += files(
+  'bpe.c',
+  'encode.c',
+  'merge.c',
+  'open.c',
+  'sentencepiece.c',
+  'special.c',
+  'utf8.c',
+  'vocabulary.c',
+  'words.c')
