@@ -1,0 +1,179 @@
+/* Causal attention. A task takes some rows of one span, with all the query heads of one KV head, and walks
+ * the span's pages with a running softmax, so that each page is decoded once for all those queries. */
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vectors.h"
+
+#include <string.h>
+
+enum { TILE_ROWS = 64 };
+
+struct tile {
+    const struct attention_op *op;
+    size_t first_row, position, kv_head;
+    int32_t slot;
+    size_t n_rows, group, n_queries; /* query i is head i % group of row i / group */
+    size_t head_size;
+
+    float *queries, *sums;  /* [query][head_size] */
+    float *weights;         /* [query][PAGE_TOKENS] */
+    float *greatest, *mass; /* [query]: of the scores so far, and of exp(score − greatest) */
+    float *page;            /* [PAGE_TOKENS][head_size] */
+    float *columns;         /* [head_size][PAGE_TOKENS] */
+    uint64_t rescales_skipped;
+};
+
+static size_t workspace_floats(const struct attention_shape *shape)
+{
+    size_t n_queries = (size_t)TILE_ROWS * (shape->n_heads / shape->n_kv_heads), size = shape->head_size;
+    return n_queries * (2 * size + PAGE_TOKENS + 2) + 2 * size * PAGE_TOKENS;
+}
+
+static void lay_out(struct tile *t, float *workspace)
+{
+    t->page = workspace;
+    t->columns = t->page + PAGE_TOKENS * t->head_size;
+    t->weights = t->columns + PAGE_TOKENS * t->head_size;
+    t->queries = t->weights + t->n_queries * PAGE_TOKENS;
+    t->sums = t->queries + t->n_queries * t->head_size;
+    t->greatest = t->sums + t->n_queries * t->head_size;
+    t->mass = t->greatest + t->n_queries;
+}
+
+/* A query's index among all the heads of the step. */
+static size_t step_head(const struct tile *t, size_t query)
+{
+    return (t->first_row + query / t->group) * t->op->shape.n_heads + t->kv_head * t->group +
+           query % t->group;
+}
+
+static void decode_page(struct tile *t, const void *pool, enum tensor_type type, size_t start,
+                        size_t n_tokens)
+{
+    size_t index = paged_index(t->op->cache.pages, t->slot, start);
+    decode_blocks(t->page, type, (const char *)pool + kv_offset(&t->op->shape, type, index, t->kv_head),
+                  n_tokens * t->head_size);
+}
+
+/* Turns a query's products with the page's keys into weights, which are 0 for the keys it may not see. */
+static void weigh_keys(struct tile *t, size_t query, size_t n_visible)
+{
+    float *weights = t->weights + query * PAGE_TOKENS, greatest = t->greatest[query];
+    memset(weights + n_visible, 0, (PAGE_TOKENS - n_visible) * sizeof(float));
+    for (size_t i = 0; i < n_visible; i++)
+        if (weights[i] > greatest)
+            greatest = weights[i];
+
+    float factor = expf(t->greatest[query] - greatest), mass = 0;
+    if (factor == 1 && t->op->skip_unit_rescale)
+        t->rescales_skipped++;
+    else
+        for (size_t d = 0; d < t->head_size; d++)
+            t->sums[query * t->head_size + d] *= factor;
+
+    for (size_t i = 0; i < n_visible; i++)
+        weights[i] = expf(weights[i] - greatest);
+    for (size_t i = 0; i < n_visible; i++)
+        mass += weights[i];
+    t->mass[query] = t->mass[query] * factor + mass;
+    t->greatest[query] = greatest;
+}
+
+static void attend_to_page(struct tile *t, size_t start)
+{
+    const struct attention_op *op = t->op;
+    size_t size = t->head_size, n_tokens = min_size(PAGE_TOKENS, t->position + t->n_rows - start);
+
+    decode_page(t, op->cache.keys, op->shape.key_type, start, n_tokens);
+    memset(t->weights, 0, t->n_queries * PAGE_TOKENS * sizeof(float));
+    add_dots(t->weights, PAGE_TOKENS, (struct vectors){t->queries, t->n_queries, size},
+             (struct vectors){t->page, n_tokens, size}, size);
+    for (size_t query = 0; query < t->n_queries; query++) {
+        size_t end = t->position + query / t->group + 1;
+        weigh_keys(t, query, end > start ? min_size(n_tokens, end - start) : 0);
+    }
+
+    /* Padded to a whole page, so that the order of a sum does not depend on where the span ends. */
+    decode_page(t, op->cache.values, op->shape.value_type, start, n_tokens);
+    for (size_t d = 0; d < size; d++)
+        for (size_t i = 0; i < PAGE_TOKENS; i++)
+            t->columns[d * PAGE_TOKENS + i] = i < n_tokens ? t->page[i * size + d] : 0;
+    add_dots(t->sums, size, (struct vectors){t->weights, t->n_queries, PAGE_TOKENS},
+             (struct vectors){t->columns, size, PAGE_TOKENS}, PAGE_TOKENS);
+}
+
+static void attend(struct tile *t)
+{
+    const struct attention_op *op = t->op;
+    size_t size = t->head_size, pitch = query_pitch(&op->shape);
+    for (size_t query = 0; query < t->n_queries; query++) {
+        const float *q = op->q + step_head(t, query) * pitch;
+        for (size_t d = 0; d < size; d++) {
+            t->queries[query * size + d] = q[d] * op->scale;
+            t->sums[query * size + d] = 0;
+        }
+        t->greatest[query] = -INFINITY;
+        t->mass[query] = 0;
+    }
+    for (size_t start = 0; start < t->position + t->n_rows; start += PAGE_TOKENS)
+        attend_to_page(t, start);
+    for (size_t query = 0; query < t->n_queries; query++) {
+        size_t head = step_head(t, query);
+        for (size_t d = 0; d < size; d++) {
+            float gate = op->shape.gated ? sigmoid(op->q[head * pitch + size + d]) : 1;
+            op->out[head * size + d] = t->sums[query * size + d] / t->mass[query] * gate;
+        }
+    }
+    if (op->rescales_skipped)
+        __atomic_fetch_add(op->rescales_skipped, t->rescales_skipped, __ATOMIC_RELAXED);
+}
+
+static size_t count_tiles(const struct step_span *span)
+{
+    return (span->n_rows + TILE_ROWS - 1) / TILE_ROWS;
+}
+
+static void attend_task(const void *context, size_t task, float *workspace)
+{
+    const struct attention_op *op = context;
+    const struct step_span *span = op->step.spans;
+    size_t index = task / op->shape.n_kv_heads;
+    for (; index >= count_tiles(span); span++)
+        index -= count_tiles(span);
+    struct tile t = {
+        .op = op,
+        .first_row = span->first_row + index * TILE_ROWS,
+        .position = span->position + index * TILE_ROWS,
+        .kv_head = task % op->shape.n_kv_heads,
+        .slot = span->slot,
+        .n_rows = min_size(TILE_ROWS, span->n_rows - index * TILE_ROWS),
+        .group = op->shape.n_heads / op->shape.n_kv_heads,
+        .head_size = op->shape.head_size,
+    };
+    t.n_queries = t.n_rows * t.group;
+    lay_out(&t, workspace);
+    attend(&t);
+}
+
+static enum status run_attention(struct cpu_device *device, const void *args, struct error *err)
+{
+    const struct attention_op *op = args;
+    const struct attention_shape *shape = &op->shape;
+    size_t max_heads = (size_t)op->step.shape.max_rows * shape->n_heads;
+    if (cpu_check_cache(device, "attention", &op->step, shape, &op->cache, err) ||
+        CHECK_REGIONS(
+            device, "attention", err, {"out", op->out, max_heads * shape->head_size * sizeof(float)},
+            {"q", op->q, max_heads * query_pitch(shape) * sizeof(float)},
+            {"rescales_skipped", op->rescales_skipped, op->rescales_skipped ? sizeof(uint64_t) : 0}))
+        return err->status;
+    size_t n_tiles = 0;
+    for (int32_t i = 0; i < op->step.counts->n_spans; i++)
+        n_tiles += count_tiles(&op->step.spans[i]);
+    return pool_run(device->pool, attend_task, op, n_tiles * shape->n_kv_heads, workspace_floats(shape), err);
+}
+
+void cpu_attention(struct queue *queue, const struct attention_op *op)
+{
+    queue->tallies[TALLY_attention_decode] += op->step.shape.has_decodes;
+    queue->tallies[TALLY_attention_prefill] += op->step.shape.has_chunks;
+    cpu_enqueue(queue, run_attention, op, sizeof *op);
+}

@@ -1,0 +1,133 @@
+/* Gated DeltaNet, as the plain recurrence. A task takes one value head through the rows of one span. */
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vectors.h"
+
+#include <string.h>
+
+enum { HISTORY_ROWS = CONV_TAPS - 1 };
+
+static float *slot_state(const struct delta_net_op *op, const struct step_span *span)
+{
+    return op->state + span->slot * delta_state_floats(&op->shape);
+}
+
+static float *history(const struct delta_net_op *op, const struct step_span *span, int32_t parity)
+{
+    size_t size = op->shape.head_size;
+    return slot_state(op, span) + op->shape.n_value_heads * size * size +
+           delta_channels(&op->shape) * HISTORY_ROWS * parity;
+}
+
+/* Row t of the span's qkv, where t may reach back into the history. NULL stands for zeros. */
+static const float *qkv_row(const struct delta_net_op *op, const struct step_span *span, int32_t t)
+{
+    size_t n_channels = delta_channels(&op->shape);
+    if (t >= 0)
+        return op->qkv + (span->first_row + t) * n_channels;
+    return span->position ? history(op, span, span->parity) + (HISTORY_ROWS + t) * n_channels : NULL;
+}
+
+/* `head` counts through the q, k and v heads of a row. */
+static void convolve_head(float *y, const struct delta_net_op *op, const struct step_span *span, int32_t t,
+                          size_t head)
+{
+    size_t size = op->shape.head_size, first = head * size;
+    memset(y, 0, size * sizeof(float));
+    for (int32_t tap = 0; tap < CONV_TAPS; tap++) {
+        const float *row = qkv_row(op, span, t - HISTORY_ROWS + tap);
+        for (size_t i = 0; row && i < size; i++)
+            y[i] += op->conv[(first + i) * CONV_TAPS + tap] * row[first + i];
+    }
+    for (size_t i = 0; i < size; i++)
+        y[i] = silu(y[i]);
+}
+
+static void scale_to_length(float *x, size_t size, float length, float epsilon)
+{
+    float scale = length / sqrtf(sum_of_squares(x, size) + epsilon);
+    for (size_t i = 0; i < size; i++)
+        x[i] *= scale;
+}
+
+static void multiply_state(float *out, const float *state, const float *x, size_t size)
+{
+    memset(out, 0, size * sizeof(float));
+    add_dots(out, 0, (struct vectors){x, 1, 0}, (struct vectors){state, size, size}, size);
+}
+
+static float softplus(float x)
+{
+    return x > 20 ? x : log1pf(expf(x));
+}
+
+static void run_head(const void *context, size_t task, float *workspace)
+{
+    const struct delta_net_op *op = context;
+    size_t size = op->shape.head_size, n_keys = op->shape.n_key_heads, n_values = op->shape.n_value_heads;
+    const struct step_span *span = &op->step.spans[task / n_values];
+    size_t head = task % n_values;
+    float *state = slot_state(op, span) + head * size * size;
+    float *q = workspace, *k = q + size, *v = k + size, *recalled = v + size;
+
+    if (span->position == 0)
+        memset(state, 0, size * size * sizeof(float));
+    for (int32_t t = 0; t < span->n_rows; t++) {
+        convolve_head(q, op, span, t, head % n_keys);
+        convolve_head(k, op, span, t, n_keys + head % n_keys);
+        convolve_head(v, op, span, t, 2 * n_keys + head);
+        scale_to_length(q, size, 1 / sqrtf((float)size), op->epsilon);
+        scale_to_length(k, size, 1, op->epsilon);
+
+        size_t at = (span->first_row + t) * n_values + head;
+        float kept = expf(op->decay[head] * softplus(op->alpha[at] + op->alpha_bias[head]));
+        float rate = sigmoid(op->beta[at]);
+        multiply_state(recalled, state, k, size);
+        for (size_t i = 0; i < size; i++) {
+            float delta = rate * (v[i] - kept * recalled[i]);
+            for (size_t j = 0; j < size; j++)
+                state[i * size + j] = kept * state[i * size + j] + delta * k[j];
+        }
+        multiply_state(op->out + at * size, state, q, size);
+    }
+}
+
+static void save_history(const struct delta_net_op *op, const struct step_span *span)
+{
+    size_t n_channels = delta_channels(&op->shape);
+    for (int32_t i = 0; i < HISTORY_ROWS; i++) {
+        float *to = history(op, span, 1 - span->parity) + i * n_channels;
+        const float *from = qkv_row(op, span, span->n_rows - HISTORY_ROWS + i);
+        for (size_t c = 0; c < n_channels; c++)
+            to[c] = from ? from[c] : 0;
+    }
+}
+
+static enum status run_delta_net(struct cpu_device *device, const void *args, struct error *err)
+{
+    const struct delta_net_op *op = args;
+    size_t max_rows = op->step.shape.max_rows, size = op->shape.head_size;
+    size_t heads_bytes = op->shape.n_value_heads * sizeof(float);
+    size_t channels_bytes = delta_channels(&op->shape) * sizeof(float);
+    size_t slot_bytes = delta_state_floats(&op->shape) * sizeof(float);
+    if (cpu_check_step(device, "delta_net", &op->step, err) ||
+        CHECK_REGIONS(
+            device, "delta_net", err, {"out", op->out, max_rows * heads_bytes * size},
+            {"qkv", op->qkv, max_rows * channels_bytes}, {"alpha", op->alpha, max_rows * heads_bytes},
+            {"beta", op->beta, max_rows * heads_bytes}, {"conv", op->conv, channels_bytes * CONV_TAPS},
+            {"decay", op->decay, heads_bytes}, {"alpha_bias", op->alpha_bias, heads_bytes}))
+        return err->status;
+    size_t n_spans = op->step.counts->n_spans;
+    for (size_t i = 0; i < n_spans; i++) {
+        const struct step_span *span = &op->step.spans[i];
+        if (CHECK_REGIONS(device, "delta_net", err, {"state", op->state, (span->slot + 1) * slot_bytes}))
+            return err->status;
+        save_history(op, span);
+    }
+    return pool_run(device->pool, run_head, op, n_spans * op->shape.n_value_heads, 4 * size, err);
+}
+
+void cpu_delta_net(struct queue *queue, const struct delta_net_op *op)
+{
+    queue->tallies[TALLY_delta_net]++;
+    cpu_enqueue(queue, run_delta_net, op, sizeof *op);
+}

@@ -1,0 +1,102 @@
+/* Rotates queries and keys, and stores keys and values in the cache. */
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vectors.h"
+
+#include <string.h>
+
+enum { Q8_VALUES = 32 };
+
+struct q8_block {
+    uint16_t scale;
+    int8_t codes[Q8_VALUES];
+};
+
+static struct q8_block encode_q8(const float *x)
+{
+    float largest = 0;
+    for (int i = 0; i < Q8_VALUES; i++)
+        if (fabsf(x[i]) > largest || isnan(x[i])) /* a NaN must reach the scale, or it would vanish */
+            largest = fabsf(x[i]);
+    struct q8_block block = {.scale = float_to_half(largest / 127)};
+    if (largest > 0 && isfinite(largest))
+        for (int i = 0; i < Q8_VALUES; i++)
+            block.codes[i] = (int8_t)lrintf(x[i] / largest * 127);
+    return block;
+}
+
+static void store_head(void *to, enum tensor_type type, const float *head, size_t head_size)
+{
+    if (type == TYPE_F16)
+        for (size_t i = 0; i < head_size; i++)
+            ((uint16_t *)to)[i] = float_to_half(head[i]);
+    else
+        for (size_t i = 0; i < head_size / Q8_VALUES; i++)
+            ((struct q8_block *)to)[i] = encode_q8(head + i * Q8_VALUES);
+}
+
+static void rotate_head(float *head, const float *norm, const float *cosines, const float *sines,
+                        const struct rope_store_op *op)
+{
+    if (norm)
+        normalize_rms(head, head, norm, op->shape.head_size, op->epsilon);
+    for (int32_t i = 0; i < op->n_pairs; i++) {
+        float *first = head + (op->halves ? i : 2 * i), *second = first + (op->halves ? op->n_pairs : 1);
+        float a = *first, b = *second;
+        *first = a * cosines[i] - b * sines[i];
+        *second = a * sines[i] + b * cosines[i];
+    }
+}
+
+static void store_row(const void *context, size_t r, float *workspace)
+{
+    const struct rope_store_op *op = context;
+    const struct attention_shape *shape = &op->shape;
+    struct step_row row = op->step.rows[r];
+    size_t head_size = shape->head_size;
+    float *key = workspace, *cosines = key + head_size, *sines = cosines + op->n_pairs;
+
+    for (int32_t i = 0; i < op->n_pairs; i++) {
+        /* Whole circles fall off the top of the product, so no position loses precision. */
+        double angle = (double)((uint64_t)row.position * op->turns[i]) * (0x1p-63 * M_PI);
+        cosines[i] = (float)(op->magnitude * cos(angle));
+        sines[i] = (float)(op->magnitude * sin(angle));
+    }
+    for (int32_t h = 0; h < shape->n_heads; h++)
+        rotate_head(op->q + (r * shape->n_heads + h) * query_pitch(shape), op->q_norm, cosines, sines, op);
+
+    size_t index = paged_index(op->cache.pages, row.slot, row.position);
+    for (int32_t h = 0; h < shape->n_kv_heads; h++) {
+        size_t from = (r * shape->n_kv_heads + h) * head_size;
+        memcpy(key, op->k + from, head_size * sizeof(float));
+        rotate_head(key, op->k_norm, cosines, sines, op);
+        store_head((char *)op->cache.keys + kv_offset(shape, shape->key_type, index, h), shape->key_type, key,
+                   head_size);
+        store_head((char *)op->cache.values + kv_offset(shape, shape->value_type, index, h),
+                   shape->value_type, op->v + from, head_size);
+    }
+}
+
+static enum status run_rope_store(struct cpu_device *device, const void *args, struct error *err)
+{
+    const struct rope_store_op *op = args;
+    const struct attention_shape *shape = &op->shape;
+    size_t max_rows = op->step.shape.max_rows, head_bytes = shape->head_size * sizeof(float);
+    if (op->n_pairs < 0 || op->n_pairs > shape->head_size / 2)
+        return fail(err, ERR_DEVICE, "rope_store: a head of %d has no %d pairs", shape->head_size,
+                    op->n_pairs);
+    if (cpu_check_cache(device, "rope_store", &op->step, shape, &op->cache, err) ||
+        CHECK_REGIONS(device, "rope_store", err,
+                      {"q", op->q, max_rows * shape->n_heads * query_pitch(shape) * sizeof(float)},
+                      {"k", op->k, max_rows * shape->n_kv_heads * head_bytes},
+                      {"v", op->v, max_rows * shape->n_kv_heads * head_bytes},
+                      {"q_norm", op->q_norm, op->q_norm ? head_bytes : 0},
+                      {"k_norm", op->k_norm, op->k_norm ? head_bytes : 0},
+                      {"turns", op->turns, op->n_pairs * sizeof(uint64_t)}))
+        return err->status;
+    return pool_run(device->pool, store_row, op, op->step.counts->n_rows, (size_t)2 * shape->head_size, err);
+}
+
+void cpu_rope_store(struct queue *queue, const struct rope_store_op *op)
+{
+    cpu_enqueue(queue, run_rope_store, op, sizeof *op);
+}

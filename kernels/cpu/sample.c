@@ -1,0 +1,177 @@
+/* Scores and draws tokens. A task takes one output. A dropped token has the logit −∞. */
+#include "kernels/cpu/cpu.h"
+#include "kernels/noise.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The lowest index among equals. */
+static int32_t find_greatest(const float *logits, int32_t n)
+{
+    int32_t best = 0;
+    for (int32_t i = 1; i < n; i++)
+        if (logits[i] > logits[best])
+            best = i;
+    return best;
+}
+
+/* NaN unless every logit is finite. */
+static double log_sum_exp(const float *logits, int32_t n)
+{
+    float greatest = logits[find_greatest(logits, n)];
+    double sum = 0;
+    for (int32_t i = 0; i < n; i++)
+        sum += isfinite(logits[i]) ? expf(logits[i] - greatest) : NAN;
+    return greatest + log(sum);
+}
+
+static void penalize(float *logits, float *counts, const struct sample_op *op,
+                     const struct sampling *sampling, struct step_row row)
+{
+    memset(counts, 0, op->n_vocab * sizeof(float));
+    for (int32_t back = 0; back < sampling->penalty_window && back <= row.position; back++) {
+        int32_t token = op->tokens[paged_index(op->pages, row.slot, row.position - back)];
+        if (token >= 0 && token < op->n_vocab)
+            counts[token]++;
+    }
+    for (int32_t i = 0; i < op->n_vocab; i++) {
+        if (counts[i] == 0)
+            continue;
+        logits[i] =
+            logits[i] > 0 ? logits[i] / sampling->repeat_penalty : logits[i] * sampling->repeat_penalty;
+        logits[i] -= counts[i] * sampling->frequency_penalty + sampling->presence_penalty;
+    }
+}
+
+static int compare_descending(const void *a, const void *b)
+{
+    float x = *(const float *)a, y = *(const float *)b;
+    return (x < y) - (x > y);
+}
+
+/* The least logit that top_k and top_p keep. */
+static float find_cutoff(const float *logits, float *sorted, int32_t n, const struct sampling *sampling)
+{
+    bool has_top_k = sampling->top_k > 0 && sampling->top_k < n;
+    if (!has_top_k && sampling->top_p >= 1)
+        return -INFINITY;
+    memcpy(sorted, logits, n * sizeof(float));
+    qsort(sorted, n, sizeof(float), compare_descending);
+
+    int32_t n_kept = has_top_k ? sampling->top_k : n;
+    while (n_kept < n && sorted[n_kept] == sorted[n_kept - 1])
+        n_kept++;
+    if (sampling->top_p < 1) {
+        double total = 0, mass = 0;
+        for (int32_t i = 0; i < n_kept; i++)
+            total += expf(sorted[i] - sorted[0]);
+        for (int32_t i = 0; i < n_kept; i++) {
+            mass += expf(sorted[i] - sorted[0]);
+            if (mass >= sampling->top_p * total)
+                return sorted[i];
+        }
+    }
+    return sorted[n_kept - 1];
+}
+
+static int32_t draw(const struct sample_op *op, struct step_output output, const float *unchanged,
+                    float *workspace)
+{
+    const struct sampling *sampling = &op->step.spans[output.span].sampling;
+    struct step_row row = op->step.rows[output.row];
+    float *logits = workspace, *spare = workspace + op->n_vocab;
+    memcpy(logits, unchanged, op->n_vocab * sizeof(float));
+    if (sampling->penalty_window > 0)
+        penalize(logits, spare, op, sampling, row);
+    for (int32_t i = 0; sampling->ban_stop_tokens && i < op->n_stop_tokens; i++)
+        logits[op->stop_tokens[i]] = -INFINITY;
+
+    int32_t winner = find_greatest(logits, op->n_vocab);
+    if (sampling->temperature <= 0)
+        return winner;
+    float greatest = logits[winner], best_score = -INFINITY;
+    float cutoff = find_cutoff(logits, spare, op->n_vocab, sampling);
+    if (sampling->min_p > 0)
+        cutoff = fmaxf(cutoff, greatest + logf(sampling->min_p));
+    for (int32_t i = 0; i < op->n_vocab; i++) {
+        if (logits[i] < cutoff)
+            continue;
+        float score =
+            (logits[i] - greatest) / sampling->temperature + draw_noise(sampling->seed, row.position, i);
+        if (score > best_score) {
+            best_score = score;
+            winner = i;
+        }
+    }
+    return winner;
+}
+
+static void sample_output(const void *context, size_t index, float *workspace)
+{
+    const struct sample_op *op = context;
+    struct step_output output = op->step.outputs[index];
+    const float *logits = op->logits + index * op->n_vocab;
+    double normalizer = log_sum_exp(logits, op->n_vocab);
+    int32_t token = output.target;
+    if (token == TARGET_DRAW) {
+        token = isnan(normalizer) ? 0 : draw(op, output, logits, workspace);
+        op->last_drawn[op->step.spans[output.span].slot] = token;
+    }
+    op->results[index] = (struct step_result){token, (float)(logits[token] - normalizer)};
+}
+
+static bool output_is_sound(const struct sample_op *op, struct step_output output)
+{
+    if (output.span < 0 || output.span >= op->step.counts->n_spans)
+        return false;
+    const struct step_span *span = &op->step.spans[output.span];
+    int32_t last_row = span->first_row + span->n_rows - 1;
+    if (output.target == TARGET_DRAW)
+        return output.row == last_row;
+    return output.row >= span->first_row && output.row <= last_row && output.target >= 0 &&
+           output.target < op->n_vocab;
+}
+
+static enum status check_sample(struct cpu_device *device, const struct sample_op *op, struct error *err)
+{
+    const struct step *step = &op->step;
+    size_t max_outputs = step->shape.max_outputs;
+    struct region tokens = {"tokens", op->tokens, PAGE_TOKENS * sizeof(int32_t)};
+    if (cpu_check_step(device, "sample", step, err) ||
+        cpu_check_pages(device, "sample", step, op->pages, tokens, err) ||
+        CHECK_REGIONS(device, "sample", err, {"results", op->results, max_outputs * sizeof *op->results},
+                      {"logits", op->logits, max_outputs * op->n_vocab * sizeof(float)},
+                      {"stop_tokens", op->stop_tokens, op->n_stop_tokens * sizeof(int32_t)}))
+        return err->status;
+    for (int32_t i = 0; i < step->counts->n_spans; i++)
+        if (CHECK_REGIONS(device, "sample", err,
+                          {"last_drawn", op->last_drawn, (step->spans[i].slot + 1) * sizeof(int32_t)}))
+            return err->status;
+    for (int32_t i = 0; i < step->counts->n_outputs; i++)
+        if (!output_is_sound(op, step->outputs[i]))
+            return fail(err, ERR_DEVICE, "sample: output %d has a wrong row, span or target", i);
+    for (int32_t i = 0; i < op->n_stop_tokens; i++)
+        if (op->stop_tokens[i] < 0 || op->stop_tokens[i] >= op->n_vocab)
+            return fail(err, ERR_DEVICE, "sample: stop token %d is not in the vocabulary",
+                        op->stop_tokens[i]);
+    return STATUS_OK;
+}
+
+static enum status run_sample(struct cpu_device *device, const void *args, struct error *err)
+{
+    const struct sample_op *op = args;
+    if (check_sample(device, op, err))
+        return err->status;
+    for (int32_t r = 0; r < op->step.counts->n_rows; r++) {
+        struct step_row row = op->step.rows[r];
+        op->tokens[paged_index(op->pages, row.slot, row.position)] =
+            row.token == TOKEN_LAST_DRAWN ? op->last_drawn[row.slot] : row.token;
+    }
+    return pool_run(device->pool, sample_output, op, op->step.counts->n_outputs, (size_t)2 * op->n_vocab,
+                    err);
+}
+
+void cpu_sample(struct queue *queue, const struct sample_op *op)
+{
+    cpu_enqueue(queue, run_sample, op, sizeof *op);
+}
