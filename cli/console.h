@@ -1,0 +1,43 @@
+/* The standard streams: results go to standard output, and all else to standard error. */
+#pragma once
+
+#include "voltaic.h"
+
+#include <stdbool.h>
+
+/* The exit status. A function that returns a failure has already said why. */
+enum outcome { SUCCEEDED = 0, FAILED = 1, MISUSED = 2, INTERRUPTED = 130 };
+
+/* Call before any file is opened. */
+void prepare_streams(void);
+
+/* These remember their first failure, which flush_output reports. */
+__attribute__((format(printf, 1, 2))) void print(const char *format, ...);
+void print_bytes(const char *bytes, size_t n_bytes);
+enum outcome flush_output(void);
+
+/* One line on standard error. */
+__attribute__((format(printf, 1, 2))) void say(const char *format, ...);
+
+/* A voltaic_log_fn. */
+void say_log_line(void *user, int32_t level, const char *line);
+
+/* Says what went wrong and yields the outcome. A macro, so that analysers see which one. */
+#define complain(outcome, ...) (say("voltaic: " __VA_ARGS__), (outcome))
+#define out_of_memory() complain(FAILED, "out of memory")
+
+static inline enum outcome library_failure(const voltaic_error *error)
+{
+    if (error->status == VOLTAIC_ERROR_CANCELLED)
+        return INTERRUPTED;
+    return complain(error->status == VOLTAIC_ERROR_ARGUMENT ? MISUSED : FAILED, "%s", error->message);
+}
+
+/* Draws only on a terminal. The next line that is said takes its place. */
+void show_progress(uint64_t done_bytes, uint64_t total_bytes);
+
+/* "1.50 GiB". A struct, so that a call can stand in an argument list. */
+struct size_text {
+    char text[32];
+};
+struct size_text format_size(uint64_t bytes);

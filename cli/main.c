@@ -1,0 +1,75 @@
+#include "commands.h"
+#include "interrupt.h"
+
+#include <string.h>
+
+#define TEXT_USAGE "-m MODEL [-p TEXT | -f FILE]"
+
+const struct command commands[] = {
+    {"run", RUN, command_run, TEXT_USAGE, "Continue a raw prompt, and print the new text as it comes"},
+    {"score", SCORE, command_score, TEXT_USAGE, "Print a text's token count and perplexity"},
+    {"tokenize", TOKENIZE, command_tokenize, TEXT_USAGE, "Print a text's token ids, one a line"},
+    {"info", INFO, command_info, "-m MODEL", "Print a model's facts and memory plan, without loading it"},
+    {"bench", BENCH, command_bench, "-m MODEL", "Measure prefill and generation, in tokens a second"},
+    {0},
+};
+
+/* Whether -ngl is partial depends on the model, so the parser cannot tell. */
+static enum outcome check_gpu_layers(const struct settings *settings, int32_t n_layers)
+{
+    const char *devices = settings->load.devices;
+    bool agrees_with_cpu = settings->gpu_layers == 0 && devices && !strcmp(devices, "CPU");
+    if (settings->gpu_layers < 0 || settings->gpu_layers >= n_layers || agrees_with_cpu)
+        return SUCCEEDED;
+    return complain(MISUSED,
+                    "-ngl %d is not supported: all %d layers run on cards, or all on the CPU with -dev CPU",
+                    settings->gpu_layers, n_layers);
+}
+
+static enum outcome execute_command(const struct settings *settings)
+{
+    voltaic_model *model = NULL;
+    voltaic_model_info facts = {.size = sizeof facts};
+    voltaic_error error;
+    enum outcome outcome;
+    if (voltaic_model_open(&model, settings->model_path, &error) ||
+        voltaic_model_describe(model, &facts, &error))
+        outcome = library_failure(&error);
+    else
+        outcome = check_gpu_layers(settings, facts.n_layers);
+    if (!outcome)
+        outcome = settings->command->execute(settings, model, &facts);
+    voltaic_model_close(model);
+    return outcome;
+}
+
+static enum outcome execute(const struct settings *settings)
+{
+    switch (settings->question) {
+    case ASKS_HELP:
+        print_help(settings->command);
+        return SUCCEEDED;
+    case ASKS_VERSION:
+        print("voltaic %s\n", voltaic_version());
+        return SUCCEEDED;
+    case ASKS_DEVICES:
+        return print_devices();
+    default:
+        return execute_command(settings);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    prepare_streams();
+    catch_interrupts();
+
+    struct settings settings;
+    enum outcome outcome = settings_parse(&settings, argc, argv);
+    if (!outcome)
+        outcome = execute(&settings);
+    if (!outcome)
+        outcome = flush_output();
+    settings_free(&settings);
+    return was_interrupted() ? complain(INTERRUPTED, "interrupted") : (int)outcome;
+}

@@ -1,0 +1,130 @@
+#include "prompt.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Far more than any context holds. It keeps an endless stream from filling memory. */
+enum { MAX_TEXT_MIB = 256 };
+
+struct text {
+    const char *source; /* for messages */
+    char *bytes;
+    size_t length;
+    size_t start; /* past the byte-order mark */
+};
+
+size_t unescape(char *text, size_t length)
+{
+    static const char letters[] = "nrt'\"\\", meanings[] = "\n\r\t'\"\\";
+    size_t n_kept = 0;
+    for (size_t i = 0; i < length; i++) {
+        char byte = text[i];
+        if (byte == '\\' && i + 1 < length) {
+            const char *letter = memchr(letters, text[i + 1], sizeof letters - 1);
+            if (letter) {
+                byte = meanings[letter - letters];
+                i += 1;
+            } else if (text[i + 1] == 'x' && i + 3 < length && isxdigit((unsigned char)text[i + 2]) &&
+                       isxdigit((unsigned char)text[i + 3])) {
+                byte = (char)strtol((char[]){text[i + 2], text[i + 3], '\0'}, NULL, 16);
+                i += 3;
+            }
+        }
+        text[n_kept++] = byte;
+    }
+    return n_kept;
+}
+
+static enum outcome read_stream(struct text *text, int fd)
+{
+    for (size_t capacity = 0;;) {
+        if (text->length > (size_t)MAX_TEXT_MIB << 20)
+            return complain(FAILED, "%s is longer than the limit of %d MiB", text->source, MAX_TEXT_MIB);
+        if (text->length == capacity) {
+            capacity = 2 * capacity + 65536;
+            char *grown = realloc(text->bytes, capacity);
+            if (!grown)
+                return out_of_memory();
+            text->bytes = grown;
+        }
+        size_t room = capacity - text->length;
+        ssize_t n_read = read(fd, text->bytes + text->length, room < 65536 ? room : 65536);
+        if (n_read < 0)
+            return complain(FAILED, "cannot read %s: %s", text->source, strerror(errno));
+        if (n_read == 0)
+            return SUCCEEDED;
+        text->length += (size_t)n_read;
+    }
+}
+
+static bool begins_with(const struct text *text, const char *mark)
+{
+    return text->length >= strlen(mark) && !memcmp(text->bytes, mark, strlen(mark));
+}
+
+/* A NULL path is standard input. */
+static enum outcome read_file(struct text *text, const char *path)
+{
+    text->source = path ? path : "standard input";
+    int fd = path ? open(path, O_RDONLY) : STDIN_FILENO;
+    if (fd < 0)
+        return complain(FAILED, "cannot read %s: %s", path, strerror(errno));
+    if (isatty(fd))
+        say("type the text, and end it with Ctrl-D");
+    enum outcome outcome = read_stream(text, fd);
+    if (path)
+        close(fd);
+    if (outcome)
+        return outcome;
+
+    if (begins_with(text, "\xFF\xFE") || begins_with(text, "\xFE\xFF"))
+        return complain(FAILED, "%s is UTF-16; save it as UTF-8", text->source);
+    if (begins_with(text, "\xEF\xBB\xBF"))
+        text->start = 3;
+    return SUCCEEDED;
+}
+
+static enum outcome copy_argument(struct text *text, const char *argument)
+{
+    *text = (struct text){.source = "-p", .bytes = strdup(argument), .length = strlen(argument)};
+    return text->bytes ? SUCCEEDED : out_of_memory();
+}
+
+static enum outcome tokenize_text(struct prompt *prompt, const struct text *text, const voltaic_model *model,
+                                  uint32_t flags)
+{
+    voltaic_error error;
+    if (!voltaic_tokenize(model, text->bytes + text->start, text->length - text->start, flags,
+                          &prompt->tokens, &prompt->n_tokens, &error))
+        return SUCCEEDED;
+    if (error.status != VOLTAIC_ERROR_TEXT)
+        return library_failure(&error);
+    /* Fail again with the byte-order mark in place, so that the message gives an offset in the file. */
+    if (text->start)
+        voltaic_tokenize(model, text->bytes, text->length, flags, &prompt->tokens, &prompt->n_tokens, &error);
+    return complain(FAILED, "%s: %s", text->source, error.message);
+}
+
+enum outcome read_prompt(struct prompt *prompt, const struct settings *settings, const voltaic_model *model,
+                         enum special_tokens command_default)
+{
+    int32_t special_tokens = settings->special_tokens ? settings->special_tokens : (int32_t)command_default;
+    uint32_t flags = (settings->no_bos ? 0 : VOLTAIC_ADD_SPECIAL) |
+                     (special_tokens == SPECIAL_PARSED ? VOLTAIC_PARSE_SPECIAL : 0);
+
+    *prompt = (struct prompt){0};
+    struct text text = {0};
+    enum outcome outcome =
+        settings->prompt ? copy_argument(&text, settings->prompt) : read_file(&text, settings->prompt_path);
+    if (!outcome) {
+        if (settings->escape)
+            text.length = unescape(text.bytes, text.length);
+        outcome = tokenize_text(prompt, &text, model, flags);
+    }
+    free(text.bytes);
+    return outcome;
+}

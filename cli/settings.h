@@ -1,0 +1,50 @@
+/* What the command line asks for. */
+#pragma once
+
+#include "console.h"
+
+enum { MAX_LIST_LENGTH = 64 };
+
+struct count_list {
+    int32_t values[MAX_LIST_LENGTH];
+    size_t length;
+};
+
+enum question { ASKS_NOTHING, ASKS_HELP, ASKS_VERSION, ASKS_DEVICES };
+enum special_tokens { SPECIAL_BY_COMMAND, SPECIAL_PARSED, SPECIAL_AS_TEXT };
+
+/* Switches are int32_t, like the library's, so that the table of flags sets both alike. */
+struct settings {
+    const struct command *command; /* NULL if none was named */
+    int32_t question;              /* answered instead of running the command */
+
+    const char *model_path, *prompt, *prompt_path;
+    int32_t escape, special_tokens, no_bos, per_token;
+
+    voltaic_load_options load;
+    voltaic_context_options context;
+    voltaic_request_options request;
+    int32_t n_threads;
+    int32_t gpu_layers; /* negative: all */
+    int64_t seed;       /* negative: random */
+
+    /* What the library's options point to. */
+    float split[MAX_LIST_LENGTH];
+    char *stops[MAX_LIST_LENGTH];
+    char *selectors;
+
+    int32_t report;
+    const char *report_path;
+
+    struct {
+        struct count_list prompt_lengths, generation_lengths, depths;
+        int32_t repetitions, no_warmup;
+        const char *format;
+    } bench;
+};
+
+void settings_defaults(struct settings *settings);
+
+/* Fills all of `settings`, which borrows from argv. Free it even after a failure. */
+enum outcome settings_parse(struct settings *settings, int argc, char **argv);
+void settings_free(struct settings *settings);
