@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2034 # the variables are for the scripts that source this
 # Sourced by the scripts: where things live, and how to get them.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -9,4 +10,53 @@ conda_options=(--yes --quiet --override-channels --channel conda-forge)
 
 say() {
     printf '%s\n' "$@" >&2
+}
+
+# Arguments are PROBE=PACKAGE, where PROBE is a program or a pkg-config module that the package brings.
+need() {
+    local pair probe lacking=()
+    for pair; do
+        probe=${pair%=*}
+        command -v "$probe" >/dev/null || pkg-config --exists "$probe" 2>/dev/null || lacking+=("${pair#*=}")
+    done
+    ((${#lacking[@]} == 0)) || apt_install "${lacking[@]}"
+}
+
+apt_install() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq)
+    ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    say "Installing $*"
+    # An update also fails for some unrelated repository, so the install alone decides.
+    if command -v apt-get >/dev/null; then
+        "${apt[@]}" update >&2 || true
+        "${apt[@]}" install --yes --no-install-recommends "$@" >&2 && return
+    fi
+    say "Install these Debian packages, or your system's equivalents, and try again: $*"
+    return 1
+}
+
+# conda_create PREFIX ARGUMENT...: fails without a word if there is no conda client.
+conda_create() {
+    local prefix=$1 client
+    shift
+    for client in micromamba mamba conda; do
+        command -v "$client" >/dev/null || continue
+        say "Getting $* from conda-forge into $prefix"
+        rm -rf "$prefix" # what an interrupted install left
+        "$client" create "${conda_options[@]}" --prefix "$prefix" "$@" >&2
+        return
+    done
+    return 1
+}
+
+# python_env NAME REQUIREMENTS...: a virtual environment at $cache/NAME, made again when those files change.
+python_env() {
+    local prefix=$cache/$1
+    shift
+    [[ -x $prefix/bin/python ]] && cat "$@" | cmp -s - "$prefix/installed.txt" && return
+    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv || return
+    say "Installing Python packages into $prefix"
+    python3 -m venv --clear "$prefix" >&2 &&
+        "$prefix/bin/python" -m pip install --quiet "${@/#/--requirement=}" >&2 &&
+        cat "$@" >"$prefix/installed.txt"
 }

@@ -129,7 +129,7 @@ def write_reference(path: Path, llama: LlamaCpp, tokens: Path) -> None:
     next_ids = np.loadtxt(tokens, int)[1:]
 
     def logprobs(logits: Array) -> Array:
-        return log_softmax(logits)[np.arange(len(next_ids)), next_ids]
+        return np.take_along_axis(log_softmax(logits[:-1]), next_ids[:, None], axis=1)[:, 0]
 
     expanded = llama.dequantize(path)
     exact = llama.logits(expanded, "f32", tokens)

@@ -1,0 +1,1 @@
+executable('voltaic-logits', 'voltaic_logits.c', include_directories: root, dependencies: library_dep)
