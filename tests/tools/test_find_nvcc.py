@@ -12,7 +12,7 @@ TARGETS = {"12.9": "sm_70 sm_75 sm_90", "13.0": "sm_75 sm_90 sm_100"}
 
 class FindNvcc(unittest.TestCase):
     def setUp(self) -> None:
-        self.home = Path(tempfile.mkdtemp())
+        self.home = Path(tempfile.mkdtemp()).resolve()
         self.addCleanup(shutil.rmtree, self.home)
         # A PATH of its own, since a real nvcc may be in /usr/bin.
         (self.home / "bin").mkdir()
