@@ -1,0 +1,108 @@
+// A matmul's input: formed from FP32 rows, and rounded to int8 for DP4A. A warp takes 256 columns of a row.
+#pragma once
+
+#include "kernels/cuda/panels.cuh"
+
+constexpr int TILE_ROWS = 16;       // of the activations in scratch memory, and of a GEMM warp
+constexpr int DELTA_HEAD_SIZE = 128; // the one norm width that can be less than a row
+
+// 32 bytes of one row: a slice's codes, or the unit's scales.
+union ActivationPart {
+    uint4 codes[2];
+    float slice_scales[UNIT_SLICES]; // for formats with a scale a slice
+    struct {                         // for wide formats
+        Vector<int16_t, UNIT_SLICES> sums; // of each slice's codes, to apply the minimums
+        float scale;
+    } wide;
+};
+
+template <int Rows>
+struct ActivationUnit {
+    ActivationPart slices[UNIT_SLICES][Rows];
+    ActivationPart scales[Rows];
+};
+
+// Scratch memory holds [tile of rows][unit].
+using ActivationTile = ActivationUnit<TILE_ROWS>;
+
+INLINE const float *source_row(const input &in, int row)
+{
+    return in.x + size_t(in.picks ? in.picks[row].row : row) * in.width;
+}
+
+INLINE bool normalises_rows(const input &in)
+{
+    return in.norm && in.norm_width == in.width;
+}
+
+INLINE float norm_factor(const input &in, float sum_of_squares)
+{
+    return rsqrtf(sum_of_squares * reciprocal(in.norm_width) + in.epsilon);
+}
+
+// A lane's eight columns. Loading is apart from forming, so that other loads can be issued in between.
+struct InputColumns {
+    Vector<float, 8> x = {}, norm = {}, gate = {};
+
+    INLINE InputColumns(const input &in, int row, int unit)
+    {
+        int column = unit * UNIT_COLUMNS + 8 * lane_id();
+        if (column >= in.width)
+            return;
+        x = load_vector<8>(source_row(in, row) + column);
+        if (in.norm)
+            norm = load_vector<8>(in.norm + (normalises_rows(in) ? column : column % DELTA_HEAD_SIZE));
+        if (in.gate)
+            gate = load_vector<8>(in.gate + size_t(row) * in.width + column);
+    }
+
+    INLINE float sum_of_squares() const
+    {
+        float sum = 0;
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            sum = fmaf(x[i], x[i], sum);
+        return sum;
+    }
+
+    // The input, but for the factor of a norm over the whole row, which the caller applies.
+    INLINE Vector<float, 8> form(const input &in) const
+    {
+        Vector<float, 8> values = x;
+        if (in.norm) {
+            float factor = 1;
+            if (!normalises_rows(in))
+                factor = norm_factor(in, reduce_lanes<Sum, 1, DELTA_HEAD_SIZE / 8>(sum_of_squares()));
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                values[i] *= factor * norm[i];
+        }
+        if (in.gate) {
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                values[i] *= silu(gate[i]);
+        }
+        return values;
+    }
+};
+
+template <bool Wide, int Rows>
+INLINE void quantize_unit(ActivationUnit<Rows> &unit, int row, const Vector<float, 8> &values, float factor)
+{
+    constexpr int SLICE_LANES = SLICE_COLUMNS / 8;
+    int slice = lane_id() / SLICE_LANES;
+    Int8Group group = round_to_int8<Wide ? WARP : SLICE_LANES>(values);
+    reinterpret_cast<uint2 *>(unit.slices[slice][row].codes)[lane_id() % SLICE_LANES] = group.codes;
+
+    bool leads_slice = lane_id() % SLICE_LANES == 0;
+    if constexpr (Wide) {
+        int sum = __dp4a(int(group.codes.x), 0x01010101, __dp4a(int(group.codes.y), 0x01010101, 0));
+        sum = reduce_lanes<Sum, 1, SLICE_LANES>(sum);
+        if (leads_slice)
+            unit.scales[row].wide.sums[slice] = sum;
+        if (lane_id() == 0)
+            unit.scales[row].wide.scale = group.scale * factor;
+    } else if (leads_slice) {
+        unit.scales[row].slice_scales[slice] = group.scale * factor;
+    }
+}

@@ -1,0 +1,73 @@
+// What the CUDA back end's files share on the host: its handles, launching, and the operations.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+extern "C" {
+#include "kernels/ops.h"
+}
+
+constexpr size_t VOLTA_SHARED_BYTES = 96 << 10; // of one SM
+
+struct cuda_device : device {
+    CUdevice handle;
+    CUcontext context;
+    int carveout_percent; // holds a later chip to Volta's shared memory
+    decltype(&cuCtxPushCurrent) push_context;
+    decltype(&cuCtxPopCurrent) pop_context;
+    decltype(&cuDevicePrimaryCtxRelease) release_context;
+};
+
+struct cuda_queue : queue {
+    cudaStream_t stream;
+    cudaError_t failure; // the first
+};
+
+// Makes a device current for a scope, and then gives the thread back as it was.
+class Current
+{
+    const cuda_device *card;
+
+  public:
+    explicit Current(const device *base) : card(static_cast<const cuda_device *>(base))
+    {
+        card->push_context(card->context);
+    }
+    ~Current() { card->pop_context(nullptr); }
+};
+
+struct Grid {
+    dim3 blocks;
+    int threads;
+    size_t shared_bytes = 0;
+};
+
+void launch_kernel(queue *queue, const void *kernel, Grid grid, const void *args);
+
+template <class Args>
+void launch(queue *queue, void (*kernel)(Args), Grid grid, const Args &args)
+{
+    launch_kernel(queue, reinterpret_cast<const void *>(kernel), grid, &args);
+}
+
+template <class T>
+__host__ __device__ constexpr T ceil_div(T a, T b)
+{
+    return (a + b - 1) / b;
+}
+
+status cuda_check_attention(const attention_shape *shape, error *err);
+status cuda_check_delta_net(const delta_shape *shape, error *err);
+size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width);
+size_t cuda_attention_scratch_bytes(const device *device, const attention_shape *shape, int32_t max_rows);
+size_t cuda_sample_scratch_bytes(int32_t max_spans, int32_t max_outputs, int32_t n_vocab);
+size_t cuda_matrix_bytes(const matrix *matrix);
+void cuda_repack(queue *queue, const matrix *matrix, const void *file_rows, int32_t first_row, int32_t n_rows);
+void cuda_embed(queue *queue, const embed_op *op);
+void cuda_form_input(queue *queue, float *out, const input *input);
+void cuda_matmul(queue *queue, const matmul_op *op);
+void cuda_rope_store(queue *queue, const rope_store_op *op);
+void cuda_attention(queue *queue, const attention_op *op);
+void cuda_delta_net(queue *queue, const delta_net_op *op);
+void cuda_sample(queue *queue, const sample_op *op);

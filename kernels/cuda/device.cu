@@ -1,0 +1,345 @@
+// The device table over the CUDA runtime.
+#include "kernels/cuda/backend.cuh"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define DRIVER_ADVICE "Volta cards need NVIDIA's proprietary driver (not the open one), branch 525 to 580"
+
+struct event {
+    cudaEvent_t handle;
+    cudaError_t failure; // of the queue, when it recorded the event
+};
+
+namespace
+{
+
+status check(const device *device, cudaError_t code, const char *doing, error *err)
+{
+    if (code == cudaSuccess)
+        return STATUS_OK;
+    status kind = code == cudaErrorMemoryAllocation ? ERR_MEMORY : ERR_DEVICE;
+    return fail(err, kind, "%s: %s: %s", device->name, doing, cudaGetErrorString(code));
+}
+
+template <class Call>
+void enqueue(queue *base, Call call)
+{
+    auto *queue = static_cast<cuda_queue *>(base);
+    Current current(queue->device);
+    cudaError_t code = call(queue->stream);
+    if (queue->failure == cudaSuccess)
+        queue->failure = code;
+}
+
+void close_device(device *base)
+{
+    auto *card = static_cast<cuda_device *>(base);
+    card->release_context(card->handle);
+    free(card);
+}
+
+status memory(device *device, size_t *free_bytes, size_t *total_bytes, error *err)
+{
+    Current current(device);
+    return check(device, cudaMemGetInfo(free_bytes, total_bytes), "reading its free memory", err);
+}
+
+status allocate(device *device, void **memory, size_t bytes, error *err)
+{
+    Current current(device);
+    *memory = nullptr;
+    return check(device, cudaMalloc(memory, bytes), "allocating memory", err);
+}
+
+void release(device *device, void *memory)
+{
+    Current current(device);
+    cudaFree(memory);
+}
+
+status allocate_pinned(device *device, void **memory, size_t bytes, error *err)
+{
+    Current current(device);
+    *memory = nullptr;
+    cudaError_t code = cudaHostAlloc(memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
+    return check(device, code, "pinning host memory", err);
+}
+
+void release_pinned(device *device, void *memory)
+{
+    Current current(device);
+    cudaFreeHost(memory);
+}
+
+status queue_open(device *device, queue **out, error *err)
+{
+    Current current(device);
+    auto *queue = static_cast<cuda_queue *>(calloc(1, sizeof(cuda_queue)));
+    if (!queue)
+        return fail(err, ERR_MEMORY, "out of memory for a queue");
+    queue->device = device;
+    if (check(device, cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking), "making a stream", err)) {
+        free(queue);
+        return err->status;
+    }
+    *out = queue;
+    return STATUS_OK;
+}
+
+void queue_close(queue *queue)
+{
+    enqueue(queue, cudaStreamSynchronize);
+    enqueue(queue, cudaStreamDestroy);
+    free(static_cast<cuda_queue *>(queue));
+}
+
+status queue_wait(queue *queue, error *err)
+{
+    enqueue(queue, cudaStreamSynchronize);
+    return check(queue->device, static_cast<cuda_queue *>(queue)->failure, "running its work", err);
+}
+
+template <cudaMemcpyKind direction>
+void transfer(queue *queue, void *to, const void *from, size_t bytes)
+{
+    enqueue(queue, [&](cudaStream_t stream) { return cudaMemcpyAsync(to, from, bytes, direction, stream); });
+}
+
+void zero(queue *queue, void *memory, size_t bytes)
+{
+    enqueue(queue, [&](cudaStream_t stream) { return cudaMemsetAsync(memory, 0, bytes, stream); });
+}
+
+status event_open(device *device, event **out, error *err)
+{
+    Current current(device);
+    auto *made = static_cast<event *>(calloc(1, sizeof(event)));
+    if (!made)
+        return fail(err, ERR_MEMORY, "out of memory for an event");
+    if (check(device, cudaEventCreateWithFlags(&made->handle, cudaEventDisableTiming), "making an event", err)) {
+        free(made);
+        return err->status;
+    }
+    *out = made;
+    return STATUS_OK;
+}
+
+void event_close(device *device, event *event)
+{
+    Current current(device);
+    if (event)
+        cudaEventDestroy(event->handle);
+    free(event);
+}
+
+void event_record(queue *queue, event *event)
+{
+    enqueue(queue, [&](cudaStream_t stream) { return cudaEventRecord(event->handle, stream); });
+    event->failure = static_cast<cuda_queue *>(queue)->failure;
+}
+
+void queue_await(queue *queue, event *event)
+{
+    enqueue(queue, [&](cudaStream_t stream) {
+        return event->failure ? event->failure : cudaStreamWaitEvent(stream, event->handle);
+    });
+}
+
+status event_wait(device *device, event *event, error *err)
+{
+    Current current(device);
+    cudaError_t code = cudaEventSynchronize(event->handle);
+    return check(device, event->failure ? event->failure : code, "running its work", err);
+}
+
+void capture_begin(queue *queue)
+{
+    // Thread-local, so that an embedder's other threads can go on using CUDA.
+    enqueue(queue, [](cudaStream_t stream) {
+        return cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
+    });
+}
+
+status capture_end(queue *queue, graph **out, error *err)
+{
+    Current current(queue->device);
+    cudaGraph_t captured = nullptr;
+    enqueue(queue, [&](cudaStream_t stream) { return cudaStreamEndCapture(stream, &captured); });
+    cudaError_t code = static_cast<cuda_queue *>(queue)->failure;
+    cudaGraphExec_t executable = nullptr;
+    if (code == cudaSuccess)
+        code = cudaGraphInstantiate(&executable, captured);
+    if (captured)
+        cudaGraphDestroy(captured);
+    *out = reinterpret_cast<graph *>(executable);
+    return check(queue->device, code, "capturing a graph", err);
+}
+
+void graph_replay(queue *queue, graph *graph)
+{
+    auto executable = reinterpret_cast<cudaGraphExec_t>(graph);
+    enqueue(queue, [&](cudaStream_t stream) { return cudaGraphLaunch(executable, stream); });
+}
+
+void graph_close(device *device, graph *graph)
+{
+    Current current(device);
+    if (graph)
+        cudaGraphExecDestroy(reinterpret_cast<cudaGraphExec_t>(graph));
+}
+
+struct Lap {
+    uint64_t *total, *clock;
+};
+
+__global__ void read_clock(Lap lap)
+{
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    if (lap.total)
+        *lap.total += now - *lap.clock;
+    *lap.clock = now;
+}
+
+void lap(queue *queue, uint64_t *total, uint64_t *clock)
+{
+    launch(queue, read_clock, {1, 1}, Lap{total, clock});
+}
+
+status check_matrix(const matrix *, error *)
+{
+    return STATUS_OK; // any whole number of blocks will do
+}
+
+const device_api API = {
+    .close = close_device,
+    .memory = memory,
+    .allocate = allocate,
+    .release = release,
+    .allocate_pinned = allocate_pinned,
+    .release_pinned = release_pinned,
+    .queue_open = queue_open,
+    .queue_close = queue_close,
+    .queue_wait = queue_wait,
+    .upload = transfer<cudaMemcpyHostToDevice>,
+    .download = transfer<cudaMemcpyDeviceToHost>,
+    .copy = transfer<cudaMemcpyDeviceToDevice>,
+    .zero = zero,
+    .event_open = event_open,
+    .event_close = event_close,
+    .event_record = event_record,
+    .queue_await = queue_await,
+    .event_wait = event_wait,
+    .capture_begin = capture_begin,
+    .capture_end = capture_end,
+    .graph_replay = graph_replay,
+    .graph_close = graph_close,
+};
+
+const op_table OPS = {
+    .check_attention = cuda_check_attention,
+    .check_delta_net = cuda_check_delta_net,
+    .check_matrix = check_matrix,
+    .matmul_scratch_bytes = cuda_matmul_scratch_bytes,
+    .attention_scratch_bytes = cuda_attention_scratch_bytes,
+    .sample_scratch_bytes = cuda_sample_scratch_bytes,
+    .matrix_bytes = cuda_matrix_bytes,
+    .repack = cuda_repack,
+    .embed = cuda_embed,
+    .form_input = cuda_form_input,
+    .matmul = cuda_matmul,
+    .rope_store = cuda_rope_store,
+    .attention = cuda_attention,
+    .delta_net = cuda_delta_net,
+    .sample = cuda_sample,
+    .lap = lap,
+};
+
+// The driver's functions come through the runtime, so that the executable starts without a driver.
+template <class Function>
+bool find_in_driver(Function *function, const char *name)
+{
+    void **address = reinterpret_cast<void **>(function);
+    return cudaGetDriverEntryPoint(name, address, cudaEnableDefault) == cudaSuccess && *function;
+}
+
+status open_card(cuda_device *card, int index, error *err)
+{
+    card->api = &API;
+    card->ops = &OPS;
+    card->is_card = true;
+    snprintf(card->name, sizeof card->name, "CUDA%d", index);
+
+    cudaDeviceProp properties;
+    if (check(card, cudaGetDeviceProperties(&properties, index), "reading its properties", err))
+        return err->status;
+    snprintf(card->description, sizeof card->description, "%s", properties.name);
+    card->n_cores = properties.multiProcessorCount;
+    card->compute_capability = 10 * properties.major + properties.minor;
+    if (properties.sharedMemPerBlockOptin < VOLTA_SHARED_BYTES)
+        return fail(err, ERR_UNSUPPORTED, "%s (%s) gives a block %zu KiB of shared memory; voltaic needs Volta's 96",
+                    card->name, properties.name, properties.sharedMemPerBlockOptin >> 10);
+    size_t sm_shared = properties.sharedMemPerMultiprocessor, cap = 100 << 10;
+    card->carveout_percent = sm_shared > cap ? int(100 * cap / sm_shared) : cudaSharedmemCarveoutDefault;
+
+    decltype(&cuDeviceGet) get_device;
+    decltype(&cuDevicePrimaryCtxRetain) retain_context;
+    if (!find_in_driver(&get_device, "cuDeviceGet") || !find_in_driver(&retain_context, "cuDevicePrimaryCtxRetain") ||
+        !find_in_driver(&card->release_context, "cuDevicePrimaryCtxRelease") ||
+        !find_in_driver(&card->push_context, "cuCtxPushCurrent") ||
+        !find_in_driver(&card->pop_context, "cuCtxPopCurrent"))
+        return fail(err, ERR_DEVICE, "the NVIDIA driver is too old. " DRIVER_ADVICE);
+    CUresult code = get_device(&card->handle, index);
+    if (code == CUDA_SUCCESS)
+        code = retain_context(&card->context, card->handle);
+    return check(card, cudaError_t(code), "opening it", err); // the two APIs number their errors alike
+}
+
+} // namespace
+
+void launch_kernel(queue *queue, const void *kernel, Grid grid, const void *args)
+{
+    enqueue(queue, [&](cudaStream_t stream) {
+        // Attributes belong to a device, so they are set here. A replay doesn't come this way.
+        int carveout = static_cast<cuda_device *>(queue->device)->carveout_percent;
+        cudaError_t code = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
+        if (code == cudaSuccess && grid.shared_bytes > 48 << 10)
+            code = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, VOLTA_SHARED_BYTES);
+        void *arguments[] = {const_cast<void *>(args)};
+        return code ? code : cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, stream);
+    });
+}
+
+status cuda_count(int *n_cards, error *err)
+{
+    cudaError_t code = cudaGetDeviceCount(n_cards);
+    if (code == cudaSuccess && *n_cards > 0)
+        return STATUS_OK;
+    *n_cards = 0;
+    int version = 0;
+    cudaDriverGetVersion(&version);
+    if (version == 0)
+        return fail(err, ERR_DEVICE, "no NVIDIA driver is installed. " DRIVER_ADVICE);
+    return fail(err, ERR_DEVICE, "the NVIDIA driver (for CUDA %d.%d) offers no card: %s. " DRIVER_ADVICE,
+                version / 1000, version % 1000 / 10, cudaGetErrorString(code));
+}
+
+status cuda_open(device **out, int index, error *err)
+{
+    *out = nullptr;
+    int n_cards;
+    if (cuda_count(&n_cards, err))
+        return err->status;
+    if (index < 0 || index >= n_cards)
+        return fail(err, ERR_DEVICE, "there is no CUDA%d: the last card is CUDA%d", index, n_cards - 1);
+    auto *card = static_cast<cuda_device *>(calloc(1, sizeof(cuda_device)));
+    if (!card)
+        return fail(err, ERR_MEMORY, "out of memory for a device");
+    if (open_card(card, index, err)) {
+        free(card);
+        return err->status;
+    }
+    *out = card;
+    return STATUS_OK;
+}

@@ -1,0 +1,101 @@
+// The DP4A arithmetic that the GEMM and the GEMV share.
+//
+// A lane owns one weight row in each of Panels panels, held in registers, and Rows rows of activations,
+// which the whole warp reads from the same shared-memory words. On Volta a multiply takes the slot of a dot
+// product, so wide formats apply sub-scales as integers and convert to FP32 once in 256 columns.
+#pragma once
+
+#include "kernels/cuda/activations.cuh"
+#include "kernels/cuda/formats.cuh"
+
+template <bool Signed>
+INLINE int dot4(uint32_t weights, uint32_t activations, int sum)
+{
+    if constexpr (Signed)
+        return __dp4a(int(weights), int(activations), sum);
+    asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(weights), "r"(activations));
+    return sum;
+}
+
+// A lane's 32 weights, ready for DP4A.
+template <class Format>
+struct UnpackedSlice {
+    static constexpr int PARTS = SLICE_COLUMNS / Format::sub_scale_columns;
+    uint32_t bytes[8];
+    int sub_scales[PARTS];
+    float scale;
+
+    INLINE void unpack(const typename Format::Head &head, const typename Format::Slice &slice, int s)
+    {
+        Codes<Format::bits>::unpack(bytes, slice.word);
+        UNROLL
+        for (int part = 0; part < PARTS; part++)
+            sub_scales[part] = Format::sub_scale(head, slice, s, part);
+        scale = Format::scale(head, slice);
+    }
+};
+
+template <class Format, int Panels, int Rows>
+class DotProducts
+{
+    static constexpr float WORTH = Codes<Format::bits>::WORTH;
+    float sums[Panels][Rows] = {}; // in steps of an unpacked byte
+    int unit_sums[Panels][Rows] = {};
+
+  public:
+    INLINE float result(int panel, int row) const { return sums[panel][row] * WORTH; }
+
+    // Slice s of a unit: `codes` and `scales` are that slice's and that unit's [Rows].
+    INLINE void add_slice(const UnpackedSlice<Format> (&weights)[Panels], const ActivationPart *codes,
+                          const ActivationPart *scales, int s)
+    {
+        constexpr int PARTS = UnpackedSlice<Format>::PARTS, PART_WORDS = 8 / PARTS;
+        UNROLL
+        for (int row = 0; row < Rows; row++) {
+            auto words = load_vector<8>(reinterpret_cast<const uint32_t *>(codes[row].codes));
+            UNROLL
+            for (int part = 0; part < PARTS; part++) {
+                int dots[Panels] = {};
+                UNROLL
+                for (int w = part * PART_WORDS; w < (part + 1) * PART_WORDS; w++) {
+                    UNROLL
+                    for (int p = 0; p < Panels; p++)
+                        dots[p] = dot4<Format::is_signed>(weights[p].bytes[w], words[w], dots[p]);
+                }
+                UNROLL
+                for (int p = 0; p < Panels; p++) {
+                    if constexpr (Format::wide)
+                        unit_sums[p][row] += dots[p] * weights[p].sub_scales[part];
+                    else
+                        sums[p][row] += float(dots[p]) * (weights[p].scale * scales[row].slice_scales[s]);
+                }
+            }
+        }
+    }
+
+    INLINE void end_unit(const typename Format::Head (&heads)[Panels], const ActivationPart *scales)
+    {
+        if constexpr (Format::wide) {
+            UNROLL
+            for (int row = 0; row < Rows; row++) {
+                UNROLL
+                for (int p = 0; p < Panels; p++) {
+                    float sum = Format::scale(heads[p], {}) * float(unit_sums[p][row]);
+                    if constexpr (Format::has_mins)
+                        sum -= Format::min_scale(heads[p]) / WORTH * float(dot_mins(heads[p], scales[row]));
+                    sums[p][row] += sum * scales[row].wide.scale;
+                    unit_sums[p][row] = 0;
+                }
+            }
+        }
+    }
+
+  private:
+    static INLINE int dot_mins(const typename Format::Head &head, const ActivationPart &scales)
+    {
+        uint2 mins = Format::mins(head);
+        uint4 pairs = scales.codes[0];
+        int sum = __dp2a_hi(int(pairs.y), int(mins.x), __dp2a_lo(int(pairs.x), int(mins.x), 0));
+        return __dp2a_hi(int(pairs.w), int(mins.y), __dp2a_lo(int(pairs.z), int(mins.y), sum));
+    }
+};

@@ -1,0 +1,120 @@
+// Matmuls with F32, F16 and BF16 weights. The arithmetic is FP32, so no activation or weight can overflow.
+#include "kernels/cuda/formats.cuh"
+#include "kernels/cuda/matmul.cuh"
+
+namespace
+{
+
+constexpr int THREADS = 256;
+constexpr int NARROW_ROWS = 8, NARROW_OUTPUTS = THREADS / WARP;
+constexpr int TILE = 64, TILE_DEPTH = 32, EACH = 4; // a thread has EACH × EACH results
+
+struct FloatGemm {
+    product to;
+    const float *x;
+    const int32_t *n_rows;
+    int n_row_tiles;
+};
+
+INLINE void store_result(const product &to, int row, int output, float sum)
+{
+    float &out = to.out[size_t(row) * to.weight.n_out + output];
+    out = sum + (to.bias ? to.bias[output] : 0) + (to.accumulate ? out : 0);
+}
+
+// A warp takes one output of up to 8 rows, Width columns a lane at a time.
+template <class Float, int Width>
+__global__ void __launch_bounds__(THREADS) matvec_float(FloatGemm args)
+{
+    const matrix &weight = args.to.weight;
+    int first_row = blockIdx.x % args.n_row_tiles * NARROW_ROWS, n_rows = *args.n_rows - first_row;
+    int output = blockIdx.x / args.n_row_tiles * NARROW_OUTPUTS + warp_id();
+    if (output >= weight.n_out || n_rows <= 0)
+        return;
+    const Float *weights = static_cast<const Float *>(weight.data) + size_t(output) * weight.n_in;
+    float sums[NARROW_ROWS] = {};
+#pragma unroll 2
+    for (int column = lane_id() * Width; column < weight.n_in; column += WARP * Width) {
+        auto w = load_vector<Width>(weights + column);
+        UNROLL
+        for (int row = 0; row < NARROW_ROWS; row++) {
+            if (row < n_rows) {
+                auto x = load_vector<Width>(args.x + size_t(first_row + row) * weight.n_in + column);
+                UNROLL
+                for (int i = 0; i < Width; i++)
+                    sums[row] = fmaf(w[i], x[i], sums[row]);
+            }
+        }
+    }
+    UNROLL
+    for (int row = 0; row < NARROW_ROWS; row++) {
+        float sum = reduce_lanes<Sum>(sums[row]);
+        if (row < n_rows && lane_id() == 0)
+            store_result(args.to, first_row + row, output, sum);
+    }
+}
+
+using Operand = float[TILE][TILE_DEPTH + 4]; // the padding spreads 16-byte reads of 8 rows over all banks
+
+template <class Float>
+INLINE void stage(Operand &to, const Float *rows, int n_rows, int width, int first_column)
+{
+    int column = first_column + lane_id();
+    UNROLL
+    for (int row = warp_id(); row < TILE; row += THREADS / WARP)
+        to[row][lane_id()] = row < n_rows && column < width ? float(rows[size_t(row) * width + column]) : 0;
+}
+
+template <class Float>
+__global__ void __launch_bounds__(THREADS) matmul_float(FloatGemm args)
+{
+    constexpr int STRIDE = TILE / EACH;
+    __shared__ alignas(16) Operand x, w;
+    const matrix &weight = args.to.weight;
+    int first_row = blockIdx.x % args.n_row_tiles * TILE, first_output = blockIdx.x / args.n_row_tiles * TILE;
+    int n_rows = *args.n_rows - first_row, n_outputs = weight.n_out - first_output;
+    if (n_rows <= 0)
+        return;
+    int row = threadIdx.x / STRIDE, output = threadIdx.x % STRIDE;
+
+    float sums[EACH][EACH] = {};
+    for (int first = 0; first < weight.n_in; first += TILE_DEPTH) {
+        stage(x, args.x + size_t(first_row) * weight.n_in, n_rows, weight.n_in, first);
+        stage(w, static_cast<const Float *>(weight.data) + size_t(first_output) * weight.n_in, n_outputs, weight.n_in, first);
+        __syncthreads(); // the operands are written
+#pragma unroll 2
+        for (int k = 0; k < TILE_DEPTH; k += 4) {
+            UNROLL
+            for (int i = 0; i < EACH * EACH; i++) {
+                auto a = load_vector<4>(&x[row + i / EACH * STRIDE][k]), b = load_vector<4>(&w[output + i % EACH * STRIDE][k]);
+                UNROLL
+                for (int j = 0; j < 4; j++)
+                    sums[i / EACH][i % EACH] += a[j] * b[j];
+            }
+        }
+        __syncthreads(); // and have been read
+    }
+    UNROLL
+    for (int i = 0; i < EACH * EACH; i++) {
+        int r = row + i / EACH * STRIDE, o = output + i % EACH * STRIDE;
+        if (r < n_rows && o < n_outputs)
+            store_result(args.to, first_row + r, first_output + o, sums[i / EACH][i % EACH]);
+    }
+}
+
+} // namespace
+
+void run_matmul_float(queue *queue, const matmul_op &op, const product &product)
+{
+    int max_rows = op.input.max_rows, n_out = product.weight.n_out;
+    bool narrow = max_rows <= 2 * NARROW_ROWS || n_out < TILE;
+    FloatGemm args = {product, static_cast<const float *>(op.scratch), op.input.n_rows,
+                      ceil_div(max_rows, narrow ? NARROW_ROWS : TILE)};
+    Grid grid = {args.n_row_tiles * ceil_div(n_out, narrow ? NARROW_OUTPUTS : TILE), THREADS};
+    visit_float(product.weight.type, [&](auto type) {
+        using Float = decltype(type);
+        auto matvec = op.input.width % 8 ? matvec_float<Float, 1> : matvec_float<Float, 8>;
+        launch(queue, narrow ? matvec : matmul_float<Float>, grid, args);
+    });
+    queue->tallies[TALLY_matmul_float]++;
+}

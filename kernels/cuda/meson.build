@@ -1,0 +1,34 @@
+# nvcc runs as a plain command: Meson's CUDA support would take the first one on PATH, often CUDA 13's.
+# Every chip gets the same compute_70 PTX. With no exceptions or guarded statics, no C++ runtime is needed.
+compile_cuda = generator(find_program(nvcc_path),
+  output: '@BASENAME@.o',
+  depfile: '@BASENAME@.d',
+  arguments: [
+    '-ccbin', 'g++', '-std=c++17', '-O3', '-Wno-deprecated-gpu-targets',
+    '-gencode', 'arch=compute_70,code=[sm_70,sm_90,compute_70]',
+    '-Xcompiler', '-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-Wall',
+    '-I', meson.project_source_root(), '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',
+  ])
+
+cuda_objects = compile_cuda.process(
+  'attention.cu',
+  'attention_decode.cu',
+  'attention_prefill.cu',
+  'delta_net.cu',
+  'device.cu',
+  'matmul.cu',
+  'matmul_dp4a.cu',
+  'matmul_float.cu',
+  'matvec_dp4a.cu',
+  'rope_store.cu',
+  'sample.cu',
+  'weights.cu',
+)
+
+fs = import('fs')
+toolkit = fs.parent(fs.parent(nvcc_path))
+system_deps += [
+  cc.find_library('cudart_static', dirs: [toolkit / 'lib64', toolkit / 'targets/x86_64-linux/lib']),
+  cc.find_library('dl'),
+  cc.find_library('rt'),
+]
