@@ -1,0 +1,3 @@
+subdir('tokenizer')
+
+sources += files('text_stream.c')
