@@ -1,5 +1,5 @@
-/* Maps a model file into memory. */
-#include "gguf/gguf.h"
+/* Maps one file into memory. */
+#include "gguf/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -43,7 +43,7 @@ static enum status map_and_parse(struct gguf *file, int descriptor, const char *
     return STATUS_OK;
 }
 
-enum status gguf_open(struct gguf *file, const char *path, struct error *err)
+enum status gguf_map(struct gguf *file, const char *path, struct error *err)
 {
     *file = (struct gguf){0};
     /* Without O_NONBLOCK, opening a FIFO waits for a writer. */
@@ -57,6 +57,9 @@ enum status gguf_open(struct gguf *file, const char *path, struct error *err)
 
 void gguf_close(struct gguf *file)
 {
+    for (size_t i = 0; i < file->n_later_parts; i++)
+        gguf_close(&file->later_parts[i]);
+    free(file->later_parts);
     if (file->mapped)
         munmap((void *)file->bytes, file->n_bytes);
     free(file->values);

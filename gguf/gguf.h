@@ -46,6 +46,7 @@ struct gguf_tensor {
     size_t bytes; /* 0, with data NULL, if type_info(type) is NULL */
 };
 
+/* Of a split model: the first part's bytes and metadata, and the tensors of all parts. */
 struct gguf {
     const uint8_t *bytes;
     size_t n_bytes;
@@ -54,12 +55,17 @@ struct gguf {
     size_t n_values;
     struct gguf_tensor *tensors; /* sorted by name */
     size_t n_tensors;
+    struct gguf *later_parts;
+    size_t n_later_parts;
 };
 
-/* On failure there is nothing to close. Messages about the contents leave the path to the caller. */
+/* The path may name any part of a split model.
+ * On failure there is nothing to close. Messages about the contents leave the path to the caller. */
 enum status gguf_open(struct gguf *file, const char *path, struct error *err);
 enum status gguf_parse(struct gguf *file, const void *bytes, size_t n_bytes, struct error *err);
 void gguf_close(struct gguf *file); /* accepts a zeroed struct */
+
+uint64_t gguf_file_bytes(const struct gguf *file); /* of all parts */
 
 const struct gguf_value *gguf_find_value(const struct gguf *file, const char *key);
 const struct gguf_tensor *gguf_find_tensor(const struct gguf *file, const char *name);

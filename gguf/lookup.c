@@ -19,17 +19,30 @@ size_t gguf_kind_bytes(enum gguf_kind kind)
     return kinds[kind].bytes;
 }
 
-int gguf_compare_names(const void *left, const void *right)
+static int compare_names(const void *left, const void *right)
 {
     const struct gguf_string *a = left, *b = right;
     int order = memcmp(a->bytes, b->bytes, a->length < b->length ? a->length : b->length);
     return order ? order : (a->length > b->length) - (a->length < b->length);
 }
 
+enum status gguf_sort_by_name(void *table, size_t count, size_t entry_bytes, const char *what,
+                              struct error *err)
+{
+    qsort(table, count, entry_bytes, compare_names);
+    for (size_t i = 1; i < count; i++) {
+        const void *previous = (const char *)table + (i - 1) * entry_bytes;
+        if (compare_names(previous, (const char *)table + i * entry_bytes) == 0)
+            return fail(err, ERR_FORMAT, "the %s %.*s appears twice", what,
+                        GGUF_PRINT(*(const struct gguf_string *)previous));
+    }
+    return STATUS_OK;
+}
+
 static const void *find_entry(const void *table, size_t count, size_t entry_bytes, const char *name)
 {
     struct gguf_string wanted = {name, strlen(name)};
-    return count ? bsearch(&wanted, table, count, entry_bytes, gguf_compare_names) : NULL;
+    return count ? bsearch(&wanted, table, count, entry_bytes, compare_names) : NULL;
 }
 
 const struct gguf_value *gguf_find_value(const struct gguf *file, const char *key)

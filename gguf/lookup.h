@@ -3,8 +3,9 @@
 
 #include "gguf/gguf.h"
 
-/* Orders entries for qsort and bsearch. Both tables' entries begin with their name. */
-int gguf_compare_names(const void *left, const void *right);
+/* Orders a table for look-up, and refuses a repeated name. Both tables' entries begin with their name. */
+enum status gguf_sort_by_name(void *table, size_t count, size_t entry_bytes, const char *what,
+                              struct error *err);
 _Static_assert(offsetof(struct gguf_value, key) == 0 && offsetof(struct gguf_tensor, name) == 0,
                "names lead");
 

@@ -161,19 +161,6 @@ static enum status read_tensor(struct cursor *c, struct gguf_tensor *tensor, uin
     return STATUS_OK;
 }
 
-static enum status sort_by_name(void *table, size_t count, size_t entry_bytes, const char *what,
-                                struct error *err)
-{
-    qsort(table, count, entry_bytes, gguf_compare_names);
-    for (size_t i = 1; i < count; i++) {
-        const void *previous = (const char *)table + (i - 1) * entry_bytes;
-        if (gguf_compare_names(previous, (const char *)table + i * entry_bytes) == 0)
-            return fail(err, ERR_FORMAT, "the %s %.*s appears twice", what,
-                        GGUF_PRINT(*(const struct gguf_string *)previous));
-    }
-    return STATUS_OK;
-}
-
 static enum status read_metadata(struct cursor *c, struct gguf *file)
 {
     if (file->n_values == 0)
@@ -184,7 +171,7 @@ static enum status read_metadata(struct cursor *c, struct gguf *file)
     for (size_t i = 0; i < file->n_values; i++)
         if (read_value(c, &file->values[i]))
             return c->err->status;
-    return sort_by_name(file->values, file->n_values, sizeof *file->values, "key", c->err);
+    return gguf_sort_by_name(file->values, file->n_values, sizeof *file->values, "key", c->err);
 }
 
 /* Points each tensor at its data, now that the end of the table is known. */
@@ -236,8 +223,9 @@ static enum status read_tensors(struct cursor *c, struct gguf *file)
     if (!status)
         status = place_tensors(file, offsets, c->at, c->err);
     free(offsets);
-    return status ? status
-                  : sort_by_name(file->tensors, file->n_tensors, sizeof *file->tensors, "tensor", c->err);
+    return status
+               ? status
+               : gguf_sort_by_name(file->tensors, file->n_tensors, sizeof *file->tensors, "tensor", c->err);
 }
 
 enum status gguf_parse(struct gguf *file, const void *bytes, size_t n_bytes, struct error *err)
