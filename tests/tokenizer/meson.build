@@ -1,0 +1,11 @@
+tokenizer_test_support = [gguf_test_support, files('vocabulary.c')]
+wrap_allocation = ['-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc']
+
+foreach name : ['allocation', 'cases', 'encode', 'mutation', 'open', 'text_stream', 'words']
+  test('tokenizer-' + name,
+    executable('test_tokenizer_' + name, 'test_' + name + '.c', tokenizer_test_support,
+      dependencies: test_deps,
+      link_args: name == 'allocation' ? wrap_allocation : []),
+    env: test_env,
+    timeout: 300)
+endforeach
