@@ -92,6 +92,14 @@ INLINE void store_vector(T *to, const Vector<T, N> &vector)
     *reinterpret_cast<Vector<T, N> *>(to) = vector;
 }
 
+template <int N>
+INLINE void add_scaled(Vector<float, N> &sum, const Vector<float, N> &values, float factor)
+{
+    UNROLL
+    for (int i = 0; i < N; i++)
+        sum[i] = fmaf(values[i], factor, sum[i]);
+}
+
 INLINE float half_in(uint32_t word, int index)
 {
     half2 pair = bit_cast<half2>(word);
@@ -148,4 +156,9 @@ INLINE Int8Group round_to_int8(const Vector<float, 8> &values)
         return __byte_perm(__byte_perm(low[i], low[i + 1], 0x40), __byte_perm(low[i + 2], low[i + 3], 0x40), 0x5410);
     };
     return {{gather(0), gather(4)}, scale};
+}
+
+INLINE int page_of(const page_table &pages, int slot, int position)
+{
+    return pages.entries[size_t(slot) * pages.pages_per_slot + unsigned(position) / PAGE_TOKENS];
 }

@@ -1,0 +1,92 @@
+// The attention operation: spans of one row go to one kernel, longer ones to another.
+#include "kernels/cuda/attention.cuh"
+
+namespace
+{
+
+constexpr int THREADS = 256;
+
+struct Combine {
+    Attention from;
+    bool decodes;
+};
+
+// A block an item. Groups of D / 4 threads take turns at its splits.
+template <int D>
+__global__ void __launch_bounds__(THREADS) attention_combine(Combine args)
+{
+    constexpr int LANES = D / 4, GROUPS = THREADS / LANES;
+    __shared__ Four of_group[GROUPS][LANES];
+    const Attention &from = args.from;
+    int item = blockIdx.x, row = item / from.op.shape.n_heads;
+    int n_splits = min(from.splits, from.op.step.rows[row].position / from.tile_keys + 1);
+    step_counts counts = *from.op.step.counts;
+    if (row >= counts.n_rows || (row < counts.n_decodes) != args.decodes)
+        return;
+
+    auto at = [&](int split) { return size_t(split) * from.n_items + item; };
+    float greatest = NO_SCORE, sum = 0;
+    for (int split = lane_id(); split < n_splits; split += WARP)
+        greatest = max(greatest, from.weights[at(split)].x);
+    greatest = reduce_lanes<Max>(greatest);
+    for (int split = lane_id(); split < n_splits; split += WARP)
+        sum += from.weights[at(split)].y * exp2_fast(from.weights[at(split)].x - greatest);
+    sum = reduce_lanes<Sum>(sum);
+
+    int lane = threadIdx.x % LANES;
+    Four values = {};
+#pragma unroll 8
+    for (int split = threadIdx.x / LANES; split < n_splits; split += GROUPS)
+        add_scaled(values, load_vector<4>(from.partials + at(split) * D + 4 * lane),
+                   exp2_fast(from.weights[at(split)].x - greatest));
+    of_group[threadIdx.x / LANES][lane] = values;
+    __syncthreads(); // every group's sum is written
+    if (threadIdx.x >= LANES)
+        return;
+    UNROLL
+    for (int group = 1; group < GROUPS; group++)
+        add_scaled(values, of_group[group][lane], 1);
+    store_output<D>(from.op, item, 4 * lane, values, sum);
+}
+
+void combine(queue *queue, const Attention &from, bool decodes)
+{
+    if (from.splits > 1)
+        visit_cache(from.op.shape, [&](auto cache) {
+            launch(queue, attention_combine<cache.D>, {from.n_items, THREADS}, {from, decodes});
+        });
+}
+
+} // namespace
+
+status cuda_check_attention(const attention_shape *shape, error *err)
+{
+    int size = shape->head_size;
+    if (size != 64 && size != 128 && size != 256)
+        return fail(err, ERR_UNSUPPORTED, "attention with head size %d cannot run on a card, which has 64, 128 and 256", size);
+    for (tensor_type type : {shape->key_type, shape->value_type})
+        if (type != TYPE_F16 && type != TYPE_Q8_0)
+            return fail(err, ERR_UNSUPPORTED, "a KV cache can be F16 or Q8_0, not %s", type_info(type)->name);
+    return STATUS_OK;
+}
+
+size_t cuda_attention_scratch_bytes(const device *device, const attention_shape *shape, int32_t)
+{
+    return size_t(device->n_cores) * MAX_PARTIALS_PER_SM * (shape->head_size * sizeof(float) + sizeof(float2));
+}
+
+Attention split_attention(const attention_op &op, int max_rows, int splits, int tile_keys)
+{
+    int n_items = max_rows * op.shape.n_heads;
+    auto *partials = static_cast<float *>(op.scratch);
+    auto *weights = reinterpret_cast<float2 *>(partials + size_t(splits) * n_items * op.shape.head_size);
+    return {op, splits, tile_keys, n_items, partials, weights};
+}
+
+void cuda_attention(queue *queue, const attention_op *op)
+{
+    if (op->step.shape.has_decodes)
+        combine(queue, run_attention_decode(queue, *op), true);
+    if (op->step.shape.has_chunks)
+        combine(queue, run_attention_prefill(queue, *op), false);
+}

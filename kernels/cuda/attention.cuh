@@ -1,0 +1,84 @@
+// What the two attention kernels share. Each can deal a row's keys out to several blocks, a tile at a time
+// in turn; the blocks then leave partial results, which one more kernel combines in a fixed order.
+#pragma once
+
+#include "kernels/cuda/kv_page.cuh"
+
+// Scores are in powers of two. The running maximum starts finite, so that no difference is NaN.
+constexpr float NO_SCORE = -1e30F;
+
+struct Attention {
+    attention_op op;
+    int splits;
+    int tile_keys;
+    int n_items;     // rows × heads that the partial results have room for
+    float *partials; // [split][item][D], not yet divided by the sum
+    float2 *weights; // [split][item]: the greatest score, and the sum of 2^(score − greatest)
+};
+
+constexpr int MAX_PARTIALS_PER_SM = 256; // splits × items
+
+Attention split_attention(const attention_op &op, int max_rows, int splits, int tile_keys);
+Attention run_attention_decode(queue *queue, const attention_op &op);
+Attention run_attention_prefill(queue *queue, const attention_op &op);
+
+// An item is one head of one row.
+template <int D>
+INLINE const float *query_of(const attention_op &op, int item)
+{
+    return op.q + size_t(item) * (op.shape.gated ? 2 * D : D);
+}
+
+// Eight dimensions of a query, scaled to give scores.
+template <int D>
+INLINE Vector<float, 8> load_query(const attention_op &op, int item, int first)
+{
+    Vector<float, 8> q = load_vector<8>(query_of<D>(op, item) + first);
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        q[i] *= op.scale * float(M_LOG2E);
+    return q;
+}
+
+using Four = Vector<float, 4>;
+
+template <int D>
+INLINE void store_output(const attention_op &op, int item, int first, Four values, float sum)
+{
+    Four gate = op.shape.gated ? load_vector<4>(query_of<D>(op, item) + D + first) : Four();
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        values[i] *= reciprocal(sum) * (op.shape.gated ? sigmoid(gate[i]) : 1);
+    store_vector(op.out + size_t(item) * D + first, values);
+}
+
+// Four dimensions of a block's result.
+template <int D>
+INLINE void store_result(const Attention &args, int split, int item, int first, Four values, float greatest, float sum)
+{
+    if (args.splits == 1)
+        return store_output<D>(args.op, item, first, values, sum);
+    size_t at = size_t(split) * args.n_items + item;
+    store_vector(args.partials + at * D + first, values);
+    if (first == 0)
+        args.weights[at] = {greatest, sum};
+}
+
+// Once the maximum has settled, most tiles would multiply the results by exactly 1.
+class Rescaler
+{
+    int skipped = 0;
+
+  public:
+    INLINE bool can_skip(const attention_op &op, bool all_ones)
+    {
+        bool skip = op.skip_unit_rescale && __all_sync(ALL_LANES, all_ones);
+        skipped += skip;
+        return skip;
+    }
+    INLINE void report(const attention_op &op) const
+    {
+        if (skipped && lane_id() == 0)
+            atomicAdd(reinterpret_cast<unsigned long long *>(op.rescales_skipped), skipped);
+    }
+};

@@ -1,0 +1,280 @@
+// Attention for spans of one row, which is bound by reading the cache. A block serves four query heads of one
+// KV head. Each warp keeps a softmax of its own over 8 KiB of the cache at a time, so the loop has no
+// barrier, and always has the next keys or values on their way.
+#include "kernels/cuda/attention.cuh"
+
+namespace
+{
+
+constexpr int THREADS = 256, WARPS = THREADS / WARP, BLOCKS_PER_SM = 2;
+constexpr int HEADS = 4;
+constexpr int LANE_DIMS = 64; // of one key, in Q·K
+
+constexpr __host__ __device__ int warp_keys(int head_size)
+{
+    return WARP * LANE_DIMS / head_size;
+}
+
+// A lane's share of Q·K. `query` is the same dimensions of each head, in shared memory.
+template <int D, bool Int8>
+struct KeyPart {
+    struct Query {
+        Four values[HEADS][LANE_DIMS / 4];
+        Four to_other_banks;
+
+        INLINE void store(int head, int first, const Vector<float, 8> &q) { store_vector(&values[head][first / 4][0], q); }
+    };
+    uint4 chunks[LANE_DIMS / CHUNK];
+
+    INLINE void load(const KeyPage<D, false> &page, int part, int token)
+    {
+        UNROLL
+        for (int c = 0; c < LANE_DIMS / CHUNK; c++)
+            chunks[c] = __ldg(&page.chunks[part * LANE_DIMS / CHUNK][token] + c * PAGE_TOKENS);
+    }
+    INLINE Four dot(const Query &query) const
+    {
+        Four sums = {};
+        UNROLL
+        for (int d = 0; d < LANE_DIMS; d += 4) {
+            UNROLL
+            for (int h = 0; h < HEADS; h++) {
+                Four q = query.values[h][d / 4];
+                UNROLL
+                for (int i = 0; i < 4; i++)
+                    sums[h] = fmaf(q[i], half_at(bit_cast<Halves>(chunks[d / CHUNK]), d % CHUNK + i), sums[h]);
+            }
+        }
+        return sums;
+    }
+};
+
+template <int D>
+struct KeyPart<D, true> {
+    static constexpr int GROUPS = LANE_DIMS / SCALE_DIMS;
+    struct Query {
+        Vector<int, 4> codes[HEADS][2 * GROUPS];
+        Four scales[GROUPS];
+
+        INLINE void store(int head, int first, const Vector<float, 8> &q)
+        {
+            Int8Group rounded = round_to_int8<SCALE_DIMS / 8>(q);
+            reinterpret_cast<uint2 *>(codes[head])[first / 8] = rounded.codes;
+            if (first % SCALE_DIMS == 0)
+                scales[first / SCALE_DIMS][head] = rounded.scale;
+        }
+    };
+    uint4 chunks[2 * GROUPS];
+    half scales[GROUPS];
+
+    INLINE void load(const KeyPage<D, true> &page, int part, int token)
+    {
+        UNROLL
+        for (int c = 0; c < 2 * GROUPS; c++)
+            chunks[c] = __ldg(&page.chunks[part * 2 * GROUPS][token] + c * PAGE_TOKENS);
+        UNROLL
+        for (int g = 0; g < GROUPS; g++)
+            scales[g] = __ldg(&page.scales[part * GROUPS + g][token]);
+    }
+    INLINE Four dot(const Query &query) const
+    {
+        Four sums = {};
+        UNROLL
+        for (int g = 0; g < GROUPS; g++) {
+            Four query_scales = query.scales[g];
+            UNROLL
+            for (int h = 0; h < HEADS; h++) {
+                int dot = 0;
+                UNROLL
+                for (int c = 2 * g; c < 2 * g + 2; c++) {
+                    Vector<int, 4> q = query.codes[h][c], k = bit_cast<Vector<int, 4>>(chunks[c]);
+                    UNROLL
+                    for (int i = 0; i < 4; i++)
+                        dot = __dp4a(q[i], k[i], dot);
+                }
+                sums[h] = fmaf(float(dot), query_scales[h] * __half2float(scales[g]), sums[h]);
+            }
+        }
+        return sums;
+    }
+};
+
+template <class Cache>
+struct Shared {
+    static constexpr int D = Cache::D;
+    typename KeyPart<D, Cache::int8_keys>::Query queries[D / LANE_DIMS];
+    Four probabilities[WARPS][warp_keys(D)]; // [head]
+    alignas(16) float results[WARPS][HEADS][D];
+    Four greatest[WARPS], sums[WARPS];
+};
+
+// In Q·K a lane is (key, part of the dimensions); in P·V it is (eight dimensions, chunk of the keys).
+template <class Cache>
+class WarpAttention
+{
+    static constexpr int D = Cache::D, KEYS = warp_keys(D), DIM_LANES = D / 8;
+    const int key = lane_id() % KEYS, part = lane_id() / KEYS;
+    const int dim_lane = lane_id() % DIM_LANES, chunk = lane_id() / DIM_LANES;
+
+    KeyPart<D, Cache::int8_keys> keys;
+    typename Cache::Values::Chunk values[8];
+    Four results[8] = {}; // [dimension][head]
+    Four greatest = {NO_SCORE, NO_SCORE, NO_SCORE, NO_SCORE}, sums = {};
+    Rescaler rescaler;
+
+  public:
+    INLINE void load_keys(const typename Cache::Keys &page, unsigned first) { keys.load(page, part, first % PAGE_TOKENS + key); }
+
+    INLINE void load_values(const typename Cache::Values &page, unsigned first)
+    {
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            values[i] = page.load(first % PAGE_TOKENS / CHUNK + chunk, dim_lane, i);
+    }
+
+    INLINE Four score(const Shared<Cache> &shared) const { return keys.dot(shared.queries[part]); }
+
+    INLINE void softmax(Shared<Cache> &shared, const attention_op &op, Four scores, int n_keys)
+    {
+        bool all_ones = true;
+        UNROLL
+        for (int h = 0; h < HEADS; h++) {
+            scores[h] = reduce_lanes<Sum, KEYS>(scores[h]);
+            scores[h] = key < n_keys ? scores[h] : -INFINITY;
+            all_ones &= scores[h] <= greatest[h];
+        }
+        if (!rescaler.can_skip(op, all_ones)) {
+            UNROLL
+            for (int h = 0; h < HEADS; h++) {
+                float next = max(greatest[h], reduce_lanes<Max, 1, KEYS>(scores[h]));
+                float factor = exp2_fast(greatest[h] - next);
+                greatest[h] = next;
+                sums[h] = __fmul_rn(sums[h], factor);
+                UNROLL
+                for (int i = 0; i < 8; i++)
+                    results[i][h] = __fmul_rn(results[i][h], factor);
+            }
+        }
+        UNROLL
+        for (int h = 0; h < HEADS; h++) {
+            scores[h] = exp2_fast(scores[h] - greatest[h]);
+            sums[h] += scores[h];
+        }
+        __syncwarp(); // the last probabilities have been read
+        if (part == 0)
+            shared.probabilities[warp_id()][key] = scores;
+        __syncwarp(); // and these are written
+    }
+
+    INLINE void add_values(const Shared<Cache> &shared, int n_keys)
+    {
+        Halves halves[8];
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            halves[i] = values[i].halves();
+        if (n_keys < KEYS) {
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                halves[i] = keep_tokens(halves[i], n_keys - chunk * CHUNK);
+        }
+        UNROLL
+        for (int token = 0; token < CHUNK; token++) {
+            Four probability = shared.probabilities[warp_id()][chunk * CHUNK + token];
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                add_scaled(results[i], probability, half_at(halves[i], token));
+        }
+    }
+
+    INLINE void finish(Shared<Cache> &shared, const attention_op &op)
+    {
+        UNROLL
+        for (int h = 0; h < HEADS; h++) {
+            sums[h] = reduce_lanes<Sum, 1, KEYS>(sums[h]);
+            Vector<float, 8> dimensions;
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                dimensions[i] = reduce_lanes<Sum, DIM_LANES>(results[i][h]);
+            if (chunk == 0)
+                store_vector(&shared.results[warp_id()][h][8 * dim_lane], dimensions);
+        }
+        if (lane_id() == 0)
+            shared.greatest[warp_id()] = greatest, shared.sums[warp_id()] = sums;
+        rescaler.report(op);
+    }
+};
+
+// Four dimensions of one head, over all the warps.
+template <class Cache>
+INLINE void merge_warps(const Shared<Cache> &shared, const Attention &args, int split, int item, int head, int first)
+{
+    float greatest = NO_SCORE, sum = 0;
+    UNROLL
+    for (int warp = 0; warp < WARPS; warp++)
+        greatest = max(greatest, shared.greatest[warp][head]);
+    Four values = {};
+    UNROLL
+    for (int warp = 0; warp < WARPS; warp++) {
+        float factor = exp2_fast(shared.greatest[warp][head] - greatest);
+        sum = fmaf(shared.sums[warp][head], factor, sum);
+        add_scaled(values, load_vector<4>(&shared.results[warp][head][first]), factor);
+    }
+    store_result<Cache::D>(args, split, item, first, values, greatest, sum);
+}
+
+template <class Cache>
+__global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) attention_decode(const __grid_constant__ Attention args)
+{
+    constexpr int D = Cache::D, KEYS = warp_keys(D);
+    __shared__ Shared<Cache> shared;
+    const attention_op &op = args.op;
+    int group = op.shape.n_heads / op.shape.n_kv_heads, group_blocks = ceil_div(group, HEADS);
+    int row = blockIdx.x / group_blocks, first_head = blockIdx.x % group_blocks * HEADS;
+    int kv_head = blockIdx.y, split = blockIdx.z, n_heads = min(HEADS, group - first_head);
+    int first_item = row * op.shape.n_heads + kv_head * group + first_head;
+
+    int query_head = threadIdx.x / (D / 8), query_first = threadIdx.x % (D / 8) * 8;
+    Vector<float, 8> q = load_query<D>(op, first_item + min(query_head, n_heads - 1), query_first);
+    step_row entry = op.step.rows[row];
+    if (row >= op.step.counts->n_decodes || split * WARPS * KEYS > entry.position)
+        return;
+
+    int first = (split * WARPS + warp_id()) * KEYS, stride = args.splits * WARPS * KEYS;
+    auto page_at = [&](int position) { return page_of(op.cache.pages, entry.slot, min(position, entry.position)); };
+    int page = page_at(first);
+    WarpAttention<Cache> warp;
+    warp.load_keys(Cache::keys(op, page, kv_head), first);
+    if (query_head < HEADS)
+        shared.queries[query_first / LANE_DIMS].store(query_head, query_first % LANE_DIMS, q);
+    __syncthreads(); // the queries are written
+
+    ROLLED
+    for (; first <= entry.position; first += stride) {
+        int n_keys = entry.position + 1 - first;
+        warp.load_values(Cache::values(op, page, kv_head), first);
+        page = page_at(first + stride);
+        Four scores = warp.score(shared);
+        if (stride < n_keys)
+            warp.load_keys(Cache::keys(op, page, kv_head), first + stride);
+        warp.softmax(shared, op, scores, n_keys);
+        warp.add_values(shared, n_keys);
+    }
+    warp.finish(shared, op);
+    __syncthreads(); // every warp's results are written
+    if (int head = threadIdx.x / (D / 4); head < n_heads)
+        merge_warps(shared, args, split, first_item + head, head, threadIdx.x % (D / 4) * 4);
+}
+
+} // namespace
+
+Attention run_attention_decode(queue *queue, const attention_op &op)
+{
+    int max_rows = min(op.step.shape.max_spans, op.step.shape.max_rows);
+    int group_blocks = ceil_div(op.shape.n_heads / op.shape.n_kv_heads, HEADS);
+    int splits = max(1, BLOCKS_PER_SM * queue->device->n_cores / (max_rows * group_blocks * op.shape.n_kv_heads));
+    Attention args = split_attention(op, max_rows, splits, WARPS * warp_keys(op.shape.head_size));
+    Grid grid = {dim3(max_rows * group_blocks, op.shape.n_kv_heads, splits), THREADS};
+    visit_cache(op.shape, [&](auto cache) { launch(queue, attention_decode<decltype(cache)>, grid, args); });
+    queue->tallies[TALLY_attention_decode]++;
+    return args;
+}
