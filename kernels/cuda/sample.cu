@@ -1,0 +1,317 @@
+// Sampling and log-probabilities. The whole card sums up the logits in runs of 256; one block an output then
+// looks only at the runs that can hold a kept token. Nothing is sorted, and sums that pick a token are
+// integers, so their order cannot matter.
+#include "kernels/cuda/lanes.cuh"
+#include "kernels/noise.h"
+
+#include <float.h>
+
+namespace
+{
+
+constexpr int RUN = 256, RUN_THREADS = 256, BLOCK_RUNS = RUN_THREADS / WARP, BLOCK_TOKENS = BLOCK_RUNS * RUN;
+constexpr int DRAW_THREADS = 1024, MAX_LISTED = 4096;
+
+struct Run {
+    float greatest, sum; // of the logits, and of exp(logit − greatest), which is NaN unless all are finite
+    float best;          // the greatest after penalties
+};
+
+struct Sample {
+    sample_op op;
+    int n_runs;
+    Run *runs;        // [output][run]
+    float *penalised; // [span][token]
+};
+
+INLINE int32_t &noted_token(const sample_op &op, int slot, int position)
+{
+    return op.tokens[size_t(page_of(op.pages, slot, position)) * PAGE_TOKENS + position % PAGE_TOKENS];
+}
+
+__global__ void __launch_bounds__(RUN_THREADS) note_tokens(sample_op op)
+{
+    int index = blockIdx.x * RUN_THREADS + threadIdx.x;
+    if (index >= op.step.counts->n_rows)
+        return;
+    step_row row = op.step.rows[index];
+    noted_token(op, row.slot, row.position) = row.token == TOKEN_LAST_DRAWN ? op.last_drawn[row.slot] : row.token;
+}
+
+constexpr int BANNED = 1 << 30;
+
+// How often each of the block's tokens is in the penalty window, and whether it is banned.
+INLINE void count_tokens(int (&counts)[BLOCK_TOKENS], const sample_op &op, const step_span &span, int first)
+{
+    for (int i = threadIdx.x; i < BLOCK_TOKENS; i += RUN_THREADS)
+        counts[i] = 0;
+    __syncthreads(); // the counts are zero
+    int end = span.position + span.n_rows, window = min(span.sampling.penalty_window, end);
+    for (int position = end - window + threadIdx.x; position < end; position += RUN_THREADS)
+        if (unsigned at = noted_token(op, span.slot, position) - first; at < BLOCK_TOKENS)
+            atomicAdd(&counts[at], 1);
+    for (int i = threadIdx.x; span.sampling.ban_stop_tokens && i < op.n_stop_tokens; i += RUN_THREADS)
+        if (unsigned at = op.stop_tokens[i] - first; at < BLOCK_TOKENS)
+            atomicOr(&counts[at], BANNED);
+    __syncthreads(); // and now complete
+}
+
+INLINE float penalise(float logit, int count, const sampling &rules)
+{
+    if (count == 0)
+        return logit;
+    if (count >= BANNED)
+        return -INFINITY;
+    logit = logit > 0 ? __fdividef(logit, rules.repeat_penalty) : logit * rules.repeat_penalty;
+    return logit - (count * rules.frequency_penalty + rules.presence_penalty);
+}
+
+// A warp a run.
+__global__ void __launch_bounds__(RUN_THREADS) sum_up_runs(const __grid_constant__ Sample args)
+{
+    constexpr int EACH = RUN / WARP;
+    __shared__ int counts[BLOCK_TOKENS];
+    const sample_op &op = args.op;
+    if (blockIdx.x >= op.step.counts->n_outputs)
+        return;
+    int index = blockIdx.y * BLOCK_RUNS + warp_id(), first = index * RUN + lane_id();
+    float logits[EACH];
+    Run run = {-INFINITY, 0, -INFINITY};
+    UNROLL
+    for (int i = 0; i < EACH; i++) {
+        int token = first + i * WARP;
+        logits[i] = token < op.n_vocab ? op.logits[size_t(blockIdx.x) * op.n_vocab + token] : -INFINITY;
+        run.greatest = max(run.greatest, logits[i]);
+        run.sum += token < op.n_vocab ? 0 * logits[i] : 0;
+    }
+    run.greatest = reduce_lanes<Max>(run.greatest);
+    UNROLL
+    for (int i = 0; i < EACH; i++)
+        run.sum += expf(logits[i] - run.greatest);
+    run.sum = reduce_lanes<Sum>(run.sum);
+
+    step_output output = op.step.outputs[blockIdx.x];
+    if (output.target == TARGET_DRAW) {
+        const step_span span = op.step.spans[output.span];
+        count_tokens(counts, op, span, blockIdx.y * BLOCK_TOKENS);
+        UNROLL
+        for (int i = 0; i < EACH; i++) {
+            int token = first + i * WARP;
+            float logit = penalise(logits[i], counts[token % BLOCK_TOKENS], span.sampling) + 0.0F; // no −0
+            args.penalised[size_t(output.span) * gridDim.y * BLOCK_TOKENS + token] = logit;
+            run.best = max(run.best, logit);
+        }
+        run.best = reduce_lanes<Max>(run.best);
+    }
+    if (lane_id() == 0 && index < args.n_runs)
+        args.runs[size_t(blockIdx.x) * args.n_runs + index] = run;
+}
+
+// Integers in the order of the floats.
+INLINE uint32_t to_key(float value)
+{
+    uint32_t bits = __float_as_uint(value);
+    return bits >> 31 ? ~bits : bits | 1U << 31;
+}
+
+INLINE float from_key(uint32_t key)
+{
+    return __uint_as_float(key >> 31 ? key & INT32_MAX : ~key);
+}
+
+// The greatest value such that those at or above it weigh `wanted`, found a byte at a time; −∞ if none does.
+// for_each(add) calls add(value, weight) for the thread's share.
+template <class ForEach>
+INLINE float find_threshold(uint32_t wanted, ForEach for_each)
+{
+    constexpr int BINS = 256, LANE_BINS = BINS / WARP;
+    __shared__ alignas(16) uint32_t bins[BINS];
+    uint32_t prefix = 0;
+    for (int shift = 24; shift >= 0; shift -= 8) {
+        __syncthreads(); // the last bins have been read
+        if (threadIdx.x < BINS)
+            bins[threadIdx.x] = 0;
+        __syncthreads();
+        for_each([&](float value, uint32_t weight) {
+            if (uint32_t key = to_key(value) >> shift; key >> 8 == prefix && weight)
+                atomicAdd(&bins[BINS - 1 - key % BINS], weight);
+        });
+        __syncthreads(); // the bins are full, the greatest first
+
+        auto own = load_vector<LANE_BINS>(bins + lane_id() * LANE_BINS);
+        uint32_t own_sum = 0;
+        UNROLL
+        for (int i = 0; i < LANE_BINS; i++)
+            own[i] = own_sum += own[i];
+        uint32_t through = own_sum;
+        UNROLL
+        for (int step = 1; step < WARP; step *= 2)
+            if (uint32_t before = __shfl_up_sync(ALL_LANES, through, step); lane_id() >= step)
+                through += before;
+        uint32_t passed = 0, passed_weight = 0;
+        UNROLL
+        for (int i = 0; i < LANE_BINS; i++)
+            if (uint32_t weight = through - own_sum + own[i]; weight < wanted)
+                passed++, passed_weight = weight;
+        passed = reduce_lanes<Sum>(passed);
+        if (passed == BINS)
+            return -INFINITY;
+        wanted -= reduce_lanes<Max>(passed_weight);
+        prefix = prefix << 8 | (BINS - 1 - passed);
+    }
+    return from_key(prefix);
+}
+
+// The tokens at or above a floor: listed in shared memory if they are few, and otherwise read again each time.
+class Candidates
+{
+    const Run *runs;
+    const float *logits;
+    int n_runs, n_listed = MAX_LISTED + 1;
+    struct Entry {
+        float logit;
+        int token;
+    } *list;
+
+  public:
+    float floor;
+
+    INLINE Candidates(const Run *runs, int n_runs, const float *logits, float floor)
+        : runs(runs), logits(logits), n_runs(n_runs), floor(floor)
+    {
+        __shared__ Entry entries[MAX_LISTED];
+        __shared__ int count;
+        list = entries;
+        if (threadIdx.x == 0)
+            count = 0;
+        __syncthreads();
+        if (floor > -INFINITY) {
+            for_each([&](float logit, int token) {
+                if (int at = atomicAdd(&count, 1); at < MAX_LISTED)
+                    entries[at] = {logit, token};
+            });
+            __syncthreads(); // the list is complete
+            n_listed = count;
+        }
+    }
+
+    template <class Visit>
+    INLINE void for_each(Visit visit) const
+    {
+        if (n_listed <= MAX_LISTED) {
+            for (int i = threadIdx.x; i < n_listed; i += DRAW_THREADS)
+                if (list[i].logit >= floor)
+                    visit(list[i].logit, list[i].token);
+            return;
+        }
+        constexpr int WARPS = DRAW_THREADS / WARP;
+        for (int first = warp_id(); first < n_runs; first += DRAW_THREADS) {
+            int own = first + lane_id() * WARPS;
+            for (uint32_t left = __ballot_sync(ALL_LANES, own < n_runs && runs[own].best >= floor); left; left &= left - 1) {
+                int token = (first + (__ffs(left) - 1) * WARPS) * RUN + 8 * lane_id();
+                auto values = load_vector<8>(logits + token);
+                UNROLL
+                for (int i = 0; i < 8; i++)
+                    if (values[i] >= floor && values[i] > -INFINITY)
+                        visit(values[i], token + i);
+            }
+        }
+    }
+};
+
+INLINE void keep_top_p(Candidates &candidates, float best, float top_p)
+{
+    unsigned long long sum = 0;
+    candidates.for_each([&](float logit, int) { sum += __float2ull_rn(expf(logit - best) * 0x1p32F); });
+    float unit = __fdividef(0x1p63F, float(reduce_block<Sum, DRAW_THREADS>(sum))); // weights sum to 2^31
+    float threshold = find_threshold(max(1U, __float2uint_ru(top_p * 0x1p31F)), [&](auto add) {
+        candidates.for_each([&](float logit, int) { add(logit, __float2uint_rn(expf(logit - best) * unit)); });
+    });
+    candidates.floor = max(candidates.floor, threshold);
+}
+
+INLINE int draw(const Run *runs, int n_runs, const float *logits, const sampling &rules, int position)
+{
+    float best = -INFINITY;
+    for (int i = threadIdx.x; i < n_runs; i += DRAW_THREADS)
+        best = max(best, runs[i].best);
+    best = reduce_block<Max, DRAW_THREADS>(best);
+    bool greedy = rules.temperature <= 0;
+    float min_p_floor = rules.min_p > 0 ? best + logf(min(rules.min_p, 1.0F)) : -INFINITY;
+
+    // At least k tokens reach the k-th best of the runs.
+    float floor = greedy ? best : rules.top_p >= 1 ? min_p_floor : -INFINITY;
+    if (!greedy && rules.top_k > 0)
+        floor = max(floor, find_threshold(rules.top_k, [&](auto add) {
+                        for (int i = threadIdx.x; i < n_runs; i += DRAW_THREADS)
+                            add(runs[i].best, 1);
+                    }));
+    Candidates candidates(runs, n_runs, logits, floor);
+    if (!greedy && rules.top_k > 0)
+        candidates.floor = max(floor, find_threshold(rules.top_k, [&](auto add) {
+                                   candidates.for_each([&](float logit, int) { add(logit, 1); });
+                               }));
+    if (!greedy && rules.top_p < 1)
+        keep_top_p(candidates, best, rules.top_p);
+    candidates.floor = max(candidates.floor, min_p_floor);
+
+    unsigned long long winner = UINT32_MAX; // the key, then the inverted id: token 0 if there is no other
+    float coldness = min(reciprocal(rules.temperature), FLT_MAX);
+    candidates.for_each([&](float logit, int token) {
+        float value = greedy ? 0 : (logit - best) * coldness + draw_noise(rules.seed, position, token);
+        winner = max(winner, (unsigned long long)to_key(value) << 32 | ~uint32_t(token));
+    });
+    return ~uint32_t(reduce_block<Max, DRAW_THREADS>(winner));
+}
+
+__global__ void __launch_bounds__(DRAW_THREADS, 1) pick_tokens(const __grid_constant__ Sample args)
+{
+    const sample_op &op = args.op;
+    if (blockIdx.x >= op.step.counts->n_outputs)
+        return;
+    step_output output = op.step.outputs[blockIdx.x];
+    const Run *runs = args.runs + size_t(blockIdx.x) * args.n_runs;
+    float greatest = -INFINITY, sum = 0;
+    for (int i = threadIdx.x; i < args.n_runs; i += DRAW_THREADS)
+        greatest = max(greatest, runs[i].greatest);
+    greatest = reduce_block<Max, DRAW_THREADS>(greatest);
+    for (int i = threadIdx.x; i < args.n_runs; i += DRAW_THREADS)
+        sum += runs[i].sum * expf(runs[i].greatest - greatest);
+    sum = reduce_block<Sum, DRAW_THREADS>(sum);
+
+    int token = output.target;
+    if (token == TARGET_DRAW) {
+        const step_span span = op.step.spans[output.span];
+        const float *logits = args.penalised + size_t(output.span) * ceil_div(op.n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
+        token = isnan(sum) ? 0 : draw(runs, args.n_runs, logits, span.sampling, span.position + span.n_rows - 1);
+        if (threadIdx.x == 0)
+            op.last_drawn[span.slot] = token;
+    }
+    if (threadIdx.x == 0)
+        op.results[blockIdx.x] = {token, op.logits[size_t(blockIdx.x) * op.n_vocab + token] - greatest - logf(sum)};
+}
+
+size_t penalised_floats(int max_spans, int n_vocab)
+{
+    return size_t(max_spans) * ceil_div(n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
+}
+
+} // namespace
+
+size_t cuda_sample_scratch_bytes(int32_t max_spans, int32_t max_outputs, int32_t n_vocab)
+{
+    return penalised_floats(max_spans, n_vocab) * sizeof(float) + size_t(max_outputs) * ceil_div(n_vocab, RUN) * sizeof(Run);
+}
+
+void cuda_sample(queue *queue, const sample_op *op)
+{
+    const step_shape &bounds = op->step.shape;
+    launch(queue, note_tokens, {ceil_div(bounds.max_rows, RUN_THREADS), RUN_THREADS}, *op);
+    if (bounds.max_outputs == 0)
+        return;
+    auto *penalised = static_cast<float *>(op->scratch);
+    auto *runs = reinterpret_cast<Run *>(penalised + penalised_floats(bounds.max_spans, op->n_vocab));
+    Sample args = {*op, ceil_div(op->n_vocab, RUN), runs, penalised};
+    launch(queue, sum_up_runs, {dim3(bounds.max_outputs, ceil_div(op->n_vocab, BLOCK_TOKENS)), RUN_THREADS}, args);
+    launch(queue, pick_tokens, {bounds.max_outputs, DRAW_THREADS}, args);
+}
