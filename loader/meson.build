@@ -1,1 +1,1 @@
-sources += files()
+sources += files('loader.c')

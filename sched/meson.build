@@ -1,1 +1,1 @@
-sources += files()
+sources += files('admission.c', 'graphs.c', 'pack.c', 'pipeline.c', 'scheduler.c')

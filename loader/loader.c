@@ -1,0 +1,258 @@
+/* Tensors are cut into pieces of whole row groups. A worker copies a piece from the mapping to one of its
+ * pinned slots, which is when the disk is read, while the piece in its other slot crosses the link. */
+#include "loader/loader.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    PIECE_BYTES = 4 << 20, /* 20 ms on a CMP's link, which bounds the wait after a cancellation */
+    WORKER_SLOTS = 2,
+    WORKERS_PER_DEVICE = 4, /* enough reads at once for an SSD; unmeasured */
+    PROGRESS_NANOSECONDS = 100000000,
+};
+
+struct load {
+    const struct load_settings *settings;
+    uint64_t total_bytes;
+    pthread_mutex_t lock; /* of what follows, and of each feed's cursor */
+    pthread_cond_t worker_ended;
+    uint64_t done_bytes;
+    int n_working;
+    struct error failure; /* the first; it stops every worker */
+};
+
+/* One device's uploads, which its workers take piece by piece. */
+struct feed {
+    struct load *load;
+    struct device *device;
+    size_t slot_bytes;
+    const struct upload *next, *end;
+    int32_t next_row;
+    pthread_t threads[WORKERS_PER_DEVICE];
+    int n_threads;
+};
+
+struct piece {
+    const struct upload *upload;
+    int32_t first_row, n_rows;
+};
+
+struct worker {
+    struct queue *queue;
+    void *staging; /* on the device; the queue's order keeps pieces from meeting there */
+    struct slot {
+        void *pinned;
+        struct event *emptied;
+        size_t file_bytes; /* of the piece that it holds */
+    } slots[WORKER_SLOTS];
+};
+
+static size_t file_row_bytes(const struct upload *upload)
+{
+    return type_bytes(upload->matrix.type, upload->matrix.n_in);
+}
+
+static size_t staged_row_bytes(const struct upload *upload)
+{
+    return upload->as_floats ? upload->matrix.n_in * sizeof(float) : file_row_bytes(upload);
+}
+
+static int32_t piece_rows(const struct upload *upload, int32_t first_row)
+{
+    size_t n_groups = PIECE_BYTES / (MATRIX_ROW_GROUP * staged_row_bytes(upload));
+    int32_t most = (int32_t)(n_groups ? n_groups : 1) * MATRIX_ROW_GROUP;
+    int32_t left = upload->matrix.n_out - first_row;
+    return left < most ? left : most;
+}
+
+static void note_failure(struct load *load, const struct error *err)
+{
+    pthread_mutex_lock(&load->lock);
+    if (!load->failure.status)
+        load->failure = *err;
+    pthread_mutex_unlock(&load->lock);
+}
+
+/* Also counts the bytes that the worker has seen arrive. False when there is nothing more to do. */
+static bool take_piece(struct feed *feed, struct piece *piece, size_t arrived_bytes)
+{
+    struct load *load = feed->load;
+    pthread_mutex_lock(&load->lock);
+    load->done_bytes += arrived_bytes;
+    bool found = !load->failure.status && feed->next < feed->end;
+    if (found) {
+        *piece = (struct piece){feed->next, feed->next_row, piece_rows(feed->next, feed->next_row)};
+        feed->next_row += piece->n_rows;
+        if (feed->next_row == feed->next->matrix.n_out) {
+            feed->next++;
+            feed->next_row = 0;
+        }
+    }
+    pthread_mutex_unlock(&load->lock);
+    return found;
+}
+
+static void send_piece(const struct worker *worker, struct slot *slot, struct piece piece)
+{
+    const struct device *device = worker->queue->device;
+    const struct upload *upload = piece.upload;
+    const struct matrix *matrix = &upload->matrix;
+    const uint8_t *rows = upload->file_rows + piece.first_row * file_row_bytes(upload);
+    size_t bytes = piece.n_rows * staged_row_bytes(upload);
+    if (upload->as_floats) {
+        float *to = (float *)matrix->data + (size_t)piece.first_row * matrix->n_in;
+        decode_blocks(slot->pinned, matrix->type, rows, (size_t)piece.n_rows * matrix->n_in);
+        device->api->upload(worker->queue, to, slot->pinned, bytes);
+    } else {
+        memcpy(slot->pinned, rows, bytes);
+        device->api->upload(worker->queue, worker->staging, slot->pinned, bytes);
+        device->ops->repack(worker->queue, matrix, worker->staging, piece.first_row, piece.n_rows);
+    }
+    device->api->event_record(worker->queue, slot->emptied);
+    slot->file_bytes = piece.n_rows * file_row_bytes(upload);
+}
+
+static enum status send_pieces(struct worker *worker, struct feed *feed, struct error *err)
+{
+    struct device *device = feed->device;
+    const struct device_api *api = device->api;
+    if (api->queue_open(device, &worker->queue, err) ||
+        api->allocate(device, &worker->staging, feed->slot_bytes, err))
+        return err->status;
+    for (struct slot *slot = worker->slots; slot < worker->slots + WORKER_SLOTS; slot++)
+        if (api->allocate_pinned(device, &slot->pinned, feed->slot_bytes, err) ||
+            api->event_open(device, &slot->emptied, err))
+            return err->status;
+
+    for (size_t turn = 0;; turn++) {
+        struct slot *slot = &worker->slots[turn % WORKER_SLOTS];
+        struct piece piece;
+        if (api->event_wait(device, slot->emptied, err))
+            return err->status;
+        if (!take_piece(feed, &piece, slot->file_bytes))
+            return api->queue_wait(worker->queue, err);
+        send_piece(worker, slot, piece);
+    }
+}
+
+static void *work(void *argument)
+{
+    struct feed *feed = argument;
+    struct device *device = feed->device;
+    struct worker worker = {0};
+    struct error err;
+    if (send_pieces(&worker, feed, &err))
+        note_failure(feed->load, &err);
+
+    if (worker.queue)
+        device->api->queue_close(worker.queue);
+    device->api->release(device, worker.staging);
+    for (int i = 0; i < WORKER_SLOTS; i++) {
+        device->api->release_pinned(device, worker.slots[i].pinned);
+        device->api->event_close(device, worker.slots[i].emptied);
+    }
+    pthread_mutex_lock(&feed->load->lock);
+    feed->load->n_working--;
+    pthread_cond_signal(&feed->load->worker_ended);
+    pthread_mutex_unlock(&feed->load->lock);
+    return NULL;
+}
+
+static void start_workers(struct feed *feed, int n_workers)
+{
+    struct load *load = feed->load;
+    pthread_mutex_lock(&load->lock);
+    while (feed->n_threads < n_workers && !load->failure.status) {
+        if (pthread_create(&feed->threads[feed->n_threads], NULL, work, feed)) {
+            error_set(&load->failure, ERR_MEMORY, "cannot start a thread for the load");
+        } else {
+            feed->n_threads++;
+            load->n_working++;
+        }
+    }
+    pthread_mutex_unlock(&load->lock);
+}
+
+static void report_progress(struct load *load, uint64_t done_bytes)
+{
+    const struct load_settings *settings = load->settings;
+    if (settings->progress && settings->progress(settings->user, done_bytes, load->total_bytes))
+        note_failure(load, &(struct error){ERR_CANCELLED, "the load was cancelled"});
+}
+
+static void watch_workers(struct load *load)
+{
+    for (;;) {
+        struct timespec until;
+        clock_gettime(CLOCK_MONOTONIC, &until);
+        until.tv_nsec += PROGRESS_NANOSECONDS;
+        until.tv_sec += until.tv_nsec / 1000000000;
+        until.tv_nsec %= 1000000000;
+
+        pthread_mutex_lock(&load->lock);
+        while (load->n_working && !pthread_cond_timedwait(&load->worker_ended, &load->lock, &until))
+            continue;
+        bool ended = !load->n_working, failed = load->failure.status;
+        uint64_t done_bytes = load->done_bytes;
+        pthread_mutex_unlock(&load->lock);
+        if (ended)
+            return;
+        if (!failed)
+            report_progress(load, done_bytes);
+    }
+}
+
+/* Returns the number of feeds. */
+static size_t make_feeds(struct feed *feeds, struct load *load, const struct upload *uploads,
+                         size_t n_uploads)
+{
+    size_t n_feeds = 0;
+    for (const struct upload *upload = uploads; upload < uploads + n_uploads; upload++) {
+        if (!n_feeds || feeds[n_feeds - 1].device != upload->device)
+            feeds[n_feeds++] = (struct feed){.load = load, .device = upload->device, .next = upload};
+        struct feed *feed = &feeds[n_feeds - 1];
+        size_t piece_bytes = piece_rows(upload, 0) * staged_row_bytes(upload);
+        feed->slot_bytes = piece_bytes > feed->slot_bytes ? piece_bytes : feed->slot_bytes;
+        feed->end = upload + 1;
+        load->total_bytes += upload->matrix.n_out * file_row_bytes(upload);
+    }
+    return n_feeds;
+}
+
+enum status load_tensors(const struct upload *uploads, size_t n_uploads, const struct load_settings *settings,
+                         struct error *err)
+{
+    struct feed *feeds = calloc(n_uploads + 1, sizeof *feeds);
+    if (!feeds)
+        return fail(err, ERR_MEMORY, "out of memory for the load");
+    struct load load = {.settings = settings};
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&load.worker_ended, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_mutex_init(&load.lock, NULL);
+
+    size_t n_feeds = make_feeds(feeds, &load, uploads, n_uploads);
+    report_progress(&load, 0);
+    for (size_t i = 0; i < n_feeds; i++) {
+        start_workers(&feeds[i], settings->parallel ? WORKERS_PER_DEVICE : 1);
+        if (!settings->parallel || i == n_feeds - 1)
+            watch_workers(&load);
+    }
+    for (size_t i = 0; i < n_feeds; i++)
+        for (int t = 0; t < feeds[i].n_threads; t++)
+            pthread_join(feeds[i].threads[t], NULL);
+    if (!load.failure.status)
+        report_progress(&load, load.total_bytes);
+
+    pthread_mutex_destroy(&load.lock);
+    pthread_cond_destroy(&load.worker_ended);
+    free(feeds);
+    if (load.failure.status)
+        *err = load.failure;
+    return load.failure.status;
+}

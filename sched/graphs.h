@@ -1,0 +1,25 @@
+/* One stage's captured graphs, by the shape of the step. When it is full, the longest unused one goes. */
+#pragma once
+
+#include "kernels/device.h"
+#include "kernels/step.h"
+
+enum { MAX_GRAPHS = 64 };
+
+/* Enqueues a stage's operations. They may depend on the step's shape and addresses, but not its contents. */
+typedef void pass_function(const void *program, struct queue *queue, struct step step);
+
+struct graph_cache {
+    struct cached_graph {
+        struct graph *graph;
+        struct step_shape shape;
+        uint64_t tallies[N_TALLIES]; /* what one replay adds to the queue's */
+        uint64_t last_replay;
+    } entries[MAX_GRAPHS];
+    uint64_t n_captures, n_replays;
+};
+
+/* Has the effect of pass(program, queue, step), also on the queue's tallies. A cache begins zeroed. */
+enum status graph_cache_replay(struct graph_cache *cache, pass_function *pass, const void *program,
+                               struct queue *queue, struct step step, struct error *err);
+void graph_cache_close(struct graph_cache *cache, struct device *device);

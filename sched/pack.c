@@ -1,0 +1,137 @@
+#include "sched/pack.h"
+
+static int32_t least(int32_t a, int32_t b)
+{
+    return a < b ? a : b;
+}
+
+static int32_t greatest(int32_t a, int32_t b)
+{
+    return a > b ? a : b;
+}
+
+/* One past the last row with an output. Unless a token is drawn, nothing follows the prompt's last row. */
+static int32_t end_of_outputs(const struct sequence *sequence)
+{
+    return sequence->max_tokens || sequence->logits ? sequence_rows(sequence) : sequence->n_prompt - 1;
+}
+
+static int32_t count_outputs(const struct sequence *sequence, int32_t n_rows)
+{
+    int32_t first = greatest(sequence->position, sequence->first_output);
+    return greatest(0, least(sequence->position + n_rows, end_of_outputs(sequence)) - first);
+}
+
+static bool next_token_is_known(const struct sequence *sequence)
+{
+    return sequence->position < sequence->n_prompt + sequence->n_drawn;
+}
+
+static int32_t rows_on_offer(const struct sequence *sequence, bool run_ahead)
+{
+    if (sequence->ended || sequence->position == sequence_rows(sequence))
+        return 0;
+    if (sequence->position < sequence->n_prompt)
+        return sequence->n_prompt - sequence->position;
+    return run_ahead || next_token_is_known(sequence);
+}
+
+/* Spans of one row must come first, and a prompt's last chunk can be one of them. */
+static void add_share(struct share *shares, struct step_counts *counts, struct share share)
+{
+    int32_t span = counts->n_spans++;
+    if (share.n_rows == 1) {
+        for (; span > counts->n_decodes; span--)
+            shares[span] = shares[span - 1];
+        counts->n_decodes++;
+    }
+    shares[span] = share;
+    counts->n_rows += share.n_rows;
+    counts->n_outputs += count_outputs(share.sequence, share.n_rows);
+}
+
+struct step_counts choose_shares(struct share *shares, const struct sequence_list *running,
+                                 const struct capacity *capacity, bool run_ahead)
+{
+    struct step_counts counts = {0};
+    for (int prompts = 0; prompts <= 1; prompts++) {
+        for (struct sequence *sequence = TAILQ_FIRST(running); sequence;
+             sequence = TAILQ_NEXT(sequence, link)) {
+            if ((sequence->position < sequence->n_prompt) != prompts)
+                continue;
+            int32_t n_rows = least(rows_on_offer(sequence, run_ahead), capacity->max_rows - counts.n_rows);
+            int32_t outputs_left = capacity->max_outputs - counts.n_outputs;
+            if (count_outputs(sequence, n_rows) > outputs_left)
+                n_rows = greatest(0, sequence->first_output - sequence->position) + outputs_left;
+            if (n_rows)
+                add_share(shares, &counts, (struct share){sequence, n_rows});
+        }
+    }
+    return counts;
+}
+
+/* 0, 1, 2, 4, … 32, and from there also halfway between the powers of two: 48, 64, 96, 128, 192, … */
+static int32_t bucket(int32_t count, int32_t most)
+{
+    int32_t power = 1;
+    while (power < count)
+        power *= 2;
+    if (power > 32 && count <= power / 4 * 3)
+        return least(power / 4 * 3, most);
+    return count ? least(power, most) : 0;
+}
+
+struct step_shape largest_shape(const struct capacity *capacity)
+{
+    return (struct step_shape){.max_rows = capacity->max_rows,
+                               .max_spans = least(capacity->n_slots, capacity->max_rows),
+                               .max_outputs = capacity->max_outputs,
+                               .has_decodes = true,
+                               .has_chunks = true};
+}
+
+struct step_shape shape_for(struct step_counts counts, const struct capacity *capacity)
+{
+    struct step_shape most = largest_shape(capacity);
+    return (struct step_shape){.max_rows = bucket(counts.n_rows, most.max_rows),
+                               .max_spans = bucket(counts.n_spans, most.max_spans),
+                               .max_outputs = bucket(counts.n_outputs, most.max_outputs),
+                               .has_decodes = counts.n_decodes > 0,
+                               .has_chunks = counts.n_spans > counts.n_decodes};
+}
+
+static int32_t next_token(const struct sequence *sequence)
+{
+    if (sequence->position < sequence->n_prompt)
+        return sequence->prompt[sequence->position];
+    return next_token_is_known(sequence) ? sequence->last_token : TOKEN_LAST_DRAWN;
+}
+
+static int32_t next_target(const struct sequence *sequence)
+{
+    if (sequence->logits)
+        return 0; /* any will do: its score tells whether the logits are finite */
+    int32_t following = sequence->position + 1;
+    return following < sequence->n_prompt ? sequence->prompt[following] : TARGET_DRAW;
+}
+
+void write_step(struct step step, struct step_counts counts, const struct share *shares)
+{
+    *step.counts = counts;
+    int32_t row = 0, output = 0;
+    for (int32_t span = 0; span < counts.n_spans; span++) {
+        struct sequence *sequence = shares[span].sequence;
+        step.spans[span] = (struct step_span){.first_row = row,
+                                              .n_rows = shares[span].n_rows,
+                                              .position = sequence->position,
+                                              .slot = sequence->slot,
+                                              .parity = sequence->parity,
+                                              .sampling = sequence->sampling};
+        sequence->parity ^= 1;
+        for (int32_t i = 0; i < shares[span].n_rows; i++, row++, sequence->position++) {
+            step.rows[row] = (struct step_row){next_token(sequence), sequence->position, sequence->slot};
+            if (count_outputs(sequence, 1))
+                step.outputs[output++] = (struct step_output){row, span, next_target(sequence)};
+        }
+    }
+}
