@@ -3,14 +3,14 @@
 
 #include "kernels/cuda/panels.cuh"
 
-constexpr int TILE_ROWS = 16;       // of the activations in scratch memory, and of a GEMM warp
+constexpr int TILE_ROWS = 16;        // of the activations in scratch memory, and of a GEMM warp
 constexpr int DELTA_HEAD_SIZE = 128; // the one norm width that can be less than a row
 
 // 32 bytes of one row: a slice's codes, or the unit's scales.
 union ActivationPart {
     uint4 codes[2];
-    float slice_scales[UNIT_SLICES]; // for formats with a scale a slice
-    struct {                         // for wide formats
+    float slice_scales[UNIT_SLICES];       // for formats with a scale a slice
+    struct {                               // for wide formats
         Vector<int16_t, UNIT_SLICES> sums; // of each slice's codes, to apply the minimums
         float scale;
     } wide;
@@ -27,7 +27,7 @@ using ActivationTile = ActivationUnit<TILE_ROWS>;
 
 INLINE const float *source_row(const input &in, int row)
 {
-    return in.x + size_t(in.picks ? in.picks[row].row : row) * in.width;
+    return in.x + size_t(in.picks && row < *in.n_rows ? in.picks[row].row : row) * in.width;
 }
 
 INLINE bool normalises_rows(const input &in)
@@ -91,7 +91,7 @@ INLINE void quantize_unit(ActivationUnit<Rows> &unit, int row, const Vector<floa
 {
     constexpr int SLICE_LANES = SLICE_COLUMNS / 8;
     int slice = lane_id() / SLICE_LANES;
-    Int8Group group = round_to_int8<Wide ? WARP : SLICE_LANES>(values);
+    Int8Group group = round_to_int8 < Wide ? WARP : SLICE_LANES > (values);
     reinterpret_cast<uint2 *>(unit.slices[slice][row].codes)[lane_id() % SLICE_LANES] = group.codes;
 
     bool leads_slice = lane_id() % SLICE_LANES == 0;

@@ -63,7 +63,8 @@ status cuda_check_attention(const attention_shape *shape, error *err)
 {
     int size = shape->head_size;
     if (size != 64 && size != 128 && size != 256)
-        return fail(err, ERR_UNSUPPORTED, "attention with head size %d cannot run on a card, which has 64, 128 and 256", size);
+        return fail(err, ERR_UNSUPPORTED,
+                    "attention with head size %d cannot run on a card, which has 64, 128 and 256", size);
     for (tensor_type type : {shape->key_type, shape->value_type})
         if (type != TYPE_F16 && type != TYPE_Q8_0)
             return fail(err, ERR_UNSUPPORTED, "a KV cache can be F16 or Q8_0, not %s", type_info(type)->name);
@@ -72,7 +73,8 @@ status cuda_check_attention(const attention_shape *shape, error *err)
 
 size_t cuda_attention_scratch_bytes(const device *device, const attention_shape *shape, int32_t)
 {
-    return size_t(device->n_cores) * MAX_PARTIALS_PER_SM * (shape->head_size * sizeof(float) + sizeof(float2));
+    return size_t(device->n_cores) * MAX_PARTIALS_PER_SM *
+           (shape->head_size * sizeof(float) + sizeof(float2));
 }
 
 Attention split_attention(const attention_op &op, int max_rows, int splits, int tile_keys)

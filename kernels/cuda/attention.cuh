@@ -54,7 +54,8 @@ INLINE void store_output(const attention_op &op, int item, int first, Four value
 
 // Four dimensions of a block's result.
 template <int D>
-INLINE void store_result(const Attention &args, int split, int item, int first, Four values, float greatest, float sum)
+INLINE void store_result(const Attention &args, int split, int item, int first, Four values, float greatest,
+                         float sum)
 {
     if (args.splits == 1)
         return store_output<D>(args.op, item, first, values, sum);

@@ -6,7 +6,7 @@
 namespace
 {
 
-constexpr int THREADS = 256, WARPS = THREADS / WARP, BLOCKS_PER_SM = 2;
+constexpr int THREADS = 192, WARPS = THREADS / WARP, BLOCKS_PER_SM = 2;
 constexpr int HEADS = 4;
 constexpr int LANE_DIMS = 64; // of one key, in Q·K
 
@@ -22,7 +22,10 @@ struct KeyPart {
         Four values[HEADS][LANE_DIMS / 4];
         Four to_other_banks;
 
-        INLINE void store(int head, int first, const Vector<float, 8> &q) { store_vector(&values[head][first / 4][0], q); }
+        INLINE void store(int head, int first, const Vector<float, 8> &q)
+        {
+            store_vector(&values[head][first / 4][0], q);
+        }
     };
     uint4 chunks[LANE_DIMS / CHUNK];
 
@@ -42,7 +45,8 @@ struct KeyPart {
                 Four q = query.values[h][d / 4];
                 UNROLL
                 for (int i = 0; i < 4; i++)
-                    sums[h] = fmaf(q[i], half_at(bit_cast<Halves>(chunks[d / CHUNK]), d % CHUNK + i), sums[h]);
+                    sums[h] =
+                        fmaf(q[i], half_at(bit_cast<Halves>(chunks[d / CHUNK]), d % CHUNK + i), sums[h]);
             }
         }
         return sums;
@@ -123,7 +127,10 @@ class WarpAttention
     Rescaler rescaler;
 
   public:
-    INLINE void load_keys(const typename Cache::Keys &page, unsigned first) { keys.load(page, part, first % PAGE_TOKENS + key); }
+    INLINE void load_keys(const typename Cache::Keys &page, unsigned first)
+    {
+        keys.load(page, part, first % PAGE_TOKENS + key);
+    }
 
     INLINE void load_values(const typename Cache::Values &page, unsigned first)
     {
@@ -160,10 +167,9 @@ class WarpAttention
             scores[h] = exp2_fast(scores[h] - greatest[h]);
             sums[h] += scores[h];
         }
-        __syncwarp(); // the last probabilities have been read
         if (part == 0)
             shared.probabilities[warp_id()][key] = scores;
-        __syncwarp(); // and these are written
+        __syncwarp(); // the probabilities are written
     }
 
     INLINE void add_values(const Shared<Cache> &shared, int n_keys)
@@ -206,7 +212,8 @@ class WarpAttention
 
 // Four dimensions of one head, over all the warps.
 template <class Cache>
-INLINE void merge_warps(const Shared<Cache> &shared, const Attention &args, int split, int item, int head, int first)
+INLINE void merge_warps(const Shared<Cache> &shared, const Attention &args, int split, int item, int head,
+                        int first)
 {
     float greatest = NO_SCORE, sum = 0;
     UNROLL
@@ -223,7 +230,8 @@ INLINE void merge_warps(const Shared<Cache> &shared, const Attention &args, int 
 }
 
 template <class Cache>
-__global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) attention_decode(const __grid_constant__ Attention args)
+__global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    attention_decode(const __grid_constant__ Attention args)
 {
     constexpr int D = Cache::D, KEYS = warp_keys(D);
     __shared__ Shared<Cache> shared;
@@ -240,7 +248,9 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) attention_decode(const
         return;
 
     int first = (split * WARPS + warp_id()) * KEYS, stride = args.splits * WARPS * KEYS;
-    auto page_at = [&](int position) { return page_of(op.cache.pages, entry.slot, min(position, entry.position)); };
+    auto page_at = [&](int position) {
+        return page_of(op.cache.pages, entry.slot, min(position, entry.position));
+    };
     int page = page_at(first);
     WarpAttention<Cache> warp;
     warp.load_keys(Cache::keys(op, page, kv_head), first);
@@ -254,6 +264,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) attention_decode(const
         warp.load_values(Cache::values(op, page, kv_head), first);
         page = page_at(first + stride);
         Four scores = warp.score(shared);
+        __syncwarp(); // the last probabilities have been read
         if (stride < n_keys)
             warp.load_keys(Cache::keys(op, page, kv_head), first + stride);
         warp.softmax(shared, op, scores, n_keys);
@@ -261,8 +272,8 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM) attention_decode(const
     }
     warp.finish(shared, op);
     __syncthreads(); // every warp's results are written
-    if (int head = threadIdx.x / (D / 4); head < n_heads)
-        merge_warps(shared, args, split, first_item + head, head, threadIdx.x % (D / 4) * 4);
+    for (int at = 4 * threadIdx.x; at < n_heads * D; at += 4 * THREADS)
+        merge_warps(shared, args, split, first_item + at / D, at / D, at % D);
 }
 
 } // namespace
@@ -271,7 +282,8 @@ Attention run_attention_decode(queue *queue, const attention_op &op)
 {
     int max_rows = min(op.step.shape.max_spans, op.step.shape.max_rows);
     int group_blocks = ceil_div(op.shape.n_heads / op.shape.n_kv_heads, HEADS);
-    int splits = max(1, BLOCKS_PER_SM * queue->device->n_cores / (max_rows * group_blocks * op.shape.n_kv_heads));
+    int splits =
+        max(1, BLOCKS_PER_SM * queue->device->n_cores / (max_rows * group_blocks * op.shape.n_kv_heads));
     Attention args = split_attention(op, max_rows, splits, WARPS * warp_keys(op.shape.head_size));
     Grid grid = {dim3(max_rows * group_blocks, op.shape.n_kv_heads, splits), THREADS};
     visit_cache(op.shape, [&](auto cache) { launch(queue, attention_decode<decltype(cache)>, grid, args); });

@@ -11,7 +11,8 @@ namespace
 
 constexpr int THREADS = 256;
 constexpr int QUERIES = 64, TILE_KEYS = 128;
-constexpr int ROWS = 4, COLUMNS = 8, COLUMN_LANES = 16; // a thread has ROWS queries × COLUMNS keys or dimensions
+constexpr int ROWS = 4, COLUMNS = 8,
+              COLUMN_LANES = 16; // a thread has ROWS queries × COLUMNS keys or dimensions
 constexpr int STAGE_CHUNKS = 8, STAGE_COLUMNS = COLUMNS * COLUMN_LANES;
 
 // Each odd length spreads a transposing access over the banks.
@@ -42,7 +43,8 @@ INLINE int first_query()
 
 // sums[r][c] += rows[r][first_chunk ...] · the stage's column c, even and odd terms apart.
 template <int Columns, int Stride>
-INLINE void multiply_stage(half2 (&sums)[ROWS][Columns], const uint4 (*rows)[Stride], int first_chunk, const Stage &stage)
+INLINE void multiply_stage(half2 (&sums)[ROWS][Columns], const uint4 (*rows)[Stride], int first_chunk,
+                           const Stage &stage)
 {
 #pragma unroll 4
     for (int chunk = 0; chunk < STAGE_CHUNKS; chunk++) {
@@ -136,7 +138,8 @@ class Stager
         const auto &page = Cache::keys(op, key < PAGE_TOKENS ? pages.x : pages.y, tile.kv_head);
         UNROLL
         for (int i = 0; i < KEY_TURNS; i++)
-            keys[i] = __ldg(&page.chunks[index * KEY_CHUNKS + key_chunk][key % PAGE_TOKENS] + i * PAGE_TOKENS);
+            keys[i] =
+                __ldg(&page.chunks[index * KEY_CHUNKS + key_chunk][key % PAGE_TOKENS] + i * PAGE_TOKENS);
     }
 
     // A shift of all keys changes no softmax. It takes out a large bias, which would swamp FP16 sums.
@@ -159,7 +162,8 @@ class Stager
     {
         UNROLL
         for (int i = 0; i < VALUE_TURNS; i++)
-            values[i] = Cache::values(op, page, tile.kv_head).load(warp_id(), value_lane, pass * VALUE_TURNS + value_first + i);
+            values[i] = Cache::values(op, page, tile.kv_head)
+                            .load(warp_id(), value_lane, pass * VALUE_TURNS + value_first + i);
     }
 
     INLINE void store_values(Stage &stage, int n_tokens) const
@@ -178,7 +182,8 @@ class Stager
         for (int i = 0; i < VALUE_TURNS; i++) {
             int dimension = value_lane * (VALUE_COLUMNS * 8 / D) + value_first + i;
             int four = dimension / 4;
-            stage[warp_id()][four / COLUMN_LANES * 4 + dimension % 4][four % COLUMN_LANES] = bit_cast<uint4>(halves[i]);
+            stage[warp_id()][four / COLUMN_LANES * 4 + dimension % 4][four % COLUMN_LANES] =
+                bit_cast<uint4>(halves[i]);
         }
     }
 
@@ -295,7 +300,8 @@ struct Softmax {
             worth[r] = 2 * sum + 1e-30F;
             Vector<float, COLUMNS> probabilities = {};
             add_scaled(probabilities, scores[r], reciprocal(worth[r]));
-            shared.probabilities[first_query() + r][column_lane()] = bit_cast<uint4>(to_halves(probabilities));
+            shared.probabilities[first_query() + r][column_lane()] =
+                bit_cast<uint4>(to_halves(probabilities));
         }
     }
 
@@ -317,7 +323,8 @@ INLINE void hide_later_keys(Scores &scores, const Tile &tile, int first_key)
 {
     UNROLL
     for (int r = 0; r < ROWS; r++) {
-        int last = tile.span.position + tile.row_in_span(first_query() + r) - first_key - column_lane() * COLUMNS;
+        int last =
+            tile.span.position + tile.row_in_span(first_query() + r) - first_key - column_lane() * COLUMNS;
         UNROLL
         for (int c = 0; c < COLUMNS; c++)
             scores[r][c] = c <= last ? scores[r][c] : -INFINITY;
@@ -337,7 +344,9 @@ __global__ void __launch_bounds__(THREADS, 1) attention_prefill(const __grid_con
     if (!find_tile(tile, op) || first > tile.last_position)
         return;
     bool has_queries = 2 * ROWS * warp_id() < tile.n_queries;
-    auto pages_at = [&](int position) { return int2{tile.page(op, position), tile.page(op, position + PAGE_TOKENS)}; };
+    auto pages_at = [&](int position) {
+        return int2{tile.page(op, position), tile.page(op, position + PAGE_TOKENS)};
+    };
 
     int2 pages = pages_at(first);
     Staging stager;
@@ -379,7 +388,8 @@ __global__ void __launch_bounds__(THREADS, 1) attention_prefill(const __grid_con
                     stager.fetch_keys(op, tile, next_pages, 0);
                 __syncthreads();
                 if (has_queries)
-                    multiply_stage(sums, shared.probabilities + first_query(), page * STAGE_CHUNKS, shared.stages[turn]);
+                    multiply_stage(sums, shared.probabilities + first_query(), page * STAGE_CHUNKS,
+                                   shared.stages[turn]);
             }
             UNROLL
             for (int i = 0; i < ROWS * PASS_COLUMNS; i++) {
@@ -399,8 +409,9 @@ __global__ void __launch_bounds__(THREADS, 1) attention_prefill(const __grid_con
         UNROLL
         for (int d = 0; d < softmax.DIMS; d += 4) {
             const float *values = softmax.results[r] + d;
-            store_result<Cache::D>(args, split, item, Staging::first_dimension(d / PASS_COLUMNS, d % PASS_COLUMNS / 4),
-                                   {values[0], values[1], values[2], values[3]}, softmax.greatest[r], softmax.sums[r]);
+            store_result<Cache::D>(
+                args, split, item, Staging::first_dimension(d / PASS_COLUMNS, d % PASS_COLUMNS / 4),
+                {values[0], values[1], values[2], values[3]}, softmax.greatest[r], softmax.sums[r]);
         }
     }
 }

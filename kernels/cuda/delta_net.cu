@@ -8,7 +8,7 @@ namespace
 
 constexpr int S = DELTA_HEAD_SIZE, BLOCK_ROWS = WARP;
 constexpr int TEAM_WARPS = 4, THREADS = 2 * TEAM_WARPS * WARP;
-constexpr int WARP_TOKENS = 4, BATCH = TEAM_WARPS * WARP_TOKENS;
+constexpr int WARP_TOKENS = 3, BATCH = TEAM_WARPS * WARP_TOKENS;
 constexpr int HISTORY = CONV_TAPS - 1;
 
 using Four = Vector<float, 4>;
@@ -30,6 +30,40 @@ struct Share {
     {
         return state + size_t(shape.n_value_heads) * S * S + size_t(parity) * HISTORY * channels;
     }
+
+    // A lane's first channel of each kind.
+    INLINE int q_channel(const delta_shape &shape) const
+    {
+        return head % shape.n_key_heads * S + 4 * lane_id();
+    }
+    INLINE int k_channel(const delta_shape &shape) const { return shape.n_key_heads * S + q_channel(shape); }
+    INLINE int v_channel(const delta_shape &shape) const
+    {
+        return (2 * shape.n_key_heads + head) * S + first_state_row + lane_id();
+    }
+
+    // Token t of the span, which may be one of those before it.
+    template <int N>
+    INLINE Vector<float, N> input(const delta_net_op &op, int t, int channel) const
+    {
+        const float *row = t >= 0 ? op.qkv + size_t(span.first_row + t) * channels
+                                  : history(op.shape, span.parity) + (HISTORY + t) * channels;
+        bool exists = t < span.n_rows && (t >= 0 || span.position > 0);
+        return exists ? load_vector<N>(row + channel) : Vector<float, N>();
+    }
+
+    INLINE void save_history(const delta_net_op &op, int i) const
+    {
+        float *row = history(op.shape, 1 - span.parity) + i * channels;
+        int t = span.n_rows - HISTORY + i, q = q_channel(op.shape), k = k_channel(op.shape),
+            v = v_channel(op.shape);
+        if (head < op.shape.n_key_heads && first_state_row == 0) {
+            Four of_q = input<4>(op, t, q), of_k = input<4>(op, t, k);
+            store_vector(row + q, of_q);
+            store_vector(row + k, of_k);
+        }
+        row[v] = input<1>(op, t, v)[0];
+    }
 };
 
 // N neighbouring channels over a warp's tokens.
@@ -47,19 +81,11 @@ struct Convolution {
             taps[i] = load_vector<CONV_TAPS>(op.conv + (channel + i) * CONV_TAPS);
     }
 
-    INLINE Row input(const delta_net_op &op, const Share &share, int t) const
-    {
-        const float *row = t >= 0 ? op.qkv + size_t(share.span.first_row + t) * share.channels
-                                  : share.history(op.shape, share.span.parity) + (HISTORY + t) * share.channels;
-        bool exists = t < share.span.n_rows && (t >= 0 || share.span.position > 0);
-        return exists ? load_vector<N>(row + channel) : Row();
-    }
-
     INLINE void load(const delta_net_op &op, const Share &share, int first)
     {
         UNROLL
         for (int i = 0; i < HISTORY + WARP_TOKENS; i++)
-            rows[i] = input(op, share, first - HISTORY + i);
+            rows[i] = share.input<N>(op, first - HISTORY + i, channel);
     }
 
     INLINE Row output(int t) const
@@ -73,12 +99,6 @@ struct Convolution {
             y[i] = silu(y[i]);
         }
         return y;
-    }
-
-    INLINE void save_history(const delta_net_op &op, const Share &share, int i) const
-    {
-        float *row = share.history(op.shape, 1 - share.span.parity) + i * share.channels;
-        store_vector(row + channel, input(op, share, share.span.n_rows - HISTORY + i));
     }
 };
 
@@ -103,15 +123,9 @@ INLINE void hand_over_batch()
 
 INLINE void prepare_tokens(Token (&batches)[2][BATCH], const delta_net_op &op, const Share &share, int warp)
 {
-    int lane = lane_id(), n_key = op.shape.n_key_heads, key_head = share.head % n_key;
-    Convolution<4> q(op, key_head * S + 4 * lane), k(op, (n_key + key_head) * S + 4 * lane);
-    Convolution<1> v(op, (2 * n_key + share.head) * S + share.first_state_row + lane);
-    float rate = op.decay[share.head], alpha_bias = op.alpha_bias[share.head];
-    if (warp > 0) { // warp 0 is all that a decode waits for
-        v.save_history(op, share, warp - 1);
-        if (share.head < n_key && share.first_state_row == 0)
-            q.save_history(op, share, warp - 1), k.save_history(op, share, warp - 1);
-    }
+    int lane = lane_id();
+    Convolution<4> q(op, share.q_channel(op.shape)), k(op, share.k_channel(op.shape));
+    Convolution<1> v(op, share.v_channel(op.shape));
 
     for (int batch = 0; batch * BATCH < share.span.n_rows; batch++) {
         int first = batch * BATCH + warp * WARP_TOKENS, n_tokens = share.span.n_rows - first;
@@ -119,7 +133,8 @@ INLINE void prepare_tokens(Token (&batches)[2][BATCH], const delta_net_op &op, c
         q.load(op, share, first), k.load(op, share, first), v.load(op, share, first);
         if (lane < min(n_tokens, WARP_TOKENS)) {
             size_t at = size_t(share.span.first_row + first + lane) * op.shape.n_value_heads + share.head;
-            tokens[lane].decay = expf(rate * softplus(op.alpha[at] + alpha_bias));
+            tokens[lane].decay =
+                expf(op.decay[share.head] * softplus(op.alpha[at] + op.alpha_bias[share.head]));
             tokens[lane].beta = sigmoid(op.beta[at]);
         }
         UNROLL
@@ -148,19 +163,23 @@ INLINE float dot_row(const Four (&row)[PARTS], const Four (&vector)[PARTS])
 
 INLINE void run_recurrence(const Token (&batches)[2][BATCH], const delta_net_op &op, const Share &share)
 {
-    int column_lane = lane_id() / FIRST_ROW_BIT, row = ROWS * (warp_id() * FIRST_ROW_BIT + lane_id() % FIRST_ROW_BIT);
-    size_t head_row = size_t(share.head) * S + share.first_state_row + row, out_width = op.shape.n_value_heads * S;
+    int column_lane = lane_id() / FIRST_ROW_BIT,
+        row = ROWS * (warp_id() * FIRST_ROW_BIT + lane_id() % FIRST_ROW_BIT);
+    size_t head_row = size_t(share.head) * S + share.first_state_row + row,
+           out_width = op.shape.n_value_heads * S;
     Four *stored = reinterpret_cast<Four *>(share.state + head_row * S) + column_lane;
     float *out = op.out + share.span.first_row * out_width + head_row;
     Four state[ROWS][PARTS];
     UNROLL
     for (int i = 0; i < ROWS * PARTS; i++)
         state[i / PARTS][i % PARTS] = share.span.position ? stored[i * ROW_LANES] : Four();
+    if (warp_id() < HISTORY)
+        share.save_history(op, warp_id()); // while the first batch is being prepared
 
     for (int batch = 0; batch * BATCH < share.span.n_rows; batch++) {
         hand_over_batch();
         int n_tokens = min(BATCH, share.span.n_rows - batch * BATCH);
-#pragma unroll 4
+#pragma unroll 2
         for (int t = 0; t < n_tokens; t++, out += out_width) {
             const Token &token = batches[batch % 2][t];
             Four k[PARTS], q[PARTS];
@@ -173,7 +192,8 @@ INLINE void run_recurrence(const Token (&batches)[2][BATCH], const delta_net_op 
                 float change = token.beta * (token.v[row + r] - token.decay * dot_row(state[r], k));
                 UNROLL
                 for (int i = 0; i < 4 * PARTS; i++)
-                    state[r][i / 4][i % 4] = fmaf(change, k[i / 4][i % 4], token.decay * state[r][i / 4][i % 4]);
+                    state[r][i / 4][i % 4] =
+                        fmaf(change, k[i / 4][i % 4], token.decay * state[r][i / 4][i % 4]);
                 results[r] = dot_row(state[r], q);
             }
             if (column_lane == 0)
@@ -198,7 +218,8 @@ __global__ void __launch_bounds__(THREADS, 2) delta_net(const __grid_constant__ 
     step_span span = op.step.spans[blockIdx.x];
     if (blockIdx.x >= op.step.counts->n_spans)
         return;
-    Share share = {span, int(blockIdx.y), int(blockIdx.z) * BLOCK_ROWS, args.channels, op.state + span.slot * args.state_floats};
+    Share share = {span, int(blockIdx.y), int(blockIdx.z) * BLOCK_ROWS, args.channels,
+                   op.state + span.slot * args.state_floats};
     if (warp_id() < TEAM_WARPS)
         run_recurrence(batches, op, share);
     else
@@ -210,13 +231,15 @@ __global__ void __launch_bounds__(THREADS, 2) delta_net(const __grid_constant__ 
 status cuda_check_delta_net(const delta_shape *shape, error *err)
 {
     if (shape->head_size != S)
-        return fail(err, ERR_UNSUPPORTED, "DeltaNet with head size %d cannot run on a card, which has %d", shape->head_size, S);
+        return fail(err, ERR_UNSUPPORTED, "DeltaNet with head size %d cannot run on a card, which has %d",
+                    shape->head_size, S);
     return STATUS_OK;
 }
 
 void cuda_delta_net(queue *queue, const delta_net_op *op)
 {
     dim3 blocks(op->step.shape.max_spans, op->shape.n_value_heads, S / BLOCK_ROWS);
-    launch(queue, delta_net, {blocks, THREADS}, {*op, int(delta_channels(&op->shape)), delta_state_floats(&op->shape)});
+    launch(queue, delta_net, {blocks, THREADS},
+           {*op, int(delta_channels(&op->shape)), delta_state_floats(&op->shape)});
     queue->tallies[TALLY_delta_net]++;
 }

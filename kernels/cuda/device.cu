@@ -79,7 +79,8 @@ status queue_open(device *device, queue **out, error *err)
     if (!queue)
         return fail(err, ERR_MEMORY, "out of memory for a queue");
     queue->device = device;
-    if (check(device, cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking), "making a stream", err)) {
+    if (check(device, cudaStreamCreateWithFlags(&queue->stream, cudaStreamNonBlocking), "making a stream",
+              err)) {
         free(queue);
         return err->status;
     }
@@ -117,7 +118,8 @@ status event_open(device *device, event **out, error *err)
     auto *made = static_cast<event *>(calloc(1, sizeof(event)));
     if (!made)
         return fail(err, ERR_MEMORY, "out of memory for an event");
-    if (check(device, cudaEventCreateWithFlags(&made->handle, cudaEventDisableTiming), "making an event", err)) {
+    if (check(device, cudaEventCreateWithFlags(&made->handle, cudaEventDisableTiming), "making an event",
+              err)) {
         free(made);
         return err->status;
     }
@@ -278,14 +280,16 @@ status open_card(cuda_device *card, int index, error *err)
     card->n_cores = properties.multiProcessorCount;
     card->compute_capability = 10 * properties.major + properties.minor;
     if (properties.sharedMemPerBlockOptin < VOLTA_SHARED_BYTES)
-        return fail(err, ERR_UNSUPPORTED, "%s (%s) gives a block %zu KiB of shared memory; voltaic needs Volta's 96",
-                    card->name, properties.name, properties.sharedMemPerBlockOptin >> 10);
+        return fail(err, ERR_UNSUPPORTED,
+                    "%s (%s) gives a block %zu KiB of shared memory; voltaic needs Volta's 96", card->name,
+                    properties.name, properties.sharedMemPerBlockOptin >> 10);
     size_t sm_shared = properties.sharedMemPerMultiprocessor, cap = 100 << 10;
     card->carveout_percent = sm_shared > cap ? int(100 * cap / sm_shared) : cudaSharedmemCarveoutDefault;
 
     decltype(&cuDeviceGet) get_device;
     decltype(&cuDevicePrimaryCtxRetain) retain_context;
-    if (!find_in_driver(&get_device, "cuDeviceGet") || !find_in_driver(&retain_context, "cuDevicePrimaryCtxRetain") ||
+    if (!find_in_driver(&get_device, "cuDeviceGet") ||
+        !find_in_driver(&retain_context, "cuDevicePrimaryCtxRetain") ||
         !find_in_driver(&card->release_context, "cuDevicePrimaryCtxRelease") ||
         !find_in_driver(&card->push_context, "cuCtxPushCurrent") ||
         !find_in_driver(&card->pop_context, "cuCtxPopCurrent"))
@@ -303,11 +307,15 @@ void launch_kernel(queue *queue, const void *kernel, Grid grid, const void *args
     enqueue(queue, [&](cudaStream_t stream) {
         // Attributes belong to a device, so they are set here. A replay doesn't come this way.
         int carveout = static_cast<cuda_device *>(queue->device)->carveout_percent;
-        cudaError_t code = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
+        cudaError_t code =
+            cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
         if (code == cudaSuccess && grid.shared_bytes > 48 << 10)
-            code = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, VOLTA_SHARED_BYTES);
+            code =
+                cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, VOLTA_SHARED_BYTES);
         void *arguments[] = {const_cast<void *>(args)};
-        return code ? code : cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, stream);
+        return code ? code
+                    : cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes,
+                                       stream);
     });
 }
 

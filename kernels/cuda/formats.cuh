@@ -83,7 +83,8 @@ struct MinimumFormat {
     static INLINE uint2 mins(const Head &head) // a byte a slice
     {
         const uint32_t *w = head.word;
-        return {w[3] & 0x3f3f3f3f, (w[1] >> 6 & 0x03030303) | (w[2] >> 4 & 0x0c0c0c0c) | (w[3] >> 2 & 0x30303030)};
+        return {w[3] & 0x3f3f3f3f,
+                (w[1] >> 6 & 0x03030303) | (w[2] >> 4 & 0x0c0c0c0c) | (w[3] >> 2 & 0x30303030)};
     }
 };
 

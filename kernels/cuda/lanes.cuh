@@ -23,6 +23,12 @@ INLINE int warp_id()
     return threadIdx.x / WARP;
 }
 
+// The same, in a form from which the compiler sees that a branch on it keeps the warp together.
+INLINE int uniform_warp_id()
+{
+    return __shfl_sync(ALL_LANES, warp_id(), 0);
+}
+
 struct Sum {
     template <class T>
     INLINE T operator()(T a, T b) const
@@ -153,7 +159,8 @@ INLINE Int8Group round_to_int8(const Vector<float, 8> &values)
     for (int i = 0; i < 8; i++)
         low[i] = __float_as_uint(fmaf(values[i], inverse, 0x1.8p23F));
     auto gather = [&](int i) {
-        return __byte_perm(__byte_perm(low[i], low[i + 1], 0x40), __byte_perm(low[i + 2], low[i + 3], 0x40), 0x5410);
+        return __byte_perm(__byte_perm(low[i], low[i + 1], 0x40), __byte_perm(low[i + 2], low[i + 3], 0x40),
+                           0x5410);
     };
     return {{gather(0), gather(4)}, scale};
 }

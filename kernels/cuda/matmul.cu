@@ -52,7 +52,8 @@ __global__ void __launch_bounds__(THREADS) quantize_rows(Prepare<ActivationTile>
     InputColumns columns(in, row, unit);
     float factor = normalises_rows(in) ? run_norm_factor(in, source_row(in, row)) : 1;
     if (unit < n_units)
-        quantize_unit<Wide>(args.out[size_t(row / TILE_ROWS) * n_units + unit], row % TILE_ROWS, columns.form(in), factor);
+        quantize_unit<Wide>(args.out[size_t(row / TILE_ROWS) * n_units + unit], row % TILE_ROWS,
+                            columns.form(in), factor);
 }
 
 enum class Form { FLOAT, INT8_BY_SLICE, INT8_BY_UNIT };
@@ -60,7 +61,8 @@ enum class Form { FLOAT, INT8_BY_SLICE, INT8_BY_UNIT };
 Form form_for(const product &product)
 {
     Form form = Form::FLOAT;
-    visit_quantized(product.weight.type, [&](auto format) { form = format.wide ? Form::INT8_BY_UNIT : Form::INT8_BY_SLICE; });
+    visit_quantized(product.weight.type,
+                    [&](auto format) { form = format.wide ? Form::INT8_BY_UNIT : Form::INT8_BY_SLICE; });
     return form;
 }
 
@@ -78,7 +80,8 @@ void prepare_input(queue *queue, const matmul_op &op, Form form)
 size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width)
 {
     size_t floats = size_t(max_rows) * width * sizeof(float);
-    size_t tiles = size_t(ceil_div(max_rows, TILE_ROWS)) * ceil_div(width, UNIT_COLUMNS) * sizeof(ActivationTile);
+    size_t tiles =
+        size_t(ceil_div(max_rows, TILE_ROWS)) * ceil_div(width, UNIT_COLUMNS) * sizeof(ActivationTile);
     return floats > tiles ? floats : tiles;
 }
 
@@ -91,7 +94,7 @@ void cuda_form_input(queue *queue, float *out, const input *in)
 void cuda_matmul(queue *queue, const matmul_op *op)
 {
     queue->tallies[TALLY_FUSED] += op->input.norm || op->input.gate;
-    bool fused = op->input.max_rows <= MAX_FUSED_ROWS;
+    bool fused = op->input.max_rows == 1;
     matmul_op for_matvec = *op;
     for_matvec.n_products = 0;
 

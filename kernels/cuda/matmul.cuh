@@ -3,10 +3,8 @@
 
 #include "kernels/cuda/backend.cuh"
 
-// Up to this many rows, the GEMV forms and rounds its own input. Beyond, op.scratch holds ActivationTiles.
-constexpr int MAX_FUSED_ROWS = 2;
-
-void run_matvec_dp4a(queue *queue, const matmul_op &op); // all the products in one launch
+// All the products in one launch. It forms a single row itself; for more, op.scratch holds ActivationTiles.
+void run_matvec_dp4a(queue *queue, const matmul_op &op);
 
 bool matmul_dp4a_fills_card(const device *device, const matmul_op &op, const product &product);
 void run_matmul_dp4a(queue *queue, const matmul_op &op, const product &product);

@@ -10,13 +10,14 @@
 namespace
 {
 
-constexpr int PANELS = 4, TILE_OUTPUTS = PANELS * PANEL_ROWS;
+constexpr int PANELS = TILE_OUTPUTS / PANEL_ROWS;
 constexpr int MIN_WARPS = 4, MAX_WARPS = 8; // of a block; an SM has registers for 8
 
 struct Gemm {
     product to;
     const ActivationTile *activations;
     const int32_t *n_rows;
+    size_t panel_bytes;
     int n_row_blocks;
     int splits; // warps that share a tile
 };
@@ -37,15 +38,12 @@ INLINE uint4 &lane_share(const ActivationPart *rows)
 }
 
 template <class Format>
-INLINE void multiply_tile(WarpMemory &memory, const matrix &weight, int first_panel,
+INLINE void multiply_tile(WarpMemory &memory, const Gemm &args, int first_panel,
                           const ActivationTile *activations, int first_unit, int end_unit)
 {
     using Layout = Panel<Format>;
-    const int lane = lane_id(), n_slices = weight.n_in / SLICE_COLUMNS;
-    const uint8_t *panels[PANELS];
-    UNROLL
-    for (int p = 0; p < PANELS; p++)
-        panels[p] = Layout::unit(weight, min(first_panel + p, (weight.n_out - 1) / PANEL_ROWS), 0);
+    const int lane = lane_id(), n_slices = args.to.weight.n_in / SLICE_COLUMNS;
+    const uint8_t *panels = Layout::unit(args.to.weight, first_panel, 0);
 
     typename Format::Head next_heads[PANELS];
     typename Format::Slice next_slices[PANELS];
@@ -53,7 +51,8 @@ INLINE void multiply_tile(WarpMemory &memory, const matrix &weight, int first_pa
     auto fetch_unit = [&](int unit) {
         UNROLL
         for (int p = 0; p < PANELS; p++)
-            next_heads[p].template move<ReadShared>(panels[p] + unit * Layout::UNIT_BYTES, lane);
+            next_heads[p].template move<ReadShared>(panels + unit * Layout::UNIT_BYTES + p * args.panel_bytes,
+                                                    lane);
         next_scales = __ldg(&lane_share(activations[unit].scales));
     };
     auto fetch_slice = [&](unsigned index) {
@@ -61,7 +60,7 @@ INLINE void multiply_tile(WarpMemory &memory, const matrix &weight, int first_pa
         unsigned offset = index * Layout::SLICE_BYTES + (unit + 1) * Layout::HEAD_BYTES;
         UNROLL
         for (int p = 0; p < PANELS; p++)
-            next_slices[p].template move<ReadShared>(panels[p] + offset, lane);
+            next_slices[p].template move<ReadShared>(panels + offset + p * args.panel_bytes, lane);
         next_codes = __ldg(&lane_share(activations->slices[0]) + (index + unit) * WARP);
     };
 
@@ -113,7 +112,8 @@ INLINE void store_rows(const Gemm &args, const WarpMemory *splits, int tile_row,
         for (int r = 0; r < 2; r++) {
             UNROLL
             for (int p = 0; p < PANELS; p++) {
-                int row = first_row + tile_row + r, column = p * PANEL_ROWS + lane_id(), output = first_output + column;
+                int row = first_row + tile_row + r, column = p * PANEL_ROWS + lane_id(),
+                    output = first_output + column;
                 if (row < n_rows && output < to.weight.n_out)
                     visit(sums[r][p], to.out[size_t(row) * to.weight.n_out + output], tile_row + r, column);
             }
@@ -124,7 +124,8 @@ INLINE void store_rows(const Gemm &args, const WarpMemory *splits, int tile_row,
     });
     ROLLED
     for (int split = 0; split < args.splits; split++)
-        for_each_output([&](float &sum, float &, int row, int column) { sum += splits[split].results[row][column]; });
+        for_each_output(
+            [&](float &sum, float &, int row, int column) { sum += splits[split].results[row][column]; });
     for_each_output([](float &sum, float &out, int, int) { out = sum; });
 }
 
@@ -132,18 +133,20 @@ template <class Format>
 __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) matmul_dp4a(Gemm args)
 {
     extern __shared__ WarpMemory memory[];
-    int block_tiles = blockDim.x / WARP / args.splits, split = warp_id() % args.splits;
-    int tile = blockIdx.x % args.n_row_blocks * block_tiles + warp_id() / args.splits;
+    const int warp = uniform_warp_id();
+    int block_tiles = blockDim.x / WARP / args.splits, split = warp % args.splits;
+    int tile = blockIdx.x % args.n_row_blocks * block_tiles + warp / args.splits;
     int first_panel = blockIdx.x / args.n_row_blocks * PANELS;
     int n_units = ceil_div(args.to.weight.n_in, UNIT_COLUMNS);
 
     bool has_rows = tile * TILE_ROWS < *args.n_rows;
     if (has_rows)
-        multiply_tile<Format>(memory[warp_id()], args.to.weight, first_panel, args.activations + size_t(tile) * n_units,
+        multiply_tile<Format>(memory[warp], args, first_panel, args.activations + size_t(tile) * n_units,
                               n_units * split / args.splits, n_units * (split + 1) / args.splits);
     __syncthreads(); // every split's results are written
     for (int row = 2 * split; has_rows && row < TILE_ROWS; row += 2 * args.splits)
-        store_rows(args, memory + warp_id() - split, row, tile * TILE_ROWS, *args.n_rows, first_panel * PANEL_ROWS);
+        store_rows(args, memory + warp - split, row, tile * TILE_ROWS, *args.n_rows,
+                   first_panel * PANEL_ROWS);
 }
 
 int count_tiles(const matmul_op &op, const product &product)
@@ -159,14 +162,15 @@ int block_warps(int splits)
 // The split under which the busiest SM finishes first.
 int choose_splits(int n_sms, int n_columns, int n_row_tiles, int n_units)
 {
-    constexpr float START_UNITS = 0.25F; // a warp's start and finish, in units of its main loop
+    constexpr float START_UNITS = 0.25F;   // a warp's start and finish, in units of its main loop
     constexpr float LONE_WARP_RATE = 0.8F; // of a scheduler that has one warp, not two
     int best = 1;
     float best_time = INFINITY;
     for (int splits = 1; splits <= MAX_WARPS; splits *= 2) {
         int warps = block_warps(splits), blocks = n_columns * ceil_div(n_row_tiles, warps / splits);
         int turns = ceil_div(blocks, n_sms) * warps / MIN_WARPS;
-        float time = (turns - turns % 2 + turns % 2 / LONE_WARP_RATE) * (ceil_div(n_units, splits) + START_UNITS);
+        float time =
+            (turns - turns % 2 + turns % 2 / LONE_WARP_RATE) * (ceil_div(n_units, splits) + START_UNITS);
         if (time < best_time)
             best = splits, best_time = time;
     }
@@ -184,11 +188,17 @@ bool matmul_dp4a_fills_card(const device *device, const matmul_op &op, const pro
 
 void run_matmul_dp4a(queue *queue, const matmul_op &op, const product &product)
 {
-    int n_columns = ceil_div(product.weight.n_out, TILE_OUTPUTS), n_row_tiles = ceil_div(op.input.max_rows, TILE_ROWS);
-    int splits = choose_splits(queue->device->n_cores, n_columns, n_row_tiles, ceil_div(op.input.width, UNIT_COLUMNS));
+    int n_columns = ceil_div(product.weight.n_out, TILE_OUTPUTS),
+        n_row_tiles = ceil_div(op.input.max_rows, TILE_ROWS);
+    int splits =
+        choose_splits(queue->device->n_cores, n_columns, n_row_tiles, ceil_div(op.input.width, UNIT_COLUMNS));
+    splits = TUNE("GEMM_SPLITS", splits);
     int warps = block_warps(splits), n_row_blocks = ceil_div(n_row_tiles, warps / splits);
-    Gemm args = {product, static_cast<const ActivationTile *>(op.scratch), op.input.n_rows, n_row_blocks, splits};
+    Gemm args = {product,         static_cast<const ActivationTile *>(op.scratch),
+                 op.input.n_rows, PANEL_ROWS * type_bytes(product.weight.type, op.input.width),
+                 n_row_blocks,    splits};
     Grid grid = {n_columns * n_row_blocks, warps * WARP, warps * sizeof(WarpMemory)};
-    visit_quantized(product.weight.type, [&](auto format) { launch(queue, matmul_dp4a<decltype(format)>, grid, args); });
+    visit_quantized(product.weight.type,
+                    [&](auto format) { launch(queue, matmul_dp4a<decltype(format)>, grid, args); });
     queue->tallies[TALLY_matmul_dp4a]++;
 }

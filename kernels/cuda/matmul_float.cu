@@ -80,13 +80,15 @@ __global__ void __launch_bounds__(THREADS) matmul_float(FloatGemm args)
     float sums[EACH][EACH] = {};
     for (int first = 0; first < weight.n_in; first += TILE_DEPTH) {
         stage(x, args.x + size_t(first_row) * weight.n_in, n_rows, weight.n_in, first);
-        stage(w, static_cast<const Float *>(weight.data) + size_t(first_output) * weight.n_in, n_outputs, weight.n_in, first);
+        stage(w, static_cast<const Float *>(weight.data) + size_t(first_output) * weight.n_in, n_outputs,
+              weight.n_in, first);
         __syncthreads(); // the operands are written
 #pragma unroll 2
         for (int k = 0; k < TILE_DEPTH; k += 4) {
             UNROLL
             for (int i = 0; i < EACH * EACH; i++) {
-                auto a = load_vector<4>(&x[row + i / EACH * STRIDE][k]), b = load_vector<4>(&w[output + i % EACH * STRIDE][k]);
+                auto a = load_vector<4>(&x[row + i / EACH * STRIDE][k]),
+                     b = load_vector<4>(&w[output + i % EACH * STRIDE][k]);
                 UNROLL
                 for (int j = 0; j < 4; j++)
                     sums[i / EACH][i % EACH] += a[j] * b[j];

@@ -11,6 +11,7 @@
 
 constexpr int PANEL_ROWS = MATRIX_ROW_GROUP, SLICE_COLUMNS = 32;
 constexpr int UNIT_SLICES = 8, UNIT_COLUMNS = UNIT_SLICES * SLICE_COLUMNS;
+constexpr int TILE_OUTPUTS = 4 * PANEL_ROWS; // the GEMM reads whole tiles, so matrices have room for them
 static_assert(PANEL_ROWS == WARP);
 
 struct ReadShared { // other warps will want the same bytes
@@ -77,7 +78,10 @@ struct Codes {
     static constexpr int SPARE = 8 - Bits;
     static constexpr float WORTH = 1.0F / (1 << SPARE); // of one step of an unpacked byte
 
-    static INLINE uint32_t byte_mask(int low, int count) { return (((1U << count) - 1) << low) * 0x01010101U; }
+    static INLINE uint32_t byte_mask(int low, int count)
+    {
+        return (((1U << count) - 1) << low) * 0x01010101U;
+    }
 
     // Calls link(unpacked word, its mask, packed word, the left rotation from packed to unpacked).
     template <class Link>
@@ -88,7 +92,8 @@ struct Codes {
             link(packed, byte_mask(SPARE, Bits), packed, 0);
             UNROLL
             for (int extra = 0; extra < SPARE; extra++) {
-                int first = max(packed * SPARE, extra * Bits), end = min((packed + 1) * SPARE, (extra + 1) * Bits);
+                int first = max(packed * SPARE, extra * Bits),
+                    end = min((packed + 1) * SPARE, (extra + 1) * Bits);
                 int from = first - packed * SPARE, to = SPARE + first - extra * Bits;
                 if (first < end)
                     link(Bits + extra, byte_mask(to, end - first), packed, to - from);

@@ -49,7 +49,8 @@ INLINE void store_key(KeyPage<D, Int8> &page, int token, int lane, const Eight &
 }
 
 template <int D, bool Int8>
-INLINE void store_value(ValuePage<D, Int8> &page, int token, int lane, const Eight &x, const Int8Group &rounded)
+INLINE void store_value(ValuePage<D, Int8> &page, int token, int lane, const Eight &x,
+                        const Int8Group &rounded)
 {
     UNROLL
     for (int i = 0; i < 8; i++) {
@@ -76,7 +77,8 @@ __global__ void __launch_bounds__(THREADS) rope_store(rope_store_op op)
     bool is_query = key_head < 0, is_value = key_head >= n_kv;
 
     float *query = op.q + (size_t(row) * op.shape.n_heads + head) * (op.shape.gated ? 2 * D : D);
-    const float *from = is_query ? query : (is_value ? op.v : op.k) + (size_t(row) * n_kv + key_head % n_kv) * D;
+    const float *from =
+        is_query ? query : (is_value ? op.v : op.k) + (size_t(row) * n_kv + key_head % n_kv) * D;
     const Eight raw = load_vector<8>(from + 8 * lane);
     uint64_t turn = threadIdx.x < op.n_pairs ? op.turns[threadIdx.x] : 0;
     step_row entry = op.step.rows[row];

@@ -35,7 +35,8 @@ __global__ void __launch_bounds__(RUN_THREADS) note_tokens(sample_op op)
     if (index >= op.step.counts->n_rows)
         return;
     step_row row = op.step.rows[index];
-    noted_token(op, row.slot, row.position) = row.token == TOKEN_LAST_DRAWN ? op.last_drawn[row.slot] : row.token;
+    noted_token(op, row.slot, row.position) =
+        row.token == TOKEN_LAST_DRAWN ? op.last_drawn[row.slot] : row.token;
 }
 
 constexpr int BANNED = 1 << 30;
@@ -162,7 +163,8 @@ INLINE float find_threshold(uint32_t wanted, ForEach for_each)
     return from_key(prefix);
 }
 
-// The tokens at or above a floor: listed in shared memory if they are few, and otherwise read again each time.
+// The tokens at or above a floor: listed in shared memory if they are few, and otherwise read again each
+// time.
 class Candidates
 {
     const Run *runs;
@@ -171,7 +173,7 @@ class Candidates
     struct Entry {
         float logit;
         int token;
-    } *list;
+    } * list;
 
   public:
     float floor;
@@ -207,7 +209,8 @@ class Candidates
         constexpr int WARPS = DRAW_THREADS / WARP;
         for (int first = warp_id(); first < n_runs; first += DRAW_THREADS) {
             int own = first + lane_id() * WARPS;
-            for (uint32_t left = __ballot_sync(ALL_LANES, own < n_runs && runs[own].best >= floor); left; left &= left - 1) {
+            for (uint32_t left = __ballot_sync(ALL_LANES, own < n_runs && runs[own].best >= floor); left;
+                 left &= left - 1) {
                 int token = (first + (__ffs(left) - 1) * WARPS) * RUN + 8 * lane_id();
                 auto values = load_vector<8>(logits + token);
                 UNROLL
@@ -225,7 +228,8 @@ INLINE void keep_top_p(Candidates &candidates, float best, float top_p)
     candidates.for_each([&](float logit, int) { sum += __float2ull_rn(expf(logit - best) * 0x1p32F); });
     float unit = __fdividef(0x1p63F, float(reduce_block<Sum, DRAW_THREADS>(sum))); // weights sum to 2^31
     float threshold = find_threshold(max(1U, __float2uint_ru(top_p * 0x1p31F)), [&](auto add) {
-        candidates.for_each([&](float logit, int) { add(logit, __float2uint_rn(expf(logit - best) * unit)); });
+        candidates.for_each(
+            [&](float logit, int) { add(logit, __float2uint_rn(expf(logit - best) * unit)); });
     });
     candidates.floor = max(candidates.floor, threshold);
 }
@@ -282,13 +286,16 @@ __global__ void __launch_bounds__(DRAW_THREADS, 1) pick_tokens(const __grid_cons
     int token = output.target;
     if (token == TARGET_DRAW) {
         const step_span span = op.step.spans[output.span];
-        const float *logits = args.penalised + size_t(output.span) * ceil_div(op.n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
-        token = isnan(sum) ? 0 : draw(runs, args.n_runs, logits, span.sampling, span.position + span.n_rows - 1);
+        const float *logits =
+            args.penalised + size_t(output.span) * ceil_div(op.n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
+        token =
+            isnan(sum) ? 0 : draw(runs, args.n_runs, logits, span.sampling, span.position + span.n_rows - 1);
         if (threadIdx.x == 0)
             op.last_drawn[span.slot] = token;
     }
     if (threadIdx.x == 0)
-        op.results[blockIdx.x] = {token, op.logits[size_t(blockIdx.x) * op.n_vocab + token] - greatest - logf(sum)};
+        op.results[blockIdx.x] = {token,
+                                  op.logits[size_t(blockIdx.x) * op.n_vocab + token] - greatest - logf(sum)};
 }
 
 size_t penalised_floats(int max_spans, int n_vocab)
@@ -300,7 +307,8 @@ size_t penalised_floats(int max_spans, int n_vocab)
 
 size_t cuda_sample_scratch_bytes(int32_t max_spans, int32_t max_outputs, int32_t n_vocab)
 {
-    return penalised_floats(max_spans, n_vocab) * sizeof(float) + size_t(max_outputs) * ceil_div(n_vocab, RUN) * sizeof(Run);
+    return penalised_floats(max_spans, n_vocab) * sizeof(float) +
+           size_t(max_outputs) * ceil_div(n_vocab, RUN) * sizeof(Run);
 }
 
 void cuda_sample(queue *queue, const sample_op *op)
@@ -312,6 +320,7 @@ void cuda_sample(queue *queue, const sample_op *op)
     auto *penalised = static_cast<float *>(op->scratch);
     auto *runs = reinterpret_cast<Run *>(penalised + penalised_floats(bounds.max_spans, op->n_vocab));
     Sample args = {*op, ceil_div(op->n_vocab, RUN), runs, penalised};
-    launch(queue, sum_up_runs, {dim3(bounds.max_outputs, ceil_div(op->n_vocab, BLOCK_TOKENS)), RUN_THREADS}, args);
+    launch(queue, sum_up_runs, {dim3(bounds.max_outputs, ceil_div(op->n_vocab, BLOCK_TOKENS)), RUN_THREADS},
+           args);
     launch(queue, pick_tokens, {bounds.max_outputs, DRAW_THREADS}, args);
 }

@@ -26,11 +26,14 @@ __global__ void __launch_bounds__(THREADS) repack(Repack args)
     typename Format::Head head;
     typename Format::Slice slice;
     if (row < args.n_rows) {
-        const uint8_t *block = args.file_rows + (size_t(row) * n_slices + index) / BLOCK_SLICES * args.block_bytes;
-        Codes<Format::bits>::pack(slice.word, [&](int i) { return Format::code(block, in_block * SLICE_COLUMNS + i); });
+        const uint8_t *block =
+            args.file_rows + (size_t(row) * n_slices + index) / BLOCK_SLICES * args.block_bytes;
+        Codes<Format::bits>::pack(slice.word,
+                                  [&](int i) { return Format::code(block, in_block * SLICE_COLUMNS + i); });
         Format::pack_scales(head, slice, block, in_block);
     }
-    const uint8_t *unit = Panel<Format>::unit(args.weight, args.first_row / PANEL_ROWS + blockIdx.x, index / UNIT_SLICES);
+    const uint8_t *unit =
+        Panel<Format>::unit(args.weight, args.first_row / PANEL_ROWS + blockIdx.x, index / UNIT_SLICES);
     if (in_block == 0)
         head.template move<Write>(unit, lane_id());
     slice.template move<Write>(unit + Panel<Format>::slice_offset(index % UNIT_SLICES), lane_id());
@@ -62,7 +65,8 @@ __global__ void __launch_bounds__(THREADS) embed_quantized(embed_op op)
         Codes<Format::bits>::unpack(bytes, slice.word);
         float offset = 0;
         if constexpr (Format::has_mins)
-            offset = Format::min_scale(head) * (__byte_perm(Format::mins(head).x, Format::mins(head).y, s) & 0xff);
+            offset =
+                Format::min_scale(head) * (__byte_perm(Format::mins(head).x, Format::mins(head).y, s) & 0xff);
         UNROLL
         for (int w = 0; w < 8; w++) {
             float scale = Format::scale(head, slice) * Codes<Format::bits>::WORTH *
@@ -94,7 +98,7 @@ __global__ void __launch_bounds__(THREADS) embed_float(embed_op op)
 size_t cuda_matrix_bytes(const matrix *weight)
 {
     bool in_panels = visit_quantized(weight->type, [](auto) {});
-    size_t n_rows = in_panels ? ceil_div(weight->n_out, PANEL_ROWS) * PANEL_ROWS : weight->n_out;
+    size_t n_rows = in_panels ? ceil_div(weight->n_out, TILE_OUTPUTS) * TILE_OUTPUTS : weight->n_out;
     return n_rows * type_bytes(weight->type, weight->n_in);
 }
 
@@ -103,15 +107,19 @@ void cuda_repack(queue *queue, const matrix *weight, const void *file_rows, int3
     Repack args = {*weight, static_cast<const uint8_t *>(file_rows), first_row, n_rows,
                    type_info(weight->type)->block_bytes};
     dim3 blocks(ceil_div(n_rows, PANEL_ROWS), ceil_div(weight->n_in / SLICE_COLUMNS, THREADS / WARP));
-    if (visit_quantized(weight->type, [&](auto format) { launch(queue, repack<decltype(format)>, {blocks, THREADS}, args); }))
+    if (visit_quantized(weight->type, [&](auto format) {
+            launch(queue, repack<decltype(format)>, {blocks, THREADS}, args);
+        }))
         return;
     size_t row_bytes = type_bytes(weight->type, weight->n_in);
-    queue->device->api->copy(queue, static_cast<char *>(weight->data) + first_row * row_bytes, file_rows, n_rows * row_bytes);
+    queue->device->api->copy(queue, static_cast<char *>(weight->data) + first_row * row_bytes, file_rows,
+                             n_rows * row_bytes);
 }
 
 void cuda_embed(queue *queue, const embed_op *op)
 {
     Grid grid = {op->step.shape.max_rows, THREADS};
-    visit_quantized(op->table.type, [&](auto format) { launch(queue, embed_quantized<decltype(format)>, grid, *op); });
+    visit_quantized(op->table.type,
+                    [&](auto format) { launch(queue, embed_quantized<decltype(format)>, grid, *op); });
     visit_float(op->table.type, [&](auto type) { launch(queue, embed_float<decltype(type)>, grid, *op); });
 }
