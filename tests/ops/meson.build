@@ -1,0 +1,28 @@
+test_ops = executable('test_ops',
+  'attention_data.c',
+  'attention_oracle.c',
+  'attention_trial.c',
+  'compare.c',
+  'harness.c',
+  'inputs.c',
+  'matmul_trial.c',
+  'memory.c',
+  'random.c',
+  'sample_oracle.c',
+  'sample_trial.c',
+  'steps.c',
+  'test_attention.c',
+  'test_checks.c',
+  'test_delta_net.c',
+  'test_embed.c',
+  'test_form_input.c',
+  'test_graphs.c',
+  'test_matmul.c',
+  'test_queues.c',
+  'test_sample.c',
+  'weights.c',
+  dependencies: test_deps)
+
+foreach back_end : ['cpu', 'cuda']
+  test('ops-' + back_end, test_ops, args: back_end + '/', timeout: 600)
+endforeach

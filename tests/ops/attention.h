@@ -1,0 +1,56 @@
+/* Trials of rope_store and attention. The cache's layout is private, so one writes it and the other reads it.
+ */
+#pragma once
+
+#include "kernels/ops.h"
+#include "tests/ops/compare.h"
+#include "tests/ops/steps.h"
+
+enum { MAX_HEAD_SIZE = 256 };
+
+enum attention_data {
+    RANDOM,       /* scores with a deviation of 2 */
+    CENSUS,       /* equal scores and one-hot values: the output counts the tokens that were seen */
+    SINK,         /* the first key has the greatest score, so later rescales are by 1 */
+    RISING,       /* every tile of keys has a greater score than the last */
+    KEY_BIAS,     /* as Qwen2's keys have */
+    LARGE_VALUES, /* near the greatest F16, and of one sign, so that any sum of them in F16 overflows */
+};
+
+struct attention_plan {
+    struct attention_shape shape;
+    int32_t n_pairs;
+    bool halves, normed;
+    float magnitude;
+    enum attention_data data;
+    struct step_plan step; /* the positions before each span are stored first */
+    int32_t first_page;
+    bool general_shape; /* it allows decodes and chunks, whichever the step has */
+    bool repeat;        /* run again with and without the unit-rescale skip, and expect the same bits */
+};
+
+void try_attention(const struct attention_plan *plan);
+
+/* attention_data.c. Keys and values are functions of their place, so that no depth needs host memory. */
+struct attention_inputs {
+    const struct attention_plan *plan;
+    float *q; /* [row][head], with gates */
+    float *q_norm, *k_norm;
+    uint64_t *turns;
+    float epsilon, scale;
+    const float *pool;
+    uint64_t seed;
+};
+
+struct attention_inputs random_attention_inputs(const struct attention_plan *plan);
+void make_key(float *key, const struct attention_inputs *in, int slot, int position, int kv_head);
+void make_value(float *value, const struct attention_inputs *in, int slot, int position, int kv_head);
+
+static inline size_t query_floats(const struct attention_shape *shape)
+{
+    return (size_t)shape->head_size * (shape->gated ? 2 : 1);
+}
+
+/* attention_oracle.c. These take host copies of q after rope_store, and of attention's output. */
+void check_rotated_queries(const float *got, const struct attention_inputs *in, const struct step *step);
+void check_attention_output(const float *got, const struct attention_inputs *in, const struct step *step);

@@ -1,0 +1,98 @@
+#include "tests/ops/attention.h"
+
+#include "kernels/noise.h"
+#include "tests/ops/memory.h"
+#include "tests/ops/random.h"
+
+#include <string.h>
+
+/* A key or value is a window on one pool of random numbers. No two positions of a head start together. */
+enum { POOL_STARTS = 1 << 19, ODD_STRIDE = 324011 };
+static const float PROBE = 4; /* SINK and RISING steer the scores through each query's last value */
+
+static const float *random_pool(void)
+{
+    static float pool[POOL_STARTS + MAX_HEAD_SIZE];
+    static bool is_filled;
+    for (size_t i = 0; !is_filled && i < POOL_STARTS + MAX_HEAD_SIZE; i++)
+        pool[i] = normal_from_bits(noise_mix(i));
+    is_filled = true;
+    return pool;
+}
+
+static float query_deviation(enum attention_data data)
+{
+    return data == CENSUS ? 0 : data == LARGE_VALUES ? 0.25F : data == RANDOM ? 2 : 1;
+}
+
+struct attention_inputs random_attention_inputs(const struct attention_plan *plan)
+{
+    const struct attention_shape *shape = &plan->shape;
+    int size = shape->head_size;
+    size_t n_heads = (size_t)(shape_of(&plan->step, 0).max_rows - plan->step.padding_rows) * shape->n_heads;
+    struct attention_inputs in = {
+        .plan = plan,
+        .q = random_normals(n_heads * query_floats(shape), 2),
+        .q_norm = plan->normed ? random_range(size, 1, 3) : NULL,
+        .k_norm = plan->normed ? random_range(size, 0.5F, 1.5F) : NULL,
+        .turns = HOST_ARRAY(uint64_t, plan->n_pairs),
+        .epsilon = 0.05F, /* large enough to show */
+        .scale = 1 / sqrtf((float)size),
+        .pool = random_pool(),
+        .seed = random_bits(),
+    };
+    for (int i = 0; i < plan->n_pairs; i++)
+        in.turns[i] = (uint64_t)(pow(1e6, -(double)i / plan->n_pairs) / (2 * M_PI) * 0x1p64);
+    for (size_t head = 0; head < n_heads; head++) {
+        float *q = in.q + head * query_floats(shape);
+        for (int d = 0; d < size; d++)
+            q[d] *= query_deviation(plan->data) / 2;
+        if (plan->data == SINK || plan->data == RISING)
+            q[size - 1] = PROBE;
+    }
+    return in;
+}
+
+static size_t head_offset(const struct attention_inputs *in, int slot, int kv_head, bool of_values)
+{
+    return noise_mix(in->seed + (uint64_t)(slot * 1024 + kv_head * 2 + of_values)) % POOL_STARTS;
+}
+
+static void copy_window(float *out, const struct attention_inputs *in, size_t offset, int position)
+{
+    memcpy(out, in->pool + (offset + (size_t)position * ODD_STRIDE) % POOL_STARTS,
+           in->plan->shape.head_size * sizeof(float));
+}
+
+void make_key(float *key, const struct attention_inputs *in, int slot, int position, int kv_head)
+{
+    const struct attention_plan *plan = in->plan;
+    float *last = key + plan->shape.head_size - 1, per_score = 1 / (PROBE * in->scale);
+    copy_window(key, in, head_offset(in, slot, kv_head, false), position);
+    if (plan->data == SINK)
+        *last = position ? 0 : 7 * per_score;
+    if (plan->data == RISING)
+        *last = 0.04F * (float)position * per_score;
+    if (plan->data == KEY_BIAS) {
+        /* More than this would leave too little of a Q8_0 block's other values to test. */
+        float bias = plan->shape.key_type == TYPE_Q8_0 ? 40 : 200;
+        last[0] += bias;
+        last[-6] -= bias;
+    }
+}
+
+void make_value(float *value, const struct attention_inputs *in, int slot, int position, int kv_head)
+{
+    int size = in->plan->shape.head_size;
+    size_t offset = head_offset(in, slot, kv_head, true);
+    if (in->plan->data == CENSUS) {
+        /* Deep in a context one token is too small a share to see, so a run of them counts together. */
+        int run = position < 8192 ? 1 : 64;
+        memset(value, 0, size * sizeof(float));
+        value[(offset + position / run) % size] = 127;
+        return;
+    }
+    copy_window(value, in, offset, position);
+    for (int d = 0; in->plan->data == LARGE_VALUES && d < size; d++)
+        value[d] = (55000 + 3000 * value[d]) * (d % 3 ? 1.0F : -1.0F);
+}

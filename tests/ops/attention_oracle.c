@@ -1,0 +1,240 @@
+/* Attention in FP64, from the keys and values as they were before the cache rounded them.
+ *
+ * Beside each output goes the variance of the error that it may have. Errors e_t in the scores move it by
+ * Σ p_t e_t (v_t − out), and errors in the values by their mean under p. They come from:
+ *   - the cache: F16, or int8 with an F16 scale for each 32 values;
+ *   - on a card, queries rounded to int8 for Q8_0 keys, with one scale a head at the coarsest;
+ *   - on a card, sums kept in FP16 for up to HALF_RUN terms, each of which rounds the partial sum. */
+#include "tests/ops/attention.h"
+
+#include "tests/ops/harness.h"
+#include "tests/ops/memory.h"
+#include "tests/ops/random.h"
+
+#include <math.h>
+#include <stdio.h>
+
+enum { HALF_RUN = 64, Q8_VALUES = 32 };
+/* Queries are sampled, so that a span costs about this many products of a query's value with a key's. */
+enum { SPAN_BUDGET = 3 << 20, LEAST_QUERIES = 3 };
+static const double HALF_ROUNDING = 0x1p-11, HALF_VARIANCE = 0x1p-22 / 3;
+
+struct rotation {
+    double cosines[MAX_HEAD_SIZE / 2], sines[MAX_HEAD_SIZE / 2];
+};
+
+static void rotation_at(struct rotation *r, const struct attention_inputs *in, int position)
+{
+    for (int i = 0; i < in->plan->n_pairs; i++) {
+        double angle = (double)in->turns[i] * 0x1p-64 * position * 2 * M_PI;
+        r->cosines[i] = cos(angle);
+        r->sines[i] = sin(angle);
+    }
+}
+
+static void compose(struct rotation *r, const struct rotation *with, int n_pairs)
+{
+    for (int i = 0; i < n_pairs; i++) {
+        double cosine = r->cosines[i], sine = r->sines[i];
+        r->cosines[i] = cosine * with->cosines[i] - sine * with->sines[i];
+        r->sines[i] = sine * with->cosines[i] + cosine * with->sines[i];
+    }
+}
+
+static void rotate(double *out, const float *head, const float *norm, const struct rotation *r,
+                   const struct attention_inputs *in)
+{
+    const struct attention_plan *plan = in->plan;
+    int size = plan->shape.head_size;
+    double squares = 0;
+    for (int d = 0; norm && d < size; d++)
+        squares += (double)head[d] * head[d];
+    double factor = 1 / sqrt(squares / size + in->epsilon);
+    for (int d = 0; d < size; d++)
+        out[d] = norm ? head[d] * factor * norm[d] : head[d];
+    for (int i = 0; i < plan->n_pairs; i++) {
+        int first = plan->halves ? i : 2 * i, second = plan->halves ? i + plan->n_pairs : 2 * i + 1;
+        double a = out[first] * plan->magnitude, b = out[second] * plan->magnitude;
+        out[first] = a * r->cosines[i] - b * r->sines[i];
+        out[second] = a * r->sines[i] + b * r->cosines[i];
+    }
+}
+
+void check_rotated_queries(const float *got, const struct attention_inputs *in, const struct step *step)
+{
+    const struct attention_shape *shape = &in->plan->shape;
+    int size = shape->head_size, pitch = (int)query_floats(shape);
+    struct rotation *rotation = HOST_ARRAY(struct rotation, 1);
+    double *want = HOST_ARRAY(double, size);
+    struct comparison c = {.name = "rotated q", .axes = {"row", "head", "column"}};
+    for (int r = 0; r < step->counts->n_rows; r++) {
+        rotation_at(rotation, in, step->rows[r].position);
+        for (int h = 0; h < shape->n_heads; h++) {
+            size_t at = ((size_t)r * shape->n_heads + h) * pitch;
+            rotate(want, in->q + at, in->q_norm, rotation, in);
+            double greatest = 0;
+            for (int d = 0; d < size; d++)
+                greatest = fabs(want[d]) > greatest ? fabs(want[d]) : greatest;
+            /* A card's sine and cosine are good to 2^−21, and an angle in FP32 to 2^−22. */
+            for (int d = 0; d < size; d++)
+                compare(&c, (struct element){{r, h, d}, got[at + d], want[d], 0x1p-19 * greatest});
+            for (int d = size; d < pitch; d++)
+                compare(&c, (struct element){{r, h, d}, got[at + d], in->q[at + d], 0});
+        }
+    }
+    conclude(&c);
+}
+
+struct token {
+    double key[MAX_HEAD_SIZE], key_variance[MAX_HEAD_SIZE], key_squares;
+    double value[MAX_HEAD_SIZE], value_variance[MAX_HEAD_SIZE];
+};
+
+/* Scores stay far below 350, so even the square of exp(score) needs no running maximum. */
+struct query {
+    int row, head, position;
+    double q[MAX_HEAD_SIZE], q_variance; /* with the scale applied */
+    /* Sums over tokens, where p = exp(score) and n = p² · the score's variance. */
+    double p, pp, n;
+    double pv[MAX_HEAD_SIZE], nv[MAX_HEAD_SIZE];
+    double nvv[MAX_HEAD_SIZE]; /* also holds p² · the value's variance */
+};
+
+static void fill_variances(double *variances, const double *x, int size, enum tensor_type type, bool lossless)
+{
+    double relative = HALF_VARIANCE * (tested.device->is_card ? 1 + HALF_RUN : 1);
+    for (int d = 0; d < size; d++)
+        variances[d] = relative * x[d] * x[d];
+    for (int first = 0; type == TYPE_Q8_0 && !lossless && first < size; first += Q8_VALUES) {
+        double variance = int8_rounding_variance(x + first, Q8_VALUES);
+        for (int d = first; d < first + Q8_VALUES; d++)
+            variances[d] += variance;
+    }
+}
+
+static void load_token(struct token *token, const struct attention_inputs *in,
+                       const struct rotation *rotation, int slot, int position, int kv_head)
+{
+    const struct attention_shape *shape = &in->plan->shape;
+    int size = shape->head_size;
+    float given[MAX_HEAD_SIZE];
+    make_key(given, in, slot, position, kv_head);
+    rotate(token->key, given, in->k_norm, rotation, in);
+    make_value(given, in, slot, position, kv_head);
+    double squares = 0;
+    for (int d = 0; d < size; d++) {
+        token->value[d] = given[d];
+        squares += token->key[d] * token->key[d];
+    }
+    token->key_squares = squares;
+    fill_variances(token->key_variance, token->key, size, shape->key_type, false);
+    fill_variances(token->value_variance, token->value, size, shape->value_type, in->plan->data == CENSUS);
+}
+
+static void attend(struct query *restrict query, const struct token *restrict token, int size)
+{
+    double score = 0, variance = query->q_variance * token->key_squares;
+    for (int d = 0; d < size; d++) {
+        score += query->q[d] * token->key[d];
+        variance += query->q[d] * query->q[d] * token->key_variance[d];
+    }
+    double p = exp(score), n = p * p * variance;
+    query->p += p;
+    query->pp += p * p;
+    query->n += n;
+    for (int d = 0; d < size; d++) {
+        query->pv[d] += p * token->value[d];
+        query->nv[d] += n * token->value[d];
+        query->nvv[d] += n * token->value[d] * token->value[d] + p * p * token->value_variance[d];
+    }
+}
+
+static void start_query(struct query *query, const struct attention_inputs *in, const struct step *step,
+                        int row, int head)
+{
+    const struct attention_shape *shape = &in->plan->shape;
+    query->row = row;
+    query->head = head;
+    query->position = step->rows[row].position;
+    struct rotation rotation = {0};
+    rotation_at(&rotation, in, query->position);
+    rotate(query->q, in->q + ((size_t)row * shape->n_heads + head) * query_floats(shape), in->q_norm,
+           &rotation, in);
+    for (int d = 0; d < shape->head_size; d++)
+        query->q[d] *= in->scale;
+    if (tested.device->is_card && shape->key_type == TYPE_Q8_0)
+        query->q_variance = int8_rounding_variance(query->q, shape->head_size);
+}
+
+static void compare_query(struct comparison *c, const float *got, const struct query *query,
+                          const struct attention_inputs *in)
+{
+    const struct attention_shape *shape = &in->plan->shape;
+    size_t size = shape->head_size, head = (size_t)query->row * shape->n_heads + query->head;
+    bool is_card = tested.device->is_card;
+    /* Where values share a sign, a partial sum grows with the run's length and not with its root. */
+    double drift = is_card ? query->pp * HALF_VARIANCE * HALF_RUN * HALF_RUN / 3 : 0;
+    /* Errors that all terms may share: of equal weights, or scales, rounded alike, and of a long FP32 sum. */
+    double shared = (is_card ? 2 * HALF_ROUNDING : 0) + (32 + sqrt(query->position)) * FLOAT_ROUNDING;
+    for (size_t d = 0; d < size; d++) {
+        double out = query->pv[d] / query->p;
+        double variance = query->nvv[d] - 2 * out * query->nv[d] + out * out * (query->n + drift);
+        double bound = DEVIATIONS * sqrt(variance) / query->p + shared * fabs(out) + 0x1p-24;
+        double gate = shape->gated ? 1 / (1 + exp(-(double)in->q[(2 * head + 1) * size + d])) : 1;
+        compare(c, (struct element){
+                       {query->row, query->head, (int)d}, got[head * size + d], out * gate, bound * gate});
+    }
+}
+
+static void check_group(struct comparison *c, const float *got, const struct attention_inputs *in,
+                        const struct step *step, const struct step_span *span, int kv_head)
+{
+    const struct attention_shape *shape = &in->plan->shape;
+    int group = shape->n_heads / shape->n_kv_heads, end = span->position + span->n_rows;
+    int n_all = span->n_rows * group, n_queries = SPAN_BUDGET / shape->n_kv_heads / end / shape->head_size;
+    n_queries = n_queries < LEAST_QUERIES ? LEAST_QUERIES : n_queries;
+    n_queries = n_queries < n_all ? n_queries : n_all;
+
+    /* One from each of n_queries equal parts, with the very first and last among them. */
+    struct query *queries = HOST_ARRAY(struct query, n_queries);
+    for (int i = 0; i < n_queries; i++) {
+        int first = n_all * i / n_queries, next = n_all * (i + 1) / n_queries;
+        int index = i == 0 ? 0 : next == n_all ? n_all - 1 : first + random_below(next - first);
+        start_query(&queries[i], in, step, span->first_row + index / group, kv_head * group + index % group);
+    }
+
+    struct token token = {0};
+    struct rotation rotation = {0}, one_position = {0};
+    rotation_at(&rotation, in, 0);
+    rotation_at(&one_position, in, 1);
+    for (int position = 0; position < end; position++) {
+        load_token(&token, in, &rotation, span->slot, position, kv_head);
+        compose(&rotation, &one_position, in->plan->n_pairs);
+        for (int i = 0; i < n_queries; i++)
+            if (position <= queries[i].position)
+                attend(&queries[i], &token, shape->head_size);
+    }
+    for (int i = 0; i < n_queries; i++)
+        compare_query(c, got, &queries[i], in);
+}
+
+void check_attention_output(const float *got, const struct attention_inputs *in, const struct step *step)
+{
+    const struct attention_shape *shape = &in->plan->shape;
+    for (int i = 0; i < step->counts->n_spans; i++) {
+        const struct step_span *span = &step->spans[i];
+        char name[64];
+        snprintf(name, sizeof name, "span %d@%d from row %d", span->n_rows, span->position, span->first_row);
+        struct comparison c = {.name = name, .axes = {"row", "head", "column"}};
+        for (int kv_head = 0; kv_head < shape->n_kv_heads; kv_head++)
+            check_group(&c, got, in, step, span, kv_head);
+        conclude(&c);
+    }
+
+    struct comparison c = {.name = "finite outputs", .axes = {"row", "head", "column"}};
+    for (int r = 0; r < step->counts->n_rows; r++)
+        for (int h = 0; h < shape->n_heads; h++)
+            for (int d = 0; d < shape->head_size; d++, got++)
+                compare(&c, (struct element){{r, h, d}, *got, isfinite(*got) ? *got : 0, 0});
+    conclude(&c);
+}

@@ -1,0 +1,33 @@
+/* Which tokens a draw may give. Where FP32 cannot settle a threshold or a near tie, there is more than one.
+ */
+#pragma once
+
+#include "kernels/step.h"
+
+struct candidate {
+    double logit; /* after penalties */
+    int32_t token;
+};
+
+struct draw {
+    struct sampling sampling;
+    int32_t position;
+    struct candidate *ranked; /* by falling logit, then by rising id; without banned tokens */
+    int32_t n_ranked;
+    int32_t n_surely_kept, n_maybe_kept;
+};
+
+struct draw_inputs {
+    const float *logits;
+    int32_t n_vocab;
+    const int32_t *history; /* [position + 1] */
+    int32_t position;
+    const int32_t *stop_tokens;
+    int32_t n_stop_tokens;
+};
+
+/* Does not depend on the seed, which may be changed afterwards. */
+struct draw prepare_draw(const struct draw_inputs *in, struct sampling sampling);
+/* A seed under which the token of this rank is very likely to have the greatest noise of those above it. */
+uint64_t seed_favouring(const struct draw *draw, int32_t rank);
+void check_draw(const struct draw *draw, int32_t token, const char *name);

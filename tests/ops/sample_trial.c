@@ -1,0 +1,257 @@
+#include "tests/ops/sample_trial.h"
+
+#include "tests/ops/compare.h"
+#include "tests/ops/harness.h"
+#include "tests/ops/memory.h"
+#include "tests/ops/random.h"
+#include "tests/ops/sample_oracle.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Histories repeat a few favourite tokens, which have the greatest logits, so that penalties and bans decide
+ * the winner. The first two are the stop tokens. */
+enum { N_FAVOURITES = 5, N_STOP_TOKENS = 2 };
+
+struct trial {
+    const struct sample_plan *plan;
+    struct test_step step;
+    struct test_pages pages;
+    int32_t favourites[N_FAVOURITES];
+    int32_t *tokens_before, *tokens_after; /* [page][PAGE_TOKENS] */
+    int32_t *last_drawn;
+    float *logits;
+    struct draw *draws; /* [output] */
+};
+
+static void make_logits(float *logits, const struct trial *t, int output)
+{
+    enum logits kind = t->plan->logits;
+    int32_t n_vocab = t->plan->n_vocab;
+    for (int32_t i = 0; i < n_vocab; i++)
+        logits[i] = 3 * random_normal();
+    for (int i = 0; i < N_FAVOURITES; i++)
+        logits[t->favourites[i]] = 10 + (float)random_below(64) / 32;
+    for (int32_t i = 0; i < n_vocab; i++) {
+        float x = logits[i];
+        logits[i] = kind == TIED ? rintf(x) : kind == FLAT ? 1.5F : kind == NEGATIVE ? x - 40 : x;
+        logits[i] *= kind == HUGE_LOGITS ? 1000 : 1;
+    }
+    if (kind == NOT_FINITE && output % 4 != 3) {
+        const float bad[] = {NAN, INFINITY, -INFINITY};
+        const int32_t places[] = {0, n_vocab - 1, random_below(n_vocab)};
+        for (int32_t i = 0; i < n_vocab; i++)
+            if (i == places[output / 4 % 4 % 3] || output / 4 % 4 == 3)
+                logits[i] = bad[output % 4];
+    }
+}
+
+static size_t token_index(const struct trial *t, int32_t slot, int32_t position)
+{
+    struct page_table pages = t->pages.host;
+    return (size_t)pages.entries[slot * pages.pages_per_slot + position / PAGE_TOKENS] * PAGE_TOKENS +
+           position % PAGE_TOKENS;
+}
+
+/* Returns the span's whole sequence. Every other decode leaves its token to last_drawn. */
+static const int32_t *make_history(const struct trial *t, const struct step_span *span)
+{
+    int32_t *history = HOST_ARRAY(int32_t, span->position + span->n_rows);
+    for (int32_t p = 0; p < span->position + span->n_rows; p++) {
+        history[p] =
+            random_below(4) ? random_below(t->plan->n_vocab) : t->favourites[random_below(N_FAVOURITES)];
+        if (p + 3 >= span->position + span->n_rows ||
+            p + span->sampling.penalty_window + 1 == span->position + span->n_rows)
+            history[p] = t->favourites[random_below(N_FAVOURITES)];
+        t->tokens_after[token_index(t, span->slot, p)] = history[p];
+        if (p < span->position)
+            t->tokens_before[token_index(t, span->slot, p)] = history[p];
+        else
+            t->step.host.rows[span->first_row + p - span->position].token = history[p];
+    }
+    if (span->n_rows == 1 && span->position > 0 && span->first_row % 2 == 0) {
+        t->last_drawn[span->slot] = history[span->position];
+        t->step.host.rows[span->first_row].token = TOKEN_LAST_DRAWN;
+    }
+    return history;
+}
+
+static float *add_output(const struct trial *t, int32_t row, int32_t span, int32_t target)
+{
+    int32_t output = t->step.host.counts->n_outputs++;
+    t->step.host.outputs[output] = (struct step_output){row, span, target};
+    float *logits = t->logits + (size_t)output * t->plan->n_vocab;
+    make_logits(logits, t, output);
+    return logits;
+}
+
+static bool all_finite(const float *logits, int32_t n_vocab)
+{
+    for (int32_t i = 0; i < n_vocab; i++)
+        if (!isfinite(logits[i]))
+            return false;
+    return true;
+}
+
+/* Chance would seldom test a threshold, so seeds favour in turn the first token that is dropped, the last
+ * that is kept, and none. */
+static void choose_seed(struct draw *draw, int turn)
+{
+    int32_t rank =
+        turn % 3 == 0 && draw->n_maybe_kept < draw->n_ranked ? draw->n_maybe_kept : draw->n_surely_kept - 1;
+    draw->sampling.seed = turn % 3 == 2 ? random_bits() : seed_favouring(draw, rank);
+}
+
+static void plan_span(const struct trial *t, int32_t index)
+{
+    const struct sample_plan *plan = t->plan;
+    struct step_span *span = &t->step.host.spans[index];
+    bool draws = plan->n_samplings > 0;
+    if (draws)
+        span->sampling = plan->samplings[index % plan->n_samplings];
+    const int32_t *history = make_history(t, span);
+    for (int32_t i = 0; plan->scores && i < span->n_rows - draws; i++)
+        add_output(t, span->first_row + i, index,
+                   i % 3 == 2 ? random_below(plan->n_vocab) : i % 3 * (plan->n_vocab - 1));
+    if (!draws)
+        return;
+
+    struct draw *draw = &t->draws[t->step.host.counts->n_outputs];
+    struct draw_inputs in = {
+        .logits = add_output(t, span->first_row + span->n_rows - 1, index, TARGET_DRAW),
+        .n_vocab = plan->n_vocab,
+        .history = history,
+        .position = span->position + span->n_rows - 1,
+        .stop_tokens = t->favourites,
+        .n_stop_tokens = N_STOP_TOKENS,
+    };
+    if (!all_finite(in.logits, plan->n_vocab))
+        return;
+    *draw = prepare_draw(&in, span->sampling);
+    choose_seed(draw, index / plan->n_samplings);
+    span->sampling = draw->sampling;
+}
+
+static struct element oracle_logprob(const float *logits, int32_t n_vocab, int output, struct step_result got)
+{
+    double greatest = -INFINITY, sum = 0;
+    for (int32_t i = 0; i < n_vocab; i++)
+        greatest = logits[i] > greatest ? logits[i] : greatest;
+    for (int32_t i = 0; i < n_vocab; i++)
+        sum += exp(logits[i] - greatest);
+    double want = all_finite(logits, n_vocab) ? logits[got.token] - greatest - log(sum) : NAN;
+    /* Roundings at the size of the logits, and those of exp, the sum and log. */
+    double bound = FLOAT_ROUNDING * (4 * (fabs(greatest) + fabs(want)) + 64);
+    return (struct element){{output, got.token}, got.logprob, want, bound};
+}
+
+static void check_results(const struct trial *t, const struct step_result *results)
+{
+    int32_t n_vocab = t->plan->n_vocab;
+    struct comparison c = {.name = "logprob", .axes = {"output", "token"}};
+    for (int i = 0; i < t->step.host.counts->n_outputs; i++) {
+        struct step_output output = t->step.host.outputs[i];
+        const struct step_span *span = &t->step.host.spans[output.span];
+        const struct sampling *s = &span->sampling;
+        int32_t token = results[i].token;
+        char name[192];
+        snprintf(name, sizeof name,
+                 "output %d at %d (temperature %g, top_k %d, top_p %g, min_p %g, window %d, ban %d)", i,
+                 t->step.host.rows[output.row].position, s->temperature, s->top_k, s->top_p, s->min_p,
+                 s->penalty_window, s->ban_stop_tokens);
+        if (output.target == TARGET_DRAW)
+            t->last_drawn[span->slot] = token;
+        else
+            EXPECT(token == output.target, "%s: got token %d for the target %d", name, token, output.target);
+        if (token < 0 || token >= n_vocab) {
+            report_wrong("%s: token %d is out of range", name, token);
+            continue;
+        }
+        if (t->draws[i].ranked)
+            check_draw(&t->draws[i], token, name);
+        compare(&c, oracle_logprob(t->logits + (size_t)i * n_vocab, n_vocab, i, results[i]));
+    }
+    if (t->step.host.counts->n_outputs)
+        conclude(&c);
+}
+
+static void check_words(const char *name, const int32_t *on_device, const int32_t *want, int count)
+{
+    const int32_t *got = read_device(on_device, count * sizeof *got);
+    struct comparison c = {.name = name, .axes = {"index"}};
+    for (int i = 0; i < count; i++)
+        compare(&c, (struct element){{i}, got[i], want[i], 0});
+    conclude(&c);
+}
+
+static void *poisoned_words(size_t count)
+{
+    return memset(HOST_ARRAY(int32_t, count), POISON, count * sizeof(int32_t));
+}
+
+static void *guarded_copy(const char *name, const void *host, size_t bytes)
+{
+    void *memory = device_output(name, bytes);
+    write_device(memory, host, bytes);
+    return memory;
+}
+
+static struct trial make_trial(const struct sample_plan *plan)
+{
+    struct step_shape shape = shape_of(&plan->step, 0);
+    shape.max_outputs = plan->scores        ? shape.max_rows
+                        : plan->n_samplings ? shape.max_spans
+                                            : plan->step.padding_rows;
+    struct trial t = {
+        .plan = plan,
+        .step = new_step(shape),
+        .pages = assign_pages(&plan->step, 0),
+        .logits = poisoned_words((size_t)shape.max_outputs * plan->n_vocab),
+        .draws = HOST_ARRAY(struct draw, shape.max_outputs),
+    };
+    t.tokens_before = poisoned_words((size_t)t.pages.n_pages * PAGE_TOKENS);
+    t.tokens_after = poisoned_words((size_t)t.pages.n_pages * PAGE_TOKENS);
+    t.last_drawn = poisoned_words(t.pages.n_slots);
+    for (int i = 0; i < N_FAVOURITES; i++) /* with the first and last ids among them */
+        t.favourites[i] = (i + 2) % N_FAVOURITES * (plan->n_vocab - 1) / (N_FAVOURITES - 1);
+    plan_step(&t.step, &plan->step);
+    for (int32_t i = 0; i < t.step.host.counts->n_spans; i++)
+        plan_span(&t, i);
+    send_step(&t.step);
+    return t;
+}
+
+void try_sample(const struct sample_plan *plan)
+{
+    static const char *const names[] = {"spread", "tied", "flat", "negative", "huge", "not finite"};
+    begin_trial("%d %s logits, %d samplings%s, rows@position %.200s", plan->n_vocab, names[plan->logits],
+                plan->n_samplings, plan->scores ? ", scores" : "", describe_plan(&plan->step));
+    struct trial t = make_trial(plan);
+    struct step_shape shape = t.step.host.shape;
+    int n_tokens = t.pages.n_pages * PAGE_TOKENS;
+    size_t results_bytes = shape.max_outputs * sizeof(struct step_result);
+    size_t logits_bytes = (size_t)shape.max_outputs * plan->n_vocab * sizeof(float);
+    struct sample_op op = {
+        .results = device_output("results", results_bytes),
+        .logits = device_input(t.logits, logits_bytes),
+        .n_vocab = plan->n_vocab,
+        .tokens = guarded_copy("tokens", t.tokens_before, n_tokens * sizeof(int32_t)),
+        .pages = t.pages.device,
+        .last_drawn = guarded_copy("last_drawn", t.last_drawn, t.pages.n_slots * sizeof(int32_t)),
+        .stop_tokens = device_input(t.favourites, N_STOP_TOKENS * sizeof(int32_t)),
+        .n_stop_tokens = N_STOP_TOKENS,
+        .step = t.step.device,
+        .scratch = device_output(
+            "scratch", tested.ops->sample_scratch_bytes(shape.max_spans, shape.max_outputs, plan->n_vocab)),
+    };
+    tested.ops->sample(tested.queue, &op);
+
+    const struct step_result *results = read_device(op.results, results_bytes);
+    check_results(&t, results);
+    expect_unwritten("results", results, t.step.host.counts->n_outputs, shape.max_outputs, sizeof *results);
+    check_words("tokens", op.tokens, t.tokens_after, n_tokens);
+    check_words("last_drawn", op.last_drawn, t.last_drawn, t.pages.n_slots);
+    EXPECT(memcmp(read_device(op.logits, logits_bytes), t.logits, logits_bytes) == 0,
+           "the logits were changed");
+}

@@ -1,0 +1,217 @@
+#include "tests/ops/attention.h"
+
+#include "tests/ops/harness.h"
+
+struct cache_kind {
+    const char *name;
+    int32_t head_size;
+    enum tensor_type key_type, value_type;
+};
+
+static const struct cache_kind kinds[] = {
+    {"D64_f16", 64, TYPE_F16, TYPE_F16},         {"D64_q8_0", 64, TYPE_Q8_0, TYPE_Q8_0},
+    {"D64_f16+q8_0", 64, TYPE_F16, TYPE_Q8_0},   {"D64_q8_0+f16", 64, TYPE_Q8_0, TYPE_F16},
+    {"D128_f16", 128, TYPE_F16, TYPE_F16},       {"D128_q8_0", 128, TYPE_Q8_0, TYPE_Q8_0},
+    {"D128_f16+q8_0", 128, TYPE_F16, TYPE_Q8_0}, {"D128_q8_0+f16", 128, TYPE_Q8_0, TYPE_F16},
+    {"D256_f16", 256, TYPE_F16, TYPE_F16},       {"D256_q8_0", 256, TYPE_Q8_0, TYPE_Q8_0},
+    {"D256_f16+q8_0", 256, TYPE_F16, TYPE_Q8_0}, {"D256_q8_0+f16", 256, TYPE_Q8_0, TYPE_F16},
+};
+
+static const struct step_plan mixed_step = {{{1, 5, 2}, {1, 200, 0}, {33, 31, 3}, {7, 150, 1}}, 3};
+
+/* Each head size has the options of the models that use it: Llama, Qwen3 and Qwen3.5. */
+static struct attention_plan plan_for(int kind, const struct step_plan *step)
+{
+    int32_t size = kinds[kind].head_size;
+    return (struct attention_plan){
+        .shape = {size == 64    ? 6
+                  : size == 128 ? 4
+                                : 8,
+                  2, size, size == 256, kinds[kind].key_type, kinds[kind].value_type},
+        .n_pairs = size == 256 ? 32 : size / 2,
+        .halves = size > 64,
+        .normed = size > 64,
+        .magnitude = 1,
+        .step = *step,
+    };
+}
+
+/* Random data test the arithmetic, and a census that each row sees just the tokens that it should. */
+static void try_both_ways(struct attention_plan plan)
+{
+    try_attention(&plan);
+    plan.data = CENSUS;
+    try_attention(&plan);
+}
+
+static void test_decodes(int kind)
+{
+    static const int32_t positions[] = {0, 1, 62, 63, 64, 65, 126, 127, 128, 129, 300};
+    struct step_plan step = {.padding_rows = 5};
+    for (int i = 0; i < COUNT(positions); i++)
+        step.spans[i] = (struct span_plan){1, positions[i], i * 5 % 13};
+    try_both_ways(plan_for(kind, &step));
+    try_both_ways(plan_for(kind, &(struct step_plan){.spans = {{1, 0, 0}}}));
+    try_both_ways(plan_for(kind, &(struct step_plan){.spans = {{1, 700, 1}}}));
+}
+
+static void test_chunks(int kind)
+{
+    try_both_ways(plan_for(kind, &(struct step_plan){.spans = {{65, 0, 0}}}));
+    try_both_ways(
+        plan_for(kind, &(struct step_plan){{{2, 0, 3}, {16, 112, 0}, {3, 63, 1}, {17, 128, 4}}, 26}));
+}
+
+static void test_mixed(int kind)
+{
+    try_both_ways(plan_for(kind, &mixed_step));
+    for (int32_t n_rows = 1; n_rows <= 2; n_rows++) {
+        struct attention_plan plan = plan_for(kind, &(struct step_plan){{{n_rows, 70, 1}}, 14});
+        plan.general_shape = true;
+        try_attention(&plan);
+    }
+}
+
+static void test_chunk_edges(int kind)
+{
+    try_both_ways(plan_for(kind, &(struct step_plan){.spans = {{63, 0, 1}, {64, 1, 0}, {129, 0, 2}}}));
+    try_both_ways(plan_for(kind, &(struct step_plan){{{64, 64, 2}, {62, 65, 0}, {32, 127, 1}}, 98}));
+}
+
+static void test_deep(int kind)
+{
+    try_both_ways(plan_for(kind, &(struct step_plan){.spans = {{1, 999, 2}, {1, 5000, 0}, {70, 1000, 1}}}));
+    try_both_ways(plan_for(kind, &(struct step_plan){.spans = {{5, 4995, 0}}}));
+}
+
+static void test_full_steps(int kind)
+{
+    struct step_plan decodes = {0};
+    for (int i = 0; i < 70; i++)
+        decodes.spans[i] = (struct span_plan){1, i * 37 % 140, 69 - i};
+    struct attention_plan plan = plan_for(kind, &decodes);
+    try_attention(&plan);
+    plan = plan_for(kind, &(struct step_plan){.spans = {{512, 300, 0}}});
+    try_attention(&plan);
+}
+
+static void test_groups(int kind)
+{
+    static const int32_t groups[] = {1, 2, 3, 4, 6, 7, 8, 16};
+    for (int i = 0; i < COUNT(groups); i++) {
+        struct attention_plan plan = plan_for(kind, &(struct step_plan){{{1, 70, 1}, {19, 50, 0}}, i % 2});
+        plan.shape.n_kv_heads = groups[i] < 3 ? 3 : groups[i] < 16 ? 2 : 1;
+        plan.shape.n_heads = groups[i] * plan.shape.n_kv_heads;
+        plan.shape.gated = (i + kind) % 2;
+        try_attention(&plan);
+    }
+}
+
+static void test_rotations(int kind)
+{
+    int32_t size = kinds[kind].head_size;
+    const int32_t pairs[] = {size / 2, size / 8, 10, 0};
+    for (int i = 0; i < 2 * COUNT(pairs); i++) {
+        struct attention_plan plan = plan_for(kind, &(struct step_plan){.spans = {{1, 66, 1}, {5, 20, 0}}});
+        plan.n_pairs = pairs[i / 2];
+        plan.halves = i % 2;
+        plan.normed = i % 3 == 0;
+        plan.magnitude = i % 4 < 2 ? 1.2F : 1;
+        plan.shape.gated = i % 4 == 1 || i % 4 == 2;
+        try_attention(&plan);
+    }
+}
+
+/* These data need the last values of a head to be left as they are. */
+static struct attention_plan unrotated_tail(int kind, const struct step_plan *step, enum attention_data data)
+{
+    struct attention_plan plan = plan_for(kind, step);
+    plan.n_pairs = 16;
+    plan.normed = false;
+    plan.data = data;
+    return plan;
+}
+
+static void test_extremes(int kind)
+{
+    for (enum attention_data data = RISING; data <= LARGE_VALUES; data++) {
+        struct attention_plan plan = unrotated_tail(kind, &mixed_step, data);
+        try_attention(&plan);
+    }
+}
+
+static void test_repeats(int kind)
+{
+    struct attention_plan plan =
+        unrotated_tail(kind, &(struct step_plan){{{1, 400, 1}, {20, 400, 0}}, 1}, SINK);
+    plan.repeat = true;
+    try_attention(&plan);
+    plan.data = RANDOM;
+    try_attention(&plan);
+}
+
+static void test_longest_context(int kind)
+{
+    enum { CONTEXT = 262144 };
+    bool is_f16 = kinds[kind].key_type == TYPE_F16;
+    for (int32_t n_rows = 1; n_rows <= 20; n_rows += 19) {
+        struct attention_plan plan =
+            plan_for(kind, &(struct step_plan){.spans = {{n_rows, CONTEXT - n_rows, 0}}});
+        plan.shape.n_kv_heads = 1;
+        plan.shape.n_heads = 2;
+        plan.normed = false;
+        plan.n_pairs = 8;
+        plan.data = (n_rows == 1) == is_f16 ? RANDOM : CENSUS;
+        try_attention(&plan);
+    }
+}
+
+static void test_far_pages(int kind)
+{
+    const size_t far = (size_t)1 << 32;
+    size_t free_bytes, total_bytes;
+    struct error err;
+    require_ok(tested.api->memory(tested.device, &free_bytes, &total_bytes, &err), &err);
+    if (free_bytes < 2 * far + far / 8)
+        skip_case();
+    struct attention_plan plan = plan_for(kind, &mixed_step);
+    plan.first_page = (int32_t)(far / kv_page_bytes(&plan.shape, plan.shape.key_type));
+    try_attention(&plan);
+}
+
+static void test_any_head_size(int size)
+{
+    struct attention_plan plan = plan_for(0, &mixed_step);
+    plan.shape.head_size = size;
+    plan.shape.key_type = size % 32 ? TYPE_F16 : TYPE_Q8_0;
+    plan.shape.gated = plan.normed = plan.halves = size % 2;
+    plan.n_pairs = size / 2;
+    try_both_ways(plan);
+}
+
+void add_attention_cases(void)
+{
+    for (int kind = 0; kind < COUNT(kinds); kind++) {
+        const char *name = kinds[kind].name;
+        add_case(ON_BOTH, test_decodes, kind, "attention/%s/decodes", name);
+        add_case(ON_BOTH, test_chunks, kind, "attention/%s/chunks", name);
+        add_case(ON_BOTH, test_mixed, kind, "attention/%s/mixed", name);
+        add_case(ON_BOTH, test_deep, kind, "attention/%s/large_depths", name);
+        if (kinds[kind].key_type != kinds[kind].value_type)
+            continue;
+        add_case(ON_BOTH, test_groups, kind, "attention/%s/groups", name);
+        add_case(ON_BOTH, test_rotations, kind, "attention/%s/rotations", name);
+        add_case(ON_BOTH, test_extremes, kind, "attention/%s/extremes", name);
+        add_case(ON_BOTH, test_repeats, kind, "attention/%s/repeats", name);
+        add_case(ON_BOTH, test_chunk_edges, kind, "attention/%s/large_chunks", name);
+        add_case(ON_BOTH, test_full_steps, kind, "attention/%s/large_steps", name);
+        if (kinds[kind].head_size != 128)
+            add_case(kinds[kind].head_size == 64 ? ON_CPU : ON_CARD, test_longest_context, kind,
+                     "attention/%s/large_262144", name);
+        if (kinds[kind].head_size == 256)
+            add_case(ON_CARD, test_far_pages, kind, "attention/%s/large_past_4GiB", name);
+    }
+    static const int sizes[] = {8, 33, 80, 96};
+    for (int i = 0; i < COUNT(sizes); i++)
+        add_case(ON_CPU, test_any_head_size, sizes[i], "attention/any_size/D%d", sizes[i]);
+}

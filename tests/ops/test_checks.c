@@ -1,0 +1,86 @@
+/* A back end refuses, by name, the shapes that it has no kernel for. */
+#include "tests/ops/harness.h"
+
+#include <string.h>
+
+static void expect_refusal(enum status status, const struct error *err, const char *named)
+{
+    EXPECT(status == ERR_UNSUPPORTED, "the status is %d, not ERR_UNSUPPORTED", status);
+    EXPECT(!status || strstr(err->message, named), "\"%s\" does not name %s", err->message, named);
+}
+
+static void refuse_attention(struct attention_shape shape, const char *named)
+{
+    begin_trial("heads %d/%d of %d, K %s, V %s", shape.n_heads, shape.n_kv_heads, shape.head_size,
+                type_info(shape.key_type)->name, type_info(shape.value_type)->name);
+    struct error err;
+    expect_refusal(tested.ops->check_attention(&shape, &err), &err, named);
+}
+
+static void test_attention(int unused)
+{
+    (void)unused;
+    refuse_attention((struct attention_shape){8, 2, 80, false, TYPE_Q8_0, TYPE_F16}, "80");
+    refuse_attention((struct attention_shape){8, 2, 80, false, TYPE_F16, TYPE_Q8_0}, "80");
+    if (tested.device->is_card) {
+        refuse_attention((struct attention_shape){8, 4, 8, false, TYPE_F16, TYPE_F16}, "8");
+        refuse_attention((struct attention_shape){8, 2, 96, false, TYPE_F16, TYPE_F16}, "96");
+        refuse_attention((struct attention_shape){8, 2, 512, false, TYPE_F16, TYPE_F16}, "512");
+    } else {
+        refuse_attention((struct attention_shape){7, 2, 64, false, TYPE_F16, TYPE_F16}, "7");
+        refuse_attention((struct attention_shape){8, 2, 64, false, TYPE_Q4_0, TYPE_F16}, "F16 or Q8_0");
+    }
+}
+
+static void test_delta_net(int head_size)
+{
+    struct error err;
+    begin_trial("heads of %d", head_size);
+    expect_refusal(tested.ops->check_delta_net(&(struct delta_shape){2, 4, head_size}, &err), &err,
+                   head_size ? "64" : "0");
+}
+
+static void test_matrix(int unused)
+{
+    (void)unused;
+    const enum tensor_type q2_k = (enum tensor_type)10;
+    struct error err;
+    begin_trial("Q2_K");
+    expect_refusal(tested.ops->check_matrix(&(struct matrix){NULL, q2_k, 256, 32}, &err), &err, "Q2_K");
+    begin_trial("rows that end within a block");
+    expect_refusal(tested.ops->check_matrix(&(struct matrix){NULL, TYPE_Q4_K, 576, 32}, &err), &err, "576");
+}
+
+/* An engine sizes one scratch buffer by its largest step. */
+static void test_scratch(int unused)
+{
+    (void)unused;
+    const struct op_table *ops = tested.ops;
+    for (int32_t size = 64; size <= 256; size *= 2) {
+        begin_trial("heads of %d", size);
+        struct attention_shape shape = {16, 4, size, false, TYPE_F16, TYPE_F16};
+        for (int32_t n = 1; n < 2048; n++) {
+            EXPECT(ops->attention_scratch_bytes(tested.device, &shape, n) <=
+                       ops->attention_scratch_bytes(tested.device, &shape, n + 1),
+                   "attention needs more scratch for %d rows than for %d", n, n + 1);
+            EXPECT(ops->matmul_scratch_bytes(n, 9 * size) <= ops->matmul_scratch_bytes(n + 1, 9 * size) &&
+                       ops->matmul_scratch_bytes(size, 32 * n) <=
+                           ops->matmul_scratch_bytes(size, 32 * n + 32),
+                   "matmul's scratch shrinks after %d rows or blocks", n);
+            EXPECT(ops->sample_scratch_bytes(n, n, 1000 * size) <=
+                           ops->sample_scratch_bytes(n, n + 1, 1000 * size) &&
+                       ops->sample_scratch_bytes(n, 2048, 1000 * size) <=
+                           ops->sample_scratch_bytes(n + 1, 2048, 1000 * size),
+                   "sampling's scratch shrinks after %d outputs or spans", n);
+        }
+    }
+}
+
+void add_check_cases(void)
+{
+    add_case(ON_BOTH, test_attention, 0, "checks/attention");
+    add_case(ON_CPU, test_delta_net, 0, "checks/delta_net");
+    add_case(ON_CARD, test_delta_net, 64, "checks/delta_net");
+    add_case(ON_CPU, test_matrix, 0, "checks/matrix");
+    add_case(ON_BOTH, test_scratch, 0, "checks/scratch");
+}

@@ -1,0 +1,24 @@
+/* Random weight matrices. Each row is a copy of one of a few patterns, picked at random, so that an oracle
+ * need only work on the patterns to know every output of a large product. */
+#pragma once
+
+#include "kernels/ops.h"
+
+enum { WEIGHT_PATTERNS = 41 };
+
+extern const enum tensor_type tensor_types[9];
+
+struct weights {
+    struct matrix matrix; /* on the device */
+    int n_patterns;
+    float *patterns; /* [pattern][n_in], decoded */
+    int *pattern_of; /* [n_out] */
+};
+
+/* With `extreme`, a float type's patterns are near 1e5 (6e4 for F16) and near 1e-8 (1e-6) in turn. */
+struct weights random_weights(enum tensor_type type, int32_t n_in, int32_t n_out, bool extreme);
+
+static inline bool is_quantized(enum tensor_type type)
+{
+    return type_info(type)->block_values > 1;
+}
