@@ -1,3 +1,18 @@
 subdir('tokenizer')
 
-sources += files('text_stream.c')
+sources += files(
+  'blocking.c',
+  'config.c',
+  'context.c',
+  'devices.c',
+  'forward.c',
+  'load.c',
+  'memory.c',
+  'model.c',
+  'options.c',
+  'plan.c',
+  'report.c',
+  'request.c',
+  'support.c',
+  'text_stream.c',
+  'weights.c')

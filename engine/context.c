@@ -1,0 +1,149 @@
+/* Opens and closes a context: its memory on each stage, and the scheduler over them. */
+#include "engine/context.h"
+
+#include "engine/devices.h"
+
+#include <stdlib.h>
+
+static bool need_same_memory(const struct context_settings *a, const struct context_settings *b)
+{
+    return a->n_context == b->n_context && a->chunk_rows == b->chunk_rows && a->n_parallel == b->n_parallel &&
+           a->key_type == b->key_type && a->value_type == b->value_type &&
+           is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
+}
+
+static enum status fill_tables(const voltaic_model *model, struct device *device,
+                               const struct program *program, struct error *err)
+{
+    const struct device_api *api = device->api;
+    const struct tables *tables = &program->tables;
+    struct queue *queue;
+    if (api->queue_open(device, &queue, err))
+        return err->status;
+    api->zero(queue, tables->counters, sizeof *tables->counters);
+    api->upload(queue, tables->rope_turns, model->config.rope_turns,
+                model->config.n_rope_pairs * sizeof(uint64_t));
+    if (program->range.is_last && program->dims->n_stop_tokens)
+        api->upload(queue, tables->stop_tokens, model->stop_tokens,
+                    program->dims->n_stop_tokens * sizeof(int32_t));
+    enum status status = api->queue_wait(queue, err);
+    api->queue_close(queue);
+    return status;
+}
+
+static enum status open_stage(voltaic_context *context, int s, const struct stage_plan *plan,
+                              struct stage *stage, struct error *err)
+{
+    const voltaic_model *model = context->model;
+    struct device *device = plan->device;
+    struct stage_range range = plan->range;
+    if (device->api->allocate(device, &context->memory[s], plan->cache_bytes + plan->scratch_bytes, err))
+        return err->status;
+
+    struct program *program = &context->programs[s];
+    *program = (struct program){.dims = &context->dims,
+                                .range = range,
+                                .ends = &model->ends[s],
+                                .weights = model->layers,
+                                .caches = context->caches};
+    struct arena arena = {.base = context->memory[s]};
+    lay_out_tables(&arena, &program->tables, &context->dims, range.is_last);
+    for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++)
+        lay_out_cache(&arena, &context->caches[l], &context->dims, l);
+    lay_out_scratch(&arena, &program->scratch, &context->dims, device, range.is_last);
+
+    *stage = (struct stage){.device = device,
+                            .program = program,
+                            .pass = forward_pass,
+                            .copy_prefix = copy_prefix,
+                            .descriptor = program->scratch.descriptor,
+                            .page_table = program->tables.page_table,
+                            .residual = program->scratch.residual,
+                            .results = program->scratch.results,
+                            .logits = program->scratch.logits};
+    return fill_tables(model, device, program, err);
+}
+
+static enum status open_stages(voltaic_context *context, const voltaic_context_options *options,
+                               struct error *err)
+{
+    const voltaic_model *model = context->model;
+    if (!model->plan.n_stages)
+        return fail(err, ERR_ARGUMENT, "the model is not loaded; call voltaic_model_load first");
+    struct context_settings wanted;
+    struct plan plan = model->plan;
+    if (read_context_options(&wanted, options, err) || devices_measure(&plan, err) ||
+        plan_context(&plan, &model->blueprint, &wanted, need_same_memory(&wanted, &model->planned_for), err))
+        return err->status;
+    context->dims = dimensions_of(&model->config, &plan.settings, model->blueprint.n_stop_tokens);
+    context->caches = calloc(model->config.n_layers, sizeof *context->caches);
+    if (!context->caches)
+        return fail(err, ERR_MEMORY, "out of memory for the context");
+
+    struct stage stages[MAX_STAGES];
+    for (int s = 0; s < plan.n_stages; s++)
+        if (open_stage(context, s, &plan.stages[s], &stages[s], err))
+            return err->status;
+    struct pipeline_settings settings = {.capacity = context->dims.capacity,
+                                         .n_embedding = model->config.n_embedding,
+                                         .n_vocab = model->config.n_vocab,
+                                         .use_graphs = is_on(&wanted.selection, SELECT_GRAPHS),
+                                         .use_bridge = is_on(&wanted.selection, SELECT_BRIDGE)};
+    return scheduler_open(&context->scheduler, stages, plan.n_stages, &settings, err);
+}
+
+voltaic_status voltaic_context_open(voltaic_context **context, voltaic_model *model,
+                                    const voltaic_context_options *options, voltaic_error *error)
+{
+    if (!context || !model)
+        return refuse_null(error, __func__);
+    struct error err;
+    *context = NULL;
+    voltaic_context *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return publish(error, fail(&err, ERR_MEMORY, "out of memory for the context"), &err);
+    opened->model = model;
+    pthread_mutex_init(&opened->lock, NULL);
+    TAILQ_INIT(&opened->unfinished);
+    TAILQ_INIT(&opened->kept);
+    if (open_stages(opened, options, &err)) {
+        voltaic_context_close(opened);
+        return publish(error, err.status, &err);
+    }
+    *context = opened;
+    return VOLTAIC_OK;
+}
+
+void voltaic_context_close(voltaic_context *context)
+{
+    if (!context)
+        return;
+    scheduler_close(context->scheduler);
+    for (int s = 0; s < context->model->plan.n_stages; s++) {
+        struct device *device = context->model->plan.stages[s].device;
+        device->api->release(device, context->memory[s]);
+    }
+    requests_free(&context->unfinished);
+    requests_free(&context->kept);
+    text_stream_close(context->last_text);
+    pthread_mutex_destroy(&context->lock);
+    free(context->caches);
+    free(context);
+}
+
+voltaic_status voltaic_context_describe(const voltaic_context *context, voltaic_context_info *info,
+                                        voltaic_error *error)
+{
+    if (!context || !info)
+        return refuse_null(error, __func__);
+    const struct plan *plan = &context->model->plan;
+    const struct context_settings *settings = &context->dims.settings;
+    voltaic_context_info ours = {.size = sizeof ours,
+                                 .route = plan->stages[0].device->is_card ? "dp4a" : "cpu",
+                                 .n_context = settings->n_context,
+                                 .chunk_rows = settings->chunk_rows,
+                                 .n_parallel = settings->n_parallel,
+                                 .n_stages = plan->n_stages};
+    struct error err;
+    return publish(error, write_result(info, &ours, &err), &err);
+}

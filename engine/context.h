@@ -1,0 +1,49 @@
+/* What stands behind the context's handle. */
+#pragma once
+
+#include "engine/forward.h"
+#include "engine/model.h"
+#include "engine/text_stream.h"
+#include "sched/scheduler.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+struct request {
+    struct sequence sequence; /* first, so that the scheduler's news leads back here */
+    voltaic_request id;
+    TAILQ_ENTRY(request) link;
+    bool is_cancelled;
+    struct text_stream *text;
+    int32_t prompt[];
+};
+
+TAILQ_HEAD(request_list, request);
+
+struct voltaic_context {
+    const voltaic_model *model;
+    struct dimensions dims;
+    void *memory[MAX_STAGES];
+    struct layer_cache *caches; /* [layer] */
+    struct program programs[MAX_STAGES];
+    struct scheduler *scheduler;
+    struct error failure; /* a device's, which is final */
+
+    pthread_mutex_t lock;           /* of `unfinished` and is_cancelled, which voltaic_cancel reaches */
+    struct request_list unfinished; /* in the order of their ids */
+    struct request_list kept;
+    /* A signal handler can take no lock, so cancelling all is done with these alone. */
+    _Atomic voltaic_request last_id, cancelled_through;
+    atomic_bool has_cancellations;
+
+    /* What the latest event points to. */
+    struct text_stream *last_text;
+    voltaic_error last_failure;
+};
+
+/* With `logits`, the last n_logit_rows rows' go there, and no other request may be unfinished. */
+enum status request_submit(voltaic_context *context, voltaic_request *id, const voltaic_token *prompt,
+                           size_t n_prompt, const voltaic_request_options *given, float *logits,
+                           size_t n_logit_rows, struct error *err);
+enum status request_poll(voltaic_context *context, voltaic_event *event, struct error *err);
+void requests_free(struct request_list *list);

@@ -1,0 +1,192 @@
+#include "engine/devices.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* Cards that hold the weights but less context than this do not count as holding the model. */
+enum { USEFUL_CONTEXT = 4096 };
+
+static void close_stages(struct stage_plan *stages, int n_stages)
+{
+    for (int s = 0; s < n_stages; s++)
+        stages[s].device->api->close(stages[s].device);
+}
+
+void devices_close(struct plan *plan)
+{
+    close_stages(plan->stages, plan->n_stages);
+    plan->n_stages = 0;
+}
+
+static enum status measure(struct stage_plan *stage, struct error *err)
+{
+    size_t total_bytes;
+    return stage->device->api->memory(stage->device, &stage->free_bytes, &total_bytes, err);
+}
+
+enum status devices_measure(struct plan *plan, struct error *err)
+{
+    for (int s = 0; s < plan->n_stages; s++)
+        if (measure(&plan->stages[s], err))
+            return err->status;
+    return STATUS_OK;
+}
+
+/* ---- By name ---- */
+
+static enum status open_device(struct device **device, const char *name, size_t length, int n_threads,
+                               struct error *err)
+{
+    if (length == strlen("CPU") && strncasecmp(name, "CPU", length) == 0)
+        return cpu_open(device, n_threads, err);
+    size_t n_letters = strlen("CUDA");
+    if (strncasecmp(name, "CUDA", n_letters) == 0 && isdigit((unsigned char)name[n_letters])) {
+        char *end;
+        long index = strtol(name + n_letters, &end, 10);
+        if (end == name + length && index <= INT32_MAX)
+            return cuda_open(device, (int)index, err);
+    }
+    return fail(err, ERR_ARGUMENT, "there is no device \"%.*s\"; the names are CPU, CUDA0, CUDA1 and so on",
+                (int)length, name);
+}
+
+static enum status plan_named(struct plan *plan, const char *names, const struct blueprint *model,
+                              const voltaic_load_options *load, const struct context_settings *wanted,
+                              struct error *err)
+{
+    do {
+        size_t length = strcspn(names, ",");
+        if (plan->n_stages == MAX_STAGES)
+            return fail(err, ERR_LIMIT, "more than %d devices are named, which is the limit", MAX_STAGES);
+        struct device **device = &plan->stages[plan->n_stages].device;
+        if (open_device(device, names, length, (int)load->n_threads, err))
+            return err->status;
+        plan->n_stages++;
+        if ((*device)->is_card != plan->stages[0].device->is_card)
+            return fail(err, ERR_UNSUPPORTED, "a model runs on cards or on the CPU, not on both");
+        names += length;
+    } while (*names++);
+
+    if (load->n_split && load->n_split != (size_t)plan->n_stages)
+        return fail(err, ERR_ARGUMENT,
+                    "the split (-ts) has %zu share%s, but the devices (-dev) make %d stage%s", load->n_split,
+                    load->n_split == 1 ? "" : "s", plan->n_stages, plan->n_stages == 1 ? "" : "s");
+    if (devices_measure(plan, err))
+        return err->status;
+    return plan_model(plan, model, wanted, load->n_split ? load->split : NULL, err);
+}
+
+/* ---- By choice ---- */
+
+/* Skips those that cannot be used. If that leaves none, `why_none` says why. */
+static void open_cards(struct plan *plan, struct error *why_none)
+{
+    int n_cards;
+    if (cuda_count(&n_cards, why_none))
+        return;
+    for (int index = 0; index < n_cards && plan->n_stages < MAX_STAGES; index++) {
+        struct stage_plan *stage = &plan->stages[plan->n_stages];
+        if (cuda_open(&stage->device, index, why_none))
+            continue;
+        if (measure(stage, why_none))
+            close_stages(stage, 1);
+        else
+            plan->n_stages++;
+    }
+}
+
+/* Keeps the order of equals. */
+static void sort_by_free_bytes(struct plan *plan)
+{
+    for (int i = 1; i < plan->n_stages; i++) {
+        struct stage_plan stage = plan->stages[i];
+        int at = i;
+        for (; at > 0 && plan->stages[at - 1].free_bytes < stage.free_bytes; at--)
+            plan->stages[at] = plan->stages[at - 1];
+        plan->stages[at] = stage;
+    }
+}
+
+/* Takes a plan with every card in it, and closes those that it does not need. */
+static enum status plan_fewest(struct plan *plan, const struct blueprint *model,
+                               const voltaic_load_options *load, const struct context_settings *wanted,
+                               struct error *err)
+{
+    int n_cards = plan->n_stages;
+    if (load->n_split > (size_t)n_cards)
+        return fail(err, ERR_ARGUMENT, "the split (-ts) has %zu shares, but only %d card%s can be used",
+                    load->n_split, n_cards, n_cards == 1 ? "" : "s");
+    enum status status;
+    if (load->n_split) {
+        plan->n_stages = (int)load->n_split;
+        status = plan_model(plan, model, wanted, load->split, err);
+    } else {
+        int32_t useful = wanted->n_context ? wanted->n_context : model->config->n_context;
+        useful = useful < USEFUL_CONTEXT ? useful : USEFUL_CONTEXT;
+        sort_by_free_bytes(plan);
+        plan->n_stages = 0;
+        do {
+            plan->n_stages++;
+            status = plan_model(plan, model, wanted, NULL, err);
+        } while (plan->n_stages < n_cards &&
+                 (status ? status == ERR_MEMORY : plan->settings.n_context < useful));
+    }
+    close_stages(plan->stages + plan->n_stages, n_cards - plan->n_stages);
+    return status;
+}
+
+enum status devices_plan(struct plan *plan, const struct blueprint *model, const voltaic_load_options *load,
+                         const struct context_settings *wanted, struct error *err)
+{
+    *plan = (struct plan){0};
+    struct error why_none = {0};
+    if (!load->devices)
+        open_cards(plan, &why_none);
+    if (!load->devices && !plan->n_stages)
+        log_line(load, VOLTAIC_LOG_WARNING, "running on the CPU, which is slow, because %s",
+                 why_none.message);
+
+    enum status status =
+        plan->n_stages ? plan_fewest(plan, model, load, wanted, err)
+                       : plan_named(plan, load->devices ? load->devices : "CPU", model, load, wanted, err);
+    if (status)
+        devices_close(plan);
+    return status;
+}
+
+/* ---- For the public ---- */
+
+voltaic_status voltaic_card_count(int32_t *count, voltaic_error *error)
+{
+    if (!count)
+        return refuse_null(error, __func__);
+    struct error err;
+    int n_cards = 0;
+    enum status status = cuda_count(&n_cards, &err);
+    *count = n_cards;
+    return publish(error, status, &err);
+}
+
+voltaic_status voltaic_card_describe(int32_t index, voltaic_card_info *info, voltaic_error *error)
+{
+    if (!info)
+        return refuse_null(error, __func__);
+    struct error err;
+    struct device *card;
+    if (cuda_open(&card, index, &err))
+        return publish(error, err.status, &err);
+    size_t free_bytes = 0, total_bytes = 0;
+    enum status status = card->api->memory(card, &free_bytes, &total_bytes, &err);
+    voltaic_card_info ours = {.size = sizeof ours,
+                              .total_bytes = total_bytes,
+                              .free_bytes = free_bytes,
+                              .n_multiprocessors = card->n_cores,
+                              .compute_capability = card->compute_capability};
+    snprintf(ours.name, sizeof ours.name, "%s", card->name);
+    snprintf(ours.description, sizeof ours.description, "%s", card->description);
+    card->api->close(card);
+    return publish(error, status ? status : write_result(info, &ours, &err), &err);
+}

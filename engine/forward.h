@@ -1,0 +1,20 @@
+/* The forward pass: one function for prefill and decode, on every back end. */
+#pragma once
+
+#include "engine/memory.h"
+#include "sched/admission.h"
+
+/* One stage of one context. Nothing in it changes after the context has opened. */
+struct program {
+    const struct dimensions *dims;
+    struct stage_range range;
+    const struct end_weights *ends;
+    const struct layer_weights *weights; /* [layer of the model] */
+    const struct layer_cache *caches;    /* likewise */
+    struct tables tables;
+    struct scratch scratch;
+};
+
+/* Both take a struct program, and only enqueue. */
+void forward_pass(const void *program, struct queue *queue, struct step step);
+void copy_prefix(const void *program, struct queue *queue, const struct admission *admission);

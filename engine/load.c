@@ -1,0 +1,128 @@
+/* Plans a model, and puts its weights on the devices. */
+#include "engine/devices.h"
+#include "engine/model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static enum status make_plan(struct plan *plan, const voltaic_model *model, const voltaic_load_options *load,
+                             const struct context_settings *wanted, struct error *err)
+{
+    if (model->unrunnable.status) {
+        *err = model->unrunnable;
+        return blame_file(model->path, err);
+    }
+    if (devices_plan(plan, &model->blueprint, load, wanted, err))
+        return err->status == ERR_FORMAT ? blame_file(model->path, err) : err->status;
+    if (plan->settings.n_context > model->config.n_context)
+        log_line(load, VOLTAIC_LOG_WARNING,
+                 "a context of %d tokens is more than the %d that the model was trained for",
+                 plan->settings.n_context, model->config.n_context);
+    return STATUS_OK;
+}
+
+static voltaic_stage_info describe_stage(const struct plan *plan, const struct stage_plan *stage)
+{
+    voltaic_stage_info info = {.size = sizeof info,
+                               .first_layer = stage->range.first_layer,
+                               .n_layers = stage->range.n_layers,
+                               .n_context = plan->settings.n_context,
+                               .chunk_rows = plan->settings.chunk_rows,
+                               .weight_bytes = stage->weight_bytes,
+                               .cache_bytes = stage->cache_bytes,
+                               .scratch_bytes = stage->scratch_bytes,
+                               .free_bytes = stage->free_bytes};
+    snprintf(info.device, sizeof info.device, "%s", stage->device->name);
+    snprintf(info.description, sizeof info.description, "%s", stage->device->description);
+    return info;
+}
+
+voltaic_status voltaic_model_plan(const voltaic_model *model, const voltaic_load_options *load,
+                                  const voltaic_context_options *context, voltaic_stage_fn on_stage,
+                                  void *user, voltaic_error *error)
+{
+    if (!model)
+        return refuse_null(error, __func__);
+    struct error err;
+    voltaic_load_options options;
+    struct context_settings wanted;
+    struct plan plan = {0};
+    if (read_load_options(&options, load, &err) || read_context_options(&wanted, context, &err) ||
+        make_plan(&plan, model, &options, &wanted, &err))
+        return publish(error, err.status, &err);
+    for (int s = 0; on_stage && s < plan.n_stages; s++) {
+        voltaic_stage_info info = describe_stage(&plan, &plan.stages[s]);
+        on_stage(user, &info);
+    }
+    devices_close(&plan);
+    return VOLTAIC_OK;
+}
+
+/* The planner has run the same binding without fault. */
+static enum status place_weights(voltaic_model *model, struct binder *binder, struct error *err)
+{
+    for (int s = 0; s < model->plan.n_stages; s++) {
+        const struct stage_plan *stage = &model->plan.stages[s];
+        struct stage_range range = stage->range;
+        if (stage->weight_bytes &&
+            stage->device->api->allocate(stage->device, &model->memory[s], stage->weight_bytes, err))
+            return err->status;
+        binder->device = stage->device;
+        binder->arena = (struct arena){.base = model->memory[s]};
+        bind_ends(binder, &model->ends[s], range);
+        for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++)
+            bind_layer(binder, &model->layers[l], l);
+    }
+    return STATUS_OK;
+}
+
+static enum status upload_weights(voltaic_model *model, const voltaic_load_options *options,
+                                  struct error *err)
+{
+    /* Tied embeddings can go to two stages. */
+    struct upload *uploads = calloc(model->file.n_tensors + 1, sizeof *uploads);
+    model->layers = calloc(model->config.n_layers, sizeof *model->layers);
+    struct binder binder = {&model->file, &model->config, .uploads = uploads};
+    struct load_settings settings = {is_on(&model->selection, SELECT_PARALLEL_LOAD), options->progress,
+                                     options->user};
+
+    enum status status = uploads && model->layers ? place_weights(model, &binder, err)
+                                                  : fail(err, ERR_MEMORY, "out of memory for the load");
+    if (!status)
+        status = load_tensors(uploads, binder.n_uploads, &settings, err);
+    model->n_uploads = binder.n_uploads;
+    free(uploads);
+    return status;
+}
+
+voltaic_status voltaic_model_load(voltaic_model *model, const voltaic_load_options *load,
+                                  const voltaic_context_options *context, voltaic_error *error)
+{
+    if (!model)
+        return refuse_null(error, __func__);
+    struct error err;
+    if (model->plan.n_stages)
+        return publish(error, fail(&err, ERR_ARGUMENT, "the model is loaded already"), &err);
+    voltaic_load_options options;
+    if (read_load_options(&options, load, &err) ||
+        selection_parse(&model->selection, options.selectors, &err) ||
+        read_context_options(&model->planned_for, context, &err) ||
+        make_plan(&model->plan, model, &options, &model->planned_for, &err) ||
+        upload_weights(model, &options, &err)) {
+        model_unload(model);
+        return publish(error, err.status, &err);
+    }
+    return VOLTAIC_OK;
+}
+
+void model_unload(voltaic_model *model)
+{
+    for (int s = 0; s < model->plan.n_stages; s++) {
+        struct device *device = model->plan.stages[s].device;
+        device->api->release(device, model->memory[s]);
+        model->memory[s] = NULL;
+    }
+    devices_close(&model->plan);
+    free(model->layers);
+    model->layers = NULL;
+}

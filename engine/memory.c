@@ -1,0 +1,115 @@
+#include "engine/memory.h"
+
+enum {
+    USUAL_OUTPUTS = 128,
+    MAX_LOGITS_BYTES = 256 << 20, /* past this, decodes take turns */
+};
+
+static size_t larger(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+static size_t smaller(size_t a, size_t b)
+{
+    return a < b ? a : b;
+}
+
+struct dimensions dimensions_of(const struct config *config, const struct context_settings *settings,
+                                int32_t n_stop_tokens)
+{
+    size_t n_outputs = larger(USUAL_OUTPUTS, settings->n_parallel);
+    n_outputs = smaller(n_outputs, MAX_LOGITS_BYTES / (config->n_vocab * sizeof(float)));
+    /* Each further sequence may leave one more page partly empty. */
+    struct capacity capacity = {.n_slots = settings->n_parallel,
+                                .n_pages = pages_for(settings->n_context) + settings->n_parallel - 1,
+                                .pages_per_slot = pages_for(settings->n_context),
+                                .max_rows = settings->chunk_rows,
+                                .max_outputs = (int32_t)smaller(n_outputs, settings->chunk_rows)};
+    return (struct dimensions){config, *settings, capacity,
+                               config_attention(config, settings->key_type, settings->value_type),
+                               n_stop_tokens};
+}
+
+void lay_out_cache(struct arena *arena, struct layer_cache *cache, const struct dimensions *dims,
+                   int32_t layer)
+{
+    const struct attention_shape *shape = &dims->attention;
+    size_t n_pages = dims->capacity.n_pages, n_slots = dims->capacity.n_slots;
+    *cache = (struct layer_cache){0};
+    if (dims->config->is_recurrent[layer]) {
+        cache->state = arena_take(arena, n_slots * delta_state_floats(&dims->config->delta) * sizeof(float));
+    } else {
+        cache->keys = arena_take(arena, n_pages * kv_page_bytes(shape, shape->key_type));
+        cache->values = arena_take(arena, n_pages * kv_page_bytes(shape, shape->value_type));
+    }
+}
+
+void lay_out_tables(struct arena *arena, struct tables *tables, const struct dimensions *dims, bool is_last)
+{
+    size_t n_pages = dims->capacity.n_pages, n_slots = dims->capacity.n_slots;
+    *tables = (struct tables){0};
+    tables->counters = arena_take(arena, sizeof *tables->counters);
+    tables->rope_turns = arena_take(arena, dims->config->n_rope_pairs * sizeof(uint64_t));
+    tables->page_table = arena_take(arena, n_slots * dims->capacity.pages_per_slot * sizeof(int32_t));
+    tables->last_drawn = arena_take(arena, n_slots * sizeof(int32_t));
+    if (is_last) {
+        tables->stop_tokens = arena_take(arena, dims->n_stop_tokens * sizeof(int32_t));
+        tables->tokens = arena_take(arena, n_pages * PAGE_TOKENS * sizeof(int32_t));
+    }
+}
+
+static float *take_rows(struct arena *arena, size_t n_rows, size_t width)
+{
+    return arena_take(arena, n_rows * width * sizeof(float));
+}
+
+static void lay_out_activations(struct arena *arena, struct scratch *scratch, const struct dimensions *dims,
+                                bool is_last)
+{
+    const struct config *config = dims->config;
+    size_t n_rows = dims->capacity.max_rows;
+    struct arena attention = *arena, delta_net = *arena, ffn = *arena, logits = *arena;
+
+    scratch->attention.q = take_rows(&attention, n_rows, query_width(config));
+    scratch->attention.k = take_rows(&attention, n_rows, kv_width(config));
+    scratch->attention.v = take_rows(&attention, n_rows, kv_width(config));
+    scratch->attention.mixed = take_rows(&attention, n_rows, attention_width(config));
+
+    scratch->delta_net.qkv = take_rows(&delta_net, n_rows, delta_channels(&config->delta));
+    scratch->delta_net.z = take_rows(&delta_net, n_rows, delta_width(config));
+    scratch->delta_net.alpha = take_rows(&delta_net, n_rows, config->delta.n_value_heads);
+    scratch->delta_net.beta = take_rows(&delta_net, n_rows, config->delta.n_value_heads);
+    scratch->delta_net.mixed = take_rows(&delta_net, n_rows, delta_width(config));
+
+    scratch->ffn.gate = take_rows(&ffn, n_rows, config->n_feed_forward);
+    scratch->ffn.up = take_rows(&ffn, n_rows, config->n_feed_forward);
+
+    scratch->logits = take_rows(&logits, is_last ? dims->capacity.max_outputs : 0, config->n_vocab);
+    arena->used = larger(larger(attention.used, delta_net.used), larger(ffn.used, logits.used));
+}
+
+void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct dimensions *dims,
+                     const struct device *device, bool is_last)
+{
+    const struct config *config = dims->config;
+    const struct op_table *ops = device->ops;
+    struct step_shape most = largest_shape(&dims->capacity);
+    size_t widest_input = larger(larger(config->n_embedding, config->n_feed_forward),
+                                 larger(attention_width(config), delta_width(config)));
+    size_t workspace_bytes = ops->matmul_scratch_bytes(most.max_rows, (int32_t)widest_input);
+    workspace_bytes =
+        larger(workspace_bytes, ops->attention_scratch_bytes(device, &dims->attention, most.max_rows));
+    if (is_last)
+        workspace_bytes = larger(
+            workspace_bytes, ops->sample_scratch_bytes(most.max_spans, most.max_outputs, config->n_vocab));
+
+    scratch->descriptor = arena_take(arena, step_bytes(most));
+    scratch->results = arena_take(arena, most.max_outputs * sizeof *scratch->results);
+    scratch->residual = take_rows(arena, most.max_rows, config->n_embedding);
+    scratch->formed = is_on(&dims->settings.selection, SELECT_FUSION)
+                          ? NULL
+                          : take_rows(arena, most.max_rows, widest_input);
+    scratch->workspace = arena_take(arena, workspace_bytes);
+    lay_out_activations(arena, scratch, dims, is_last);
+}

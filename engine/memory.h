@@ -1,0 +1,78 @@
+/* Lays out what a context holds on one stage: caches, which last, and scratch, which lasts for a step. */
+#pragma once
+
+#include "engine/options.h"
+#include "engine/weights.h"
+#include "sched/pack.h"
+
+/* What the report times. A matmul's time includes forming its input. */
+#define OPERATIONS(X)                                                                                        \
+    X(embed)                                                                                                 \
+    X(matmul_qkv) X(rope_store) X(attention) X(matmul_attention_out) X(matmul_delta_in) X(delta_net)         \
+        X(matmul_delta_out) X(matmul_ffn_up) X(matmul_ffn_down) X(matmul_logits) X(sample)
+
+enum operation {
+#define X(name) OPERATION_##name,
+    OPERATIONS(X)
+#undef X
+        N_OPERATIONS,
+};
+
+struct counters {
+    uint64_t rescales_skipped, clock;
+    uint64_t nanoseconds[N_OPERATIONS];
+};
+
+struct layer_cache {
+    void *keys, *values; /* [page], for attention */
+    float *state;        /* [slot], for DeltaNet */
+};
+
+struct tables {
+    struct counters *counters;
+    uint64_t *rope_turns;
+    int32_t *page_table;
+    int32_t *last_drawn; /* [slot] */
+    int32_t *tokens;     /* [page][PAGE_TOKENS], for the penalties */
+    int32_t *stop_tokens;
+};
+
+struct scratch {
+    void *descriptor;
+    struct step_result *results;
+    float *residual;
+    float *formed;   /* a matmul's input, with fusion off */
+    void *workspace; /* the running operation's own */
+
+    /* These four take turns in the same memory. */
+    struct {
+        float *q, *k, *v, *mixed;
+    } attention;
+    struct {
+        float *qkv, *z, *alpha, *beta, *mixed;
+    } delta_net;
+    struct {
+        float *gate, *up;
+    } ffn;
+    float *logits;
+};
+
+/* All that a layout depends on. */
+struct dimensions {
+    const struct config *config;
+    struct context_settings settings;
+    struct capacity capacity;
+    struct attention_shape attention;
+    int32_t n_stop_tokens;
+};
+
+/* The settings have their context and chunk chosen. */
+struct dimensions dimensions_of(const struct config *config, const struct context_settings *settings,
+                                int32_t n_stop_tokens);
+
+void lay_out_cache(struct arena *arena, struct layer_cache *cache, const struct dimensions *dims,
+                   int32_t layer);
+void lay_out_tables(struct arena *arena, struct tables *tables, const struct dimensions *dims, bool is_last);
+/* The same whichever layers the stage has, and at any context length. */
+void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct dimensions *dims,
+                     const struct device *device, bool is_last);

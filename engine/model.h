@@ -1,0 +1,29 @@
+/* What stands behind the model's handle. Once it is loaded, nothing in it changes. */
+#pragma once
+
+#include "engine/plan.h"
+#include "engine/tokenizer.h"
+
+struct voltaic_model {
+    char *path, *name, *architecture;
+    struct gguf file;
+    struct tokenizer *tokenizer; /* or NULL */
+    int32_t *stop_tokens;        /* those of the tokenizer's that have a logit */
+    struct config config;
+    struct blueprint blueprint;
+    struct error unrunnable; /* why the file, though it opened, cannot be planned */
+
+    /* Set by the load. */
+    struct plan plan; /* has no stages before it */
+    struct context_settings planned_for;
+    struct selection selection;
+    uint64_t n_uploads;
+    void *memory[MAX_STAGES];
+    struct end_weights ends[MAX_STAGES];
+    struct layer_weights *layers;
+};
+
+/* Puts the model's path before a message about the file. */
+enum status blame_file(const char *path, struct error *err);
+
+void model_unload(voltaic_model *model);

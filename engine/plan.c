@@ -1,0 +1,306 @@
+#include "engine/plan.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    RESERVE_BYTES = 256 << 20, /* of each device, for kernels' code, graphs and the load's staging */
+    MAX_SCRATCH_BYTES = 768 << 20,
+    CPU_CHUNK = 128,     /* the CPU gains nothing from more, and stops sooner */
+    CARD_CHUNK = 2048,   /* the last, partly filled wave of a matmul's tiles weighs less in a large step */
+    SHORTER_CHUNK = 512, /* when memory is short, or when chunks must overlap across stages */
+};
+
+struct planner {
+    struct plan *plan;
+    const struct blueprint *model;
+    bool places_layers; /* otherwise the ranges are given */
+    size_t reserve_bytes;
+    /* Sums over the layers before [l]. Weights that are on the devices already count as 0. */
+    size_t weights_before[MAX_LAYERS + 1], caches_before[MAX_LAYERS + 1];
+    /* What a stage needs whichever layers it has. */
+    size_t end_bytes[MAX_STAGES], table_bytes[MAX_STAGES];
+    /* For the first l layers on stages up to s: the least load of the fullest, and where stage s then begins.
+     */
+    double least_load[MAX_STAGES][MAX_LAYERS + 1];
+    int32_t best_start[MAX_STAGES][MAX_LAYERS + 1];
+};
+
+/* ---- Measuring ---- */
+
+static void measure_weights(struct planner *planner)
+{
+    const struct plan *plan = planner->plan;
+    struct binder binder = {planner->model->file, planner->model->config, .device = plan->stages[0].device};
+    for (int32_t l = 0; l < binder.config->n_layers; l++) {
+        struct layer_weights weights;
+        bind_layer(&binder, &weights, l);
+        planner->weights_before[l + 1] = binder.arena.used;
+    }
+    for (int s = 0; s < plan->n_stages; s++) {
+        struct end_weights ends;
+        binder.arena.used = 0;
+        bind_ends(&binder, &ends, plan->stages[s].range);
+        planner->end_bytes[s] = binder.arena.used;
+    }
+}
+
+static void measure_context(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+    struct dimensions dims =
+        dimensions_of(planner->model->config, &plan->settings, planner->model->n_stop_tokens);
+    struct arena caches = {0};
+    for (int32_t l = 0; l < dims.config->n_layers; l++) {
+        lay_out_cache(&caches, &(struct layer_cache){0}, &dims, l);
+        planner->caches_before[l + 1] = caches.used;
+    }
+    for (int s = 0; s < plan->n_stages; s++) {
+        struct stage_plan *stage = &plan->stages[s];
+        struct arena tables = {0}, scratch = {0};
+        lay_out_tables(&tables, &(struct tables){0}, &dims, stage->range.is_last);
+        lay_out_scratch(&scratch, &(struct scratch){0}, &dims, stage->device, stage->range.is_last);
+        planner->table_bytes[s] = tables.used;
+        stage->scratch_bytes = scratch.used;
+    }
+}
+
+static size_t needed_bytes(const struct stage_plan *stage)
+{
+    return stage->weight_bytes + stage->cache_bytes + stage->scratch_bytes;
+}
+
+/* Gives stage s the layers from `first` up to `end`. */
+static void assign(struct planner *planner, int s, int32_t first, int32_t end)
+{
+    struct stage_plan *stage = &planner->plan->stages[s];
+    stage->range.first_layer = first;
+    stage->range.n_layers = end - first;
+    stage->weight_bytes =
+        planner->end_bytes[s] + planner->weights_before[end] - planner->weights_before[first];
+    stage->cache_bytes =
+        planner->table_bytes[s] + planner->caches_before[end] - planner->caches_before[first];
+}
+
+static bool share_memory(const struct stage_plan *a, const struct stage_plan *b)
+{
+    return strcmp(a->device->name, b->device->name) == 0;
+}
+
+/* Of all the stages on the device of stage s, with the reserve. */
+static size_t needed_on_device(const struct planner *planner, int s)
+{
+    const struct plan *plan = planner->plan;
+    size_t bytes = planner->reserve_bytes;
+    for (int other = 0; other < plan->n_stages; other++)
+        if (share_memory(&plan->stages[s], &plan->stages[other]))
+            bytes += needed_bytes(&plan->stages[other]);
+    return bytes;
+}
+
+/* The first whose device has too little memory, or -1. */
+static int overfull_stage(const struct planner *planner)
+{
+    for (int s = 0; s < planner->plan->n_stages; s++)
+        if (needed_on_device(planner, s) > planner->plan->stages[s].free_bytes)
+            return s;
+    return -1;
+}
+
+/* ---- Placing ---- */
+
+static double room_of(const struct planner *planner, int s)
+{
+    const struct plan *plan = planner->plan;
+    int n_sharing = 0;
+    for (int other = 0; other < plan->n_stages; other++)
+        n_sharing += share_memory(&plan->stages[s], &plan->stages[other]);
+    return fmax(1, (double)plan->stages[s].free_bytes - (double)planner->reserve_bytes) / n_sharing;
+}
+
+/* Of all contiguous splits, finds one whose fullest stage is least full. So it fits if any does. */
+static void balance_layers(struct planner *planner, int32_t least_layers)
+{
+    int n_stages = planner->plan->n_stages;
+    int32_t n_layers = planner->model->config->n_layers;
+    for (int s = 0; s < n_stages; s++) {
+        double room = room_of(planner, s);
+        for (int32_t end = 0; end <= n_layers; end++) {
+            planner->least_load[s][end] = INFINITY;
+            for (int32_t first = 0; first <= end - least_layers && (s > 0 || first == 0); first++) {
+                assign(planner, s, first, end);
+                double load = fmax((double)needed_bytes(&planner->plan->stages[s]) / room,
+                                   s > 0 ? planner->least_load[s - 1][first] : 0);
+                if (load < planner->least_load[s][end]) {
+                    planner->least_load[s][end] = load;
+                    planner->best_start[s][end] = first;
+                }
+            }
+        }
+    }
+    for (int32_t s = n_stages - 1, end = n_layers; s >= 0; end = planner->best_start[s--][end])
+        assign(planner, s, planner->best_start[s][end], end);
+}
+
+static void split_layers(struct plan *plan, int32_t n_layers, const float *split)
+{
+    double total = 0, so_far = 0;
+    for (int s = 0; s < plan->n_stages; s++)
+        total += split[s];
+    int32_t first = 0;
+    for (int s = 0; s < plan->n_stages; s++) {
+        so_far += split[s];
+        int32_t end = (int32_t)lround(n_layers * so_far / total);
+        plan->stages[s].range.first_layer = first;
+        plan->stages[s].range.n_layers = end - first;
+        first = end;
+    }
+}
+
+/* Leaves the plan as it would be with that context and chunk, whether it fits or not. */
+static bool fits(struct planner *planner, int32_t n_context, int32_t chunk_rows)
+{
+    struct plan *plan = planner->plan;
+    plan->settings.n_context = n_context;
+    plan->settings.chunk_rows = chunk_rows < n_context ? chunk_rows : n_context;
+    measure_context(planner);
+    if (!planner->places_layers) {
+        for (int s = 0; s < plan->n_stages; s++) {
+            struct stage_range range = plan->stages[s].range;
+            assign(planner, s, range.first_layer, range.first_layer + range.n_layers);
+        }
+        return overfull_stage(planner) < 0;
+    }
+    /* A stage goes without layers only if it must, as when the output matrix fills its card. */
+    if (planner->model->config->n_layers >= plan->n_stages) {
+        balance_layers(planner, 1);
+        if (overfull_stage(planner) < 0)
+            return true;
+    }
+    balance_layers(planner, 0);
+    return overfull_stage(planner) < 0;
+}
+
+/* ---- Sizing ---- */
+
+static bool has_modest_scratch(const struct plan *plan)
+{
+    for (int s = 0; s < plan->n_stages; s++)
+        if (plan->stages[s].scratch_bytes > MAX_SCRATCH_BYTES)
+            return false;
+    return true;
+}
+
+static int32_t choose_chunk(struct planner *planner, int32_t n_context)
+{
+    const struct plan *plan = planner->plan;
+    int32_t chunk_rows = plan->n_stages > 1 ? SHORTER_CHUNK : CARD_CHUNK;
+    if (!plan->stages[0].device->is_card)
+        chunk_rows = CPU_CHUNK;
+    for (; chunk_rows > 1; chunk_rows /= 2) {
+        bool is_settled = fits(planner, n_context, chunk_rows) || chunk_rows <= SHORTER_CHUNK;
+        if (is_settled && has_modest_scratch(plan))
+            break;
+    }
+    return chunk_rows;
+}
+
+/* Below one that does not fit. 0 if none does. */
+static int32_t largest_context(struct planner *planner, int32_t too_large, int32_t chunk_rows)
+{
+    int32_t fitting = 0;
+    while (too_large - fitting > 1) {
+        int32_t middle = fitting + (too_large - fitting) / 2;
+        *(fits(planner, middle, chunk_rows) ? &fitting : &too_large) = middle;
+    }
+    return fitting;
+}
+
+static enum status size_context(struct planner *planner, const struct context_settings *wanted,
+                                struct error *err)
+{
+    planner->plan->settings = *wanted;
+    int32_t n_context = wanted->n_context ? wanted->n_context : planner->model->config->n_context;
+    int32_t chunk_rows = wanted->chunk_rows ? wanted->chunk_rows : choose_chunk(planner, n_context);
+    if (fits(planner, n_context, chunk_rows))
+        return STATUS_OK;
+    int32_t largest = largest_context(planner, n_context, chunk_rows);
+    if (largest && !wanted->n_context && fits(planner, largest, chunk_rows))
+        return STATUS_OK;
+
+    fits(planner, largest ? n_context : 1, chunk_rows);
+    int s = overfull_stage(planner);
+    const struct stage_plan *stage = &planner->plan->stages[s < 0 ? 0 : s];
+    size_t needed_mib = (needed_on_device(planner, s < 0 ? 0 : s) >> 20) + 1,
+           free_mib = stage->free_bytes >> 20;
+    if (!largest)
+        return fail(
+            err, ERR_MEMORY,
+            "the model does not fit at any context: it needs %zu MiB on %s, which has %zu MiB free; use "
+            "more cards, fewer sequences (-np) or a smaller quantization",
+            needed_mib, stage->device->name, free_mib);
+    return fail(
+        err, ERR_MEMORY,
+        "a context of %d tokens needs %zu MiB on %s, which has %zu MiB free; the largest that fits is -c %d",
+        n_context, needed_mib, stage->device->name, free_mib, largest);
+}
+
+static enum status check_shapes(const struct device *device, const struct config *config,
+                                const struct context_settings *wanted, struct error *err)
+{
+    struct attention_shape attention = config_attention(config, wanted->key_type, wanted->value_type);
+    if (device->ops->check_attention(&attention, err))
+        return err->status;
+    return config->n_recurrent_layers ? device->ops->check_delta_net(&config->delta, err) : STATUS_OK;
+}
+
+static enum status planner_open(struct planner **out, struct plan *plan, const struct blueprint *model,
+                                const struct context_settings *wanted, struct error *err)
+{
+    for (int s = 0; s < plan->n_stages; s++)
+        if (check_shapes(plan->stages[s].device, model->config, wanted, err))
+            return err->status;
+    struct planner *planner = *out = calloc(1, sizeof *planner);
+    if (!planner)
+        return fail(err, ERR_MEMORY, "out of memory for the planner");
+    planner->plan = plan;
+    planner->model = model;
+    planner->reserve_bytes = RESERVE_BYTES;
+    return STATUS_OK;
+}
+
+enum status plan_model(struct plan *plan, const struct blueprint *model,
+                       const struct context_settings *wanted, const float *split, struct error *err)
+{
+    struct planner *planner = NULL;
+    if (check_weights(model->file, model->config, plan->stages[0].device, err) ||
+        planner_open(&planner, plan, model, wanted, err))
+        return err->status;
+    for (int s = 0; s < plan->n_stages; s++)
+        plan->stages[s].range = (struct stage_range){.is_first = s == 0, .is_last = s == plan->n_stages - 1};
+    planner->places_layers = !split;
+    if (split)
+        split_layers(plan, model->config->n_layers, split);
+    measure_weights(planner);
+    enum status status = size_context(planner, wanted, err);
+    free(planner);
+    return status;
+}
+
+enum status plan_context(struct plan *plan, const struct blueprint *model,
+                         const struct context_settings *wanted, bool as_planned, struct error *err)
+{
+    struct planner *planner = NULL;
+    if (planner_open(&planner, plan, model, wanted, err))
+        return err->status;
+    int32_t n_context = plan->settings.n_context, chunk_rows = plan->settings.chunk_rows;
+    plan->settings = *wanted;
+    /* The load has used some of the reserve, which must not undo what the plan promised. */
+    planner->reserve_bytes = RESERVE_BYTES / 2;
+    bool keeps_promise = as_planned && fits(planner, n_context, chunk_rows);
+    planner->reserve_bytes = RESERVE_BYTES;
+    enum status status = keeps_promise ? STATUS_OK : size_context(planner, wanted, err);
+    free(planner);
+    return status;
+}

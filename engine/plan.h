@@ -1,0 +1,36 @@
+/* Decides which layers go to which stage, and how large a context and its steps are. It allocates nothing on
+ * a device, and asks devices only for their names and their operations' sizes. */
+#pragma once
+
+#include "engine/memory.h"
+#include "sched/pipeline.h"
+
+struct stage_plan {
+    struct device *device;
+    size_t free_bytes; /* stages whose devices have one name share them */
+    struct stage_range range;
+    size_t weight_bytes, cache_bytes, scratch_bytes;
+};
+
+struct plan {
+    struct stage_plan stages[MAX_STAGES];
+    int n_stages;
+    struct context_settings settings; /* with its context and chunk chosen */
+};
+
+/* A model whose configuration has been read. */
+struct blueprint {
+    const struct gguf *file;
+    const struct config *config;
+    int32_t n_stop_tokens;
+};
+
+/* Takes each stage's device and free bytes, and fills in the rest. `split` is NULL, or has a share for each
+ * stage. With too little memory, the message gives the largest context that fits. */
+enum status plan_model(struct plan *plan, const struct blueprint *model,
+                       const struct context_settings *wanted, const float *split, struct error *err);
+
+/* Takes the plan of a model that has been loaded, with the bytes that are free now, and sizes a context for
+ * it. `as_planned` says that the plan was made for these very settings. */
+enum status plan_context(struct plan *plan, const struct blueprint *model,
+                         const struct context_settings *wanted, bool as_planned, struct error *err);

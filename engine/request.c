@@ -1,0 +1,283 @@
+/* Turns requests into sequences for the scheduler, and its news into events with text. */
+#include "engine/context.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void request_free(struct request *request)
+{
+    text_stream_close(request->text);
+    free(request);
+}
+
+void requests_free(struct request_list *list)
+{
+    for (struct request *request = TAILQ_FIRST(list), *next; request; request = next) {
+        next = TAILQ_NEXT(request, link);
+        request_free(request);
+    }
+    TAILQ_INIT(list);
+}
+
+/* ---- Submitting ---- */
+
+static enum status check_prompt(const voltaic_context *context, const voltaic_token *prompt, size_t n_prompt,
+                                bool generates, struct error *err)
+{
+    int32_t n_context = context->dims.settings.n_context, n_vocab = context->model->config.n_vocab;
+    if (!n_prompt)
+        return fail(err, ERR_ARGUMENT, "the prompt has no tokens");
+    if (n_prompt > (size_t)n_context - generates)
+        return fail(err, ERR_LIMIT, "a prompt of %zu tokens %s a context of %d; shorten it or raise -c",
+                    n_prompt, generates ? "leaves no room in" : "does not fit", n_context);
+    for (size_t i = 0; i < n_prompt; i++)
+        if (prompt[i] < 0 || prompt[i] >= n_vocab)
+            return fail(err, ERR_ARGUMENT, "token %zu of the prompt is %d, but the model's ids are 0 to %d",
+                        i, prompt[i], n_vocab - 1);
+    return STATUS_OK;
+}
+
+static struct sampling sampling_of(const voltaic_request_options *options, int32_t n_context)
+{
+    bool penalizes =
+        options->repeat_penalty != 1 || options->presence_penalty != 0 || options->frequency_penalty != 0;
+    int32_t window = options->repeat_last_n < 0 ? n_context : options->repeat_last_n;
+    return (struct sampling){.seed = options->seed,
+                             .temperature = options->temperature,
+                             .top_p = options->top_p,
+                             .min_p = options->min_p,
+                             .repeat_penalty = options->repeat_penalty,
+                             .presence_penalty = options->presence_penalty,
+                             .frequency_penalty = options->frequency_penalty,
+                             .top_k = options->top_k,
+                             .penalty_window = penalizes ? window : 0,
+                             .ban_stop_tokens = options->ignore_eos != 0};
+}
+
+static enum status check_device(const voltaic_context *context, struct error *err)
+{
+    if (context->failure.status)
+        *err = context->failure;
+    return context->failure.status;
+}
+
+enum status request_submit(voltaic_context *context, voltaic_request *id, const voltaic_token *prompt,
+                           size_t n_prompt, const voltaic_request_options *given, float *logits,
+                           size_t n_logit_rows, struct error *err)
+{
+    voltaic_request_options options;
+    if (check_device(context, err) || read_request_options(&options, given, err) ||
+        check_prompt(context, prompt, n_prompt, options.max_tokens != 0, err))
+        return err->status;
+    if (options.n_stops && !context->model->tokenizer)
+        return fail(err, ERR_UNSUPPORTED, "stop strings need a tokenizer, and the model has none");
+    struct request *request = calloc(1, sizeof *request + n_prompt * sizeof *prompt);
+    if (!request)
+        return fail(err, ERR_MEMORY, "out of memory for a request of %zu tokens", n_prompt);
+    if (text_stream_open(&request->text, options.stops, options.n_stops, err)) {
+        free(request);
+        return err->status;
+    }
+
+    int32_t n_context = context->dims.settings.n_context, room = n_context - (int32_t)n_prompt;
+    size_t first_output = n_prompt - (logits ? n_logit_rows : 1);
+    request->sequence = (struct sequence){
+        .prompt = memcpy(request->prompt, prompt, n_prompt * sizeof *prompt),
+        .n_prompt = (int32_t)n_prompt,
+        .max_tokens = options.max_tokens < 0 || options.max_tokens > room ? room : options.max_tokens,
+        .first_output = options.score_prompt ? 0 : (int32_t)first_output,
+        .logits = logits,
+        .sampling = sampling_of(&options, n_context),
+        .keep = options.keep,
+    };
+    *id = request->id = ++context->last_id;
+    pthread_mutex_lock(&context->lock);
+    TAILQ_INSERT_TAIL(&context->unfinished, request, link);
+    pthread_mutex_unlock(&context->lock);
+    scheduler_add(context->scheduler, &request->sequence);
+    return STATUS_OK;
+}
+
+voltaic_status voltaic_submit(voltaic_context *context, const voltaic_token *prompt, size_t n_prompt,
+                              const voltaic_request_options *options, voltaic_request *request,
+                              voltaic_error *error)
+{
+    if (!context || (!prompt && n_prompt) || !request)
+        return refuse_null(error, __func__);
+    struct error err;
+    return publish(error, request_submit(context, request, prompt, n_prompt, options, NULL, 0, &err), &err);
+}
+
+/* ---- Cancelling and releasing ---- */
+
+static struct request *find_request(const struct request_list *list, voltaic_request id)
+{
+    struct request *request = TAILQ_FIRST(list);
+    while (request && request->id != id)
+        request = TAILQ_NEXT(request, link);
+    return request;
+}
+
+void voltaic_cancel(voltaic_context *context, voltaic_request request)
+{
+    if (!context)
+        return;
+    if (request) {
+        pthread_mutex_lock(&context->lock);
+        struct request *found = find_request(&context->unfinished, request);
+        if (found)
+            found->is_cancelled = true;
+        pthread_mutex_unlock(&context->lock);
+    } else {
+        /* Two threads may be here at once, and the later id must win. */
+        voltaic_request last = context->last_id, seen = context->cancelled_through;
+        while (seen < last && !atomic_compare_exchange_weak(&context->cancelled_through, &seen, last))
+            continue;
+    }
+    context->has_cancellations = true;
+}
+
+static void apply_cancellations(voltaic_context *context)
+{
+    if (!atomic_exchange(&context->has_cancellations, false))
+        return;
+    pthread_mutex_lock(&context->lock);
+    for (struct request *request = TAILQ_FIRST(&context->unfinished); request;
+         request = TAILQ_NEXT(request, link))
+        if (request->is_cancelled || request->id <= context->cancelled_through)
+            scheduler_end(context->scheduler, &request->sequence, ERR_CANCELLED);
+    pthread_mutex_unlock(&context->lock);
+}
+
+voltaic_status voltaic_release(voltaic_context *context, voltaic_request request, voltaic_error *error)
+{
+    if (!context)
+        return refuse_null(error, __func__);
+    struct error err;
+    struct request *kept = find_request(&context->kept, request);
+    if (!kept)
+        return publish(error, fail(&err, ERR_ARGUMENT, "request %" PRIu64 " has left no state", request),
+                       &err);
+    scheduler_release(context->scheduler, &kept->sequence);
+    TAILQ_REMOVE(&context->kept, kept, link);
+    request_free(kept);
+    return VOLTAIC_OK;
+}
+
+/* ---- Events ---- */
+
+static bool ends_generation(const voltaic_model *model, int32_t token)
+{
+    for (int32_t i = 0; i < model->blueprint.n_stop_tokens; i++)
+        if (model->stop_tokens[i] == token)
+            return true;
+    return false;
+}
+
+static void add_token_text(voltaic_context *context, struct request *request, voltaic_event *event)
+{
+    const voltaic_model *model = context->model;
+    if (ends_generation(model, event->token)) {
+        scheduler_end(context->scheduler, &request->sequence, STATUS_OK);
+    } else if (model->tokenizer) {
+        struct released_text released;
+        struct error err;
+        struct gguf_string piece = tokenizer_piece(model->tokenizer, event->token);
+        enum status status = text_stream_push(request->text, &released, piece, false, &err);
+        event->text = released.text.bytes;
+        event->n_text_bytes = released.text.length;
+        if (status || released.stopped)
+            scheduler_end(context->scheduler, &request->sequence, status);
+    }
+}
+
+static void explain_failure(const voltaic_context *context, const struct sequence *sequence,
+                            struct error *err)
+{
+    const struct context_settings *settings = &context->dims.settings;
+    if (sequence->failure == ERR_CANCELLED)
+        error_set(err, ERR_CANCELLED, "the request was cancelled");
+    else if (sequence->failure == ERR_NUMERIC)
+        error_set(err, ERR_NUMERIC,
+                  "the model produced NaN or infinity at position %d; its file may be damaged",
+                  sequence->failed_at);
+    else if (sequence->failure == ERR_LIMIT)
+        error_set(
+            err, ERR_LIMIT,
+            "kept requests leave no room for a prompt of %d tokens, with n_context %d and n_parallel %d; "
+            "release one",
+            sequence->n_prompt, settings->n_context, settings->n_parallel);
+    else
+        error_set(err, sequence->failure, "out of memory for the generated text");
+}
+
+static void finish(voltaic_context *context, struct request *request, voltaic_event *event)
+{
+    struct sequence *sequence = &request->sequence;
+    struct released_text released = {.text = {"", 0}};
+    struct error err;
+    if (sequence->n_drawn && text_stream_push(request->text, &released, released.text, true, &err))
+        sequence->failure = err.status;
+    event->text = released.text.bytes;
+    event->n_text_bytes = released.text.length;
+    event->finish = sequence->ended ? VOLTAIC_FINISH_STOP : VOLTAIC_FINISH_LENGTH;
+    if (sequence->failure) {
+        explain_failure(context, sequence, &err);
+        publish(&context->last_failure, sequence->failure, &err);
+        event->finish = VOLTAIC_FINISH_FAILURE;
+        event->failure = &context->last_failure;
+    }
+
+    text_stream_close(context->last_text);
+    context->last_text = request->text;
+    request->text = NULL;
+    pthread_mutex_lock(&context->lock);
+    TAILQ_REMOVE(&context->unfinished, request, link);
+    pthread_mutex_unlock(&context->lock);
+    if (sequence->phase == SEQUENCE_KEPT)
+        TAILQ_INSERT_TAIL(&context->kept, request, link);
+    else
+        request_free(request);
+}
+
+enum status request_poll(voltaic_context *context, voltaic_event *event, struct error *err)
+{
+    struct news news = {.kind = NEWS_STEP};
+    while (news.kind == NEWS_STEP && !context->failure.status) {
+        apply_cancellations(context);
+        scheduler_next(context->scheduler, &news, &context->failure);
+    }
+    *event = (voltaic_event){.size = sizeof *event, .kind = VOLTAIC_EVENT_IDLE, .token = -1, .text = ""};
+    if (context->failure.status || news.kind == NEWS_IDLE)
+        return check_device(context, err);
+
+    struct request *request = (struct request *)news.sequence;
+    event->request = request->id;
+    event->n_prompt = request->sequence.n_prompt;
+    event->n_cached = request->sequence.n_cached;
+    event->n_generated = request->sequence.n_drawn;
+    if (news.kind == NEWS_DONE) {
+        event->kind = VOLTAIC_EVENT_DONE;
+        finish(context, request, event);
+        return STATUS_OK;
+    }
+    event->kind = news.kind == NEWS_SCORE ? VOLTAIC_EVENT_SCORE : VOLTAIC_EVENT_TOKEN;
+    event->token = news.result.token;
+    event->position = news.position;
+    event->logprob = news.result.logprob;
+    if (news.kind == NEWS_TOKEN)
+        add_token_text(context, request, event);
+    return STATUS_OK;
+}
+
+voltaic_status voltaic_poll(voltaic_context *context, voltaic_event *event, voltaic_error *error)
+{
+    if (!context || !event)
+        return refuse_null(error, __func__);
+    struct error err;
+    voltaic_event ours;
+    if (check_result(event, &err) || request_poll(context, &ours, &err) || write_result(event, &ours, &err))
+        return publish(error, err.status, &err);
+    return VOLTAIC_OK;
+}

@@ -1,0 +1,128 @@
+#include "engine/support.h"
+
+#include "engine/config.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MAX_NAMED_TYPES = 24 }; /* leaves room in a message for the rest */
+
+#define MERGE_ADVICE "split models are not supported; join the parts with `llama-gguf-split --merge`"
+
+static bool key_is(const struct gguf *file, const char *key, const char *text)
+{
+    struct gguf_string value = {"", 0};
+    struct error ignored;
+    return !gguf_get_string(file, key, &value, &ignored) && gguf_string_is(value, text);
+}
+
+enum status check_is_model(const struct gguf *file, struct error *err)
+{
+    if (key_is(file, "general.type", "mmproj") || key_is(file, "general.architecture", "clip"))
+        return fail(err, ERR_FORMAT,
+                    "this is an mmproj file, the vision part of a model; get the model's main GGUF, the one "
+                    "without \"mmproj\" in its name");
+    if (key_is(file, "general.type", "adapter"))
+        return fail(err, ERR_FORMAT,
+                    "this is a LoRA adapter; get a GGUF of the model with the adapter merged in");
+    if (key_is(file, "general.type", "imatrix"))
+        return fail(err, ERR_FORMAT,
+                    "this is an importance matrix, an aid to quantizing; get the model's GGUF");
+    int64_t part = 0;
+    if (gguf_get_integer(file, "split.no", &part, err))
+        return err->status;
+    return part ? fail(err, ERR_UNSUPPORTED, "this is a later part of a model, and " MERGE_ADVICE)
+                : STATUS_OK;
+}
+
+static bool starts_with(struct gguf_string string, const char *start)
+{
+    return string.length >= strlen(start) && memcmp(string.bytes, start, strlen(start)) == 0;
+}
+
+bool is_side_tensor(struct gguf_string name)
+{
+    return starts_with(name, "v.") || starts_with(name, "mm.") || starts_with(name, "mtp.");
+}
+
+__attribute__((format(printf, 2, 3))) static void append(struct error *err, const char *format, ...)
+{
+    size_t length = strlen(err->message);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(err->message + length, sizeof err->message - length, format, arguments);
+    va_end(arguments);
+}
+
+static void begin_complaint(struct error *err)
+{
+    if (err->status)
+        append(err, ". Also, ");
+    err->status = ERR_UNSUPPORTED;
+}
+
+static void check_architecture(const struct gguf *file, struct error *complaints)
+{
+    struct gguf_string name = {"", 0};
+    struct error ignored;
+    if (!gguf_get_string(file, "general.architecture", &name, &ignored) && find_architecture(name))
+        return;
+    begin_complaint(complaints);
+    if (name.length)
+        append(complaints, "the architecture \"%.*s\" is not supported; supported:", GGUF_PRINT(name));
+    else
+        append(complaints, "general.architecture names no architecture; supported:");
+    for (const struct architecture *architecture = architectures; architecture->name; architecture++)
+        append(complaints, "%s %s", architecture == architectures ? "" : ",", architecture->name);
+}
+
+static void check_types(const struct gguf *file, struct error *complaints)
+{
+    uint32_t named[MAX_NAMED_TYPES];
+    int n_named = 0;
+    for (size_t t = 0; t < file->n_tensors && n_named < MAX_NAMED_TYPES; t++) {
+        const struct gguf_tensor *tensor = &file->tensors[t];
+        const struct type_info *type = type_info(tensor->type);
+        bool is_news = !(type && type->supported) && !is_side_tensor(tensor->name);
+        for (int i = 0; i < n_named; i++)
+            is_news &= named[i] != tensor->type;
+        if (!is_news)
+            continue;
+        if (!n_named)
+            begin_complaint(complaints);
+        append(complaints, n_named ? ", " : "these tensor types are not supported: ");
+        if (type)
+            append(complaints, "%s", type->name);
+        else
+            append(complaints, "id %u", tensor->type);
+        if (!n_named)
+            append(complaints, " (as in %.*s)", GGUF_PRINT(tensor->name));
+        named[n_named++] = tensor->type;
+    }
+#define X(name, id, values, bytes) ", " #name
+    if (n_named)
+        append(complaints, "; supported:%s", &TENSOR_TYPES(X)[1]);
+#undef X
+}
+
+enum status check_support(const struct gguf *file, const char *also, struct error *err)
+{
+    int64_t n_parts = 0;
+    if (gguf_get_integer(file, "split.count", &n_parts, err))
+        return err->status;
+    struct error complaints = {0};
+    check_architecture(file, &complaints);
+    if (also) {
+        begin_complaint(&complaints);
+        append(&complaints, "%s", also);
+    }
+    check_types(file, &complaints);
+    if (n_parts > 1) {
+        begin_complaint(&complaints);
+        append(&complaints, MERGE_ADVICE);
+    }
+    if (complaints.status)
+        *err = complaints;
+    return complaints.status;
+}

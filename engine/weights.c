@@ -1,0 +1,192 @@
+#include "engine/weights.h"
+
+#include "engine/support.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NO_LAYER = -1 };
+
+struct name {
+    char text[64];
+};
+
+static struct name name_of(int32_t layer, const char *stem, const char *suffix)
+{
+    struct name name;
+    if (layer == NO_LAYER)
+        snprintf(name.text, sizeof name.text, "%s%s", stem, suffix);
+    else
+        snprintf(name.text, sizeof name.text, "blk.%d.%s%s", layer, stem, suffix);
+    return name;
+}
+
+static bool has_tensor(const struct binder *binder, struct name name)
+{
+    return gguf_find_tensor(binder->file, name.text) != NULL;
+}
+
+static enum status check_tensor(const struct gguf_tensor *tensor, struct name name, int32_t n_in,
+                                int32_t n_out, struct error *err)
+{
+    if (!tensor)
+        return fail(err, ERR_FORMAT, "the tensor %s is missing", name.text);
+    const int64_t *shape = tensor->shape;
+    if (shape[2] != 1 || shape[3] != 1)
+        return fail(err, ERR_FORMAT, "%s has %d dimensions, expected the shape [%d, %d]", name.text,
+                    tensor->rank, n_in, n_out);
+    if (shape[0] != n_in || shape[1] != n_out)
+        return fail(err, ERR_FORMAT, "%s has the shape [%" PRId64 ", %" PRId64 "], expected [%d, %d]",
+                    name.text, shape[0], shape[1], n_in, n_out);
+    return STATUS_OK;
+}
+
+static struct matrix bind(struct binder *binder, struct name name, int32_t n_in, int32_t n_out,
+                          bool as_floats)
+{
+    const struct op_table *ops = binder->device->ops;
+    const struct gguf_tensor *tensor = gguf_find_tensor(binder->file, name.text);
+    if (binder->failure.status || check_tensor(tensor, name, n_in, n_out, &binder->failure))
+        return (struct matrix){0};
+
+    struct matrix matrix = {.type = (enum tensor_type)tensor->type, .n_in = n_in, .n_out = n_out};
+    struct error refusal;
+    if (!as_floats && ops->check_matrix(&matrix, &refusal)) {
+        error_set(&binder->failure, refusal.status, "%s: %s", name.text, refusal.message);
+        return matrix;
+    }
+    size_t bytes = as_floats ? (size_t)n_in * n_out * sizeof(float) : ops->matrix_bytes(&matrix);
+    matrix.data = arena_take(&binder->arena, bytes);
+    if (binder->uploads)
+        binder->uploads[binder->n_uploads++] =
+            (struct upload){binder->device, tensor->data, matrix, as_floats};
+    if (binder->is_bound)
+        binder->is_bound[tensor - binder->file->tensors] = true;
+    return matrix;
+}
+
+static const float *bind_vector(struct binder *binder, int32_t layer, const char *name, int32_t length)
+{
+    return bind(binder, name_of(layer, name, ""), length, 1, true).data;
+}
+
+static struct linear bind_linear(struct binder *binder, int32_t layer, const char *stem, int32_t n_in,
+                                 int32_t n_out)
+{
+    struct linear linear = {.weight = bind(binder, name_of(layer, stem, ".weight"), n_in, n_out, false)};
+    struct name bias = name_of(layer, stem, ".bias");
+    if (has_tensor(binder, bias))
+        linear.bias = bind(binder, bias, n_out, 1, true).data;
+    return linear;
+}
+
+static struct linear bind_qkv(struct binder *binder, int32_t layer, const char *stem, int32_t n_out)
+{
+    struct name bias = name_of(layer, stem, ".bias");
+    struct linear linear = bind_linear(binder, layer, stem, binder->config->n_embedding, n_out);
+    if (binder->config->architecture->has_qkv_bias && !has_tensor(binder, bias))
+        bind(binder, bias, n_out, 1, true); /* fails, with its name */
+    return linear;
+}
+
+static void bind_attention(struct binder *binder, struct attention_weights *weights, int32_t layer)
+{
+    const struct config *config = binder->config;
+    weights->q = bind_qkv(binder, layer, "attn_q", query_width(config));
+    weights->k = bind_qkv(binder, layer, "attn_k", kv_width(config));
+    weights->v = bind_qkv(binder, layer, "attn_v", kv_width(config));
+    weights->out = bind_linear(binder, layer, "attn_output", attention_width(config), config->n_embedding);
+    if (config->architecture->has_head_norms) {
+        weights->q_norm = bind_vector(binder, layer, "attn_q_norm.weight", config->head_size);
+        weights->k_norm = bind_vector(binder, layer, "attn_k_norm.weight", config->head_size);
+    }
+}
+
+static void bind_delta_net(struct binder *binder, struct delta_net_weights *weights, int32_t layer)
+{
+    const struct config *config = binder->config;
+    int32_t n_embedding = config->n_embedding, n_heads = config->delta.n_value_heads;
+    int32_t n_channels = (int32_t)delta_channels(&config->delta);
+    weights->qkv = bind_linear(binder, layer, "attn_qkv", n_embedding, n_channels);
+    weights->z = bind_linear(binder, layer, "attn_gate", n_embedding, delta_width(config));
+    weights->alpha = bind_linear(binder, layer, "ssm_alpha", n_embedding, n_heads);
+    weights->beta = bind_linear(binder, layer, "ssm_beta", n_embedding, n_heads);
+    weights->out = bind_linear(binder, layer, "ssm_out", delta_width(config), n_embedding);
+    weights->conv = bind(binder, name_of(layer, "ssm_conv1d", ".weight"), CONV_TAPS, n_channels, true).data;
+    weights->decay = bind_vector(binder, layer, "ssm_a", n_heads);
+    weights->norm = bind_vector(binder, layer, "ssm_norm.weight", config->delta.head_size);
+    bool is_ollamas = has_tensor(binder, name_of(layer, "ssm_dt", ""));
+    weights->alpha_bias = bind_vector(binder, layer, is_ollamas ? "ssm_dt" : "ssm_dt.bias", n_heads);
+}
+
+void bind_layer(struct binder *binder, struct layer_weights *weights, int32_t layer)
+{
+    const struct config *config = binder->config;
+    int32_t n_embedding = config->n_embedding, n_hidden = config->n_feed_forward;
+    memset(weights, 0, sizeof *weights);
+    weights->mixer_norm = bind_vector(binder, layer, "attn_norm.weight", n_embedding);
+    if (config->is_recurrent[layer])
+        bind_delta_net(binder, &weights->delta_net, layer);
+    else
+        bind_attention(binder, &weights->attention, layer);
+    weights->ffn_norm = bind_vector(binder, layer, config->architecture->ffn_norm, n_embedding);
+    weights->gate = bind_linear(binder, layer, "ffn_gate", n_embedding, n_hidden);
+    weights->up = bind_linear(binder, layer, "ffn_up", n_embedding, n_hidden);
+    weights->down = bind_linear(binder, layer, "ffn_down", n_hidden, n_embedding);
+}
+
+void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_range range)
+{
+    int32_t n_embedding = binder->config->n_embedding, n_vocab = binder->config->n_vocab;
+    struct name table = name_of(NO_LAYER, "token_embd", ".weight");
+    *ends = (struct end_weights){0};
+    if (range.is_first)
+        ends->embedding = bind(binder, table, n_embedding, n_vocab, false);
+    if (!range.is_last)
+        return;
+    ends->output_norm = bind_vector(binder, NO_LAYER, "output_norm.weight", n_embedding);
+    /* Without a matrix of its own, the output is tied to the embeddings. */
+    if (has_tensor(binder, name_of(NO_LAYER, "output", ".weight")))
+        ends->output = bind_linear(binder, NO_LAYER, "output", n_embedding, n_vocab);
+    else
+        ends->output.weight =
+            range.is_first ? ends->embedding : bind(binder, table, n_embedding, n_vocab, false);
+}
+
+/* Blocks past the last layer are for multi-token prediction, and the configuration has rope_freqs. */
+static bool may_stay_unbound(const struct config *config, struct gguf_string name)
+{
+    struct name start;
+    snprintf(start.text, sizeof start.text, "%.*s", (int)(name.length < 32 ? name.length : 32), name.bytes);
+    if (strncmp(start.text, "blk.", strlen("blk.")) == 0) {
+        long block = strtol(start.text + strlen("blk."), NULL, 10);
+        return block >= config->n_layers && block < config->n_blocks;
+    }
+    return is_side_tensor(name) || gguf_string_is(name, "rope_freqs.weight");
+}
+
+enum status check_weights(const struct gguf *file, const struct config *config, struct device *device,
+                          struct error *err)
+{
+    struct binder binder = {file, config, device, .is_bound = calloc(file->n_tensors, sizeof(bool))};
+    if (!binder.is_bound)
+        return fail(err, ERR_MEMORY, "out of memory for a list of the tensors");
+    struct end_weights ends;
+    struct layer_weights weights;
+    bind_ends(&binder, &ends, (struct stage_range){.is_first = true, .is_last = true});
+    for (int32_t layer = 0; layer < config->n_layers; layer++)
+        bind_layer(&binder, &weights, layer);
+
+    /* An unknown tensor means unknown mathematics, and running without it would give wrong text. */
+    for (size_t i = 0; i < file->n_tensors && !binder.failure.status; i++)
+        if (!binder.is_bound[i] && !may_stay_unbound(config, file->tensors[i].name))
+            error_set(&binder.failure, ERR_UNSUPPORTED,
+                      "the tensor %.*s is no part of the architecture %s as voltaic knows it",
+                      GGUF_PRINT(file->tensors[i].name), config->architecture->name);
+    free(binder.is_bound);
+    if (binder.failure.status)
+        *err = binder.failure;
+    return binder.failure.status;
+}

@@ -1,0 +1,60 @@
+/* Finds a model's tensors, checks their shapes, and gives each its place on a device. */
+#pragma once
+
+#include "engine/arena.h"
+#include "engine/config.h"
+#include "loader/loader.h"
+
+/* The layers of one stage, and whether it also holds either end of the model. */
+struct stage_range {
+    int32_t first_layer, n_layers;
+    bool is_first, is_last;
+};
+
+struct linear {
+    struct matrix weight;
+    const float *bias; /* or NULL */
+};
+
+struct attention_weights {
+    struct linear q, k, v, out;
+    const float *q_norm, *k_norm; /* or NULL */
+};
+
+struct delta_net_weights {
+    struct linear qkv, z, alpha, beta, out;
+    const float *conv, *decay, *alpha_bias, *norm;
+};
+
+struct layer_weights {
+    const float *mixer_norm, *ffn_norm;
+    union {
+        struct attention_weights attention;
+        struct delta_net_weights delta_net;
+    };
+    struct linear gate, up, down;
+};
+
+struct end_weights {
+    struct matrix embedding; /* on the first stage */
+    struct linear output;    /* on the last */
+    const float *output_norm;
+};
+
+struct binder {
+    const struct gguf *file;
+    const struct config *config;
+    struct device *device;
+    struct arena arena;
+    struct upload *uploads; /* if set, takes one for each tensor that is placed */
+    size_t n_uploads;
+    bool *is_bound;       /* if set, [tensor of the file] */
+    struct error failure; /* the first */
+};
+
+void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_range range);
+void bind_layer(struct binder *binder, struct layer_weights *weights, int32_t layer);
+
+/* Succeeds if binding cannot fail on such a device, and would leave out no tensor that matters. */
+enum status check_weights(const struct gguf *file, const struct config *config, struct device *device,
+                          struct error *err);
