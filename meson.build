@@ -47,6 +47,8 @@ voltaic = executable('voltaic', cli_sources,
   dependencies: [library_dep, cli_deps],
   install: true)
 
+subdir('tools')
+
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('tests')
