@@ -150,16 +150,13 @@ static enum outcome set_gpu_layers(struct settings *settings, struct argument ar
     return SUCCEEDED;
 }
 
-static enum outcome apply(struct settings *settings, struct argument argument)
+static enum outcome apply_value(struct settings *settings, struct argument argument)
 {
     const struct flag *flag = argument.flag;
     const char *value = argument.value;
     void *field = (char *)settings + flag->offset;
 
     switch (flag->kind) {
-    case FLAG_SWITCH:
-        *(int32_t *)field = (int32_t)flag->min;
-        break;
     case FLAG_CHOICE:
         if (!is_among(value, flag->value_name))
             return expected(argument, flag->value_name);
@@ -194,13 +191,13 @@ static enum outcome apply(struct settings *settings, struct argument argument)
     case FLAG_GPU_LAYERS:
         return set_gpu_layers(settings, argument);
     case FLAG_IGNORED:
-        return flag->value_name ? set_integer(&(int32_t){0}, argument) : SUCCEEDED;
+        return set_integer(&(int32_t){0}, argument);
     case FLAG_ONLY_CHOICE:
         if (!is_among(value, flag->value_name))
             return complain(MISUSED, "%s %s is not supported: %s", argument.spelling, value, flag->help);
         break;
+    case FLAG_SWITCH: /* these have no value */
     case FLAG_REFUSED:
-        return complain(MISUSED, "%s is not supported: %s", argument.spelling, flag->help);
     case FLAG_HEADING:
         break;
     }
@@ -246,16 +243,17 @@ static enum outcome parse_next_flag(struct settings *settings, int argc, char **
         return command ? complain(MISUSED, "%s does not take %s", command->name, argument.spelling)
                        : complain(MISUSED, "name a command before %s; see 'voltaic --help'", word);
     if (argument.flag->kind == FLAG_REFUSED)
-        return apply(settings, argument);
+        return complain(MISUSED, "%s is not supported: %s", argument.spelling, argument.flag->help);
 
     bool has_value = argument.flag->value_name;
     const struct option options[] = {
         {without_dashes(argument.spelling), has_value ? required_argument : no_argument, NULL, 0}, {0}};
     if (getopt_long_only(argc, argv, "+:", options, NULL) != 0)
         return complain(MISUSED, "%s %s", argument.spelling, has_value ? "needs a value" : "takes no value");
-    if (has_value)
-        argument.value = optarg;
-    return apply(settings, argument);
+    if (argument.flag->kind == FLAG_SWITCH)
+        *(int32_t *)((char *)settings + argument.flag->offset) = (int32_t)argument.flag->min;
+    argument.value = optarg;
+    return has_value ? apply_value(settings, argument) : SUCCEEDED;
 }
 
 /* ---- The whole line ---- */

@@ -43,6 +43,8 @@ static uint64_t choose_seed(const struct settings *settings)
 {
     if (settings->seed >= 0)
         return (uint64_t)settings->seed;
+    if (settings->request.temperature <= 0) /* nothing is drawn */
+        return 0;
     uint32_t seed; /* short enough to retype */
     if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
         seed = (uint32_t)time(NULL);

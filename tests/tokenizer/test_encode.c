@@ -16,10 +16,12 @@ static void check_tokens(const struct builder *b, struct gguf_string text, struc
     struct error err;
     if (tokenizer_encode(opened.tokenizer, &tokens, &n_tokens, text.bytes, text.length, options, &err))
         fail_msg("%s", err.message);
-    for (size_t i = 0; i < n_tokens; i++)
+    size_t i = 0;
+    for (; i < n_tokens && want[i] != END; i++)
         if (tokens[i] != want[i])
             fail_msg("\"%.*s\": token %zu is %d, expected %d", GGUF_PRINT(text), i, tokens[i], want[i]);
-    assert_int_equal(want[n_tokens], END);
+    assert_int_equal(i, n_tokens);
+    assert_int_equal(want[i], END);
     free(tokens);
     close_opened(&opened);
 }

@@ -1,0 +1,87 @@
+/* voltaic info, files that are not models, and a machine with no card. */
+#include "harness.h"
+
+#include <string.h>
+
+TEST(info_prints_facts_types_and_plan)
+{
+    const char *info = output_of(shell("voltaic info -m qwen35.gguf -dev CPU -c 100 -ub 32"));
+    assert_contains(info, "name:             qwen35 fixture\narchitecture:     qwen35\n");
+    assert_contains(info, "layers:           4\nrecurrent layers: 3\n");
+    assert_contains(info, "vocabulary:       301\n");
+    assert_contains(info, "\nplan: context 100, steps of up to 32 tokens\n");
+    assert_contains(info, "\nCPU                 0       4 ");
+
+    /* Two norms in each of three layers, one at the end, and 32 RoPE factors. */
+    assert_contains(output_of(shell("voltaic info" PIECES ON_CPU)),
+                    "\nF32               8            5504     5.38 KiB\n");
+}
+
+TEST(info_follows_the_split)
+{
+    const char *info = output_of(shell("voltaic info -m qwen35.gguf -dev CPU,CPU -ts 3,1"));
+    assert_contains(info, "\nCPU                 0       3 ");
+    assert_contains(info, "\nCPU                 3       1 ");
+}
+
+TEST(info_prints_the_facts_of_a_model_that_it_cannot_plan)
+{
+    copy_replacing("alien.gguf", "qwen3.gguf", "qwen3", "alien");
+    struct result info = shell("voltaic info -m alien.gguf" ON_CPU);
+    assert_says(info, 1, "alien");
+    assert_contains(info.out, "architecture:     alien\n");
+    assert_contains(info.out, "\nQ6_K ");
+    assert_null(strstr(info.out, "plan:"));
+}
+
+TEST(what_is_not_a_model_is_named)
+{
+    write_literal("1", "");
+    write_literal("2", "<!DOCTYPE html>\n<html><head><title>Sign in</title></head></html>\n");
+    write_literal("3", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1000\n");
+    write_literal("4", "\x13\0\0\0\0\0\0\0{\"__metadata__\":{}}");
+    output_of(shell("mkdir 5 && head -c -1 qwen2.gguf >6"));
+    static const char *const causes[] = {"empty",  "HTML",       "Git LFS",     "safetensors",
+                                         "folder", "incomplete", "No such file"};
+    for (size_t i = 0; i < sizeof causes / sizeof *causes; i++) {
+        assert_says(shell("voltaic info -m %zu", i + 1), 1, causes[i]);
+        assert_says(shell("voltaic run -p x -m %zu", i + 1), 1, causes[i]);
+    }
+}
+
+TEST(text_needs_a_tokenizer)
+{
+    copy_replacing("mute.gguf", "qwen2.gguf", "tokenizer.ggml", "unrelated.keys");
+    assert_says(shell("voltaic run -m mute.gguf -p x"), 1, "no tokenizer");
+    assert_contains(output_of(shell("voltaic info -m mute.gguf")), "tokenizer:        none\n");
+}
+
+TEST(with_no_card_the_cpu_runs_and_a_notice_says_so)
+{
+    assert_contains(output_of(shell("voltaic info" BYTES)), "\nCPU ");
+    struct result run = shell("voltaic run" BYTES "-p x -n 1");
+    assert_says(run, 0, "warning: ");
+    assert_says(run, 0, "route cpu,");
+}
+
+TEST(with_no_card_asking_for_one_says_which_driver_to_get)
+{
+    assert_says(shell("voltaic run" BYTES "-p x -dev CUDA0"), 1, "580");
+    struct result list = shell("voltaic --list-devices");
+    assert_says(list, 0, "580");
+    assert_string_equal(list.out, "CPU\n");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(info_prints_facts_types_and_plan),
+        cmocka_unit_test(info_follows_the_split),
+        cmocka_unit_test(info_prints_the_facts_of_a_model_that_it_cannot_plan),
+        cmocka_unit_test(what_is_not_a_model_is_named),
+        cmocka_unit_test(text_needs_a_tokenizer),
+        cmocka_unit_test(with_no_card_the_cpu_runs_and_a_notice_says_so),
+        cmocka_unit_test(with_no_card_asking_for_one_says_which_driver_to_get),
+    };
+    return run_in_scratch(tests);
+}
