@@ -11,3 +11,6 @@ subdir('ops')
 subdir('engine')
 subdir('cli')
 subdir('tools')
+if nvcc_path != ''
+  subdir('sm70')
+endif
