@@ -86,10 +86,13 @@ void make_value(float *value, const struct attention_inputs *in, int slot, int p
     int size = in->plan->shape.head_size;
     size_t offset = head_offset(in, slot, kv_head, true);
     if (in->plan->data == CENSUS) {
-        /* Deep in a context one token is too small a share to see, so a run of them counts together. */
-        int run = position < 8192 ? 1 : 64;
+        /* Deep in a context one token is too small a share to see, so one counts for its whole page. */
+        int page = position / PAGE_TOKENS;
         memset(value, 0, size * sizeof(float));
-        value[(offset + position / run) % size] = 127;
+        if (position < 8192)
+            value[(offset + position) % size] = 127;
+        else if (position % PAGE_TOKENS == page % 61)
+            value[(offset + page) % size] = 127;
         return;
     }
     copy_window(value, in, offset, position);
