@@ -82,6 +82,12 @@ static void test_filters(int n_vocab)
         try_draws(n_vocab, logits, filters, n_filters, n_filters * (is_large(n_vocab) ? 1 : 3));
 }
 
+/* Tokens that tie with top_k's last count in the total that top_p takes its share of. */
+static void test_ties_before_top_p(int n_vocab)
+{
+    try_draws(n_vocab, TIED, &(struct sampling){.temperature = 50, .top_k = 2, .top_p = 0.65F}, 1, 66);
+}
+
 static void test_penalties(int n_vocab)
 {
     int n_spans = COUNT(penalties) * (is_large(n_vocab) ? 1 : 7);
@@ -122,6 +128,7 @@ void add_sample_cases(void)
         add_case(ON_BOTH, test_scores, n, "sample/%svocab_%d/scores", size, n);
         add_case(ON_BOTH, test_not_finite, n, "sample/%svocab_%d/not_finite", size, n);
     }
+    add_case(ON_BOTH, test_ties_before_top_p, 512, "sample/vocab_512/filters_on_ties");
     add_case(ON_BOTH, test_no_outputs, 0, "sample/no_room_for_outputs");
     add_case(ON_BOTH, test_no_outputs, 3, "sample/no_outputs");
 }
