@@ -193,6 +193,8 @@ static enum outcome apply_value(struct settings *settings, struct argument argum
     case FLAG_IGNORED:
         return set_integer(&(int32_t){0}, argument);
     case FLAG_ONLY_CHOICE:
+        if (value[0] == '-') /* the next flag: llama.cpp's -fa once had no value */
+            return expected(argument, flag->value_name);
         if (!is_among(value, flag->value_name))
             return complain(MISUSED, "%s %s is not supported: %s", argument.spelling, value, flag->help);
         break;

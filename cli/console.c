@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 static int output_errno;
-static bool bar_is_drawn;
+static bool bar_is_drawn, line_is_open;
 
 void prepare_streams(void)
 {
@@ -40,8 +40,10 @@ void print(const char *format, ...)
     check_output();
 }
 
-void print_bytes(const char *bytes, size_t n_bytes)
+void print_generated(const char *bytes, size_t n_bytes)
 {
+    if (n_bytes)
+        line_is_open = bytes[n_bytes - 1] != '\n';
     fwrite(bytes, 1, n_bytes, stdout);
     check_output();
 }
@@ -61,7 +63,10 @@ void say(const char *format, ...)
 {
     if (bar_is_drawn)
         fputs("\r\033[K", stderr);
-    bar_is_drawn = false;
+    /* A pipe gets the text alone, but may lead to the same screen as standard error. */
+    if (line_is_open)
+        fputc('\n', isatty(STDOUT_FILENO) ? stdout : stderr);
+    bar_is_drawn = line_is_open = false;
 
     va_list values;
     va_start(values, format);

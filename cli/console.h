@@ -13,7 +13,7 @@ void prepare_streams(void);
 
 /* These remember their first failure, which flush_output reports. */
 __attribute__((format(printf, 1, 2))) void print(const char *format, ...);
-void print_bytes(const char *bytes, size_t n_bytes);
+void print_generated(const char *bytes, size_t n_bytes); /* what is said next starts a new line */
 enum outcome flush_output(void);
 
 /* One line on standard error. */

@@ -1,7 +1,7 @@
 #include "commands.h"
 #include "interrupt.h"
 
-#include <string.h>
+#include <strings.h>
 
 #define TEXT_USAGE "-m MODEL [-p TEXT | -f FILE]"
 
@@ -18,7 +18,7 @@ const struct command commands[] = {
 static enum outcome check_gpu_layers(const struct settings *settings, int32_t n_layers)
 {
     const char *devices = settings->load.devices;
-    bool agrees_with_cpu = settings->gpu_layers == 0 && devices && !strcmp(devices, "CPU");
+    bool agrees_with_cpu = settings->gpu_layers == 0 && devices && !strcasecmp(devices, "CPU");
     if (settings->gpu_layers < 0 || settings->gpu_layers >= n_layers || agrees_with_cpu)
         return SUCCEEDED;
     return complain(MISUSED,

@@ -7,7 +7,6 @@
 #include <string.h>
 #include <sys/random.h>
 #include <time.h>
-#include <unistd.h>
 
 /* The library would refuse these too, but only after a load that can take minutes. */
 static enum outcome check_prompt(const struct settings *settings, const voltaic_model_info *facts,
@@ -68,7 +67,6 @@ static enum outcome generate(struct runner *runner, const struct prompt *prompt)
     options.seed = choose_seed(runner->settings);
 
     double start = clock_seconds(), prompt_end = 0;
-    bool line_is_open = false;
     voltaic_event event = {0};
     enum outcome outcome = runner_submit(runner, prompt->tokens, prompt->n_tokens, &options, NULL);
     while (!outcome && event.kind != VOLTAIC_EVENT_DONE) {
@@ -76,16 +74,11 @@ static enum outcome generate(struct runner *runner, const struct prompt *prompt)
         if (prompt_end == 0)
             prompt_end = clock_seconds();
         if (!outcome && event.n_text_bytes) {
-            print_bytes(event.text, event.n_text_bytes);
-            line_is_open = event.text[event.n_text_bytes - 1] != '\n';
+            print_generated(event.text, event.n_text_bytes);
             outcome = flush_output();
         }
     }
     double end = clock_seconds();
-
-    /* On a terminal, what follows would run into the text. A pipe gets the text alone. */
-    if (line_is_open && isatty(STDOUT_FILENO))
-        print("\n");
     if (outcome)
         return outcome;
     say_rate("prompt", event.n_prompt, prompt_end - start);

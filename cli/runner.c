@@ -65,8 +65,9 @@ enum outcome runner_submit(struct runner *runner, const voltaic_token *prompt, s
 {
     voltaic_request unused;
     voltaic_error error;
+    /* The flags were checked, so even a refused argument is no wrong usage: the ids are the model's own. */
     if (voltaic_submit(runner->context, prompt, n_prompt, options, request ? request : &unused, &error))
-        return library_failure(&error);
+        return complain(FAILED, "%s", error.message);
     /* Ctrl-C cancels only what had been submitted by then. */
     return was_interrupted() ? INTERRUPTED : SUCCEEDED;
 }

@@ -72,6 +72,18 @@ void copy_replacing(const char *to, const char *from, const char *old, const cha
     write_bytes(to, bytes, n_bytes);
 }
 
+void copy_poking(const char *to, const char *from, const char *name, size_t distance, uint8_t byte)
+{
+    size_t n_bytes;
+    char *bytes = keep(read_bytes(from, &n_bytes));
+    char *found = memmem(bytes, n_bytes, name, strlen(name));
+    assert_non_null(found);
+    size_t at = (size_t)(found - bytes) + strlen(name) + distance;
+    assert_true(at < n_bytes);
+    bytes[at] = (char)byte;
+    write_bytes(to, bytes, n_bytes);
+}
+
 static void redirect(int fd, const char *path, int mode)
 {
     int opened = open(path, mode | O_CLOEXEC);

@@ -50,5 +50,8 @@ void write_bytes(const char *path, const char *bytes, size_t n_bytes);
 /* Copies a file, with every `old` replaced by a string of the same length. */
 void copy_replacing(const char *to, const char *from, const char *old, const char *replacement);
 
+/* Copies a model, with one byte replaced: that at `distance` past the first occurrence of `name`. */
+void copy_poking(const char *to, const char *from, const char *name, size_t distance, uint8_t byte);
+
 /* Skips the test unless $VOLTAIC_TEST_DATA is set. */
 void need_outside_data(void);

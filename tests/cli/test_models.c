@@ -49,6 +49,29 @@ TEST(what_is_not_a_model_is_named)
     }
 }
 
+TEST(a_damaged_model_is_a_failure_and_never_wrong_usage)
+{
+    enum { ROWS_AT = 4 + 8 }; /* after a tensor's name come its rank and its row length */
+    copy_poking("shape.gguf", "qwen2.gguf", "blk.1.attn_k.weight", ROWS_AT, 127);
+    assert_says(shell("voltaic run -m shape.gguf -p x" ON_CPU), 1, "blk.1.attn_k.weight has the shape");
+    copy_poking("few.gguf", "llama.gguf", "token_embd.weight", ROWS_AT + 1, 0); /* 72 rows for 328 tokens */
+    assert_says(shell("voltaic run -m few.gguf -p x" ON_CPU), 1, "voltaic: ");
+}
+
+TEST(a_vast_count_is_refused_under_a_memory_cap)
+{
+    if (SANITIZED) /* those reserve terabytes of addresses */
+        skip();
+    copy_poking("tensors.gguf", "qwen2.gguf", "GGUF", 4 + 3, 0x7f);
+    copy_poking("tokens.gguf", "qwen2.gguf", "tokenizer.ggml.tokens", 4 + 4 + 3, 3);
+    copy_poking("layers.gguf", "qwen2.gguf", "qwen2.block_count", 4 + 3, 0x7f);
+    static const char *const cases[][2] = {
+        {"tensors", "tensor count"}, {"tokens", "tokenizer.ggml.tokens"}, {"layers", "qwen2.block_count"}};
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_says(shell("ulimit -v 131072; voltaic run -m %s.gguf -p x" ON_CPU, cases[i][0]), 1,
+                    cases[i][1]);
+}
+
 TEST(text_needs_a_tokenizer)
 {
     copy_replacing("mute.gguf", "qwen2.gguf", "tokenizer.ggml", "unrelated.keys");
@@ -79,6 +102,8 @@ int main(void)
         cmocka_unit_test(info_follows_the_split),
         cmocka_unit_test(info_prints_the_facts_of_a_model_that_it_cannot_plan),
         cmocka_unit_test(what_is_not_a_model_is_named),
+        cmocka_unit_test(a_damaged_model_is_a_failure_and_never_wrong_usage),
+        cmocka_unit_test(a_vast_count_is_refused_under_a_memory_cap),
         cmocka_unit_test(text_needs_a_tokenizer),
         cmocka_unit_test(with_no_card_the_cpu_runs_and_a_notice_says_so),
         cmocka_unit_test(with_no_card_asking_for_one_says_which_driver_to_get),

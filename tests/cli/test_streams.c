@@ -64,6 +64,11 @@ TEST(only_a_terminal_gets_a_final_newline)
     assert_string_equal(shown + length, "\n");
 }
 
+TEST(messages_start_a_line_where_both_streams_meet)
+{
+    assert_contains(output_of(shell(RUN "-p hello -n 8 2>&1")), "\nprompt: 5 tokens");
+}
+
 TEST(only_a_terminal_gets_a_progress_bar)
 {
     struct result piped = shell(RUN "-p x -n 1");
@@ -155,6 +160,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_terminal_gets_a_final_newline),
+        cmocka_unit_test(messages_start_a_line_where_both_streams_meet),
         cmocka_unit_test(only_a_terminal_gets_a_progress_bar),
         cmocka_unit_test(a_full_or_closed_output_is_a_failure),
         cmocka_unit_test(generation_ends_when_the_reader_leaves),

@@ -60,6 +60,7 @@ TEST(wrong_usage_is_status_2_and_precedes_opening_the_model)
         {"run -r ''", "-r takes at least one character, not ''"},
         {"run -m absent -r 'a\\x00' -e", "a stop string cannot hold a NUL"},
         {"run -ts 1,,2", "-ts takes a list of shares such as 3,1, not '1,,2'"},
+        {"run -fa -n 3", "-fa takes on|auto|1, not '-n'"},
         {"run -ctk q4_0", "-ctk takes f16|q8_0, not 'q4_0'"},
         {"run --set graphs", "--set takes NAME=VALUE, not 'graphs'"},
         {"run --set graph=on", "unknown selector 'graph'; 'voltaic run --help' lists them"},
@@ -104,6 +105,7 @@ TEST(long_spellings_and_accepted_flags_change_nothing)
                         "--n-predict 20 --seed 1 --ctx-size 64 -ngl 99 -ngl all -ngl 2 -fa on -sm layer "
                         "--jinja -b 2048 -no-cnv --no-display-prompt --no-mmap --mlock --no-warmup")),
         plain);
+    assert_string_equal(output_of(shell("voltaic run" BYTES "-dev cpu -ngl 0 -p hello -n 20 -s 1")), plain);
 }
 
 TEST(the_executable_needs_glibc_alone)
