@@ -8,8 +8,9 @@
 /* What the report times. A matmul's time includes forming its input. */
 #define OPERATIONS(X)                                                                                        \
     X(embed)                                                                                                 \
-    X(matmul_qkv) X(rope_store) X(attention) X(matmul_attention_out) X(matmul_delta_in) X(delta_net)         \
-        X(matmul_delta_out) X(matmul_ffn_up) X(matmul_ffn_down) X(matmul_logits) X(sample)
+    X(matmul_qkv)                                                                                            \
+    X(rope_store) X(attention) X(matmul_attention_out) X(matmul_delta_in) X(delta_net) X(matmul_delta_out)   \
+        X(matmul_ffn_up) X(matmul_ffn_down) X(matmul_logits) X(sample)
 
 enum operation {
 #define X(name) OPERATION_##name,

@@ -108,7 +108,7 @@ voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_
                                .name = model->name,
                                .architecture = model->architecture,
                                .tokenizer = facts ? facts->name : NULL,
-                               .file_bytes = model->file.n_bytes,
+                               .file_bytes = gguf_file_bytes(&model->file),
                                .n_tensors = (int32_t)model->file.n_tensors,
                                .n_vocab = config->n_vocab || !facts ? config->n_vocab : facts->n_tokens,
                                .n_context = config->n_context,

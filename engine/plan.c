@@ -250,9 +250,12 @@ static enum status check_shapes(const struct device *device, const struct config
                                 const struct context_settings *wanted, struct error *err)
 {
     struct attention_shape attention = config_attention(config, wanted->key_type, wanted->value_type);
-    if (device->ops->check_attention(&attention, err))
-        return err->status;
-    return config->n_recurrent_layers ? device->ops->check_delta_net(&config->delta, err) : STATUS_OK;
+    struct error cause;
+    if (!device->ops->check_attention(&attention, &cause) &&
+        !(config->n_recurrent_layers && device->ops->check_delta_net(&config->delta, &cause)))
+        return STATUS_OK;
+    error_set(err, cause.status, "%s%s", cause.message, device->is_card ? "; -dev CPU runs any size" : "");
+    return err->status;
 }
 
 static enum status planner_open(struct planner **out, struct plan *plan, const struct blueprint *model,

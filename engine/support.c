@@ -8,8 +8,6 @@
 
 enum { MAX_NAMED_TYPES = 24 }; /* leaves room in a message for the rest */
 
-#define MERGE_ADVICE "split models are not supported; join the parts with `llama-gguf-split --merge`"
-
 static bool key_is(const struct gguf *file, const char *key, const char *text)
 {
     struct gguf_string value = {"", 0};
@@ -29,11 +27,7 @@ enum status check_is_model(const struct gguf *file, struct error *err)
     if (key_is(file, "general.type", "imatrix"))
         return fail(err, ERR_FORMAT,
                     "this is an importance matrix, an aid to quantizing; get the model's GGUF");
-    int64_t part = 0;
-    if (gguf_get_integer(file, "split.no", &part, err))
-        return err->status;
-    return part ? fail(err, ERR_UNSUPPORTED, "this is a later part of a model, and " MERGE_ADVICE)
-                : STATUS_OK;
+    return STATUS_OK;
 }
 
 static bool starts_with(struct gguf_string string, const char *start)
@@ -108,9 +102,6 @@ static void check_types(const struct gguf *file, struct error *complaints)
 
 enum status check_support(const struct gguf *file, const char *also, struct error *err)
 {
-    int64_t n_parts = 0;
-    if (gguf_get_integer(file, "split.count", &n_parts, err))
-        return err->status;
     struct error complaints = {0};
     check_architecture(file, &complaints);
     if (also) {
@@ -118,10 +109,6 @@ enum status check_support(const struct gguf *file, const char *also, struct erro
         append(&complaints, "%s", also);
     }
     check_types(file, &complaints);
-    if (n_parts > 1) {
-        begin_complaint(&complaints);
-        append(&complaints, MERGE_ADVICE);
-    }
     if (complaints.status)
         *err = complaints;
     return complaints.status;
