@@ -1,0 +1,21 @@
+test_engine = executable('test_engine',
+  'edit.c',
+  'fixtures.c',
+  'harness.c',
+  'session.c',
+  'test_api.c',
+  'test_files.c',
+  'test_loader.c',
+  'test_models.c',
+  'test_numbers.c',
+  'test_plan.c',
+  'test_prefix.c',
+  'test_requests.c',
+  'test_sched.c',
+  'test_selectors.c',
+  'test_text.c',
+  dependencies: test_deps)
+
+foreach place : ['host', 'cpu', 'cuda']
+  test('engine-' + place, test_engine, args: place + '/*', env: test_env, timeout: 600)
+endforeach

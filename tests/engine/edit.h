@@ -1,0 +1,38 @@
+/* Makes changed copies of the test models. */
+#pragma once
+
+#include "gguf/gguf.h"
+#include "tests/engine/harness.h"
+
+struct edit {
+    struct gguf original;
+    struct gguf_value values[64];
+    struct gguf_tensor tensors[128];
+    size_t n_values, n_tensors;
+};
+
+struct edit *edit_fixture(const char *name);
+
+void set_integer(struct edit *edit, const char *key, int64_t integer);
+void set_integers(struct edit *edit, const char *key, const int32_t *integers, size_t count);
+void set_real(struct edit *edit, const char *key, float real);
+void set_string(struct edit *edit, const char *key, const char *text);
+void drop_keys(struct edit *edit, const char *start_of_key);
+
+/* The caller may change its fields. */
+struct gguf_tensor *tensor_named(struct edit *edit, const char *name);
+void drop_tensor(struct edit *edit, const char *name);
+/* A second tensor with the same contents. */
+void copy_tensor(struct edit *edit, const char *name, const char *new_name);
+/* Turns a tensor into F32, and returns its values for changing. */
+float *floats_of(struct edit *edit, const char *name, size_t *n_values);
+void scale_as_floats(struct edit *edit, const char *name, float factor);
+/* Cuts each value's low bits. */
+void make_bf16(struct edit *edit, const char *name);
+
+const char *make_folder(void); /* a temporary one, for the caller to remove */
+
+/* Each of these ends the edit. The last two leave no file behind. */
+void save_edited(const char *path, struct edit *edit);
+voltaic_status open_edited(voltaic_model **model, struct edit *edit);
+voltaic_model *edited(struct edit *edit);

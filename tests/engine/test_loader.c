@@ -1,0 +1,105 @@
+/* The loader, with tensors of several pieces. */
+#include "loader/loader.h"
+#include "tests/engine/session.h"
+
+#include <pthread.h>
+
+struct watcher {
+    pthread_t caller;
+    bool cancels;
+    int n_calls;
+    uint64_t done_bytes, total_bytes;
+};
+
+static int32_t watch(void *user, uint64_t done_bytes, uint64_t total_bytes)
+{
+    struct watcher *watcher = user;
+    assert_true(pthread_equal(pthread_self(), watcher->caller));
+    assert_in_range(done_bytes, watcher->done_bytes, total_bytes);
+    watcher->n_calls++;
+    watcher->done_bytes = done_bytes;
+    watcher->total_bytes = total_bytes;
+    return watcher->cancels;
+}
+
+/* Over 13 MB, and not a whole number of row groups. */
+enum { N_IN = 1000, N_OUT = 6661, N_VALUES = N_IN * N_OUT, N_DEVICES = 2 };
+
+static const uint16_t *random_halves(void)
+{
+    uint16_t *halves = temporary(N_VALUES * sizeof *halves);
+    for (uint32_t i = 0; i < N_VALUES; i++)
+        halves[i] = (i * 2654435761U >> 16) & 0xbfff;
+    return halves;
+}
+
+static struct upload upload_to_new_cpu(const uint16_t *halves, bool as_floats)
+{
+    struct upload upload = {.file_rows = (const uint8_t *)halves,
+                            .matrix = {NULL, TYPE_F16, N_IN, N_OUT},
+                            .as_floats = as_floats};
+    struct error err;
+    assert_int_equal(cpu_open(&upload.device, 1, &err), STATUS_OK);
+    assert_int_equal(
+        upload.device->api->allocate(upload.device, &upload.matrix.data, N_VALUES * sizeof(float), &err),
+        STATUS_OK);
+    return upload;
+}
+
+static void close_upload(const struct upload *upload)
+{
+    upload->device->api->release(upload->device, upload->matrix.data);
+    upload->device->api->close(upload->device);
+}
+
+/* The CPU keeps a matrix as the file has it, in memory that the test can read. */
+CASE(ON_HOST, every_piece_arrives_in_its_place)
+{
+    const uint16_t *halves = random_halves();
+    float *floats = temporary(N_VALUES * sizeof *floats);
+    decode_blocks(floats, TYPE_F16, halves, N_VALUES);
+    for (int parallel = 0; parallel <= 1; parallel++) {
+        struct upload uploads[N_DEVICES] = {upload_to_new_cpu(halves, false),
+                                            upload_to_new_cpu(halves, true)};
+        struct watcher watcher = {.caller = pthread_self()};
+        struct error err;
+        assert_int_equal(
+            load_tensors(uploads, N_DEVICES, &(struct load_settings){parallel, watch, &watcher}, &err),
+            STATUS_OK);
+        assert_memory_equal(uploads[0].matrix.data, halves, N_VALUES * sizeof *halves);
+        assert_memory_equal(uploads[1].matrix.data, floats, N_VALUES * sizeof *floats);
+        assert_int_equal(watcher.total_bytes, sizeof *halves * N_VALUES * N_DEVICES);
+        assert_int_equal(watcher.done_bytes, watcher.total_bytes);
+        close_upload(&uploads[0]);
+        close_upload(&uploads[1]);
+    }
+}
+
+CASE(ON_HOST, a_failure_on_one_device_ends_the_load)
+{
+    const uint16_t *halves = random_halves();
+    struct upload owned[N_DEVICES] = {upload_to_new_cpu(halves, false), upload_to_new_cpu(halves, false)};
+    struct upload uploads[N_DEVICES] = {owned[0], owned[1]};
+    uploads[1].matrix.data = owned[0].matrix.data;
+    struct error err;
+    assert_int_equal(load_tensors(uploads, N_DEVICES, &(struct load_settings){.parallel = true}, &err),
+                     ERR_DEVICE);
+    expect_phrase(err.message, "not in this device's memory");
+    close_upload(&owned[0]);
+    close_upload(&owned[1]);
+}
+
+CASE(ON_BOTH, a_cancelled_load_may_be_repeated)
+{
+    voltaic_model *model = open_fixture(QWEN3);
+    struct watcher watcher = {.caller = pthread_self(), .cancels = true};
+    voltaic_load_options load = load_options(device, (struct setup){.n_stages = 2});
+    load.progress = watch;
+    load.user = &watcher;
+    REFUSED(voltaic_model_load(model, &load, NULL, &error), VOLTAIC_ERROR_CANCELLED, "cancelled");
+    assert_int_equal(watcher.n_calls, 1);
+
+    struct session session = start(model, device, (struct setup){0});
+    expect_logprobs(QWEN3, device, score(&session, fixture_tokens(40), 40), reference_logprobs(QWEN3), 39);
+    stop(&session);
+}

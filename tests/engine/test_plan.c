@@ -1,0 +1,180 @@
+/* The planner, on devices whose names and free memory are made up. */
+#include "engine/model.h"
+#include "tests/engine/edit.h"
+#include "tests/engine/session.h"
+
+enum { RESERVE = 256 << 20, KIB = 1024 };
+static const size_t GIB = (size_t)1 << 30;
+
+/* The planner only reads a device's name and asks its operations for sizes, so a relabelled CPU will do. */
+static struct plan *cards_with(const size_t *free_bytes, int n_cards)
+{
+    struct device *cpu;
+    struct error err;
+    assert_int_equal(cpu_open(&cpu, 1, &err), STATUS_OK);
+    struct plan *plan = temporary(sizeof *plan);
+    for (plan->n_stages = 0; plan->n_stages < n_cards; plan->n_stages++) {
+        struct device *card = memcpy(temporary(sizeof *card), cpu, sizeof *card);
+        card->is_card = true;
+        snprintf(card->name, sizeof card->name, "CUDA%d", plan->n_stages);
+        plan->stages[plan->n_stages] =
+            (struct stage_plan){.device = card, .free_bytes = free_bytes[plan->n_stages]};
+    }
+    cpu->api->close(cpu);
+    return plan;
+}
+
+static voltaic_status try_plan(struct plan *plan, const voltaic_model *model, struct setup setup,
+                               const float *split)
+{
+    voltaic_context_options options = context_options(setup);
+    struct context_settings wanted;
+    struct error err;
+    assert_int_equal(read_context_options(&wanted, &options, &err), STATUS_OK);
+    return publish(&error, plan_model(plan, &model->blueprint, &wanted, split, &err), &err);
+}
+
+static void expect_sound(const struct plan *plan, int32_t n_layers)
+{
+    int32_t next_layer = 0;
+    for (const struct stage_plan *stage = plan->stages; stage < plan->stages + plan->n_stages; stage++) {
+        assert_int_equal(stage->range.first_layer, next_layer);
+        next_layer += stage->range.n_layers;
+        assert_true(stage->weight_bytes + stage->cache_bytes + stage->scratch_bytes + RESERVE <=
+                    stage->free_bytes);
+    }
+    assert_int_equal(next_layer, n_layers);
+}
+
+CASE(ON_HOST, a_contiguous_split_is_found_whenever_one_exists)
+{
+    enum { N_LAYERS = 4, N_TRIALS = 200 };
+    voltaic_model *model = open_fixture(QWEN35);
+    struct setup setup = {.n_context = 256, .chunk_rows = 8};
+    unsigned short seed[3] = {4, 5, 6};
+    int n_fitting = 0;
+    for (int trial = 0; trial < N_TRIALS; trial++) {
+        size_t free_bytes[3];
+        for (size_t i = 0; i < COUNT(free_bytes); i++)
+            free_bytes[i] = RESERVE + nrand48(seed) % 4000 * KIB;
+        struct plan *plan = cards_with(free_bytes, 3);
+        bool exists = false;
+        for (int a = 0; a <= N_LAYERS; a++)
+            for (int b = 0; a + b <= N_LAYERS; b++)
+                exists |=
+                    !try_plan(plan, model, setup, (float[]){(float)a, (float)b, (float)(N_LAYERS - a - b)});
+        assert_int_equal(try_plan(plan, model, setup, NULL), exists ? VOLTAIC_OK : VOLTAIC_ERROR_MEMORY);
+        if (exists)
+            expect_sound(plan, N_LAYERS);
+        n_fitting += exists;
+    }
+    assert_in_range(n_fitting, N_TRIALS / 5, N_TRIALS * 4 / 5);
+    voltaic_model_close(model);
+}
+
+static int32_t suggested_context(void)
+{
+    const char *advice = "the largest that fits is -c ", *found = strstr(error.message, advice);
+    return found ? (int32_t)strtol(found + strlen(advice), NULL, 10) : 0;
+}
+
+CASE(ON_HOST, a_context_that_cannot_fit_gives_the_largest_that_does)
+{
+    voltaic_model *model = open_fixture(QWEN3);
+    for (int n_cards = 1; n_cards <= 2; n_cards++) {
+        struct plan *plan = cards_with((size_t[]){GIB, GIB / 2}, n_cards);
+        REFUSED(try_plan(plan, model, (struct setup){.n_context = INT32_MAX}, NULL), VOLTAIC_ERROR_MEMORY,
+                "a context of 2147483647 tokens needs");
+        int32_t largest = suggested_context();
+        assert_true(largest > 100000);
+        OK(try_plan(plan, model, (struct setup){.n_context = largest}, NULL));
+        expect_sound(plan, 2);
+        REFUSED(try_plan(plan, model, (struct setup){.n_context = largest + 1}, NULL), VOLTAIC_ERROR_MEMORY,
+                "MiB free");
+        assert_int_equal(suggested_context(), largest);
+    }
+    REFUSED(try_plan(cards_with((size_t[]){RESERVE + KIB}, 1), model, (struct setup){0}, NULL),
+            VOLTAIC_ERROR_MEMORY, "does not fit at any context");
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, the_default_context_and_chunk_follow_the_memory)
+{
+    struct edit *edit = edit_fixture("qwen3");
+    set_integer(edit, "qwen3.context_length", 1 << 20); /* 2 GiB of cache */
+    voltaic_model *model = edited(edit);
+    struct plan *roomy = cards_with((size_t[]){4 * GIB}, 1), *tight = cards_with(&GIB, 1);
+    struct plan *pair = cards_with((size_t[]){4 * GIB, 4 * GIB}, 2);
+    OK(try_plan(roomy, model, (struct setup){0}, NULL));
+    assert_int_equal(roomy->settings.n_context, 1 << 20);
+    assert_int_equal(roomy->settings.chunk_rows, 2048);
+    OK(try_plan(pair, model, (struct setup){0}, NULL));
+    assert_int_equal(pair->settings.chunk_rows, 512);
+
+    OK(try_plan(tight, model, (struct setup){0}, NULL));
+    expect_sound(tight, 2);
+    int32_t n_context = tight->settings.n_context;
+    assert_int_equal(tight->settings.chunk_rows, 512);
+    REFUSED(try_plan(tight, model, (struct setup){.n_context = n_context + 1}, NULL), VOLTAIC_ERROR_MEMORY,
+            "-c");
+
+    size_t scratch_bytes = roomy->stages[0].scratch_bytes;
+    OK(try_plan(roomy, model, (struct setup){.n_context = 2048}, NULL));
+    assert_int_equal(roomy->stages[0].scratch_bytes, scratch_bytes);
+    voltaic_model_close(model);
+}
+
+/* Only the planner sees this model, so its tensors need no data. */
+CASE(ON_HOST, the_default_chunk_keeps_scratch_under_768_mib)
+{
+    enum { N_HIDDEN = 1 << 17 };
+    voltaic_model *model = open_fixture(QWEN3);
+    model->config.n_feed_forward = N_HIDDEN;
+    for (struct gguf_tensor *tensor = model->file.tensors;
+         tensor < model->file.tensors + model->file.n_tensors; tensor++) {
+        const char *name = text_of("%.*s", GGUF_PRINT(tensor->name));
+        if (strstr(name, "ffn_") && tensor->rank == 2)
+            tensor->shape[strstr(name, "down") ? 0 : 1] = N_HIDDEN;
+    }
+    struct plan *plan = cards_with((size_t[]){16 * GIB}, 1);
+    OK(try_plan(plan, model, (struct setup){.n_context = 8192}, NULL));
+    assert_int_equal(plan->settings.chunk_rows, 256);
+    assert_in_range(plan->stages[0].scratch_bytes, 384 << 20, 768 << 20);
+    OK(try_plan(plan, model, (struct setup){.n_context = 8192, .chunk_rows = 4096}, NULL));
+    assert_int_equal(plan->settings.chunk_rows, 4096);
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, stages_on_one_card_share_its_memory_and_copy_tied_embeddings)
+{
+    voltaic_model *model = open_fixture(LLAMA);
+    struct plan *single = cards_with(&GIB, 1), *pair = cards_with((size_t[]){GIB, GIB}, 2);
+    struct setup setup = {.n_context = 700000}; /* 1 GiB of cache, in three layers */
+    OK(try_plan(pair, model, setup, NULL));
+    pair->stages[1].device = pair->stages[0].device;
+    REFUSED(try_plan(pair, model, setup, NULL), VOLTAIC_ERROR_MEMORY, "on CUDA0");
+
+    OK(try_plan(single, model, (struct setup){0}, NULL));
+    OK(try_plan(pair, model, (struct setup){0}, NULL));
+    size_t table_bytes = gguf_find_tensor(&model->file, "token_embd.weight")->bytes;
+    assert_in_range(pair->stages[0].weight_bytes + pair->stages[1].weight_bytes -
+                        single->stages[0].weight_bytes,
+                    table_bytes, table_bytes + ARENA_ALIGNMENT);
+    assert_true(single->stages[0].weight_bytes < model->file.n_bytes * 103 / 100);
+    voltaic_model_close(model);
+}
+
+CASE(ON_BOTH, a_load_that_cannot_fit_fails_and_may_be_repeated)
+{
+    voltaic_model *model = open_fixture(QWEN3);
+    voltaic_load_options load = load_options(device, (struct setup){0});
+    voltaic_context_options huge = context_options((struct setup){.n_context = INT32_MAX});
+    REFUSED(voltaic_model_load(model, &load, &huge, &error), VOLTAIC_ERROR_MEMORY,
+            "the largest that fits is -c");
+    struct session session = start(model, device, (struct setup){0});
+    voltaic_context *context;
+    REFUSED(voltaic_context_open(&context, model, &huge, &error), VOLTAIC_ERROR_MEMORY,
+            "the largest that fits is -c");
+    assert_null(context);
+    stop(&session);
+}

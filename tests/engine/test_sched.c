@@ -1,0 +1,152 @@
+/* The packer by itself, and the pipeline over stages that stand in for a model. */
+#include "sched/scheduler.h"
+#include "tests/engine/harness.h"
+
+#include <unistd.h>
+
+CASE(ON_HOST, rows_go_to_the_next_bucket)
+{
+    static const int32_t buckets[] = {1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1000};
+    const struct capacity capacity = {.n_slots = 1, .max_rows = 1000, .max_outputs = 128};
+    const int32_t *bucket = buckets;
+    for (int32_t n_rows = 1; n_rows <= capacity.max_rows; n_rows++) {
+        bucket += n_rows > *bucket;
+        struct step_shape shape = shape_for((struct step_counts){.n_rows = n_rows, .n_spans = 1}, &capacity);
+        assert_int_equal(shape.max_rows, *bucket);
+        assert_int_equal(shape.max_outputs, 0);
+    }
+}
+
+CASE(ON_HOST, decodes_come_first_and_prompts_fill_the_rest)
+{
+    static const int32_t prompt[100];
+    struct sequence sequences[] = {
+        {prompt, .n_prompt = 100, .max_tokens = 5, .first_output = 0, .slot = 0},
+        {prompt, .n_prompt = 9, .max_tokens = 5, .first_output = 8, .slot = 1, .position = 4},
+        {prompt, .n_prompt = 3, .max_tokens = 5, .first_output = 2, .slot = 2, .position = 3},
+        {prompt, .n_prompt = 100, .max_tokens = 0, .first_output = 99, .slot = 3, .position = 99},
+        {prompt, .n_prompt = 100, .max_tokens = 5, .first_output = 99, .slot = 4},
+    };
+    struct sequence_list running = TAILQ_HEAD_INITIALIZER(running);
+    for (size_t i = 0; i < COUNT(sequences); i++)
+        TAILQ_INSERT_TAIL(&running, &sequences[i], link);
+    const struct capacity capacity = {.n_slots = 5, .max_rows = 32, .max_outputs = 8};
+    struct share shares[COUNT(sequences)];
+
+    /* Slot 2's token has not been read. */
+    assert_int_equal(choose_shares(shares, &running, &capacity, false).n_decodes, 1);
+    struct step_counts counts = choose_shares(shares, &running, &capacity, true);
+    assert_memory_equal(&counts, &((struct step_counts){32, 5, 8, 2}), sizeof counts);
+    struct step_shape shape = shape_for(counts, &capacity);
+    struct step step = step_at(temporary(step_bytes(shape)), shape);
+    write_step(step, counts, shares);
+
+    /* The scores of slot 0 use up the outputs, so slot 1 stops short of its last row. */
+    static const int32_t slots[] = {2, 3, 0, 1, 4}, lengths[] = {1, 1, 7, 4, 19};
+    for (int32_t span = 0, row = 0; span < counts.n_spans; row += lengths[span++]) {
+        assert_int_equal(step.spans[span].slot, slots[span]);
+        assert_int_equal(step.spans[span].first_row, row);
+        assert_int_equal(step.spans[span].n_rows, lengths[span]);
+    }
+    assert_int_equal(step.rows[0].token, TOKEN_LAST_DRAWN);
+    assert_int_equal(step.outputs[0].target, TARGET_DRAW);
+    assert_int_equal(step.outputs[7].row, 8);
+}
+
+/* ---- The pipeline ---- */
+
+enum { N_STAGES = 4, CHUNK_ROWS = 4, N_PROMPT = 201, STAGE_BYTES = 4096 };
+
+/* The first stage puts the step's rows in the residual, the others pass them on, and the last gives each back
+ * as a result. So a result is its row's token and position if, and only if, the bridge did its job. */
+struct relay {
+    struct stage stage;
+    char *memory;
+    int index, n_passes;
+    int failing_pass; /* 0: none */
+    unsigned short seed[3];
+};
+
+static void relay_rows(const void *program, struct queue *queue, struct step step)
+{
+    struct relay *relay = (struct relay *)program;
+    const struct device_api *api = queue->device->api;
+    struct step_result *rows = (struct step_result *)relay->stage.residual;
+    usleep(nrand48(relay->seed) % 1000);
+    if (++relay->n_passes == relay->failing_pass)
+        api->zero(queue, relay, 1); /* not the device's memory */
+    for (int32_t r = 0; relay->index == 0 && r < step.shape.max_rows; r++)
+        api->copy(queue, &rows[r], &step.rows[r], sizeof *rows);
+    if (relay->index == N_STAGES - 1)
+        api->copy(queue, (void *)relay->stage.results, rows, step.shape.max_rows * sizeof *rows);
+}
+
+static void open_relay(struct relay *relay, int index)
+{
+    struct device *cpu;
+    struct error err;
+    void *memory;
+    assert_int_equal(cpu_open(&cpu, 1, &err), STATUS_OK);
+    assert_int_equal(cpu->api->allocate(cpu, &memory, STAGE_BYTES, &err), STATUS_OK);
+    *relay = (struct relay){.memory = memory, .index = index, .seed = {(unsigned short)index}};
+    relay->stage = (struct stage){.device = cpu,
+                                  .program = relay,
+                                  .pass = relay_rows,
+                                  .descriptor = relay->memory,
+                                  .page_table = (int32_t *)(relay->memory + 1024),
+                                  .residual = (float *)(relay->memory + 2048),
+                                  .results = (struct step_result *)(relay->memory + 3072)};
+}
+
+/* Returns how many scores arrived. */
+static int32_t run_relays(int failing_stage, bool use_graphs, struct error *err)
+{
+    struct relay relays[N_STAGES];
+    struct stage stages[N_STAGES];
+    for (int s = 0; s < N_STAGES; s++) {
+        open_relay(&relays[s], s);
+        relays[s].failing_pass = s != failing_stage ? 0 : use_graphs ? 1 : 11;
+        stages[s] = relays[s].stage;
+    }
+    struct pipeline_settings settings = {.capacity = {1, 4, 4, CHUNK_ROWS, CHUNK_ROWS},
+                                         .n_embedding = sizeof(struct step_result) / sizeof(float),
+                                         .use_graphs = use_graphs,
+                                         .use_bridge = true};
+    struct scheduler *scheduler;
+    assert_int_equal(scheduler_open(&scheduler, stages, N_STAGES, &settings, err), STATUS_OK);
+    int32_t prompt[N_PROMPT], n_scores = 0;
+    for (int32_t i = 0; i < N_PROMPT; i++)
+        prompt[i] = 1000 + i;
+    struct sequence sequence = {prompt, .n_prompt = N_PROMPT};
+    scheduler_add(scheduler, &sequence);
+
+    *err = (struct error){0};
+    for (struct news news; !scheduler_next(scheduler, &news, err) && news.kind != NEWS_IDLE;)
+        if (news.kind == NEWS_SCORE)
+            assert_int_equal(news.result.token, prompt[n_scores++]);
+    scheduler_close(scheduler);
+    for (int s = 0; s < N_STAGES; s++) {
+        stages[s].device->api->release(stages[s].device, relays[s].memory);
+        stages[s].device->api->close(stages[s].device);
+    }
+    return n_scores;
+}
+
+CASE(ON_HOST, uneven_stages_keep_their_steps_apart)
+{
+    struct error err;
+    assert_int_equal(run_relays(-1, false, &err), N_PROMPT - 1);
+    assert_int_equal(err.status, STATUS_OK);
+}
+
+CASE(ON_HOST, a_failure_on_any_stage_reaches_the_caller)
+{
+    for (int stage = 0; stage < N_STAGES; stage++) {
+        for (int use_graphs = 0; use_graphs <= 1; use_graphs++) {
+            struct error err;
+            assert_int_equal(run_relays(stage, use_graphs, &err), use_graphs ? 0 : 10 * CHUNK_ROWS);
+            assert_int_equal(err.status, ERR_DEVICE);
+            expect_phrase(err.message, "not in this device's memory");
+        }
+    }
+}
