@@ -23,6 +23,8 @@ test_ops = executable('test_ops',
   'weights.c',
   dependencies: test_deps)
 
+# The large cases would take minutes under a sanitizer.
+left_out = get_option('b_sanitize') == 'none' ? [] : ['large']
 foreach back_end : ['cpu', 'cuda']
-  test('ops-' + back_end, test_ops, args: back_end + '/', timeout: 600)
+  test('ops-' + back_end, test_ops, args: [back_end + '/', left_out], timeout: 600)
 endforeach
