@@ -43,8 +43,8 @@ static enum status check_tensor(const struct gguf_tensor *tensor, struct name na
     return STATUS_OK;
 }
 
-static struct matrix bind(struct binder *binder, struct name name, int32_t n_in, int32_t n_out,
-                          bool as_floats)
+static struct matrix bind_tensor(struct binder *binder, struct name name, int32_t n_in, int32_t n_out,
+                                 bool as_floats)
 {
     const struct op_table *ops = binder->device->ops;
     const struct gguf_tensor *tensor = gguf_find_tensor(binder->file, name.text);
@@ -69,16 +69,17 @@ static struct matrix bind(struct binder *binder, struct name name, int32_t n_in,
 
 static const float *bind_vector(struct binder *binder, int32_t layer, const char *name, int32_t length)
 {
-    return bind(binder, name_of(layer, name, ""), length, 1, true).data;
+    return bind_tensor(binder, name_of(layer, name, ""), length, 1, true).data;
 }
 
 static struct linear bind_linear(struct binder *binder, int32_t layer, const char *stem, int32_t n_in,
                                  int32_t n_out)
 {
-    struct linear linear = {.weight = bind(binder, name_of(layer, stem, ".weight"), n_in, n_out, false)};
+    struct linear linear = {.weight =
+                                bind_tensor(binder, name_of(layer, stem, ".weight"), n_in, n_out, false)};
     struct name bias = name_of(layer, stem, ".bias");
     if (has_tensor(binder, bias))
-        linear.bias = bind(binder, bias, n_out, 1, true).data;
+        linear.bias = bind_tensor(binder, bias, n_out, 1, true).data;
     return linear;
 }
 
@@ -87,7 +88,7 @@ static struct linear bind_qkv(struct binder *binder, int32_t layer, const char *
     struct name bias = name_of(layer, stem, ".bias");
     struct linear linear = bind_linear(binder, layer, stem, binder->config->n_embedding, n_out);
     if (binder->config->architecture->has_qkv_bias && !has_tensor(binder, bias))
-        bind(binder, bias, n_out, 1, true); /* fails, with its name */
+        bind_tensor(binder, bias, n_out, 1, true); /* fails, with its name */
     return linear;
 }
 
@@ -114,7 +115,8 @@ static void bind_delta_net(struct binder *binder, struct delta_net_weights *weig
     weights->alpha = bind_linear(binder, layer, "ssm_alpha", n_embedding, n_heads);
     weights->beta = bind_linear(binder, layer, "ssm_beta", n_embedding, n_heads);
     weights->out = bind_linear(binder, layer, "ssm_out", delta_width(config), n_embedding);
-    weights->conv = bind(binder, name_of(layer, "ssm_conv1d", ".weight"), CONV_TAPS, n_channels, true).data;
+    weights->conv =
+        bind_tensor(binder, name_of(layer, "ssm_conv1d", ".weight"), CONV_TAPS, n_channels, true).data;
     weights->decay = bind_vector(binder, layer, "ssm_a", n_heads);
     weights->norm = bind_vector(binder, layer, "ssm_norm.weight", config->delta.head_size);
     bool is_ollamas = has_tensor(binder, name_of(layer, "ssm_dt", ""));
@@ -143,7 +145,7 @@ void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_ran
     struct name table = name_of(NO_LAYER, "token_embd", ".weight");
     *ends = (struct end_weights){0};
     if (range.is_first)
-        ends->embedding = bind(binder, table, n_embedding, n_vocab, false);
+        ends->embedding = bind_tensor(binder, table, n_embedding, n_vocab, false);
     if (!range.is_last)
         return;
     ends->output_norm = bind_vector(binder, NO_LAYER, "output_norm.weight", n_embedding);
@@ -152,7 +154,7 @@ void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_ran
         ends->output = bind_linear(binder, NO_LAYER, "output", n_embedding, n_vocab);
     else
         ends->output.weight =
-            range.is_first ? ends->embedding : bind(binder, table, n_embedding, n_vocab, false);
+            range.is_first ? ends->embedding : bind_tensor(binder, table, n_embedding, n_vocab, false);
 }
 
 /* Blocks past the last layer are for multi-token prediction, and the configuration has rope_freqs. */

@@ -145,7 +145,7 @@ CASE(ON_HOST, a_file_that_cannot_run_still_tokenizes)
     vocabulary->n_tensors = again->n_tensors = 0;
     expect_refusal(again, VOLTAIC_ERROR_FORMAT, "no tensors");
     voltaic_model *models[] = {edited(vocabulary), edited(with_unknown_architecture_and_types())};
-    for (size_t i = 0; i < COUNT(models); i++) {
+    for (size_t i = 0; i < 2; i++) {
         voltaic_token *tokens;
         size_t n_tokens;
         OK(voltaic_tokenize(models[i], "12", 2, 0, &tokens, &n_tokens, &error));

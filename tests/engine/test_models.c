@@ -64,15 +64,15 @@ CASE(ON_BOTH, lengths_beside_page_and_bucket_edges_match)
     static const size_t edges[] = {192, 256, 384, 512};
     enum { N_TOKENS = 514 };
     const voltaic_token *tokens = fixture_tokens(N_TOKENS);
-    const struct fixture *const chosen[] = {LLAMA, QWEN35};
+    const struct fixture chosen[] = {*LLAMA, *QWEN35};
     for (size_t f = 0; f < COUNT(chosen); f++) {
-        struct session judge = START(chosen[f], "CPU", .n_context = N_TOKENS, .chunk_rows = 1);
-        struct session session = START(chosen[f], device, .n_context = N_TOKENS, .chunk_rows = 512);
+        struct session judge = START(&chosen[f], "CPU", .n_context = N_TOKENS, .chunk_rows = 1);
+        struct session session = START(&chosen[f], device, .n_context = N_TOKENS, .chunk_rows = 512);
         const float *want = score(&judge, tokens, N_TOKENS);
         for (size_t e = 0; e < COUNT(edges); e++) {
             for (size_t n = edges[e] - 1; n <= edges[e] + 1; n++) {
                 float got = log_softmax_at(last_logits(&session, tokens, n, 1), session.n_vocab, tokens[n]);
-                expect_logprobs(chosen[f], device, &got, &want[n - 1], 1);
+                expect_logprobs(&chosen[f], device, &got, &want[n - 1], 1);
             }
         }
         stop(&session);

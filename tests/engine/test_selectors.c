@@ -94,15 +94,15 @@ CASE(ON_BOTH, stages_change_no_bit)
         {6, .selectors = NULL},         {2, .selectors = "bridge=off,parallel-load=off"},
         {3, .selectors = "graphs=off"},
     };
-    const struct fixture *const chosen[] = {LLAMA, QWEN35};
+    const struct fixture chosen[] = {*LLAMA, *QWEN35};
     for (size_t f = 0; f < COUNT(chosen); f++) {
-        struct session single = START(chosen[f], device, .chunk_rows = CHUNK_ROWS);
+        struct session single = START(&chosen[f], device, .chunk_rows = CHUNK_ROWS);
         const struct outcome *want = exercise(&single);
         stop(&single);
         for (size_t i = 0; i < COUNT(setups); i++) {
             struct setup setup = setups[i];
             setup.chunk_rows = CHUNK_ROWS;
-            struct session session = start(open_fixture(chosen[f]), device, setup);
+            struct session session = start(open_fixture(&chosen[f]), device, setup);
             expect_same_outcome(exercise(&session), want);
 
             uint64_t n_transfers = (setup.n_stages - 1) * reported(&session, VOLTAIC_REPORT_COUNT, "steps");
