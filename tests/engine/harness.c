@@ -7,6 +7,7 @@ voltaic_error error;
 static struct instance {
     char name[128];
     const char *device;
+    bool is_lengthy;
     void (*run)(const char *device);
 } instances[MAX_CASES];
 static size_t n_instances;
@@ -27,6 +28,7 @@ void add_case(const char *name, int places, void (*run)(const char *device))
         struct instance *instance = &instances[n_instances++];
         snprintf(instance->name, sizeof instance->name, "%s/%s", prefixes[i], name);
         instance->device = 1 << i == ON_CARD ? "CUDA0" : "CPU";
+        instance->is_lengthy = places & LENGTHY;
         instance->run = run;
     }
 }
@@ -118,7 +120,7 @@ double *read_numbers(const char *path, size_t n_numbers)
 static void run_instance(void **state)
 {
     const struct instance *instance = *state;
-    if (is_card(instance->device) && !has_card())
+    if ((is_card(instance->device) && !has_card()) || (instance->is_lengthy && SANITIZED))
         skip();
     instance->run(instance->device);
 }

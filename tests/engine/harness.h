@@ -17,7 +17,21 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-enum place { ON_HOST = 1, ON_CPU = 2, ON_CARD = 4, ON_BOTH = ON_CPU | ON_CARD };
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED 1
+#else
+#define SANITIZED 0
+#endif
+
+enum place {
+    ON_HOST = 1,
+    ON_CPU = 2,
+    ON_CARD = 4,
+    ON_BOTH = ON_CPU | ON_CARD,
+    /* Much arithmetic on paths that other cases take too. Skipped under a sanitizer, where it takes minutes.
+     */
+    LENGTHY = 8,
+};
 
 void add_case(const char *name, int places, void (*run)(const char *device));
 

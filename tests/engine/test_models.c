@@ -26,24 +26,24 @@ CASE(ON_BOTH, fixtures_match_in_prefill)
     expect_references(device, (struct setup){0});
 }
 
-CASE(ON_BOTH, fixtures_match_token_by_token)
+CASE(ON_BOTH | LENGTHY, fixtures_match_token_by_token)
 {
     expect_references(device, (struct setup){.chunk_rows = 1});
 }
 
-CASE(ON_BOTH, fixtures_match_in_chunks_that_straddle_pages)
+CASE(ON_BOTH | LENGTHY, fixtures_match_in_chunks_that_straddle_pages)
 {
     expect_references(device, (struct setup){.chunk_rows = 3});
     expect_references(device, (struct setup){.chunk_rows = 43});
 }
 
-CASE(ON_BOTH, fixtures_match_without_fusion)
+CASE(ON_BOTH | LENGTHY, fixtures_match_without_fusion)
 {
     expect_references(device, (struct setup){.selectors = "fusion=off"});
     expect_references(device, (struct setup){.selectors = "fusion=off", .chunk_rows = 1});
 }
 
-CASE(ON_BOTH, every_prompt_length_to_130_matches)
+CASE(ON_BOTH | LENGTHY, every_prompt_length_to_130_matches)
 {
     const voltaic_token *tokens = fixture_tokens(N_REFERENCE_TOKENS);
     for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
@@ -59,7 +59,7 @@ CASE(ON_BOTH, every_prompt_length_to_130_matches)
 }
 
 /* Past llama.cpp's results, the reference is the CPU one token at a time, where nothing has an edge. */
-CASE(ON_BOTH, lengths_beside_page_and_bucket_edges_match)
+CASE(ON_BOTH | LENGTHY, lengths_beside_page_and_bucket_edges_match)
 {
     static const size_t edges[] = {192, 256, 384, 512};
     enum { N_TOKENS = 514 };

@@ -46,7 +46,7 @@ static void expect_match_at_each_width(struct session *session, const char *devi
     stop(judge);
 }
 
-CASE(ON_BOTH, huge_activations_that_a_float_matrix_undoes_change_nothing)
+CASE(ON_BOTH | LENGTHY, huge_activations_that_a_float_matrix_undoes_change_nothing)
 {
     struct edit *edit = with_huge_activations();
     scale_as_floats(edit, DOWN, 0x1p-17F);
@@ -73,7 +73,7 @@ static voltaic_model *with_bf16_ffn(float factor)
 }
 
 /* Weights near 0.05 become 1e5 in one matrix and 2e-8 in the next. */
-CASE(ON_BOTH, bf16_weights_outside_the_range_of_fp16_match)
+CASE(ON_BOTH | LENGTHY, bf16_weights_outside_the_range_of_fp16_match)
 {
     struct session session = start(with_bf16_ffn(0x1p21F), device, (struct setup){0});
     struct session judge = start(with_bf16_ffn(1), "CPU", (struct setup){0});

@@ -29,7 +29,7 @@ CASE(ON_BOTH, a_seed_repeats_a_run_and_another_changes_it)
     stop(&session);
 }
 
-enum { N_MIXED = 32 };
+enum { N_MIXED = SANITIZED ? 12 : 32 };
 
 static size_t mixed_length(int i)
 {

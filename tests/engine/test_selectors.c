@@ -54,7 +54,7 @@ CASE(ON_BOTH, graphs_that_were_evicted_come_back_right)
     stop(&off);
 }
 
-CASE(ON_BOTH, skipping_unit_rescales_changes_no_bit)
+CASE(ON_BOTH | LENGTHY, skipping_unit_rescales_changes_no_bit)
 {
     enum { LONG_PROMPT = 500 };
     const voltaic_token *tokens = fixture_tokens(LONG_PROMPT);
