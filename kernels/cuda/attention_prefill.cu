@@ -46,7 +46,7 @@ template <int Columns, int Stride>
 INLINE void multiply_stage(half2 (&sums)[ROWS][Columns], const uint4 (*rows)[Stride], int first_chunk,
                            const Stage &stage)
 {
-#pragma unroll 4
+    UNROLL
     for (int chunk = 0; chunk < STAGE_CHUNKS; chunk++) {
         Halves left[ROWS];
         UNROLL
@@ -67,7 +67,7 @@ INLINE void multiply_stage(half2 (&sums)[ROWS][Columns], const uint4 (*rows)[Str
 
 INLINE float total(half2 sums)
 {
-    return __low2float(sums) + __high2float(sums);
+    return __half2float(__low2half(sums) + __high2half(sums));
 }
 
 // The block's part of the work.

@@ -195,7 +195,7 @@ struct Lap {
     uint64_t *total, *clock;
 };
 
-__global__ void read_clock(Lap lap)
+__global__ void __launch_bounds__(1) read_clock(Lap lap)
 {
     uint64_t now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));

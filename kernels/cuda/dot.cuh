@@ -82,7 +82,7 @@ class DotProducts
                 for (int p = 0; p < Panels; p++) {
                     float sum = Format::scale(heads[p], {}) * float(unit_sums[p][row]);
                     if constexpr (Format::has_mins)
-                        sum -= Format::min_scale(heads[p]) / WORTH * float(dot_mins(heads[p], scales[row]));
+                        sum += offset(heads[p], scales[row]);
                     sums[p][row] += sum * scales[row].wide.scale;
                     unit_sums[p][row] = 0;
                 }
@@ -91,11 +91,16 @@ class DotProducts
     }
 
   private:
-    static INLINE int dot_mins(const typename Format::Head &head, const ActivationPart &scales)
+    // What the minimums add. Summed onto the bits of 1.5 · 2^23, their integer needs no conversion.
+    static INLINE float offset(const typename Format::Head &head, const ActivationPart &scales)
     {
+        constexpr float ZERO = 0x1.8p23F;
         uint2 mins = Format::mins(head);
         uint4 pairs = scales.codes[0];
-        int sum = __dp2a_hi(int(pairs.y), int(mins.x), __dp2a_lo(int(pairs.x), int(mins.x), 0));
-        return __dp2a_hi(int(pairs.w), int(mins.y), __dp2a_lo(int(pairs.z), int(mins.y), sum));
+        int sum =
+            __dp2a_hi(int(pairs.y), int(mins.x), __dp2a_lo(int(pairs.x), int(mins.x), __float_as_int(ZERO)));
+        sum = __dp2a_hi(int(pairs.w), int(mins.y), __dp2a_lo(int(pairs.z), int(mins.y), sum));
+        float scale = Format::min_scale(head) / WORTH;
+        return fmaf(__int_as_float(sum), -scale, ZERO * scale);
     }
 };

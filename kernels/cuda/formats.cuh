@@ -78,7 +78,11 @@ struct MinimumFormat {
     static INLINE float min_scale(const Head &head) { return half_in(head.word[0], 1); }
     static INLINE int sub_scale(const Head &head, const Slice &, int s, int)
     {
-        return __byte_perm(head.word[1], head.word[2], s) & 63;
+        int scale; // the other three bytes copy a sign, which is 0
+        asm("prmt.b32 %0, %1, %2, %3;"
+            : "=r"(scale)
+            : "r"(head.word[1] & 0x3f3f3f3f), "r"(head.word[2] & 0x3f3f3f3f), "r"(s | 0x8880));
+        return scale;
     }
     static INLINE uint2 mins(const Head &head) // a byte a slice
     {

@@ -66,13 +66,35 @@ Form form_for(const product &product)
     return form;
 }
 
-void prepare_input(queue *queue, const matmul_op &op, Form form)
+template <class Keep>
+matmul_op select(const matmul_op &op, Keep keep)
 {
-    if (form == Form::FLOAT)
-        return cuda_form_input(queue, static_cast<float *>(op.scratch), &op.input);
+    matmul_op kept = op;
+    kept.n_products = 0;
+    for (int i = 0; i < op.n_products; i++)
+        if (keep(op.products[i]))
+            kept.products[kept.n_products++] = op.products[i];
+    return kept;
+}
+
+void multiply_rounded(queue *queue, matmul_op op, void (*quantize)(Prepare<ActivationTile>))
+{
+    if (op.n_products == 0)
+        return;
     dim3 blocks(op.input.max_rows, ceil_div(op.input.width, WARPS * UNIT_COLUMNS));
-    launch(queue, form == Form::INT8_BY_UNIT ? quantize_rows<true> : quantize_rows<false>, {blocks, THREADS},
-           {static_cast<ActivationTile *>(op.scratch), op.input});
+    launch(queue, quantize, {blocks, THREADS}, {static_cast<ActivationTile *>(op.scratch), op.input});
+    for (matmul_op left = op; left.n_products;) {
+        auto is_alike = [type = left.products[0].weight.type](const product &p) {
+            return p.weight.type == type;
+        };
+        auto is_other = [&](const product &p) { return !is_alike(p); };
+        if (matmul_op alike = select(left, is_alike); matmul_dp4a_is_faster(queue->device, alike)) {
+            run_matmul_dp4a(queue, alike);
+            op = select(op, is_other);
+        }
+        left = select(left, is_other);
+    }
+    run_matvec_dp4a(queue, op);
 }
 
 } // namespace
@@ -94,30 +116,19 @@ void cuda_form_input(queue *queue, float *out, const input *in)
 void cuda_matmul(queue *queue, const matmul_op *op)
 {
     queue->tallies[TALLY_FUSED] += op->input.norm || op->input.gate;
-    bool fused = op->input.max_rows == 1;
-    matmul_op for_matvec = *op;
-    for_matvec.n_products = 0;
+    auto of_form = [&](Form form) {
+        return select(*op, [&](const product &p) { return form_for(p) == form; });
+    };
 
-    for (Form form : {Form::FLOAT, Form::INT8_BY_SLICE, Form::INT8_BY_UNIT}) {
-        bool prepared = fused && form != Form::FLOAT;
-        for (int i = 0; i < op->n_products; i++) {
-            const product &product = op->products[i];
-            if (form_for(product) != form)
-                continue;
-            if (!prepared)
-                prepare_input(queue, *op, form);
-            prepared = true;
-            if (form == Form::FLOAT)
-                run_matmul_float(queue, *op, product);
-            else if (matmul_dp4a_fills_card(queue->device, *op, product))
-                run_matmul_dp4a(queue, *op, product);
-            else
-                for_matvec.products[for_matvec.n_products++] = product;
-        }
-        // The next form will overwrite the scratch, which only a fused GEMV does without.
-        if (for_matvec.n_products && (!fused || form == Form::INT8_BY_UNIT)) {
-            run_matvec_dp4a(queue, for_matvec);
-            for_matvec.n_products = 0;
-        }
+    if (matmul_op floats = of_form(Form::FLOAT); floats.n_products) {
+        cuda_form_input(queue, static_cast<float *>(op->scratch), &op->input);
+        for (int i = 0; i < floats.n_products; i++)
+            run_matmul_float(queue, floats, floats.products[i]);
+    }
+    if (op->input.max_rows > 1) {
+        multiply_rounded(queue, of_form(Form::INT8_BY_SLICE), quantize_rows<false>);
+        multiply_rounded(queue, of_form(Form::INT8_BY_UNIT), quantize_rows<true>);
+    } else {
+        run_matvec_dp4a(queue, select(*op, [](const product &p) { return form_for(p) != Form::FLOAT; }));
     }
 }

@@ -10,14 +10,12 @@
 namespace
 {
 
-constexpr int PANELS = TILE_OUTPUTS / PANEL_ROWS;
+constexpr int PANELS = TILE_PANELS;
 constexpr int MIN_WARPS = 4, MAX_WARPS = 8; // of a block; an SM has registers for 8
 
 struct Gemm {
-    product to;
-    const ActivationTile *activations;
-    const int32_t *n_rows;
-    size_t panel_bytes;
+    matmul_op op;
+    OutputGroups columns; // of tiles
     int n_row_blocks;
     int splits; // warps that share a tile
 };
@@ -26,6 +24,7 @@ union WarpMemory {
     struct {
         ActivationPart codes[2][TILE_ROWS];
         ActivationPart scales[TILE_ROWS];
+        uint8_t heads[PANELS][sizeof(uint4) * WARP]; // wait here for the unit's end, to spare registers
     };
     float results[TILE_ROWS][TILE_OUTPUTS];
 };
@@ -38,12 +37,12 @@ INLINE uint4 &lane_share(const ActivationPart *rows)
 }
 
 template <class Format>
-INLINE void multiply_tile(WarpMemory &memory, const Gemm &args, int first_panel,
+INLINE void multiply_tile(WarpMemory &memory, const matrix &weight, int column,
                           const ActivationTile *activations, int first_unit, int end_unit)
 {
     using Layout = Panel<Format>;
-    const int lane = lane_id(), n_slices = args.to.weight.n_in / SLICE_COLUMNS;
-    const uint8_t *panels = Layout::unit(args.to.weight, first_panel, 0);
+    const int lane = lane_id(), n_slices = weight.n_in / SLICE_COLUMNS;
+    const uint8_t *records = Layout::unit(weight, column * PANELS, 0);
 
     typename Format::Head next_heads[PANELS];
     typename Format::Slice next_slices[PANELS];
@@ -51,17 +50,16 @@ INLINE void multiply_tile(WarpMemory &memory, const Gemm &args, int first_panel,
     auto fetch_unit = [&](int unit) {
         UNROLL
         for (int p = 0; p < PANELS; p++)
-            next_heads[p].template move<ReadShared>(panels + unit * Layout::UNIT_BYTES + p * args.panel_bytes,
-                                                    lane);
-        next_scales = __ldg(&lane_share(activations[unit].scales));
+            next_heads[p].template move<Read>(records + unit * Layout::UNIT_STRIDE + p * Layout::BLOCK_BYTES,
+                                              lane);
+        Read()(next_scales, &lane_share(activations[unit].scales));
     };
     auto fetch_slice = [&](unsigned index) {
-        unsigned unit = index / UNIT_SLICES;
-        unsigned offset = index * Layout::SLICE_BYTES + (unit + 1) * Layout::HEAD_BYTES;
         UNROLL
         for (int p = 0; p < PANELS; p++)
-            next_slices[p].template move<ReadShared>(panels + offset + p * args.panel_bytes, lane);
-        next_codes = __ldg(&lane_share(activations->slices[0]) + (index + unit) * WARP);
+            next_slices[p].template move<Read>(
+                records + Layout::slice_offset(index) + p * Layout::BLOCK_BYTES, lane);
+        Read()(next_codes, &lane_share(activations->slices[0]) + (index + index / UNIT_SLICES) * WARP);
     };
 
     DotProducts<Format, PANELS, TILE_ROWS> products;
@@ -72,12 +70,18 @@ INLINE void multiply_tile(WarpMemory &memory, const Gemm &args, int first_panel,
     for (int unit = first_unit; unit < end_unit; unit++) {
         typename Format::Head heads[PANELS];
         UNROLL
-        for (int p = 0; p < PANELS; p++)
+        for (int p = 0; p < PANELS; p++) {
             heads[p] = next_heads[p];
+            heads[p].template move<Write>(memory.heads[p], lane);
+        }
         lane_share(memory.scales) = next_scales;
 
         int unit_slices = Format::wide ? UNIT_SLICES : min(UNIT_SLICES, n_slices - unit * UNIT_SLICES);
-        ROLLED
+#ifndef UNR
+#define UNR 1
+#endif
+        constexpr int U = UNR;
+#pragma unroll U
         for (int s = 0; s < unit_slices; s++) {
             lane_share(memory.codes[s % 2]) = next_codes;
             UnpackedSlice<Format> weights[PANELS];
@@ -88,6 +92,9 @@ INLINE void multiply_tile(WarpMemory &memory, const Gemm &args, int first_panel,
             __syncwarp(); // this slice's codes are written, and the last one's have been read
             products.add_slice(weights, memory.codes[s % 2], memory.scales, s);
         }
+        UNROLL
+        for (int p = 0; p < PANELS; p++)
+            heads[p].template move<Read>(memory.heads[p], lane);
         fetch_unit(min(unit + 1, end_unit - 1));
         products.end_unit(heads, memory.scales);
         __syncwarp(); // the scales have been read
@@ -101,104 +108,114 @@ INLINE void multiply_tile(WarpMemory &memory, const Gemm &args, int first_panel,
     }
 }
 
-// Sums two rows of a tile over its splits, in order. All loads precede the stores, so they overlap.
-INLINE void store_rows(const Gemm &args, const WarpMemory *splits, int tile_row, int first_row, int n_rows,
-                       int first_output)
+// Sums a tile over its splits, in order. Each split's warp takes an equal share of the rows.
+template <int Splits>
+INLINE void store_tile(const product &to, const WarpMemory *memory, int split, int tile_row, int n_rows,
+                       int column)
 {
-    const product &to = args.to;
-    float sums[2][PANELS];
+    constexpr int ROWS = TILE_ROWS / Splits;
+    int first = split * ROWS, output = column * TILE_OUTPUTS + lane_id(), n_out = to.weight.n_out;
+    float *out = to.out + size_t(tile_row + first) * n_out + output, sums[ROWS][PANELS] = {};
     auto for_each_output = [&](auto visit) {
         UNROLL
-        for (int r = 0; r < 2; r++) {
-            UNROLL
-            for (int p = 0; p < PANELS; p++) {
-                int row = first_row + tile_row + r, column = p * PANEL_ROWS + lane_id(),
-                    output = first_output + column;
-                if (row < n_rows && output < to.weight.n_out)
-                    visit(sums[r][p], to.out[size_t(row) * to.weight.n_out + output], tile_row + r, column);
-            }
-        }
+        for (int i = 0; i < ROWS * PANELS; i++)
+            if (int r = i / PANELS, p = i % PANELS;
+                tile_row + first + r < n_rows && output + p * PANEL_ROWS < n_out)
+                visit(sums[r][p], out[size_t(r) * n_out + p * PANEL_ROWS]);
     };
-    for_each_output([&](float &sum, float &out, int, int column) {
-        sum = (to.accumulate ? out : 0) + (to.bias ? to.bias[first_output + column] : 0);
-    });
-    ROLLED
-    for (int split = 0; split < args.splits; split++)
-        for_each_output(
-            [&](float &sum, float &, int row, int column) { sum += splits[split].results[row][column]; });
-    for_each_output([](float &sum, float &out, int, int) { out = sum; });
+    if (to.accumulate)
+        for_each_output([](float &sum, float &out) { sum = out; });
+    UNROLL
+    for (int p = 0; p < PANELS; p++) {
+        float bias = to.bias && output + p * PANEL_ROWS < n_out ? to.bias[output + p * PANEL_ROWS] : 0;
+        UNROLL
+        for (int r = 0; r < ROWS; r++) {
+            float sum = bias;
+            UNROLL
+            for (int s = 0; s < Splits; s++)
+                sum += memory[s].results[first + r][p * PANEL_ROWS + lane_id()];
+            sums[r][p] += sum;
+        }
+    }
+    for_each_output([](float &sum, float &out) { out = sum; });
 }
 
 template <class Format>
-__global__ void __launch_bounds__(MAX_WARPS *WARP, 1) matmul_dp4a(Gemm args)
+__global__ void __launch_bounds__(MAX_WARPS *WARP, 1) matmul_dp4a(const __grid_constant__ Gemm args)
 {
     extern __shared__ WarpMemory memory[];
-    const int warp = uniform_warp_id();
-    int block_tiles = blockDim.x / WARP / args.splits, split = warp % args.splits;
-    int tile = blockIdx.x % args.n_row_blocks * block_tiles + warp / args.splits;
-    int first_panel = blockIdx.x / args.n_row_blocks * PANELS;
-    int n_units = ceil_div(args.to.weight.n_in, UNIT_COLUMNS);
+    const int warp = uniform_warp_id(), splits = args.splits, split = warp % splits;
+    int tile = (blockIdx.x % args.n_row_blocks * (blockDim.x / WARP) + warp) / splits;
+    int column = blockIdx.x / args.n_row_blocks, n_rows = *args.op.input.n_rows;
+    const product &to = args.columns.find(args.op, column);
+    int n_units = ceil_div(args.op.input.width, UNIT_COLUMNS);
 
-    bool has_rows = tile * TILE_ROWS < *args.n_rows;
-    if (has_rows)
-        multiply_tile<Format>(memory[warp], args, first_panel, args.activations + size_t(tile) * n_units,
-                              n_units * split / args.splits, n_units * (split + 1) / args.splits);
+    if (tile * TILE_ROWS < n_rows)
+        multiply_tile<Format>(memory[warp], to.weight, column,
+                              static_cast<const ActivationTile *>(args.op.scratch) + size_t(tile) * n_units,
+                              n_units * split / splits, n_units * (split + 1) / splits);
     __syncthreads(); // every split's results are written
-    for (int row = 2 * split; has_rows && row < TILE_ROWS; row += 2 * args.splits)
-        store_rows(args, memory + warp - split, row, tile * TILE_ROWS, *args.n_rows,
-                   first_panel * PANEL_ROWS);
+    if (tile * TILE_ROWS >= n_rows)
+        return;
+    switch (const WarpMemory *results = memory + warp - split; splits) {
+    case 1:
+        return store_tile<1>(to, results, split, tile * TILE_ROWS, n_rows, column);
+    case 2:
+        return store_tile<2>(to, results, split, tile * TILE_ROWS, n_rows, column);
+    case 4:
+        return store_tile<4>(to, results, split, tile * TILE_ROWS, n_rows, column);
+    default:
+        return store_tile<MAX_WARPS>(to, results, split, tile * TILE_ROWS, n_rows, column);
+    }
 }
 
-int count_tiles(const matmul_op &op, const product &product)
-{
-    return ceil_div(product.weight.n_out, TILE_OUTPUTS) * ceil_div(op.input.max_rows, TILE_ROWS);
-}
+struct Schedule {
+    int splits, warps, n_row_blocks;
+    float efficiency; // useful work over the busiest SM's time
+};
 
-int block_warps(int splits)
+Schedule choose_schedule(const device *device, const matmul_op &op)
 {
-    return splits > MIN_WARPS ? splits : MIN_WARPS;
-}
+    // In units of a warp's main loop. Its start and finish hide behind another block's, if there is one.
+    constexpr float HIDDEN_START = 0.05F, BARE_START = 0.25F;
+    constexpr float LONE_LOSS =
+        0.15F; // of the last warp on a scheduler, which has no other to hide its waits
+    int n_columns = OutputGroups(op, TILE_OUTPUTS).count, n_units = ceil_div(op.input.width, UNIT_COLUMNS);
+    float work = 0;
+    for (int i = 0; i < op.n_products; i++)
+        work += float(op.products[i].weight.n_out) / TILE_OUTPUTS * op.input.max_rows / TILE_ROWS * n_units;
 
-// The split under which the busiest SM finishes first.
-int choose_splits(int n_sms, int n_columns, int n_row_tiles, int n_units)
-{
-    constexpr float START_UNITS = 0.25F;   // a warp's start and finish, in units of its main loop
-    constexpr float LONE_WARP_RATE = 0.8F; // of a scheduler that has one warp, not two
-    int best = 1;
-    float best_time = INFINITY;
+    Schedule best = {};
     for (int splits = 1; splits <= MAX_WARPS; splits *= 2) {
-        int warps = block_warps(splits), blocks = n_columns * ceil_div(n_row_tiles, warps / splits);
-        int turns = ceil_div(blocks, n_sms) * warps / MIN_WARPS;
-        float time =
-            (turns - turns % 2 + turns % 2 / LONE_WARP_RATE) * (ceil_div(n_units, splits) + START_UNITS);
-        if (time < best_time)
-            best = splits, best_time = time;
+        int warps = max(splits, MIN_WARPS),
+            n_row_blocks = ceil_div(op.input.max_rows, warps / splits * TILE_ROWS);
+        int turns = ceil_div(n_columns * n_row_blocks, device->n_cores) * warps / MIN_WARPS;
+        float time = (turns + LONE_LOSS) *
+                     (ceil_div(n_units, splits) + (warps > MIN_WARPS ? BARE_START : HIDDEN_START));
+        float efficiency = work / (time * device->n_cores * MIN_WARPS);
+        if (splits == TUNE("GEMM_SPLITS", 0))
+            efficiency += 10;
+        if (efficiency > best.efficiency)
+            best = {splits, warps, n_row_blocks, efficiency};
     }
     return best;
 }
 
 } // namespace
 
-bool matmul_dp4a_fills_card(const device *device, const matmul_op &op, const product &product)
+bool matmul_dp4a_is_faster(const device *device, const matmul_op &op)
 {
-    // Below half a card, or with most of a tile empty, the GEMV's finer grain wins.
-    return op.input.max_rows >= TILE_ROWS && product.weight.n_out >= TILE_OUTPUTS / 2 &&
-           count_tiles(op, product) * 2.1F >= device->n_cores;
+    constexpr float GEMV_EFFICIENCY = 0.58F; // its finer grain fills any card
+    return choose_schedule(device, op).efficiency > GEMV_EFFICIENCY;
 }
 
-void run_matmul_dp4a(queue *queue, const matmul_op &op, const product &product)
+void run_matmul_dp4a(queue *queue, const matmul_op &op)
 {
-    int n_columns = ceil_div(product.weight.n_out, TILE_OUTPUTS),
-        n_row_tiles = ceil_div(op.input.max_rows, TILE_ROWS);
-    int splits =
-        choose_splits(queue->device->n_cores, n_columns, n_row_tiles, ceil_div(op.input.width, UNIT_COLUMNS));
-    splits = TUNE("GEMM_SPLITS", splits);
-    int warps = block_warps(splits), n_row_blocks = ceil_div(n_row_tiles, warps / splits);
-    Gemm args = {product,         static_cast<const ActivationTile *>(op.scratch),
-                 op.input.n_rows, PANEL_ROWS * type_bytes(product.weight.type, op.input.width),
-                 n_row_blocks,    splits};
-    Grid grid = {n_columns * n_row_blocks, warps * WARP, warps * sizeof(WarpMemory)};
-    visit_quantized(product.weight.type,
+    Schedule schedule = choose_schedule(queue->device, op);
+    Gemm args = {op, OutputGroups(op, TILE_OUTPUTS), schedule.n_row_blocks, schedule.splits};
+    Grid grid = {args.columns.count * args.n_row_blocks, schedule.warps * WARP,
+                 schedule.warps * sizeof(WarpMemory)};
+    visit_quantized(op.products[0].weight.type,
                     [&](auto format) { launch(queue, matmul_dp4a<decltype(format)>, grid, args); });
     queue->tallies[TALLY_matmul_dp4a]++;
 }

@@ -16,7 +16,7 @@ constexpr int SM_WARPS = Rows == MAX_ROWS ? 12 : 16; // that an SM has registers
 
 struct Gemv {
     matmul_op op;
-    int first_panel[MAX_PRODUCTS]; // of each product, counted over all of them
+    OutputGroups panels;
     int n_row_groups;
 };
 
@@ -122,66 +122,62 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const 
     }
 }
 
-template <int Rows>
-__global__ void __launch_bounds__(SM_WARPS<Rows> *WARP, 1) matvec_dp4a(const __grid_constant__ Gemv args)
+// In order, and with no branch, so that the reads overlap.
+template <int Rows, class Term>
+INLINE float sum_warps(const WarpMemory<Rows> *memory, Term term)
 {
-    extern __shared__ uint4 shared[];
-    auto *memory = reinterpret_cast<WarpMemory<Rows> *>(shared);
-    const input &in = args.op.input;
-    int panel = blockIdx.x, first_row = 0, n_warps = blockDim.x / WARP;
-    if constexpr (Rows == MAX_ROWS) {
-        panel = blockIdx.x / args.n_row_groups;
-        first_row = blockIdx.x % args.n_row_groups * Rows;
-    }
-    int n_rows = *in.n_rows;
-    if (Rows == MAX_ROWS && first_row >= n_rows) // fewer rows do not wait for the count until the end
-        return;
-    int index = 0;
+    int n_warps = blockDim.x / WARP;
+    float sum = 0;
     UNROLL
-    for (int i = 1; i < MAX_PRODUCTS; i++)
-        index += panel >= args.first_panel[i];
-    const product &to = args.op.products[index];
-    panel -= args.first_panel[index];
+    for (int warp = 0; warp < SM_WARPS<Rows>; warp++) {
+        float value = term(memory[min(warp, n_warps - 1)]);
+        sum += warp < n_warps ? value : 0;
+    }
+    return sum;
+}
 
-    // A single row has the registers to ask early for what it must add.
-    int output = panel * PANEL_ROWS + lane_id();
+template <class Format, int Rows>
+INLINE void run_block(WarpMemory<Rows> *memory, const matmul_op &op, const product &to, int panel,
+                      int first_row)
+{
+    int n_rows = *op.input.n_rows - first_row, output = panel * PANEL_ROWS + lane_id();
+    if (Rows == MAX_ROWS && n_rows <= 0) // fewer rows do not wait for the count until the end
+        return;
     bool has_output = output < to.weight.n_out;
-    float earlier = 0, bias = 0;
     auto out = [&](int row) -> float & { return to.out[size_t(first_row + row) * to.weight.n_out + output]; };
-    auto load_addends = [&](int row) {
-        earlier = to.accumulate ? out(row) : 0, bias = to.bias ? to.bias[output] : 0;
-    };
-    if (Rows == 1 && has_output && warp_id() == 0)
-        load_addends(0);
+    float earlier = Rows == 1 && has_output && to.accumulate && warp_id() == 0 ? out(0) : 0; // nor for this
 
-    visit_quantized(to.weight.type, [&](auto format) {
-        multiply_panel<decltype(format)>(memory[warp_id()], args.op, to.weight, panel, first_row);
-    });
+    multiply_panel<Format>(memory[warp_id()], op, to.weight, panel, first_row);
     __syncthreads(); // every warp's results are written
-    for (int row = warp_id(); has_output && row < min(Rows, n_rows - first_row); row += n_warps) {
-        if (Rows > 1)
-            load_addends(row);
-        bool scales = Rows == 1 && normalises_rows(in);
-        float sum = 0, squares = 0;
-        UNROLL
-        for (int warp = 0; warp < SM_WARPS<Rows>; warp++) {
-            const auto &of_warp = memory[min(warp, n_warps - 1)]; // no branch, so the reads overlap
-            float result = of_warp.results[row][lane_id()],
-                  sum_of_squares = scales ? of_warp.sum_of_squares : 0;
-            sum += warp < n_warps ? result : 0;
-            squares += warp < n_warps ? sum_of_squares : 0;
-        }
-        out(row) = (scales ? sum * norm_factor(in, squares) : sum) + bias + earlier;
+    for (int row = warp_id(); has_output && row < min(Rows, n_rows); row += blockDim.x / WARP) {
+        float bias = to.bias ? to.bias[output] : 0;
+        earlier = Rows > 1 && to.accumulate ? out(row) : earlier;
+        float sum = sum_warps(memory, [&](auto &warp) { return warp.results[row][lane_id()]; });
+        if (Rows == 1 && normalises_rows(op.input))
+            sum *= norm_factor(op.input, sum_warps(memory, [](auto &warp) { return warp.sum_of_squares; }));
+        out(row) = sum + bias + earlier;
     }
 }
 
 template <int Rows>
-void run(queue *queue, Gemv args, int n_panels)
+__global__ void __launch_bounds__(SM_WARPS<Rows> *WARP, 1) matvec_dp4a(const __grid_constant__ Gemv args)
 {
-    args.n_row_groups = ceil_div(args.op.input.max_rows, Rows);
-    int blocks = n_panels * args.n_row_groups, n_units = ceil_div(args.op.input.width, UNIT_COLUMNS);
+    extern __shared__ uint4 shared[];
+    int n_row_groups = Rows == MAX_ROWS ? args.n_row_groups : 1, panel = blockIdx.x / n_row_groups;
+    const product &to = args.panels.find(args.op, panel);
+    visit_quantized(to.weight.type, [&](auto format) {
+        run_block<decltype(format)>(reinterpret_cast<WarpMemory<Rows> *>(shared), args.op, to, panel,
+                                    blockIdx.x % n_row_groups * Rows);
+    });
+}
+
+template <int Rows>
+void run(queue *queue, const matmul_op &op)
+{
+    Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(op.input.max_rows, Rows)};
+    int blocks = args.panels.count * args.n_row_groups, n_units = ceil_div(op.input.width, UNIT_COLUMNS);
     // Few panels need many warps each to keep memory busy; with many, small blocks hide each other's waits.
-    int wanted = SM_WARPS<Rows> / min(ceil_div(blocks, queue->device->n_cores), TUNE("GEMV_BLOCKS", 3));
+    int wanted = SM_WARPS<Rows> / min(ceil_div(blocks, queue->device->n_cores), 4);
     int warps = ceil_div(n_units, ceil_div(n_units, wanted));
     launch(queue, matvec_dp4a<Rows>, {blocks, warps * WARP, warps * sizeof(WarpMemory<Rows>)}, args);
 }
@@ -190,12 +186,8 @@ void run(queue *queue, Gemv args, int n_panels)
 
 void run_matvec_dp4a(queue *queue, const matmul_op &op)
 {
-    Gemv args = {op};
-    int n_panels = 0, max_rows = op.input.max_rows;
-    for (int i = 0; i < MAX_PRODUCTS; i++) {
-        args.first_panel[i] = n_panels;
-        n_panels += i < op.n_products ? ceil_div(op.products[i].weight.n_out, PANEL_ROWS) : 0;
-    }
-    (max_rows == 1 ? run<1> : max_rows <= 4 ? run<4> : run<MAX_ROWS>)(queue, args, n_panels);
+    if (op.n_products == 0)
+        return;
+    (op.input.max_rows == 1 ? run<1> : op.input.max_rows <= 4 ? run<4> : run<MAX_ROWS>)(queue, op);
     queue->tallies[TALLY_matvec_dp4a]++;
 }

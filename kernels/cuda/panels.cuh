@@ -4,21 +4,23 @@
 // eight slices of a 256-column block follow that block's head. Heads and slices are records: each lane's
 // bytes are interleaved with the other lanes', 16 at a time, so every load of a warp is contiguous. A lane
 // thus holds whole runs of its own row, decodes each scale once, and never needs a shuffle.
-// The layout is lossless and takes exactly the file's bytes.
+// The four panels of a GEMM tile take turns block by block, so one address reaches them all. The layout is
+// lossless, and takes the file's bytes once the rows are rounded up to whole tiles.
 #pragma once
 
 #include "kernels/cuda/lanes.cuh"
 
 constexpr int PANEL_ROWS = MATRIX_ROW_GROUP, SLICE_COLUMNS = 32;
 constexpr int UNIT_SLICES = 8, UNIT_COLUMNS = UNIT_SLICES * SLICE_COLUMNS;
-constexpr int TILE_OUTPUTS = 4 * PANEL_ROWS; // the GEMM reads whole tiles, so matrices have room for them
+constexpr int TILE_PANELS = 4, TILE_OUTPUTS = TILE_PANELS * PANEL_ROWS;
 static_assert(PANEL_ROWS == WARP);
 
-struct ReadShared { // other warps will want the same bytes
+// Unlike __ldg, a plain load stays before a barrier, so the compiler cannot put off a prefetch.
+struct Read {
     template <class T>
     INLINE void operator()(T &value, const T *from) const
     {
-        value = __ldg(from);
+        value = *from;
     }
 };
 
@@ -126,20 +128,25 @@ struct Codes {
     }
 };
 
-// Where a format's records lie within a panel.
+// Where a format's records lie. Only formats without a head can end in part of a unit.
 template <class Format>
 struct Panel {
+    static constexpr unsigned BLOCK_SLICES = Format::wide ? UNIT_SLICES : 1;
     static constexpr int HEAD_BYTES = Format::Head::panel_bytes, SLICE_BYTES = Format::Slice::panel_bytes;
-    static constexpr int UNIT_BYTES = HEAD_BYTES + UNIT_SLICES * SLICE_BYTES;
+    static constexpr int BLOCK_BYTES = HEAD_BYTES + BLOCK_SLICES * SLICE_BYTES; // on to the tile's next panel
+    static constexpr int UNIT_STRIDE = UNIT_SLICES / BLOCK_SLICES * TILE_PANELS * BLOCK_BYTES;
 
-    // Only formats without a head can end in part of a unit.
-    static __host__ __device__ size_t bytes(int n_in)
+    static INLINE const uint8_t *unit(const matrix &weight, unsigned panel, int index)
     {
-        return size_t(n_in / UNIT_COLUMNS) * HEAD_BYTES + size_t(n_in / SLICE_COLUMNS) * SLICE_BYTES;
+        size_t first_block =
+            size_t(panel - panel % TILE_PANELS) * (weight.n_in / SLICE_COLUMNS / BLOCK_SLICES);
+        return static_cast<const uint8_t *>(weight.data) + (first_block + panel % TILE_PANELS) * BLOCK_BYTES +
+               index * UNIT_STRIDE;
     }
-    static INLINE const uint8_t *unit(const matrix &weight, int panel, int index)
+    // From a unit's start to one of its slices, or to a later one.
+    static INLINE unsigned slice_offset(unsigned slice)
     {
-        return static_cast<const uint8_t *>(weight.data) + panel * bytes(weight.n_in) + index * UNIT_BYTES;
+        return slice / BLOCK_SLICES * TILE_PANELS * BLOCK_BYTES + HEAD_BYTES +
+               slice % BLOCK_SLICES * SLICE_BYTES;
     }
-    static INLINE int slice_offset(int slice) { return HEAD_BYTES + slice * SLICE_BYTES; }
 };

@@ -17,7 +17,7 @@ struct Repack {
 template <class Format>
 __global__ void __launch_bounds__(THREADS) repack(Repack args)
 {
-    constexpr int BLOCK_SLICES = Format::wide ? UNIT_SLICES : 1;
+    constexpr int BLOCK_SLICES = Panel<Format>::BLOCK_SLICES;
     int n_slices = args.weight.n_in / SLICE_COLUMNS, index = blockIdx.y * (THREADS / WARP) + warp_id();
     if (index >= n_slices)
         return;
@@ -58,8 +58,8 @@ __global__ void __launch_bounds__(THREADS) embed_quantized(embed_op op)
         int s = index % UNIT_SLICES;
         typename Format::Head head;
         typename Format::Slice slice;
-        head.template move<ReadShared>(unit, token % PANEL_ROWS);
-        slice.template move<ReadShared>(unit + Panel<Format>::slice_offset(s), token % PANEL_ROWS);
+        head.template move<Read>(unit, token % PANEL_ROWS);
+        slice.template move<Read>(unit + Panel<Format>::slice_offset(s), token % PANEL_ROWS);
 
         uint32_t bytes[8];
         Codes<Format::bits>::unpack(bytes, slice.word);

@@ -142,8 +142,9 @@ static void test_extremes(int kind)
 
 static void test_repeats(int kind)
 {
+    /* Deep enough that a block still gets several tiles when the keys are dealt out over a whole card. */
     struct attention_plan plan =
-        unrotated_tail(kind, &(struct step_plan){{{1, 400, 1}, {20, 400, 0}}, 1}, SINK);
+        unrotated_tail(kind, &(struct step_plan){{{1, 9000, 1}, {20, 400, 0}}, 1}, SINK);
     plan.repeat = true;
     try_attention(&plan);
     plan.data = RANDOM;
