@@ -5,7 +5,7 @@ cli_test_args = [
 ]
 
 foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 'bench']
-  test('cli_' + name,
+  test('cli-' + name,
     executable('test_cli_' + name, 'test_' + name + '.c',
       c_args: cli_test_args,
       link_with: cli_harness,

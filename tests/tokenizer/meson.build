@@ -7,5 +7,6 @@ foreach name : ['allocation', 'cases', 'encode', 'mutation', 'open', 'text_strea
       dependencies: test_deps,
       link_args: name == 'allocation' ? wrap_allocation : []),
     env: test_env,
+    suite: 'tokenizer',
     timeout: 300)
 endforeach
