@@ -72,6 +72,3 @@ void cuda_rope_store(queue *queue, const rope_store_op *op);
 void cuda_attention(queue *queue, const attention_op *op);
 void cuda_delta_net(queue *queue, const delta_net_op *op);
 void cuda_sample(queue *queue, const sample_op *op);
-
-#include <stdlib.h>
-#define TUNE(name, value) (getenv(name) ? atoi(getenv(name)) : (value))

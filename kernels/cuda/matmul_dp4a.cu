@@ -77,12 +77,9 @@ INLINE void multiply_tile(WarpMemory &memory, const matrix &weight, int column,
         lane_share(memory.scales) = next_scales;
 
         int unit_slices = Format::wide ? UNIT_SLICES : min(UNIT_SLICES, n_slices - unit * UNIT_SLICES);
-#ifndef UNR
-#define UNR 1
-#endif
-        constexpr int U = UNR;
-#pragma unroll U
-        for (int s = 0; s < unit_slices; s++) {
+        ROLLED // so that it fits Volta's first instruction cache
+            for (int s = 0; s < unit_slices; s++)
+        {
             lane_share(memory.codes[s % 2]) = next_codes;
             UnpackedSlice<Format> weights[PANELS];
             UNROLL
@@ -193,8 +190,6 @@ Schedule choose_schedule(const device *device, const matmul_op &op)
         float time = (turns + LONE_LOSS) *
                      (ceil_div(n_units, splits) + (warps > MIN_WARPS ? BARE_START : HIDDEN_START));
         float efficiency = work / (time * device->n_cores * MIN_WARPS);
-        if (splits == TUNE("GEMM_SPLITS", 0))
-            efficiency += 10;
         if (efficiency > best.efficiency)
             best = {splits, warps, n_row_blocks, efficiency};
     }

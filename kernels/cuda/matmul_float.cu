@@ -22,32 +22,36 @@ INLINE void store_result(const product &to, int row, int output, float sum)
     out = sum + (to.bias ? to.bias[output] : 0) + (to.accumulate ? out : 0);
 }
 
-// A warp takes one output of up to 8 rows, Width columns a lane at a time.
-template <class Float, int Width>
+// A warp takes one output of up to Rows rows, Width columns a lane at a time.
+template <class Float, int Width, int Rows>
 __global__ void __launch_bounds__(THREADS) matvec_float(FloatGemm args)
 {
+    constexpr int AHEAD = Rows == 1 ? 8 : 2; // loads of weights in flight
     const matrix &weight = args.to.weight;
-    int first_row = blockIdx.x % args.n_row_tiles * NARROW_ROWS, n_rows = *args.n_rows - first_row;
+    int first_row = blockIdx.x % args.n_row_tiles * Rows, n_rows = *args.n_rows - first_row;
     int output = blockIdx.x / args.n_row_tiles * NARROW_OUTPUTS + warp_id();
-    if (output >= weight.n_out || n_rows <= 0)
+    if (output >= weight.n_out || (Rows > 1 && n_rows <= 0))
         return;
     const Float *weights = static_cast<const Float *>(weight.data) + size_t(output) * weight.n_in;
-    float sums[NARROW_ROWS] = {};
-#pragma unroll 2
-    for (int column = lane_id() * Width; column < weight.n_in; column += WARP * Width) {
-        auto w = load_vector<Width>(weights + column);
+    float sums[Rows] = {};
+    for (int first = lane_id() * Width; first < weight.n_in; first += AHEAD * WARP * Width) {
+        Vector<Float, Width> w[AHEAD];
         UNROLL
-        for (int row = 0; row < NARROW_ROWS; row++) {
-            if (row < n_rows) {
-                auto x = load_vector<Width>(args.x + size_t(first_row + row) * weight.n_in + column);
-                UNROLL
-                for (int i = 0; i < Width; i++)
-                    sums[row] = fmaf(w[i], x[i], sums[row]);
-            }
+        for (int a = 0; a < AHEAD; a++)
+            w[a] = load_vector<Width>(weights + min(first + a * WARP * Width, weight.n_in - Width));
+        UNROLL
+        for (int i = 0; i < AHEAD * Rows; i++) {
+            int row = i % Rows, column = first + i / Rows * WARP * Width;
+            bool exists = column < weight.n_in && (Rows == 1 || row < n_rows);
+            auto x = exists ? load_vector<Width>(args.x + size_t(first_row + row) * weight.n_in + column)
+                            : Vector<float, Width>();
+            UNROLL
+            for (int j = 0; j < Width; j++)
+                sums[row] = fmaf(w[i / Rows][j], x[j], sums[row]);
         }
     }
     UNROLL
-    for (int row = 0; row < NARROW_ROWS; row++) {
+    for (int row = 0; row < Rows; row++) {
         float sum = reduce_lanes<Sum>(sums[row]);
         if (row < n_rows && lane_id() == 0)
             store_result(args.to, first_row + row, output, sum);
@@ -56,17 +60,31 @@ __global__ void __launch_bounds__(THREADS) matvec_float(FloatGemm args)
 
 using Operand = float[TILE][TILE_DEPTH + 4]; // the padding spreads 16-byte reads of 8 rows over all banks
 
+// A thread's share of the next operand, which is on its way while the present one is multiplied.
 template <class Float>
-INLINE void stage(Operand &to, const Float *rows, int n_rows, int width, int first_column)
-{
-    int column = first_column + lane_id();
-    UNROLL
-    for (int row = warp_id(); row < TILE; row += THREADS / WARP)
-        to[row][lane_id()] = row < n_rows && column < width ? float(rows[size_t(row) * width + column]) : 0;
-}
+struct Fetched {
+    static constexpr int WARPS = THREADS / WARP;
+    Float values[TILE / WARPS];
+
+    INLINE void fetch(const Float *rows, int n_rows, int width, int first_column)
+    {
+        int column = first_column + lane_id();
+        UNROLL
+        for (int i = 0; i < TILE / WARPS; i++) {
+            int row = warp_id() + i * WARPS;
+            values[i] = row < n_rows && column < width ? rows[size_t(row) * width + column] : Float();
+        }
+    }
+    INLINE void store(Operand &to) const
+    {
+        UNROLL
+        for (int i = 0; i < TILE / WARPS; i++)
+            to[warp_id() + i * WARPS][lane_id()] = values[i];
+    }
+};
 
 template <class Float>
-__global__ void __launch_bounds__(THREADS) matmul_float(FloatGemm args)
+__global__ void __launch_bounds__(THREADS, 2) matmul_float(FloatGemm args)
 {
     constexpr int STRIDE = TILE / EACH;
     __shared__ alignas(16) Operand x, w;
@@ -75,13 +93,22 @@ __global__ void __launch_bounds__(THREADS) matmul_float(FloatGemm args)
     int n_rows = *args.n_rows - first_row, n_outputs = weight.n_out - first_output;
     if (n_rows <= 0)
         return;
-    int row = threadIdx.x / STRIDE, output = threadIdx.x % STRIDE;
+    // Neighbouring lanes read the same weights, which halves the cost of a 16-byte read.
+    int row = 2 * warp_id() + lane_id() % 2, output = lane_id() / 2;
 
+    Fetched<float> next_x;
+    Fetched<Float> next_w;
+    auto fetch = [&](int first) {
+        next_x.fetch(args.x + size_t(first_row) * weight.n_in, n_rows, weight.n_in, first);
+        next_w.fetch(static_cast<const Float *>(weight.data) + size_t(first_output) * weight.n_in, n_outputs,
+                     weight.n_in, first);
+    };
+    fetch(0);
     float sums[EACH][EACH] = {};
     for (int first = 0; first < weight.n_in; first += TILE_DEPTH) {
-        stage(x, args.x + size_t(first_row) * weight.n_in, n_rows, weight.n_in, first);
-        stage(w, static_cast<const Float *>(weight.data) + size_t(first_output) * weight.n_in, n_outputs,
-              weight.n_in, first);
+        next_x.store(x);
+        next_w.store(w);
+        fetch(first + TILE_DEPTH);
         __syncthreads(); // the operands are written
 #pragma unroll 2
         for (int k = 0; k < TILE_DEPTH; k += 4) {
@@ -115,7 +142,10 @@ void run_matmul_float(queue *queue, const matmul_op &op, const product &product)
     Grid grid = {args.n_row_tiles * ceil_div(n_out, narrow ? NARROW_OUTPUTS : TILE), THREADS};
     visit_float(product.weight.type, [&](auto type) {
         using Float = decltype(type);
-        auto matvec = op.input.width % 8 ? matvec_float<Float, 1> : matvec_float<Float, 8>;
+        constexpr int WIDTH = sizeof(uint4) / sizeof(Float);
+        auto matvec = op.input.width % WIDTH ? matvec_float<Float, 1, NARROW_ROWS>
+                      : max_rows == 1        ? matvec_float<Float, WIDTH, 1>
+                                             : matvec_float<Float, WIDTH, NARROW_ROWS>;
         launch(queue, narrow ? matvec : matmul_float<Float>, grid, args);
     });
     queue->tallies[TALLY_matmul_float]++;

@@ -9,7 +9,7 @@
 namespace
 {
 
-constexpr int MAX_ROWS = 8;
+constexpr int MAX_ROWS = 8, MIN_WARPS = 4;
 
 template <int Rows>
 constexpr int SM_WARPS = Rows == MAX_ROWS ? 12 : 16; // that an SM has registers for
@@ -177,7 +177,7 @@ void run(queue *queue, const matmul_op &op)
     Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(op.input.max_rows, Rows)};
     int blocks = args.panels.count * args.n_row_groups, n_units = ceil_div(op.input.width, UNIT_COLUMNS);
     // Few panels need many warps each to keep memory busy; with many, small blocks hide each other's waits.
-    int wanted = SM_WARPS<Rows> / min(ceil_div(blocks, queue->device->n_cores), 4);
+    int wanted = max(SM_WARPS<Rows> / ceil_div(blocks, queue->device->n_cores), MIN_WARPS);
     int warps = ceil_div(n_units, ceil_div(n_units, wanted));
     launch(queue, matvec_dp4a<Rows>, {blocks, warps * WARP, warps * sizeof(WarpMemory<Rows>)}, args);
 }

@@ -104,5 +104,5 @@ void bench_matmul(struct bench *bench)
             run(bench, "gemv", (struct matmul_case){quantized[t], shapes[s][0], shapes[s][1], 1, PLAIN});
     }
     for (int t = 0; t < COUNT(floats); t++)
-        run(bench, "gemv", (struct matmul_case){floats[t], FEED_FORWARD, WIDTH, 1, PLAIN});
+        run(bench, "gemv", (struct matmul_case){floats[t], VOCABULARY, WIDTH, 1, PLAIN});
 }
