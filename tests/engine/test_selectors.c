@@ -56,14 +56,15 @@ CASE(ON_BOTH, graphs_that_were_evicted_come_back_right)
 
 CASE(ON_BOTH | LENGTHY, skipping_unit_rescales_changes_no_bit)
 {
-    enum { LONG_PROMPT = 500 };
+    /* Long enough that a card's block gets several tiles of keys; a first tile always rescales. */
+    enum { LONG_PROMPT = 1500, CONTEXT = 2048 };
     const voltaic_token *tokens = fixture_tokens(LONG_PROMPT);
     uint64_t n_skipped = 0;
     for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
-        struct session session = START(fixture, device, 0);
+        struct session session = START(fixture, device, .n_context = CONTEXT);
         const struct outcome *want = run_one(&session, tokens, LONG_PROMPT, drawing(12, 1));
         n_skipped += reported(&session, VOLTAIC_REPORT_SELECTOR, "unit-rescale");
-        restart(&session, (struct setup){.selectors = "unit-rescale=off"});
+        restart(&session, (struct setup){.n_context = CONTEXT, .selectors = "unit-rescale=off"});
         expect_same_outcome(run_one(&session, tokens, LONG_PROMPT, drawing(12, 1)), want);
         assert_int_equal(reported(&session, VOLTAIC_REPORT_SELECTOR, "unit-rescale"), 0);
         stop(&session);
