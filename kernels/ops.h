@@ -6,7 +6,7 @@
 #pragma once
 
 #include "gguf/blocks.h"
-#include "kernels/device.h"
+#include "kernels/card.h"
 #include "kernels/step.h"
 
 enum { MATRIX_ROW_GROUP = 32, MAX_PRODUCTS = 4, CONV_TAPS = 4 };
@@ -55,6 +55,8 @@ struct matmul_op {
     struct product products[MAX_PRODUCTS];
     int32_t n_products;
     void *scratch; /* matmul_scratch_bytes(max_rows, width) */
+    /* If set, all but F32 weights go to the tensor cores, as FP16. Padding rows may then be written. */
+    struct blas *blas;
 };
 
 /* Query head h reads KV head h / (n_heads / n_kv_heads). */
@@ -98,6 +100,7 @@ struct attention_op {
     float *out; /* [row][n_heads][head_size] */
     const float *q;
     float scale;
+    bool on_tensor_cores;       /* for spans of several rows, on a card */
     bool skip_unit_rescale;     /* changes no bit of the result */
     uint64_t *rescales_skipped; /* is added to */
     struct attention_shape shape;
@@ -193,4 +196,6 @@ struct op_table {
 
     /* Adds the nanoseconds since *clock to *total, unless total is NULL, and sets *clock to now. */
     void (*lap)(struct queue *queue, uint64_t *total, uint64_t *clock);
+
+    const struct card_ops *card; /* NULL on the CPU */
 };

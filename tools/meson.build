@@ -8,6 +8,5 @@ executable('bench_kernels',
   'kernel_bench/matmul.c',
   'kernel_bench/measure.c',
   'kernel_bench/sample.c',
-  nvcc_path == '' ? 'kernel_bench/no_ceilings.c' : compile_cuda.process('kernel_bench/ceilings.cu'),
   include_directories: root,
   dependencies: library_dep)

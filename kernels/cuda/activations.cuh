@@ -40,6 +40,17 @@ INLINE float norm_factor(const input &in, float sum_of_squares)
     return rsqrtf(sum_of_squares * reciprocal(in.norm_width) + in.epsilon);
 }
 
+// By a whole block.
+template <int Threads>
+INLINE float run_norm_factor(const input &in, const float *run)
+{
+    float sum = 0;
+#pragma unroll 8
+    for (int i = threadIdx.x; i < in.norm_width; i += Threads)
+        sum = fmaf(run[i], run[i], sum);
+    return norm_factor(in, reduce_block<Sum, Threads>(sum));
+}
+
 // A lane's eight columns. Loading is apart from forming, so that other loads can be issued in between.
 struct InputColumns {
     Vector<float, 8> x = {}, norm = {}, gate = {};

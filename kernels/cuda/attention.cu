@@ -90,5 +90,5 @@ void cuda_attention(queue *queue, const attention_op *op)
     if (op->step.shape.has_decodes)
         combine(queue, run_attention_decode(queue, *op), true);
     if (op->step.shape.has_chunks)
-        combine(queue, run_attention_prefill(queue, *op), false);
+        combine(queue, (op->on_tensor_cores ? run_attention_mma : run_attention_prefill)(queue, *op), false);
 }

@@ -1,4 +1,4 @@
-// What the two attention kernels share. Each can deal a row's keys out to several blocks, a tile at a time
+// What the attention kernels share. Each can deal a row's keys out to several blocks, a tile at a time
 // in turn; the blocks then leave partial results, which one more kernel combines in a fixed order.
 #pragma once
 
@@ -21,6 +21,7 @@ constexpr int MAX_PARTIALS_PER_SM = 256; // splits × items
 Attention split_attention(const attention_op &op, int max_rows, int splits, int tile_keys);
 Attention run_attention_decode(queue *queue, const attention_op &op);
 Attention run_attention_prefill(queue *queue, const attention_op &op);
+Attention run_attention_mma(queue *queue, const attention_op &op);
 
 // An item is one head of one row.
 template <int D>

@@ -8,20 +8,16 @@ constexpr int CHUNK = 8;        // FP16 values in 16 bytes
 constexpr int SCALE_DIMS = 32;  // of Q8_0
 constexpr int VALUE_BIAS = 128; // unsigned codes become FP16 with one byte permutation
 
-using Halves = Vector<half2, CHUNK / 2>;
-
-INLINE Halves to_halves(const Vector<float, CHUNK> &values)
+// Eight codes, each VALUE_BIAS too great, times their scales.
+INLINE Halves widen_biased(uint2 codes, Halves scales)
 {
-    Halves halves;
     UNROLL
-    for (int i = 0; i < CHUNK / 2; i++)
-        halves[i] = __floats2half2_rn(values[2 * i], values[2 * i + 1]);
-    return halves;
-}
-
-INLINE float half_at(const Halves &halves, int i)
-{
-    return i % 2 ? __high2float(halves[i / 2]) : __low2float(halves[i / 2]);
+    for (int i = 0; i < CHUNK / 2; i++) {
+        // A byte under the exponent 0x64 is the FP16 number 1024 + byte.
+        uint32_t pair = __byte_perm(i < 2 ? codes.x : codes.y, 0x64, i % 2 ? 0x4342 : 0x4140);
+        scales[i] *= bit_cast<half2>(pair) - __float2half2_rn(1024 + VALUE_BIAS);
+    }
+    return scales;
 }
 
 template <int D, bool Int8>
@@ -67,17 +63,7 @@ struct ValuePage<D, true> {
     struct Chunk {
         uint2 codes;
         uint4 scales;
-        INLINE Halves halves() const
-        {
-            Halves values = bit_cast<Halves>(scales);
-            UNROLL
-            for (int i = 0; i < CHUNK / 2; i++) {
-                // A byte under the exponent 0x64 is the FP16 number 1024 + byte.
-                uint32_t pair = __byte_perm(i < 2 ? codes.x : codes.y, 0x64, i % 2 ? 0x4342 : 0x4140);
-                values[i] *= bit_cast<half2>(pair) - __float2half2_rn(1024 + VALUE_BIAS);
-            }
-            return values;
-        }
+        INLINE Halves halves() const { return widen_biased(codes, bit_cast<Halves>(scales)); }
     };
     INLINE Chunk load(int chunk, int lane, int i) const
     {

@@ -112,6 +112,22 @@ INLINE float half_in(uint32_t word, int index)
     return index ? __high2float(pair) : __low2float(pair);
 }
 
+using Halves = Vector<half2, 4>;
+
+INLINE Halves to_halves(const Vector<float, 8> &values)
+{
+    Halves halves;
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        halves[i] = __floats2half2_rn(values[2 * i], values[2 * i + 1]);
+    return halves;
+}
+
+INLINE float half_at(const Halves &halves, int i)
+{
+    return i % 2 ? __high2float(halves[i / 2]) : __low2float(halves[i / 2]);
+}
+
 INLINE float exp2_fast(float x)
 {
     float y;

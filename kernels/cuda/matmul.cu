@@ -16,15 +16,6 @@ struct Prepare {
     input in;
 };
 
-INLINE float run_norm_factor(const input &in, const float *run)
-{
-    float sum = 0;
-#pragma unroll 8
-    for (int i = threadIdx.x; i < in.norm_width; i += THREADS)
-        sum = fmaf(run[i], run[i], sum);
-    return norm_factor(in, reduce_block<Sum, THREADS>(sum));
-}
-
 // A block forms one run of one row, in FP32. Any width will do.
 __global__ void __launch_bounds__(THREADS) form_rows(Prepare<float> args)
 {
@@ -33,7 +24,7 @@ __global__ void __launch_bounds__(THREADS) form_rows(Prepare<float> args)
     if (row >= *in.n_rows)
         return;
     const float *x = source_row(in, row) + first;
-    float factor = in.norm ? run_norm_factor(in, x) : 1;
+    float factor = in.norm ? run_norm_factor<THREADS>(in, x) : 1;
     size_t at = size_t(row) * in.width + first;
     for (int i = threadIdx.x; i < min(run, in.width - first); i += THREADS) {
         float value = in.norm ? x[i] * (factor * in.norm[i]) : x[i];
@@ -50,7 +41,7 @@ __global__ void __launch_bounds__(THREADS) quantize_rows(Prepare<ActivationTile>
     if (row >= *in.n_rows)
         return;
     InputColumns columns(in, row, unit);
-    float factor = normalises_rows(in) ? run_norm_factor(in, source_row(in, row)) : 1;
+    float factor = normalises_rows(in) ? run_norm_factor<THREADS>(in, source_row(in, row)) : 1;
     if (unit < n_units)
         quantize_unit<Wide>(args.out[size_t(row / TILE_ROWS) * n_units + unit], row % TILE_ROWS,
                             columns.form(in), factor);
@@ -97,6 +88,25 @@ void multiply_rounded(queue *queue, matmul_op op, void (*quantize)(Prepare<Activ
     run_matvec_dp4a(queue, op);
 }
 
+void multiply_without_tensor_cores(queue *queue, const matmul_op &op)
+{
+    auto of_form = [&](Form form) {
+        return select(op, [&](const product &p) { return form_for(p) == form; });
+    };
+
+    if (matmul_op floats = of_form(Form::FLOAT); floats.n_products) {
+        cuda_form_input(queue, static_cast<float *>(op.scratch), &op.input);
+        for (int i = 0; i < floats.n_products; i++)
+            run_matmul_float(queue, floats, floats.products[i]);
+    }
+    if (op.input.max_rows > 1) {
+        multiply_rounded(queue, of_form(Form::INT8_BY_SLICE), quantize_rows<false>);
+        multiply_rounded(queue, of_form(Form::INT8_BY_UNIT), quantize_rows<true>);
+    } else {
+        run_matvec_dp4a(queue, select(op, [](const product &p) { return form_for(p) != Form::FLOAT; }));
+    }
+}
+
 } // namespace
 
 size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width)
@@ -116,19 +126,7 @@ void cuda_form_input(queue *queue, float *out, const input *in)
 void cuda_matmul(queue *queue, const matmul_op *op)
 {
     queue->tallies[TALLY_FUSED] += op->input.norm || op->input.gate;
-    auto of_form = [&](Form form) {
-        return select(*op, [&](const product &p) { return form_for(p) == form; });
-    };
-
-    if (matmul_op floats = of_form(Form::FLOAT); floats.n_products) {
-        cuda_form_input(queue, static_cast<float *>(op->scratch), &op->input);
-        for (int i = 0; i < floats.n_products; i++)
-            run_matmul_float(queue, floats, floats.products[i]);
-    }
-    if (op->input.max_rows > 1) {
-        multiply_rounded(queue, of_form(Form::INT8_BY_SLICE), quantize_rows<false>);
-        multiply_rounded(queue, of_form(Form::INT8_BY_UNIT), quantize_rows<true>);
-    } else {
-        run_matvec_dp4a(queue, select(*op, [](const product &p) { return form_for(p) != Form::FLOAT; }));
-    }
+    auto on_tensor_cores = [&](const product &p) { return op->blas && suits_tensor_cores(p.weight); };
+    run_matmul_tensor(queue, select(*op, on_tensor_cores));
+    multiply_without_tensor_cores(queue, select(*op, [&](const product &p) { return !on_tensor_cores(p); }));
 }

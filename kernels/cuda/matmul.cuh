@@ -1,4 +1,4 @@
-// The three kinds of kernel behind the matmul operation. Each DP4A kernel runs all of op's products in one
+// The kinds of kernel behind the matmul operation. Each DP4A kernel runs all of op's products in one
 // launch, and finds ActivationTiles in op.scratch; only the GEMV of a single row forms its own input.
 #pragma once
 
@@ -12,6 +12,9 @@ void run_matmul_dp4a(queue *queue, const matmul_op &op);
 
 // op.scratch holds the formed input.
 void run_matmul_float(queue *queue, const matmul_op &op, const product &product);
+
+bool suits_tensor_cores(const matrix &weight);
+void run_matmul_tensor(queue *queue, const matmul_op &op);
 
 // Numbers the groups of outputs through all the products.
 class OutputGroups

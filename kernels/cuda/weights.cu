@@ -1,10 +1,12 @@
-// Weights into the card's layout, and rows back out of it for the embedding lookup.
+// Weights into the card's layout, and back out of it for the embedding lookup and the tensor route.
+#include "kernels/cuda/weights.cuh"
+
 #include "kernels/cuda/formats.cuh"
 
 namespace
 {
 
-constexpr int THREADS = 128;
+constexpr int THREADS = 128, SURVEY_THREADS = 1024;
 
 struct Repack {
     matrix weight;
@@ -45,6 +47,35 @@ INLINE int token_of_row(const embed_op &op, int row)
     return entry.token == TOKEN_LAST_DRAWN ? op.last_drawn[entry.slot] : entry.token;
 }
 
+// Calls visit(first column, eight weights) over slice s of a lane's unit.
+template <class Format, class Visit>
+INLINE void decode_slice(const uint8_t *unit, int s, int lane, Visit visit)
+{
+    typename Format::Head head;
+    typename Format::Slice slice;
+    head.template move<Read>(unit, lane);
+    slice.template move<Read>(unit + Panel<Format>::slice_offset(s), lane);
+
+    uint32_t bytes[8];
+    Codes<Format::bits>::unpack(bytes, slice.word);
+    float offset = 0;
+    if constexpr (Format::has_mins)
+        offset =
+            Format::min_scale(head) * (__byte_perm(Format::mins(head).x, Format::mins(head).y, s) & 0xff);
+    UNROLL
+    for (int first = 0; first < SLICE_COLUMNS; first += 8) {
+        float scale = Format::scale(head, slice) * Codes<Format::bits>::WORTH *
+                      Format::sub_scale(head, slice, s, first / Format::sub_scale_columns);
+        Vector<float, 8> values;
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            uint8_t byte = bytes[(first + i) / 4] >> i % 4 * 8;
+            values[i] = scale * (Format::is_signed ? int(int8_t(byte)) : int(byte)) - offset;
+        }
+        visit(first, values);
+    }
+}
+
 // A block a row, and a thread a slice.
 template <class Format>
 __global__ void __launch_bounds__(THREADS) embed_quantized(embed_op op)
@@ -54,32 +85,62 @@ __global__ void __launch_bounds__(THREADS) embed_quantized(embed_op op)
         return;
     int token = token_of_row(op, row);
     for (int index = threadIdx.x; index < op.table.n_in / SLICE_COLUMNS; index += THREADS) {
-        const uint8_t *unit = Panel<Format>::unit(op.table, token / PANEL_ROWS, index / UNIT_SLICES);
-        int s = index % UNIT_SLICES;
-        typename Format::Head head;
-        typename Format::Slice slice;
-        head.template move<Read>(unit, token % PANEL_ROWS);
-        slice.template move<Read>(unit + Panel<Format>::slice_offset(s), token % PANEL_ROWS);
-
-        uint32_t bytes[8];
-        Codes<Format::bits>::unpack(bytes, slice.word);
-        float offset = 0;
-        if constexpr (Format::has_mins)
-            offset =
-                Format::min_scale(head) * (__byte_perm(Format::mins(head).x, Format::mins(head).y, s) & 0xff);
-        UNROLL
-        for (int w = 0; w < 8; w++) {
-            float scale = Format::scale(head, slice) * Codes<Format::bits>::WORTH *
-                          Format::sub_scale(head, slice, s, 4 * w / Format::sub_scale_columns);
-            Vector<float, 4> values;
-            UNROLL
-            for (int i = 0; i < 4; i++) {
-                uint8_t byte = bytes[w] >> 8 * i;
-                values[i] = scale * (Format::is_signed ? int(int8_t(byte)) : int(byte)) - offset;
-            }
-            store_vector(op.out + size_t(row) * op.table.n_in + index * SLICE_COLUMNS + 4 * w, values);
-        }
+        float *out = op.out + size_t(row) * op.table.n_in + index * SLICE_COLUMNS;
+        decode_slice<Format>(Panel<Format>::unit(op.table, token / PANEL_ROWS, index / UNIT_SLICES),
+                             index % UNIT_SLICES, token % PANEL_ROWS,
+                             [&](int first, const auto &values) { store_vector(out + first, values); });
     }
+}
+
+struct Expand {
+    half *out;
+    matrix weight;
+    int first_row, n_rows;
+};
+
+// A block takes one unit of one panel. A warp reads down a slice, and then writes along rows.
+template <class Format>
+__global__ void __launch_bounds__(UNIT_SLICES *WARP, 4) expand(Expand args)
+{
+    __shared__ Halves rows[PANEL_ROWS][UNIT_COLUMNS / 8 + 1];
+    int n_in = args.weight.n_in, n_units = ceil_div(n_in, UNIT_COLUMNS);
+    int panel = blockIdx.x / n_units, unit = blockIdx.x % n_units, s = warp_id();
+    if (unit * UNIT_COLUMNS + s * SLICE_COLUMNS < n_in)
+        decode_slice<Format>(Panel<Format>::unit(args.weight, args.first_row / PANEL_ROWS + panel, unit), s,
+                             lane_id(), [&](int first, const auto &values) {
+                                 rows[lane_id()][(s * SLICE_COLUMNS + first) / 8] = to_halves(values);
+                             });
+    __syncthreads(); // the rows are written
+    int column = unit * UNIT_COLUMNS + 8 * lane_id();
+    UNROLL
+    for (int i = 0; i < PANEL_ROWS; i += UNIT_SLICES)
+        if (int row = panel * PANEL_ROWS + i + s; row < args.n_rows && column < n_in)
+            *reinterpret_cast<uint4 *>(args.out + size_t(row) * n_in + column) =
+                bit_cast<uint4>(rows[i + s][lane_id()]);
+}
+
+struct Survey {
+    Magnitudes *groups;
+    const BF16 *rows;
+    int n_rows, n_in;
+};
+
+// A block a group of rows.
+__global__ void __launch_bounds__(SURVEY_THREADS) survey_bf16(Survey args)
+{
+    const BF16 *values = args.rows + size_t(blockIdx.x) * PANEL_ROWS * args.n_in;
+    int count = min(PANEL_ROWS, args.n_rows - int(blockIdx.x) * PANEL_ROWS) * args.n_in;
+    uint32_t greatest = 0, inverted_least = 0;
+#pragma unroll 8
+    for (int i = threadIdx.x; i < count; i += SURVEY_THREADS) {
+        uint32_t bits = __float_as_uint(values[i]) & INT32_MAX;
+        greatest = max(greatest, bits);
+        inverted_least = max(inverted_least, bits ? ~bits : 0);
+    }
+    Magnitudes group = {reduce_block<Max, SURVEY_THREADS>(greatest),
+                        ~reduce_block<Max, SURVEY_THREADS>(inverted_least)};
+    if (threadIdx.x == 0)
+        args.groups[blockIdx.x] = group;
 }
 
 template <class Float>
@@ -97,6 +158,8 @@ __global__ void __launch_bounds__(THREADS) embed_float(embed_op op)
 
 size_t cuda_matrix_bytes(const matrix *weight)
 {
+    if (weight->type == TYPE_BF16)
+        return magnitudes_offset(*weight) + ceil_div(weight->n_out, PANEL_ROWS) * sizeof(Magnitudes);
     bool in_panels = visit_quantized(weight->type, [](auto) {});
     size_t n_rows = in_panels ? ceil_div(weight->n_out, TILE_OUTPUTS) * TILE_OUTPUTS : weight->n_out;
     return n_rows * type_bytes(weight->type, weight->n_in);
@@ -111,9 +174,21 @@ void cuda_repack(queue *queue, const matrix *weight, const void *file_rows, int3
             launch(queue, repack<decltype(format)>, {blocks, THREADS}, args);
         }))
         return;
+    if (weight->type == TYPE_BF16)
+        launch(queue, survey_bf16, {blocks.x, SURVEY_THREADS},
+               {magnitudes_of(*weight) + first_row / PANEL_ROWS, static_cast<const BF16 *>(file_rows), n_rows,
+                weight->n_in});
     size_t row_bytes = type_bytes(weight->type, weight->n_in);
     queue->device->api->copy(queue, static_cast<char *>(weight->data) + first_row * row_bytes, file_rows,
                              n_rows * row_bytes);
+}
+
+void expand_quantized(queue *queue, half *out, const matrix &weight, int first_row, int n_rows)
+{
+    Grid grid = {ceil_div(n_rows, PANEL_ROWS) * ceil_div(weight.n_in, UNIT_COLUMNS), UNIT_SLICES * WARP};
+    visit_quantized(weight.type, [&](auto format) {
+        launch(queue, expand<decltype(format)>, grid, {out, weight, first_row, n_rows});
+    });
 }
 
 void cuda_embed(queue *queue, const embed_op *op)

@@ -3,8 +3,9 @@
  * Beside each output goes the variance of the error that it may have. Errors e_t in the scores move it by
  * Σ p_t e_t (v_t − out), and errors in the values by their mean under p. They come from:
  *   - the cache: F16, or int8 with an F16 scale for each 32 values;
- *   - on a card, queries rounded to int8 for Q8_0 keys, with one scale a head at the coarsest;
- *   - on a card, sums kept in FP16 for up to HALF_RUN terms, each of which rounds the partial sum. */
+ *   - on the tensor route, both operands rounded to FP16;
+ *   - on the DP4A route, queries rounded to int8 for Q8_0 keys, with one scale a head at the coarsest;
+ *   - on the DP4A route, sums kept in FP16 for up to HALF_RUN terms, each of which rounds the partial sum. */
 #include "tests/ops/attention.h"
 
 #include "tests/ops/harness.h"
@@ -100,9 +101,14 @@ struct query {
     double nvv[MAX_HEAD_SIZE]; /* also holds p² · the value's variance */
 };
 
+static bool sums_in_half(void)
+{
+    return tested.device->is_card && !tested.on_tensor_cores;
+}
+
 static void fill_variances(double *variances, const double *x, int size, enum tensor_type type, bool lossless)
 {
-    double relative = HALF_VARIANCE * (tested.device->is_card ? 1 + HALF_RUN : 1);
+    double relative = HALF_VARIANCE * (tested.on_tensor_cores ? 3 : sums_in_half() ? 1 + HALF_RUN : 1);
     for (int d = 0; d < size; d++)
         variances[d] = relative * x[d] * x[d];
     for (int first = 0; type == TYPE_Q8_0 && !lossless && first < size; first += Q8_VALUES) {
@@ -162,7 +168,7 @@ static void start_query(struct query *query, const struct attention_inputs *in, 
            &rotation, in);
     for (int d = 0; d < shape->head_size; d++)
         query->q[d] *= in->scale;
-    if (tested.device->is_card && shape->key_type == TYPE_Q8_0)
+    if (sums_in_half() && shape->key_type == TYPE_Q8_0)
         query->q_variance = int8_rounding_variance(query->q, shape->head_size);
 }
 
@@ -173,7 +179,7 @@ static void compare_query(struct comparison *c, const float *got, const struct q
     size_t size = shape->head_size, head = (size_t)query->row * shape->n_heads + query->head;
     bool is_card = tested.device->is_card;
     /* Where values share a sign, a partial sum grows with the run's length and not with its root. */
-    double drift = is_card ? query->pp * HALF_VARIANCE * HALF_RUN * HALF_RUN / 3 : 0;
+    double drift = sums_in_half() ? query->pp * HALF_VARIANCE * HALF_RUN * HALF_RUN / 3 : 0;
     /* Errors that all terms may share: of equal weights, or scales, rounded alike, and of a long FP32 sum. */
     double shared = (is_card ? 2 * HALF_ROUNDING : 0) + (32 + sqrt(query->position)) * FLOAT_ROUNDING;
     for (size_t d = 0; d < size; d++) {

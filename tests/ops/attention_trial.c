@@ -165,8 +165,12 @@ void try_attention(const struct attention_plan *plan)
     check_rotated_queries(rotated, &in, &step.host);
     expect_unwritten("q", rotated, n_rows, bounds.max_rows, query_row_bytes(shape));
 
-    struct attention_op op = {
-        .q = store_op.q, .scale = in.scale, .shape = *shape, .cache = store_op.cache, .step = step.device};
+    struct attention_op op = {.q = store_op.q,
+                              .scale = in.scale,
+                              .shape = *shape,
+                              .cache = store_op.cache,
+                              .step = step.device,
+                              .on_tensor_cores = tested.on_tensor_cores};
     uint64_t n_skipped;
     const float *got = run_attention(op, true, &n_skipped);
     check_attention_output(got, &in, &step.host);

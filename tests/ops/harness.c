@@ -43,14 +43,19 @@ static struct {
 
 void add_case(enum where where, case_function *run, int variant, const char *name, ...)
 {
-    for (enum where one = ON_CPU; one <= ON_CARD; one++) {
+    if (where & ON_CARD && (strstr(name, "matmul/") == name || strstr(name, "attention/") == name))
+        where |= ON_TENSOR_ROUTE;
+    for (enum where one = ON_CPU; one <= ON_TENSOR_ROUTE; one *= 2) {
         if (!(where & one))
             continue;
         if (n_cases == MAX_CASES)
             abort();
         struct test_case *test = &cases[n_cases++];
         *test = (struct test_case){.where = one, .run = run, .variant = variant};
-        int length = snprintf(test->name, sizeof test->name, "%s/", one == ON_CPU ? "cpu" : "cuda");
+        int length = snprintf(test->name, sizeof test->name, "%s/",
+                              one == ON_CPU    ? "cpu"
+                              : one == ON_CARD ? "cuda"
+                                               : "cuda/tensor");
         va_list values;
         va_start(values, name);
         vsnprintf(test->name + length, sizeof test->name - length, name, values);
@@ -133,7 +138,7 @@ static void take_back_end(enum where where)
     struct error err;
     int n_cards;
     if (!back_end->device) {
-        if (where == ON_CARD && cuda_count(&n_cards, &err))
+        if (where != ON_CPU && cuda_count(&n_cards, &err))
             skip_case();
         require_ok(where == ON_CPU ? cpu_open(&cpu.device, CPU_THREADS, &err)
                                    : cuda_open(&card.device, 0, &err),
@@ -145,6 +150,31 @@ static void take_back_end(enum where where)
     require_ok(tested.api->queue_open(tested.device, &tested.queue, &err), &err);
     if (!tested.poison)
         tested.poison = back_end->poison = make_poison();
+    tested.on_tensor_cores = where == ON_TENSOR_ROUTE;
+}
+
+struct blas *tested_blas(void)
+{
+    if (!tested.on_tensor_cores || tested.blas)
+        return tested.blas;
+    /* The least that it takes, so that the largest matrices go in pieces. */
+    size_t bytes = tested.ops->card->blas_memory_bytes(0);
+    struct error err;
+    require_ok(tested.api->allocate(tested.device, &tested.blas_memory, bytes, &err), &err);
+    enum status status =
+        tested.ops->card->blas_open(tested.queue, &tested.blas, tested.blas_memory, bytes, &err);
+    if (status == ERR_UNSUPPORTED)
+        skip_case();
+    require_ok(status, &err);
+    return tested.blas;
+}
+
+static void close_blas(void)
+{
+    struct error err;
+    (void)tested.api->queue_wait(tested.queue, &err); /* the case has reported any failure */
+    tested.ops->card->blas_close(tested.queue, tested.blas);
+    tested.api->release(tested.device, tested.blas_memory);
 }
 
 /* After a fault, CUDA fails every call until the process ends. */
@@ -180,11 +210,13 @@ static void run_case(void **state)
         running.test->run(running.test->variant);
         end_trial();
     }
+    if (tested.blas_memory)
+        close_blas();
     if (tested.queue)
         tested.api->queue_close(tested.queue);
     free_trial_memory();
 
-    if (running.n_wrong && running.test->where == ON_CARD && card.device && card_has_faulted())
+    if (running.n_wrong && running.test->where != ON_CPU && card.device && card_has_faulted())
         restart_after(running.test);
     if (running.n_wrong)
         fail_msg("%d checks failed", running.n_wrong);

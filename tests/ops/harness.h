@@ -12,12 +12,19 @@ struct back_end {
     struct queue *queue;
     const struct device_api *api;
     const struct op_table *ops;
+    bool on_tensor_cores;
+    struct blas *blas;
+    void *blas_memory;
     void *poison; /* POISON_BYTES of device memory, to copy from */
 };
 
 extern struct back_end tested;
 
-enum where { ON_CPU = 1, ON_CARD = 2, ON_BOTH = ON_CPU | ON_CARD };
+/* NULL off the tensor route. Skips the case if there is no cuBLAS. */
+struct blas *tested_blas(void);
+
+/* A card's matmul and attention cases also run on its tensor route. */
+enum where { ON_CPU = 1, ON_CARD = 2, ON_BOTH = ON_CPU | ON_CARD, ON_TENSOR_ROUTE = 4 };
 typedef void case_function(int variant);
 
 PRINTF(4) void add_case(enum where where, case_function *run, int variant, const char *name, ...);

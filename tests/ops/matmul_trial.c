@@ -3,7 +3,7 @@
  *   - On a card, with quantized weights, each x is rounded to int8, with one scale for each of the weight's
  *     blocks at the coarsest. Those errors are uniform and independent: their variance is Σ w² step² / 12.
  * The second allows about 5 % of a typical output. Whole-number inputs are spared it, and leave a bound
- * below the effect of one wrong weight. */
+ * below the effect of one wrong weight. On the tensor route, x and w are each rounded to FP16 instead. */
 #include "tests/ops/matmul_trial.h"
 
 #include "tests/ops/compare.h"
@@ -15,6 +15,8 @@
 #include <math.h>
 #include <stdio.h>
 
+static const double HALF_VARIANCE = 0x1p-22 / 3;
+
 struct dot {
     double value, bound;
 };
@@ -24,7 +26,8 @@ struct test_product {
     const float *bias, *before; /* [n_out], [row][n_out]; or NULL */
 };
 
-static struct dot oracle_dot(const float *w, const double *x, const double *x_variances, int width, int block)
+static struct dot oracle_dot(const float *w, const double *x, const double *x_variances, int width, int block,
+                             bool in_half)
 {
     double sum = 0, magnitude = 0, variance = 0;
     for (int first = 0; first < width; first += block) {
@@ -33,6 +36,7 @@ static struct dot oracle_dot(const float *w, const double *x, const double *x_va
             sum += w[i] * x[i];
             magnitude += fabs(w[i] * x[i]);
             squares += (double)w[i] * w[i];
+            variance += in_half ? 2 * HALF_VARIANCE * (w[i] * x[i]) * (w[i] * x[i]) : 0;
         }
         variance += squares * x_variances[first / block];
     }
@@ -44,7 +48,8 @@ static struct dot oracle_dot(const float *w, const double *x, const double *x_va
 static const struct dot *oracle_dots(const struct weights *w, const struct test_input *t, bool is_lossless)
 {
     int width = w->matrix.n_in;
-    bool rounds_input = tested.device->is_card && is_quantized(w->matrix.type) && !is_lossless;
+    bool rounds_input =
+        tested.device->is_card && !tested.on_tensor_cores && is_quantized(w->matrix.type) && !is_lossless;
     int block = rounds_input ? type_info(w->matrix.type)->block_values : width;
     struct dot *dots = HOST_ARRAY(struct dot, INPUT_PATTERNS * WEIGHT_PATTERNS);
     double *variances = HOST_ARRAY(double, width / block);
@@ -54,7 +59,8 @@ static const struct dot *oracle_dots(const struct weights *w, const struct test_
             variances[first / block] = int8_rounding_variance(x + first, block);
         for (int j = 0; j < w->n_patterns; j++)
             dots[i * WEIGHT_PATTERNS + j] =
-                oracle_dot(w->patterns + (size_t)j * width, x, variances, width, block);
+                oracle_dot(w->patterns + (size_t)j * width, x, variances, width, block,
+                           tested.on_tensor_cores && w->matrix.type != TYPE_F32);
     }
     return dots;
 }
@@ -66,7 +72,8 @@ static void check_product(int index, const float *out, const struct test_product
     const float *got = read_device(out, t->input.max_rows * row_bytes);
     char name[32];
     snprintf(name, sizeof name, "product %d", index);
-    expect_unwritten(name, got, plan->n_rows, t->input.max_rows, row_bytes);
+    if (!tested.on_tensor_cores)
+        expect_unwritten(name, got, plan->n_rows, t->input.max_rows, row_bytes);
     if (!plan->n_rows)
         return;
 
@@ -109,7 +116,7 @@ static struct test_product make_product(struct product *product, const struct pr
 
 void try_matmul(struct matmul_plan plan)
 {
-    struct matmul_op op = {0};
+    struct matmul_op op = {.blas = tested_blas()};
     char products[256] = "";
     plan.input.scale_width = 32;
     for (size_t length = 0; op.n_products < MAX_PRODUCTS && plan.products[op.n_products].n_out;) {

@@ -93,7 +93,7 @@ static void run_attention(struct bench *bench, const char *group, struct attenti
     double n_scores = max_rows * (depth + (n_rows + 1) / 2.0);
     double token_bytes = 2.0 * (double)kv_page_bytes(&shape, shape.key_type) / PAGE_TOKENS;
     measure(bench, &(struct work){enqueue_attention, &work, work.caches.count, 4 * n_scores * (double)width,
-                                  token_bytes * n_spans * (depth + n_rows), CEILING_HFMA2});
+                                  token_bytes * n_spans * (depth + n_rows), UNIT_HFMA2});
 }
 
 static void run_store(struct bench *bench, struct attention_shape shape, int32_t n_rows)
@@ -103,8 +103,7 @@ static void run_store(struct bench *bench, struct attention_shape shape, int32_t
         return;
     struct attention_work work = fill_caches(bench, shape, 1, n_rows);
     double row_bytes = 2.0 * sizeof(float) * (shape.n_heads + shape.n_kv_heads) * shape.head_size;
-    measure(bench,
-            &(struct work){enqueue_store, &work, work.caches.count, 0, row_bytes * n_rows, CEILING_FFMA});
+    measure(bench, &(struct work){enqueue_store, &work, work.caches.count, 0, row_bytes * n_rows, UNIT_FFMA});
 }
 
 void bench_attention(struct bench *bench)

@@ -48,8 +48,6 @@ void open_bench(struct bench *bench, bool on_cpu, const char *filter)
     *bench = (struct bench){.filter = filter};
     require_ok(on_cpu ? cpu_open(&bench->device, 0, &err) : cuda_open(&bench->device, 0, &err), &err);
     require_ok(bench->device->api->queue_open(bench->device, &bench->queue, &err), &err);
-    if (!on_cpu)
-        require_ok(measure_ceilings(bench->ceilings, &err), &err);
 }
 
 void close_bench(struct bench *bench)

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/ops.h"
-#include "tools/kernel_bench/ceilings.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
@@ -10,7 +9,7 @@ struct bench {
     struct device *device;
     struct queue *queue;
     const char *filter;
-    double ceilings[N_CEILINGS]; /* 0 on the CPU */
+    double ceilings[N_UNITS]; /* 0 on the CPU */
 
     char name[96]; /* of the current case */
     int n_cases, n_buffers;
@@ -55,14 +54,16 @@ struct work {
     int n_copies;
     /* Of one launch: what the mathematics needs, and not what a kernel may add. */
     double operations, bytes;
-    enum ceiling instruction;
+    enum unit instruction; /* N_UNITS for work that has no ceiling here */
 };
 
 /* Times the work in a replayed graph, and prints the case's line. */
 void measure(struct bench *bench, const struct work *work);
+void measure_ceilings(struct bench *bench);
 void print_heading(const struct bench *bench);
 
 void bench_matmul(struct bench *bench);
+void bench_tensor_route(struct bench *bench);
 void bench_attention(struct bench *bench);
 void bench_delta_net(struct bench *bench);
 void bench_sample(struct bench *bench);

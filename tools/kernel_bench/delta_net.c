@@ -41,9 +41,9 @@ static void run(struct bench *bench, int32_t n_spans, int32_t n_rows)
     };
     double head_floats = shape.head_size * shape.head_size;
     double read_and_written = 2 * sizeof(float) * head_floats * (double)n_heads * n_spans;
-    measure(bench, &(struct work){enqueue_delta_net, &work, work.states.count,
-                                  OPERATIONS_EACH * head_floats * (double)row_heads, read_and_written,
-                                  CEILING_FFMA});
+    measure(bench,
+            &(struct work){enqueue_delta_net, &work, work.states.count,
+                           OPERATIONS_EACH * head_floats * (double)row_heads, read_and_written, UNIT_FFMA});
 }
 
 void bench_delta_net(struct bench *bench)

@@ -12,14 +12,19 @@ int main(int argc, char **argv)
         fputs("usage: bench_kernels [--cpu] [FILTER]\n"
               "Runs on the first card. A filter matches any part of a name, and may hold * and |: "
               "'gem?/Q4_K|D256'\n"
-              "Names begin with gemm, gemv, sweep, prefill, decode, rope_store, delta_net or sample.\n",
+              "Names begin with gemm, gemv, sweep, copy, expand, tensor, prefill, decode, rope_store,\n"
+              "delta_net or sample.\n",
               stderr);
         return 2;
     }
     struct bench bench;
     open_bench(&bench, on_cpu, filter);
+    if (!on_cpu)
+        measure_ceilings(&bench);
     print_heading(&bench);
     bench_matmul(&bench);
+    if (!on_cpu)
+        bench_tensor_route(&bench);
     bench_attention(&bench);
     bench_delta_net(&bench);
     bench_sample(&bench);

@@ -1,6 +1,9 @@
 /* Matmuls on the shapes of Qwen3.5 9B, named outputs × inputs. A time includes rounding the input to int8. */
 #include "tools/kernel_bench/bench.h"
 
+#include <stdio.h>
+#include <string.h>
+
 enum { WIDTH = 4096, FEED_FORWARD = 12288, VOCABULARY = 248320, FILE_ROWS = 4096 };
 
 enum role {
@@ -14,6 +17,8 @@ struct matmul_case {
     int32_t n_out, n_in, n_rows;
     enum role role;
 };
+
+enum { BLAS_WEIGHTS = WIDTH * FEED_FORWARD };
 
 struct matmul_work {
     struct matmul_op op;
@@ -43,10 +48,25 @@ static struct copies make_weights(struct bench *bench, struct matrix matrix)
     return copies;
 }
 
+static struct blas *open_blas(struct bench *bench)
+{
+    const struct card_ops *card = bench->device->ops->card;
+    size_t bytes = card->blas_memory_bytes(BLAS_WEIGHTS);
+    struct blas *blas;
+    struct error err;
+    if (card->blas_open(bench->queue, &blas, device_zeros(bench, bytes), bytes, &err))
+        printf("%-40s skipped: %s\n", bench->name, err.message);
+    return blas;
+}
+
 static void run(struct bench *bench, const char *group, struct matmul_case c)
 {
     const struct type_info *type = type_info(c.type);
     if (!begin_case(bench, "%s/%s/%dx%d/rows_%d", group, type->name, c.n_out, c.n_in, c.n_rows))
+        return;
+    bool on_tensor_cores = strcmp(group, "tensor") == 0;
+    struct blas *blas = on_tensor_cores ? open_blas(bench) : NULL;
+    if (on_tensor_cores && !blas)
         return;
     size_t n_inputs = (size_t)c.n_rows * c.n_in;
     struct input input = {
@@ -61,6 +81,7 @@ static void run(struct bench *bench, const char *group, struct matmul_case c)
     };
     struct matmul_work work = {
         .op = {.input = input,
+               .blas = blas,
                .n_products = c.role == GATE_AND_UP ? 2 : 1,
                .scratch = device_zeros(bench, bench->device->ops->matmul_scratch_bytes(c.n_rows, c.n_in))},
     };
@@ -73,14 +94,19 @@ static void run(struct bench *bench, const char *group, struct matmul_case c)
     size_t n_weights = (size_t)work.op.n_products * c.n_out * c.n_in;
     measure(bench, &(struct work){enqueue_matmul, &work, work.weights[0].count,
                                   2.0 * (double)n_weights * c.n_rows, (double)type_bytes(c.type, n_weights),
-                                  type->block_values > 1 ? CEILING_DP4A : CEILING_FFMA});
+                                  blas                     ? N_UNITS
+                                  : type->block_values > 1 ? UNIT_DP4A
+                                                           : UNIT_FFMA});
+    if (blas)
+        bench->device->ops->card->blas_close(bench->queue, blas);
 }
+
+#define X(name, id, values, bytes) TYPE_##name,
+static const enum tensor_type quantized[] = {QUANTIZED_TYPES(X)}, floats[] = {FLOAT_TYPES(X)};
+#undef X
 
 void bench_matmul(struct bench *bench)
 {
-#define X(name, id, values, bytes) TYPE_##name,
-    static const enum tensor_type quantized[] = {QUANTIZED_TYPES(X)}, floats[] = {FLOAT_TYPES(X)};
-#undef X
     static const int32_t shapes[][2] = {
         {FEED_FORWARD, WIDTH}, {WIDTH, FEED_FORWARD}, {WIDTH, WIDTH}, {2 * WIDTH, WIDTH}, {WIDTH / 4, WIDTH}};
     enum { GEMV_SHAPES = 3 };
@@ -105,4 +131,47 @@ void bench_matmul(struct bench *bench)
     }
     for (int t = 0; t < COUNT(floats); t++)
         run(bench, "gemv", (struct matmul_case){floats[t], VOCABULARY, WIDTH, 1, PLAIN});
+}
+
+struct expand_work {
+    struct matrix matrix;
+    struct copies from, to;
+};
+
+static void enqueue_expand(struct queue *queue, const void *context, int copy)
+{
+    const struct expand_work *work = context;
+    struct matrix matrix = work->matrix;
+    matrix.data = copy_at(work->from, copy);
+    void *to = copy_at(work->to, copy % work->to.count);
+    if (matrix.type == TYPE_F16)
+        queue->device->api->copy(queue, to, matrix.data, type_bytes(TYPE_F16, BLAS_WEIGHTS));
+    else
+        queue->device->ops->card->expand(queue, to, &matrix);
+}
+
+/* Counts the bytes read and written. F16 is the plain copy that the others are to be held against. */
+static void run_expand(struct bench *bench, enum tensor_type type)
+{
+    if (!begin_case(bench, "%s/%s/%dx%d", type == TYPE_F16 ? "copy" : "expand", type_info(type)->name,
+                    FEED_FORWARD, WIDTH))
+        return;
+    size_t half_bytes = type_bytes(TYPE_F16, BLAS_WEIGHTS);
+    struct expand_work work = {.matrix = {NULL, type, WIDTH, FEED_FORWARD},
+                               .to = device_copies(bench, half_bytes)};
+    work.from = make_weights(bench, work.matrix);
+    measure(bench, &(struct work){enqueue_expand, &work, work.from.count, 0,
+                                  (double)(type_bytes(type, BLAS_WEIGHTS) + half_bytes), N_UNITS});
+}
+
+void bench_tensor_route(struct bench *bench)
+{
+    run_expand(bench, TYPE_F16);
+    for (int t = 0; t < COUNT(quantized); t++)
+        run_expand(bench, quantized[t]);
+    for (int32_t n_rows = 32; n_rows <= 2048; n_rows *= 2) {
+        run(bench, "tensor", (struct matmul_case){TYPE_Q4_K, FEED_FORWARD, WIDTH, n_rows, GATE_AND_UP});
+        run(bench, "tensor", (struct matmul_case){TYPE_Q4_K, WIDTH, FEED_FORWARD, n_rows, DOWN});
+    }
+    run(bench, "tensor", (struct matmul_case){TYPE_F16, FEED_FORWARD, WIDTH, 512, PLAIN});
 }

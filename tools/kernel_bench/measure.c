@@ -7,7 +7,7 @@
 
 enum { REPLAYS = 5, MAX_LAUNCHES = 200 };
 static const double GRAPH_SECONDS = 2e-3;
-static const char *const ceiling_names[N_CEILINGS] = {"DP4A", "HFMA2", "FFMA", "read"};
+static const char *const ceiling_names[N_UNITS] = {"DP4A", "HFMA2", "FFMA", "m8n8k4", "read"};
 
 struct timer {
     uint64_t clock, total;
@@ -51,14 +51,40 @@ static double time_launches(struct bench *bench, const struct work *work, int n_
     return (double)median * 1e-9 / n_launches;
 }
 
+enum { EXERCISE_BYTES = 1 << 30, EXERCISE_LAUNCHES = 4 };
+
+struct exercise {
+    enum unit unit;
+    void *memory;
+    double *work;
+};
+
+static void enqueue_exercise(struct queue *queue, const void *context, int copy)
+{
+    (void)copy;
+    const struct exercise *e = context;
+    *e->work = queue->device->ops->card->exercise(queue, e->unit, e->memory, EXERCISE_BYTES);
+}
+
+void measure_ceilings(struct bench *bench)
+{
+    double done = 0;
+    struct exercise e = {.memory = device_random_blocks(bench, EXERCISE_BYTES), .work = &done};
+    struct work work = {.enqueue = enqueue_exercise, .context = &e, .n_copies = 1};
+    for (; e.unit < N_UNITS; e.unit++) {
+        double seconds = time_launches(bench, &work, EXERCISE_LAUNCHES, REPLAYS);
+        bench->ceilings[e.unit] = done / seconds;
+    }
+}
+
 void print_heading(const struct bench *bench)
 {
     const double *rates = bench->ceilings;
     printf("%s: %s\n", bench->device->name, bench->device->description);
     if (bench->device->is_card)
-        printf("Ceilings on %d SMs: DP4A %.1f, HFMA2 %.1f, FFMA %.1f Top/s; read %.0f GB/s\n",
-               bench->device->n_cores, rates[CEILING_DP4A] * 1e-12, rates[CEILING_HFMA2] * 1e-12,
-               rates[CEILING_FFMA] * 1e-12, rates[CEILING_READ] * 1e-9);
+        printf("Ceilings on %d SMs: DP4A %.1f, HFMA2 %.1f, FFMA %.1f, m8n8k4 %.1f Top/s; read %.0f GB/s\n",
+               bench->device->n_cores, rates[UNIT_DP4A] * 1e-12, rates[UNIT_HFMA2] * 1e-12,
+               rates[UNIT_FFMA] * 1e-12, rates[UNIT_MMA] * 1e-12, rates[UNIT_READ] * 1e-9);
     printf("%-40s %9s %7s %6s  %s\n", "case", "us", "Top/s", "GB/s", "share of the nearer ceiling");
 }
 
@@ -70,11 +96,11 @@ void measure(struct bench *bench, const struct work *work)
 
     printf("%-40s %9.1f %7.2f %6.0f", bench->name, seconds * 1e6, work->operations / seconds * 1e-12,
            work->bytes / seconds * 1e-9);
-    if (bench->device->is_card) {
+    if (bench->device->is_card && work->instruction < N_UNITS) {
         double computing = work->operations / bench->ceilings[work->instruction];
-        double reading = work->bytes / bench->ceilings[CEILING_READ];
+        double reading = work->bytes / bench->ceilings[UNIT_READ];
         printf("  %5.1f %% %s", 100 * fmax(computing, reading) / seconds,
-               ceiling_names[computing > reading ? work->instruction : CEILING_READ]);
+               ceiling_names[computing > reading ? work->instruction : UNIT_READ]);
     }
     putchar('\n');
     fflush(stdout);

@@ -26,8 +26,7 @@ static void run(struct bench *bench, const char *name, struct sampling sampling,
         .scratch =
             device_zeros(bench, bench->device->ops->sample_scratch_bytes(n_spans, n_spans, VOCABULARY)),
     };
-    measure(bench,
-            &(struct work){enqueue_sample, &op, 1, 0, (double)(n_logits * sizeof(float)), CEILING_FFMA});
+    measure(bench, &(struct work){enqueue_sample, &op, 1, 0, (double)(n_logits * sizeof(float)), UNIT_FFMA});
 }
 
 void bench_sample(struct bench *bench)

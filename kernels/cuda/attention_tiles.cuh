@@ -1,0 +1,189 @@
+// How a block of flash attention gets its operands into shared memory.
+//
+// It holds 64 queries there: consecutive rows with all the heads of one KV group. Keys and values pass by in
+// tiles of 128 tokens, through two alternating stages. `Math` is the kernel's arithmetic, see
+// attention_flash.cuh.
+#pragma once
+
+#include "kernels/cuda/attention.cuh"
+
+constexpr int FLASH_THREADS = 256, QUERIES = 64, WARP_QUERIES = QUERIES / (FLASH_THREADS / WARP);
+constexpr int TILE_KEYS = 128, STAGE_CHUNKS = 8, STAGE_COLUMNS = 128;
+
+// Chunks along the sum, for 128 keys or dimensions. The odd length spreads transposing writes over the banks.
+struct Stage {
+    uint4 chunks[STAGE_CHUNKS][8][STAGE_COLUMNS / 8 + 1];
+
+    // These give chunk 0. The next is CHUNK_STRIDE further.
+    static constexpr int CHUNK_STRIDE = sizeof chunks / STAGE_CHUNKS / sizeof(uint4);
+    INLINE uint4 *key(int eight, int i) { return &chunks[0][i][eight]; }
+    INLINE uint4 *dimension(int four, int i) { return &chunks[0][four / 16 * 4 + i][four % 16]; }
+};
+
+template <class Math>
+struct Shared {
+    static constexpr int D = Math::Cache::D, CHUNKS = Math::int8_products ? D / sizeof(uint4) : D / CHUNK;
+    Stage stages[2];
+    uint4 queries[QUERIES][CHUNKS + 1];
+    uint4 probabilities[QUERIES][TILE_KEYS / CHUNK + 1];
+    union {
+        Halves reference_key[CHUNKS];
+        alignas(16) float query_scales[D / SCALE_DIMS][QUERIES];
+    };
+};
+
+constexpr __host__ __device__ int pass_dimensions(int head_size)
+{
+    return head_size < STAGE_COLUMNS ? head_size : STAGE_COLUMNS;
+}
+
+// The block's part of the work.
+struct Tile {
+    step_span span;
+    int group, kv_head;
+    int first_query, n_queries; // counted through the span's rows, a group of heads each
+    int last_position;
+
+    INLINE int row_in_span(int query) const { return (first_query + min(query, n_queries - 1)) / group; }
+    INLINE int item(const attention_op &op, int query) const
+    {
+        int head = (first_query + min(query, n_queries - 1)) % group;
+        return (span.first_row + row_in_span(query)) * op.shape.n_heads + kv_head * group + head;
+    }
+    INLINE int page(const attention_op &op, int position) const
+    {
+        return page_of(op.cache.pages, span.slot, min(position, last_position));
+    }
+};
+
+// Late tiles see more keys, so they start first.
+INLINE bool find_tile(Tile &tile, const attention_op &op)
+{
+    tile.group = op.shape.n_heads / op.shape.n_kv_heads;
+    tile.kv_head = blockIdx.x % op.shape.n_kv_heads;
+    int index = (gridDim.x - 1 - blockIdx.x) / op.shape.n_kv_heads;
+    for (int s = op.step.counts->n_decodes; s < op.step.counts->n_spans; s++) {
+        int n_queries = op.step.spans[s].n_rows * tile.group;
+        if (index * QUERIES < n_queries) {
+            tile.span = op.step.spans[s];
+            tile.first_query = index * QUERIES;
+            tile.n_queries = min(QUERIES, n_queries - tile.first_query);
+            tile.last_position = tile.span.position + tile.row_in_span(QUERIES - 1);
+            return true;
+        }
+        index -= ceil_div(n_queries, QUERIES);
+    }
+    return false;
+}
+
+// Moves the next stage from the cache through registers, while the present one is multiplied.
+template <class Math>
+class Stager
+{
+    using Cache = typename Math::Cache;
+    static constexpr int D = Cache::D, CHUNKS = Shared<Math>::CHUNKS;
+    static constexpr int KEY_CHUNKS = CHUNKS < STAGE_CHUNKS ? CHUNKS : STAGE_CHUNKS;
+    static constexpr int KEY_TURNS = KEY_CHUNKS * TILE_KEYS / FLASH_THREADS;
+    static constexpr int WIDENING = CHUNKS / Cache::Keys::CHUNKS; // 2 where int8 keys become FP16
+    static constexpr int VALUE_TURNS = STAGE_CHUNKS * pass_dimensions(D) / FLASH_THREADS;
+    const int key = threadIdx.x % TILE_KEYS, key_chunk = threadIdx.x / TILE_KEYS * KEY_TURNS;
+    // A thread's values are of one chunk and one scale.
+    const int value_lane = lane_id() % (D / 8), value_first = lane_id() / (D / 8) * VALUE_TURNS;
+
+    union {
+        uint4 keys[KEY_TURNS / WIDENING];
+        typename Cache::Values::Chunk values[VALUE_TURNS];
+    };
+    half key_scale;
+
+  public:
+    static constexpr int KEY_STAGES = CHUNKS / KEY_CHUNKS, VALUE_PASSES = D / pass_dimensions(D);
+
+    INLINE Stager() {}
+
+    INLINE void fetch_keys(const attention_op &op, const Tile &tile, int2 pages, int index)
+    {
+        const auto &page = Cache::keys(op, key < PAGE_TOKENS ? pages.x : pages.y, tile.kv_head);
+        int first = index * KEY_CHUNKS + key_chunk, token = key % PAGE_TOKENS;
+        UNROLL
+        for (int i = 0; i < KEY_TURNS / WIDENING; i++)
+            keys[i] = __ldg(&page.chunks[first / WIDENING][token] + i * PAGE_TOKENS);
+        if constexpr (WIDENING > 1)
+            key_scale = __ldg(&page.scales[first * CHUNK / SCALE_DIMS][token]);
+    }
+
+    INLINE void store_keys(Stage &stage, const Shared<Math> &shared, int index) const
+    {
+        UNROLL
+        for (int i = 0; i < KEY_TURNS; i++) {
+            Halves chunk = bit_cast<Halves>(keys[i / WIDENING]);
+            if constexpr (WIDENING > 1) {
+                uint2 codes = bit_cast<Vector<uint2, 2>>(chunk)[i % 2];
+                half2 scale = __half2half2(key_scale);
+                chunk =
+                    widen_biased({codes.x ^ 0x80808080, codes.y ^ 0x80808080}, {scale, scale, scale, scale});
+            }
+            if constexpr (Math::shifts_keys) {
+                Halves reference = shared.reference_key[index * KEY_CHUNKS + key_chunk + i];
+                UNROLL
+                for (int j = 0; j < CHUNK / 2; j++)
+                    chunk[j] -= reference[j];
+            }
+            stage.key(key / 8, key % 8)[(key_chunk + i) * Stage::CHUNK_STRIDE] = bit_cast<uint4>(chunk);
+        }
+    }
+
+    INLINE void fetch_values(const attention_op &op, const Tile &tile, int page, int pass)
+    {
+        UNROLL
+        for (int i = 0; i < VALUE_TURNS; i++)
+            values[i] = Cache::values(op, page, tile.kv_head)
+                            .load(warp_id(), value_lane, pass * VALUE_TURNS + value_first + i);
+    }
+
+    INLINE void store_values(Stage &stage, int n_tokens) const
+    {
+        Halves halves[VALUE_TURNS];
+        UNROLL
+        for (int i = 0; i < VALUE_TURNS; i++)
+            halves[i] = values[i].halves();
+        if (n_tokens < PAGE_TOKENS) {
+            UNROLL
+            for (int i = 0; i < VALUE_TURNS; i++)
+                halves[i] = keep_tokens(halves[i], n_tokens - warp_id() * CHUNK);
+        }
+        UNROLL
+        for (int i = 0; i < VALUE_TURNS; i++) {
+            int dimension = value_lane * (8 / VALUE_PASSES) + value_first + i;
+            stage.dimension(dimension / 4, dimension % 4)[warp_id() * Stage::CHUNK_STRIDE] =
+                bit_cast<uint4>(halves[i]);
+        }
+    }
+
+    // Passes take turns at the head's dimensions, four at a time.
+    static INLINE int first_dimension(int pass, int four) { return 4 * (four * VALUE_PASSES + pass); }
+};
+
+template <class Math>
+INLINE void stage_queries(Shared<Math> &shared, const attention_op &op, const Tile &tile)
+{
+    using Cache = typename Math::Cache;
+    constexpr int D = Cache::D, LANES = D / 8;
+    int lane = threadIdx.x % LANES;
+#pragma unroll 4
+    for (int query = threadIdx.x / LANES; query < QUERIES; query += FLASH_THREADS / LANES) {
+        Vector<float, 8> q = load_query<D>(op, tile.item(op, query), 8 * lane);
+        if constexpr (Math::int8_products) {
+            Int8Group rounded = round_to_int8<SCALE_DIMS / 8>(q);
+            reinterpret_cast<uint2 *>(shared.queries[query])[lane] = rounded.codes;
+            if (8 * lane % SCALE_DIMS == 0)
+                shared.query_scales[8 * lane / SCALE_DIMS][query] = rounded.scale;
+        } else {
+            shared.queries[query][lane] = bit_cast<uint4>(to_halves(q));
+        }
+    }
+    if (Math::shifts_keys && threadIdx.x < LANES) {
+        const auto &page = Cache::keys(op, tile.page(op, tile.span.position), tile.kv_head);
+        shared.reference_key[lane] = bit_cast<Halves>(page.chunks[lane][tile.span.position % PAGE_TOKENS]);
+    }
+}
