@@ -106,6 +106,23 @@ static enum outcome set_split(struct settings *settings, struct argument argumen
     return SUCCEEDED;
 }
 
+static enum outcome assume_cards(struct settings *settings, struct argument argument)
+{
+    settings->load.assumed_cards = settings->assumed_cards;
+    for (const char *item = argument.value;; item++) {
+        size_t length = strcspn(item, ",");
+        float gib;
+        if (!read_real(&gib, item, length, argument.flag->min, argument.flag->max))
+            return expected_range(argument, "a list such as 16,16,12, in GiB");
+        if (settings->load.n_assumed_cards == MAX_LIST_LENGTH)
+            return too_many(argument);
+        settings->assumed_cards[settings->load.n_assumed_cards++] = (uint64_t)((double)gib * (1 << 30));
+        item += length;
+        if (!*item)
+            return SUCCEEDED;
+    }
+}
+
 static enum outcome add_stop(struct settings *settings, struct argument argument)
 {
     if (!*argument.value)
@@ -180,6 +197,8 @@ static enum outcome apply_value(struct settings *settings, struct argument argum
         return add_stop(settings, argument);
     case FLAG_SPLIT:
         return set_split(settings, argument);
+    case FLAG_CARDS:
+        return assume_cards(settings, argument);
     case FLAG_ROUTE:
         return add_selector(settings, "route", strlen("route"), value);
     case FLAG_SELECTOR: {

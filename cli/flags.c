@@ -75,6 +75,8 @@ const struct flag flags[] = {
     {{"-dev", "--device"}, "LIST", PLANNERS, "CUDA0,CUDA1 or CPU (default: as few cards as hold the model)",
      TEXT(load.devices)},
     {{"-ts", "--tensor-split"}, "X,...", PLANNERS, "each device's share of the layers", .kind = FLAG_SPLIT},
+    {{"--assume-cards"}, "GIB,...", INFO, "plan for cards of these sizes instead of the installed ones",
+     .kind = FLAG_CARDS, .min = 1, .max = 1024},
     {{"-t", "--threads"}, "N", PLANNERS, "threads of the CPU back end; 0: one a core",
      INTEGER(n_threads, -1, 1024)},
 

@@ -16,6 +16,7 @@ enum flag_kind {
     FLAG_SEED,
     FLAG_STOP,
     FLAG_SPLIT,
+    FLAG_CARDS,
     FLAG_ROUTE,
     FLAG_SELECTOR,
     FLAG_GPU_LAYERS,

@@ -30,6 +30,7 @@ struct settings {
 
     /* What the library's options point to. */
     float split[MAX_LIST_LENGTH];
+    uint64_t assumed_cards[MAX_LIST_LENGTH];
     char *stops[MAX_LIST_LENGTH];
     char *selectors;
 

@@ -50,17 +50,18 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
     lay_out_tables(&arena, &program->tables, &context->dims, range.is_last);
     for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++)
         lay_out_cache(&arena, &context->caches[l], &context->dims, l);
-    lay_out_scratch(&arena, &program->scratch, &context->dims, device, range.is_last);
+    lay_out_scratch(&arena, &program->scratch, &context->dims, device, range);
 
+    const struct scratch *scratch = &program->scratch;
     *stage = (struct stage){.device = device,
                             .program = program,
                             .pass = forward_pass,
                             .copy_prefix = copy_prefix,
-                            .descriptor = program->scratch.descriptor,
                             .page_table = program->tables.page_table,
-                            .residual = program->scratch.residual,
-                            .results = program->scratch.results,
-                            .logits = program->scratch.logits};
+                            .buffers = {scratch->descriptor_inbox, scratch->descriptor, scratch->inbox,
+                                        scratch->residual, scratch->outbox},
+                            .results = scratch->results,
+                            .logits = scratch->logits};
     return fill_tables(model, device, program, err);
 }
 

@@ -37,8 +37,8 @@ enum status devices_measure(struct plan *plan, struct error *err)
 
 /* ---- By name ---- */
 
-static enum status open_device(struct device **device, const char *name, size_t length, int n_threads,
-                               struct error *err)
+static enum status open_device(struct device **device, const struct rig *rig, const char *name, size_t length,
+                               int n_threads, struct error *err)
 {
     if (length == strlen("CPU") && strncasecmp(name, "CPU", length) == 0)
         return cpu_open(device, n_threads, err);
@@ -47,22 +47,22 @@ static enum status open_device(struct device **device, const char *name, size_t 
         char *end;
         long index = strtol(name + n_letters, &end, 10);
         if (end == name + length && index <= INT32_MAX)
-            return cuda_open(device, (int)index, err);
+            return rig->open(rig, device, (int)index, err);
     }
     return fail(err, ERR_ARGUMENT, "there is no device \"%.*s\"; the names are CPU, CUDA0, CUDA1 and so on",
                 (int)length, name);
 }
 
-static enum status plan_named(struct plan *plan, const char *names, const struct blueprint *model,
-                              const voltaic_load_options *load, const struct context_settings *wanted,
-                              struct error *err)
+static enum status plan_named(struct plan *plan, const struct rig *rig, const char *names,
+                              const struct blueprint *model, const voltaic_load_options *load,
+                              const struct context_settings *wanted, struct error *err)
 {
     do {
         size_t length = strcspn(names, ",");
         if (plan->n_stages == MAX_STAGES)
             return fail(err, ERR_LIMIT, "more than %d devices are named, which is the limit", MAX_STAGES);
         struct device **device = &plan->stages[plan->n_stages].device;
-        if (open_device(device, names, length, (int)load->n_threads, err))
+        if (open_device(device, rig, names, length, (int)load->n_threads, err))
             return err->status;
         plan->n_stages++;
         if ((*device)->is_card != plan->stages[0].device->is_card)
@@ -82,14 +82,14 @@ static enum status plan_named(struct plan *plan, const char *names, const struct
 /* ---- By choice ---- */
 
 /* Skips those that cannot be used. If that leaves none, `why_none` says why. */
-static void open_cards(struct plan *plan, struct error *why_none)
+static void open_cards(struct plan *plan, const struct rig *rig, struct error *why_none)
 {
     int n_cards;
-    if (cuda_count(&n_cards, why_none))
+    if (rig->count(rig, &n_cards, why_none))
         return;
     for (int index = 0; index < n_cards && plan->n_stages < MAX_STAGES; index++) {
         struct stage_plan *stage = &plan->stages[plan->n_stages];
-        if (cuda_open(&stage->device, index, why_none))
+        if (rig->open(rig, &stage->device, index, why_none))
             continue;
         if (measure(stage, why_none))
             close_stages(stage, 1);
@@ -138,20 +138,21 @@ static enum status plan_fewest(struct plan *plan, const struct blueprint *model,
     return status;
 }
 
-enum status devices_plan(struct plan *plan, const struct blueprint *model, const voltaic_load_options *load,
-                         const struct context_settings *wanted, struct error *err)
+enum status devices_plan(struct plan *plan, const struct rig *rig, const struct blueprint *model,
+                         const voltaic_load_options *load, const struct context_settings *wanted,
+                         struct error *err)
 {
     *plan = (struct plan){0};
     struct error why_none = {0};
     if (!load->devices)
-        open_cards(plan, &why_none);
+        open_cards(plan, rig, &why_none);
     if (!load->devices && !plan->n_stages)
         log_line(load, VOLTAIC_LOG_WARNING, "running on the CPU, which is slow, because %s",
                  why_none.message);
 
-    enum status status =
-        plan->n_stages ? plan_fewest(plan, model, load, wanted, err)
-                       : plan_named(plan, load->devices ? load->devices : "CPU", model, load, wanted, err);
+    enum status status = plan->n_stages ? plan_fewest(plan, model, load, wanted, err)
+                                        : plan_named(plan, rig, load->devices ? load->devices : "CPU", model,
+                                                     load, wanted, err);
     if (status)
         devices_close(plan);
     return status;

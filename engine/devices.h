@@ -2,10 +2,12 @@
 #pragma once
 
 #include "engine/plan.h"
+#include "engine/rig.h"
 
 /* On success the plan owns one open device a stage. */
-enum status devices_plan(struct plan *plan, const struct blueprint *model, const voltaic_load_options *load,
-                         const struct context_settings *wanted, struct error *err);
+enum status devices_plan(struct plan *plan, const struct rig *rig, const struct blueprint *model,
+                         const voltaic_load_options *load, const struct context_settings *wanted,
+                         struct error *err);
 void devices_close(struct plan *plan);
 
 /* Sets each stage's free bytes. */

@@ -12,7 +12,11 @@ static enum status make_plan(struct plan *plan, const voltaic_model *model, cons
         *err = model->unrunnable;
         return blame_file(model->path, err);
     }
-    if (devices_plan(plan, &model->blueprint, load, wanted, err))
+    struct assumed_rig assumed;
+    if (load->n_assumed_cards && assume_rig(&assumed, load, err))
+        return err->status;
+    if (devices_plan(plan, load->n_assumed_cards ? &assumed.rig : model->rig, &model->blueprint, load, wanted,
+                     err))
         return err->status == ERR_FORMAT ? blame_file(model->path, err) : err->status;
     if (plan->settings.n_context > model->config.n_context)
         log_line(load, VOLTAIC_LOG_WARNING,
@@ -95,6 +99,13 @@ static enum status upload_weights(voltaic_model *model, const voltaic_load_optio
     return status;
 }
 
+static enum status refuse_assumed_cards(const voltaic_load_options *options, struct error *err)
+{
+    if (options->n_assumed_cards)
+        return fail(err, ERR_ARGUMENT, "assumed cards can be planned for, but not loaded");
+    return STATUS_OK;
+}
+
 voltaic_status voltaic_model_load(voltaic_model *model, const voltaic_load_options *load,
                                   const voltaic_context_options *context, voltaic_error *error)
 {
@@ -104,7 +115,7 @@ voltaic_status voltaic_model_load(voltaic_model *model, const voltaic_load_optio
     if (model->plan.n_stages)
         return publish(error, fail(&err, ERR_ARGUMENT, "the model is loaded already"), &err);
     voltaic_load_options options;
-    if (read_load_options(&options, load, &err) ||
+    if (read_load_options(&options, load, &err) || refuse_assumed_cards(&options, &err) ||
         selection_parse(&model->selection, options.selectors, &err) ||
         read_context_options(&model->planned_for, context, &err) ||
         make_plan(&model->plan, model, &options, &model->planned_for, &err) ||

@@ -90,7 +90,7 @@ static void lay_out_activations(struct arena *arena, struct scratch *scratch, co
 }
 
 void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct dimensions *dims,
-                     const struct device *device, bool is_last)
+                     const struct device *device, struct stage_range range)
 {
     const struct config *config = dims->config;
     const struct op_table *ops = device->ops;
@@ -100,16 +100,19 @@ void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct 
     size_t workspace_bytes = ops->matmul_scratch_bytes(most.max_rows, (int32_t)widest_input);
     workspace_bytes =
         larger(workspace_bytes, ops->attention_scratch_bytes(device, &dims->attention, most.max_rows));
-    if (is_last)
+    if (range.is_last)
         workspace_bytes = larger(
             workspace_bytes, ops->sample_scratch_bytes(most.max_spans, most.max_outputs, config->n_vocab));
 
     scratch->descriptor = arena_take(arena, step_bytes(most));
+    scratch->descriptor_inbox = arena_take(arena, step_bytes(most));
     scratch->results = arena_take(arena, most.max_outputs * sizeof *scratch->results);
     scratch->residual = take_rows(arena, most.max_rows, config->n_embedding);
+    scratch->inbox = range.is_first ? NULL : take_rows(arena, most.max_rows, config->n_embedding);
+    scratch->outbox = range.is_last ? NULL : take_rows(arena, most.max_rows, config->n_embedding);
     scratch->formed = is_on(&dims->settings.selection, SELECT_FUSION)
                           ? NULL
                           : take_rows(arena, most.max_rows, widest_input);
     scratch->workspace = arena_take(arena, workspace_bytes);
-    lay_out_activations(arena, scratch, dims, is_last);
+    lay_out_activations(arena, scratch, dims, range.is_last);
 }

@@ -9,8 +9,16 @@
 #define OPERATIONS(X)                                                                                        \
     X(embed)                                                                                                 \
     X(matmul_qkv)                                                                                            \
-    X(rope_store) X(attention) X(matmul_attention_out) X(matmul_delta_in) X(delta_net) X(matmul_delta_out)   \
-        X(matmul_ffn_up) X(matmul_ffn_down) X(matmul_logits) X(sample)
+    X(rope_store)                                                                                            \
+    X(attention)                                                                                             \
+    X(matmul_attention_out)                                                                                  \
+    X(matmul_delta_in)                                                                                       \
+    X(delta_net)                                                                                             \
+    X(matmul_delta_out)                                                                                      \
+    X(matmul_ffn_up)                                                                                         \
+    X(matmul_ffn_down)                                                                                       \
+    X(matmul_logits)                                                                                         \
+    X(sample)
 
 enum operation {
 #define X(name) OPERATION_##name,
@@ -39,11 +47,12 @@ struct tables {
 };
 
 struct scratch {
-    void *descriptor;
     struct step_result *results;
+    void *descriptor, *descriptor_inbox;
     float *residual;
-    float *formed;   /* a matmul's input, with fusion off */
-    void *workspace; /* the running operation's own */
+    float *inbox, *outbox; /* the bridge's, where the stage has a neighbour */
+    float *formed;         /* a matmul's input, with fusion off */
+    void *workspace;       /* the running operation's own */
 
     /* These four take turns in the same memory. */
     struct {
@@ -76,4 +85,4 @@ void lay_out_cache(struct arena *arena, struct layer_cache *cache, const struct 
 void lay_out_tables(struct arena *arena, struct tables *tables, const struct dimensions *dims, bool is_last);
 /* The same whichever layers the stage has, and at any context length. */
 void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct dimensions *dims,
-                     const struct device *device, bool is_last);
+                     const struct device *device, struct stage_range range);

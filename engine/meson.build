@@ -13,6 +13,7 @@ sources += files(
   'plan.c',
   'report.c',
   'request.c',
+  'rig.c',
   'support.c',
   'text_stream.c',
   'weights.c')

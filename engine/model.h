@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/plan.h"
+#include "engine/rig.h"
 #include "engine/tokenizer.h"
 
 struct voltaic_model {
@@ -12,6 +13,7 @@ struct voltaic_model {
     struct config config;
     struct blueprint blueprint;
     struct error unrunnable; /* why the file, though it opened, cannot be planned */
+    const struct rig *rig;   /* the installed cards, unless a test or a benchmark has put its own here */
 
     /* Set by the load. */
     struct plan plan; /* has no stages before it */

@@ -60,8 +60,8 @@ static const struct selector_entry {
     [SELECT_ROUTE] = TWO_WAY("route", "auto", "dp4a", "the kernels that a card runs"),
     [SELECT_GRAPHS] =
         TWO_WAY("graphs", "on", "off", "replay captured graphs instead of launching each kernel"),
-    [SELECT_PARALLEL_LOAD] = TWO_WAY("parallel-load", "on", "off", "upload weights from several threads"),
-    [SELECT_BRIDGE] = TWO_WAY("bridge", "on", "off", "overlap steps across stages"),
+    [SELECT_PARALLEL_LOAD] = TWO_WAY("parallel-load", "on", "off", "upload weights to all cards at once"),
+    [SELECT_BRIDGE] = TWO_WAY("bridge", "on", "off", "overlap steps and transfers across stages"),
     [SELECT_UNIT_RESCALE] =
         TWO_WAY("unit-rescale", "on", "off", "skip attention's rescale when every factor is 1"),
     [SELECT_FUSION] = TWO_WAY("fusion", "on", "off", "run neighbouring operations as one kernel"),
@@ -223,6 +223,8 @@ enum status read_load_options(voltaic_load_options *options, const voltaic_load_
     if (read_options(options, given, err) || selection_parse(&selection, options->selectors, err) ||
         check_count("n_threads", options->n_threads, 0, MAX_THREADS, err))
         return err->status;
+    if (!options->assumed_cards)
+        options->n_assumed_cards = 0;
     if (!options->split)
         options->n_split = 0;
     double total = 0;

@@ -10,6 +10,15 @@ enum {
     CPU_CHUNK = 128,     /* the CPU gains nothing from more, and stops sooner */
     CARD_CHUNK = 2048,   /* the last, partly filled wave of a matmul's tiles weighs less in a large step */
     SHORTER_CHUNK = 512, /* when memory is short, or when chunks must overlap across stages */
+    /* A pipeline idles for a chunk a further stage while it fills and drains, so a long one takes less. */
+    LONG_PIPELINE = 4,
+    LONG_PIPELINE_CHUNK = 256,
+    TYPICAL_PROMPT = 8192, /* whose time the stages share evenly */
+};
+
+/* Of the stages so far. The sum settles ties in favour of the more even split. */
+struct cost {
+    double greatest, sum_of_squares;
 };
 
 struct planner {
@@ -17,13 +26,14 @@ struct planner {
     const struct blueprint *model;
     bool places_layers; /* otherwise the ranges are given */
     size_t reserve_bytes;
+    int n_sharing[MAX_STAGES]; /* stages on the same device, itself included */
     /* Sums over the layers before [l]. Weights that are on the devices already count as 0. */
     size_t weights_before[MAX_LAYERS + 1], caches_before[MAX_LAYERS + 1];
+    double work_before[MAX_LAYERS + 1];
     /* What a stage needs whichever layers it has. */
     size_t end_bytes[MAX_STAGES], table_bytes[MAX_STAGES];
-    /* For the first l layers on stages up to s: the least load of the fullest, and where stage s then begins.
-     */
-    double least_load[MAX_STAGES][MAX_LAYERS + 1];
+    /* For the first l layers on stages up to s: the least cost, and where stage s then begins. */
+    struct cost least_cost[MAX_STAGES][MAX_LAYERS + 1];
     int32_t best_start[MAX_STAGES][MAX_LAYERS + 1];
 };
 
@@ -60,10 +70,25 @@ static void measure_context(struct planner *planner)
         struct stage_plan *stage = &plan->stages[s];
         struct arena tables = {0}, scratch = {0};
         lay_out_tables(&tables, &(struct tables){0}, &dims, stage->range.is_last);
-        lay_out_scratch(&scratch, &(struct scratch){0}, &dims, stage->device, stage->range.is_last);
+        lay_out_scratch(&scratch, &(struct scratch){0}, &dims, stage->device, stage->range);
         planner->table_bytes[s] = tables.used;
         stage->scratch_bytes = scratch.used;
     }
+}
+
+/* To prefill one token, in DP4A's multiply-adds. On Volta those of attention, in FP16, take twice as long,
+ * and those of the recurrence, in FP32, four times. The output matrix is left out: a prompt uses it once. */
+static double layer_work(const struct config *config, int32_t layer, int32_t n_context)
+{
+    double n_matrix_rows = 3.0 * config->n_feed_forward, mixing;
+    if (config->is_recurrent[layer]) {
+        n_matrix_rows += (double)delta_channels(&config->delta) + 2.0 * delta_width(config);
+        mixing = 4 * 4.0 * delta_width(config) * config->delta.head_size;
+    } else {
+        n_matrix_rows += query_width(config) + 2.0 * kv_width(config) + attention_width(config);
+        mixing = 2 * 2.0 * attention_width(config) * fmin(n_context, TYPICAL_PROMPT) / 2;
+    }
+    return n_matrix_rows * config->n_embedding + mixing;
 }
 
 static size_t needed_bytes(const struct stage_plan *stage)
@@ -110,37 +135,78 @@ static int overfull_stage(const struct planner *planner)
 
 /* ---- Placing ---- */
 
-static double room_of(const struct planner *planner, int s)
+/* Of stage s as it stands. INFINITY rules it out. */
+typedef double burden_function(const struct planner *planner, int s);
+
+static double fullness(const struct planner *planner, int s)
 {
-    const struct plan *plan = planner->plan;
-    int n_sharing = 0;
-    for (int other = 0; other < plan->n_stages; other++)
-        n_sharing += share_memory(&plan->stages[s], &plan->stages[other]);
-    return fmax(1, (double)plan->stages[s].free_bytes - (double)planner->reserve_bytes) / n_sharing;
+    const struct stage_plan *stage = &planner->plan->stages[s];
+    double room = fmax(1, (double)stage->free_bytes - (double)planner->reserve_bytes) / planner->n_sharing[s];
+    return (double)needed_bytes(stage) / room;
 }
 
-/* Of all contiguous splits, finds one whose fullest stage is least full. So it fits if any does. */
-static void balance_layers(struct planner *planner, int32_t least_layers)
+static double prefill_time(const struct planner *planner, int s)
+{
+    const struct stage_plan *stage = &planner->plan->stages[s];
+    const double *before = planner->work_before + stage->range.first_layer;
+    if (fullness(planner, s) > 1)
+        return INFINITY;
+    return (before[stage->range.n_layers] - before[0]) * planner->n_sharing[s] / stage->device->n_cores;
+}
+
+static bool costs_less(struct cost a, struct cost b)
+{
+    return a.greatest < b.greatest || (a.greatest == b.greatest && a.sum_of_squares < b.sum_of_squares);
+}
+
+static void find_best_start(struct planner *planner, burden_function *burden_of, int s, int32_t end,
+                            int32_t least_layers)
+{
+    struct cost *least = &planner->least_cost[s][end];
+    *least = (struct cost){INFINITY, INFINITY};
+    for (int32_t first = 0; first <= end - least_layers && (s > 0 || first == 0); first++) {
+        assign(planner, s, first, end);
+        double burden = burden_of(planner, s);
+        struct cost before = s > 0 ? planner->least_cost[s - 1][first] : (struct cost){0, 0};
+        struct cost cost = {fmax(before.greatest, burden), before.sum_of_squares + burden * burden};
+        if (costs_less(cost, *least)) {
+            *least = cost;
+            planner->best_start[s][end] = first;
+        }
+    }
+}
+
+/* Of all contiguous splits, takes one whose greatest burden is least. True if there is one, and it fits. */
+static bool balance_with(struct planner *planner, burden_function *burden_of, int32_t least_layers)
 {
     int n_stages = planner->plan->n_stages;
     int32_t n_layers = planner->model->config->n_layers;
-    for (int s = 0; s < n_stages; s++) {
-        double room = room_of(planner, s);
-        for (int32_t end = 0; end <= n_layers; end++) {
-            planner->least_load[s][end] = INFINITY;
-            for (int32_t first = 0; first <= end - least_layers && (s > 0 || first == 0); first++) {
-                assign(planner, s, first, end);
-                double load = fmax((double)needed_bytes(&planner->plan->stages[s]) / room,
-                                   s > 0 ? planner->least_load[s - 1][first] : 0);
-                if (load < planner->least_load[s][end]) {
-                    planner->least_load[s][end] = load;
-                    planner->best_start[s][end] = first;
-                }
-            }
-        }
-    }
+    for (int s = 0; s < n_stages; s++)
+        for (int32_t end = 0; end <= n_layers; end++)
+            find_best_start(planner, burden_of, s, end, least_layers);
+    if (isinf(planner->least_cost[n_stages - 1][n_layers].greatest))
+        return false;
     for (int32_t s = n_stages - 1, end = n_layers; s >= 0; end = planner->best_start[s--][end])
         assign(planner, s, planner->best_start[s][end], end);
+    return overfull_stage(planner) < 0;
+}
+
+/* A stage goes without layers only if it must, as when the output matrix fills its card. */
+static bool balance(struct planner *planner, burden_function *burden_of)
+{
+    return balance_with(planner, burden_of, 1) || balance_with(planner, burden_of, 0);
+}
+
+/* Takes a plan that fits. The slowest stage sets the pace of a prefill. */
+static void balance_time(struct planner *planner)
+{
+    const struct config *config = planner->model->config;
+    for (int32_t l = 0; l < config->n_layers; l++)
+        planner->work_before[l + 1] =
+            planner->work_before[l] + layer_work(config, l, planner->plan->settings.n_context);
+    /* Stages on one device can fit together although one needs more than its even part of the memory. */
+    if (!balance(planner, prefill_time))
+        balance(planner, fullness);
 }
 
 static void split_layers(struct plan *plan, int32_t n_layers, const float *split)
@@ -172,14 +238,7 @@ static bool fits(struct planner *planner, int32_t n_context, int32_t chunk_rows)
         }
         return overfull_stage(planner) < 0;
     }
-    /* A stage goes without layers only if it must, as when the output matrix fills its card. */
-    if (planner->model->config->n_layers >= plan->n_stages) {
-        balance_layers(planner, 1);
-        if (overfull_stage(planner) < 0)
-            return true;
-    }
-    balance_layers(planner, 0);
-    return overfull_stage(planner) < 0;
+    return balance(planner, fullness);
 }
 
 /* ---- Sizing ---- */
@@ -196,6 +255,8 @@ static int32_t choose_chunk(struct planner *planner, int32_t n_context)
 {
     const struct plan *plan = planner->plan;
     int32_t chunk_rows = plan->n_stages > 1 ? SHORTER_CHUNK : CARD_CHUNK;
+    if (plan->n_stages >= LONG_PIPELINE)
+        chunk_rows = LONG_PIPELINE_CHUNK;
     if (!plan->stages[0].device->is_card)
         chunk_rows = CPU_CHUNK;
     for (; chunk_rows > 1; chunk_rows /= 2) {
@@ -270,6 +331,9 @@ static enum status planner_open(struct planner **out, struct plan *plan, const s
     planner->plan = plan;
     planner->model = model;
     planner->reserve_bytes = RESERVE_BYTES;
+    for (int s = 0; s < plan->n_stages; s++)
+        for (int other = 0; other < plan->n_stages; other++)
+            planner->n_sharing[s] += share_memory(&plan->stages[s], &plan->stages[other]);
     return STATUS_OK;
 }
 
@@ -287,6 +351,8 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
         split_layers(plan, model->config->n_layers, split);
     measure_weights(planner);
     enum status status = size_context(planner, wanted, err);
+    if (!status && planner->places_layers)
+        balance_time(planner);
     free(planner);
     return status;
 }

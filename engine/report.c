@@ -58,7 +58,7 @@ static void report_counts(const struct reporter *reporter)
 {
     const struct scheduler_counts *counts = &reporter->counts;
     const voltaic_report_line lines[] = {
-        {.name = "tokens_computed", .count = counts->tokens_computed},
+        {.name = "tokens_computed", .count = counts->pipeline.rows},
         {.name = "tokens_cached", .count = counts->tokens_cached},
         {.name = "steps", .count = counts->steps},
         {.name = "graph_captures", .count = counts->pipeline.graph_captures},

@@ -92,13 +92,17 @@ typedef struct voltaic_load_options {
     voltaic_log_fn log;
     voltaic_progress_fn progress;
     void *user; /* for both callbacks */
+    /* Plans for Volta cards with this many bytes each, as CUDA0, CUDA1 and so on, in place of those that are
+     * installed. A part of each is left to the driver. voltaic_model_load refuses them. NULL: none. */
+    const uint64_t *assumed_cards;
+    size_t n_assumed_cards;
 } voltaic_load_options;
 
 typedef struct voltaic_context_options {
     size_t size;
-    int32_t n_context;  /* tokens, in one pool for all sequences; 0: as many as fit, up to the model's */
-    int32_t chunk_rows; /* the most tokens in one step; 0 lets the planner choose */
-    int32_t n_parallel; /* sequences that hold state at once; default 1 */
+    int32_t n_context;       /* tokens, in one pool for all sequences; 0: as many as fit, up to the model's */
+    int32_t chunk_rows;      /* the most tokens in one step; 0 lets the planner choose */
+    int32_t n_parallel;      /* sequences that hold state at once; default 1 */
     int32_t time_operations; /* nonzero: measure each kind of operation for the report, at some cost */
     const char *key_type, *value_type; /* of the KV cache: "f16" (also for NULL) or "q8_0" */
     const char *selectors;             /* as for a load; those of a model are checked and ignored */
@@ -108,16 +112,16 @@ typedef struct voltaic_request_options {
     size_t size;
     int32_t max_tokens; /* to generate; -1, the default: until the context is full */
     /* Sampling, in this order: penalties, top_k, top_p, min_p, temperature. */
-    int32_t repeat_last_n;   /* tokens that the penalties see; default 64; -1: all */
-    float repeat_penalty;    /* default 1 */
-    float presence_penalty;  /* default 0 */
-    float frequency_penalty; /* default 0 */
-    int32_t top_k;           /* default 40; 0 or less: off */
-    float top_p;             /* default 0.95; 1: off */
-    float min_p;             /* default 0.05; 0: off */
-    float temperature;       /* default 0.8; 0 or less: the most likely token */
-    int32_t ignore_eos;      /* nonzero: tokens that end generation are never drawn */
-    uint64_t seed;           /* default 0 */
+    int32_t repeat_last_n;    /* tokens that the penalties see; default 64; -1: all */
+    float repeat_penalty;     /* default 1 */
+    float presence_penalty;   /* default 0 */
+    float frequency_penalty;  /* default 0 */
+    int32_t top_k;            /* default 40; 0 or less: off */
+    float top_p;              /* default 0.95; 1: off */
+    float min_p;              /* default 0.05; 0: off */
+    float temperature;        /* default 0.8; 0 or less: the most likely token */
+    int32_t ignore_eos;       /* nonzero: tokens that end generation are never drawn */
+    uint64_t seed;            /* default 0 */
     const char *const *stops; /* generation ends before the first of these strings */
     size_t n_stops;
     int32_t score_prompt; /* nonzero: a VOLTAIC_EVENT_SCORE for each prompt token after the first */

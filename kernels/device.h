@@ -82,3 +82,7 @@ enum status cpu_open(struct device **device, int n_threads, struct error *err);
 /* Fails, with the reason and the remedy, unless there is at least one card. */
 enum status cuda_count(int *n_cards, struct error *err);
 enum status cuda_open(struct device **device, int index, struct error *err);
+
+/* For their checks and sizes, which need no device or driver. CUDA's is NULL in a build without it. */
+const struct op_table *cpu_operations(void);
+const struct op_table *cuda_operations(void);

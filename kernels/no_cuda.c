@@ -14,3 +14,8 @@ enum status cuda_open(struct device **device, int index, struct error *err)
     *device = NULL;
     return cuda_count(&index, err);
 }
+
+const struct op_table *cuda_operations(void)
+{
+    return NULL;
+}

@@ -50,16 +50,28 @@ static void add_share(struct share *shares, struct step_counts *counts, struct s
     counts->n_outputs += count_outputs(share.sequence, share.n_rows);
 }
 
+static int32_t team_size(const struct sequence_list *running, int32_t n_teams)
+{
+    int32_t n_decoding = 0;
+    for (const struct sequence *sequence = TAILQ_FIRST(running); sequence;
+         sequence = TAILQ_NEXT(sequence, link))
+        n_decoding += !sequence->ended && sequence->position >= sequence->n_prompt;
+    return (n_decoding + n_teams - 1) / n_teams;
+}
+
 struct step_counts choose_shares(struct share *shares, const struct sequence_list *running,
-                                 const struct capacity *capacity, bool run_ahead)
+                                 const struct capacity *capacity, struct packing packing)
 {
     struct step_counts counts = {0};
     for (int prompts = 0; prompts <= 1; prompts++) {
+        int32_t max_rows = capacity->max_rows;
+        if (!prompts)
+            max_rows = least(max_rows, team_size(running, packing.n_teams));
         for (struct sequence *sequence = TAILQ_FIRST(running); sequence;
              sequence = TAILQ_NEXT(sequence, link)) {
             if ((sequence->position < sequence->n_prompt) != prompts)
                 continue;
-            int32_t n_rows = least(rows_on_offer(sequence, run_ahead), capacity->max_rows - counts.n_rows);
+            int32_t n_rows = least(rows_on_offer(sequence, packing.run_ahead), max_rows - counts.n_rows);
             int32_t outputs_left = capacity->max_outputs - counts.n_outputs;
             if (count_outputs(sequence, n_rows) > outputs_left)
                 n_rows = greatest(0, sequence->first_output - sequence->position) + outputs_left;

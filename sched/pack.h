@@ -9,10 +9,16 @@ struct share {
     int32_t n_rows;
 };
 
-/* Ready decodes first, then prompt chunks in the list's order, up to the capacity. With `run_ahead`, a
- * decode is ready before the host has read its token. Fills shares[span], and returns the step's counts. */
+struct packing {
+    bool run_ahead; /* a decode is ready before the host has read its token */
+    /* Decoding sequences are shared among this many steps, which then keep as many stages busy. */
+    int32_t n_teams;
+};
+
+/* Ready decodes first, then prompt chunks in the list's order, up to the capacity. Fills shares[span], and
+ * returns the step's counts. */
 struct step_counts choose_shares(struct share *shares, const struct sequence_list *running,
-                                 const struct capacity *capacity, bool run_ahead);
+                                 const struct capacity *capacity, struct packing packing);
 
 /* The bucket that holds those counts. */
 struct step_shape shape_for(struct step_counts counts, const struct capacity *capacity);

@@ -1,20 +1,22 @@
-/* Each stage has a thread that submits to its queue, since a full queue blocks its caller. Between two
- * stages the residual goes down to a pinned buffer of the flight and up again: the bridge. The consuming
- * thread waits for the producer's event on the host, because a wait between the devices' queues has been
- * seen to let stale data through on CMPs. A flight is reused only after its last stage has finished. */
+/* Each stage has a thread that submits to its queues, since a full queue blocks its caller. Between two
+ * stages the residual goes down to the flight's pinned slot and up again. The consuming thread waits for the
+ * producer's event on the host, because a wait between the devices' queues has been seen to let stale data
+ * through on CMPs. A flight is reused only after its last stage has finished. */
 #include "sched/pipeline.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_FLIGHTS = MAX_STAGES + 2 };
+enum { MAX_FLIGHTS = 2 * MAX_STAGES };
 
 struct ring_slot {
     struct flight flight;
-    float *bridges[MAX_STAGES];     /* [s] holds what stage s hands on */
+    float *residual; /* pinned; a flight is at one boundary at a time, so this serves them all */
     struct event *done[MAX_STAGES]; /* [s] follows all that stage s does for this flight */
     struct error failure;           /* later stages leave a failed flight alone */
+    atomic_bool is_abandoned;
 };
 
 struct submitter {
@@ -22,15 +24,17 @@ struct submitter {
     struct stage stage;
     int index;
     struct queue *queue;
+    struct port port; /* zeroed unless steps overlap across stages */
     pthread_t thread;
     bool has_thread;
     struct graph_cache graphs;
-    uint64_t bridge_transfers, link_bytes;
+    uint64_t n_rows, bridge_transfers, link_bytes;
 };
 
 struct pipeline {
     struct pipeline_settings settings;
     int n_stages, n_flights;
+    bool overlaps;
     struct submitter *submitters;
     struct ring_slot ring[MAX_FLIGHTS];
     int32_t *page_table;
@@ -101,39 +105,76 @@ static void submit_admission(struct submitter *submitter, const struct admission
         stage->copy_prefix(stage->program, submitter->queue, admission);
 }
 
-static enum status submit_flight(struct submitter *submitter, struct ring_slot *slot, struct error *err)
+static size_t residual_bytes(const struct pipeline *pipeline, int32_t n_rows)
 {
-    const struct pipeline_settings *settings = &submitter->pipeline->settings;
+    return (size_t)n_rows * pipeline->settings.n_embedding * sizeof(float);
+}
+
+static enum status take_over(struct submitter *submitter, const struct ring_slot *slot, struct error *err)
+{
+    const struct stage *stage = &submitter->stage;
+    const struct step *step = &slot->flight.step;
+    size_t bytes = submitter->index > 0 ? residual_bytes(submitter->pipeline, step->counts->n_rows) : 0;
+    submitter->bridge_transfers += submitter->index > 0;
+    if (submitter->pipeline->overlaps) {
+        port_receive(&submitter->port,
+                     (struct delivery){step->counts, slot->residual, step_bytes(step->shape), bytes});
+        submitter->link_bytes += step_bytes(step->shape) + bytes;
+        return STATUS_OK;
+    }
+    upload(submitter, stage->buffers.descriptor, step->counts, step_bytes(step->shape));
+    if (!bytes)
+        return STATUS_OK;
+    upload(submitter, stage->buffers.residual, slot->residual, bytes);
+    return stage->device->api->queue_wait(submitter->queue, err);
+}
+
+static void hand_on(struct submitter *submitter, struct ring_slot *slot)
+{
+    const struct pipeline *pipeline = submitter->pipeline;
     const struct stage *stage = &submitter->stage;
     const struct flight *flight = &slot->flight;
     const struct step_counts *counts = flight->step.counts;
-    size_t residual_bytes = (size_t)counts->n_rows * settings->n_embedding * sizeof(float);
-
-    for (int32_t i = 0; i < flight->n_admissions; i++)
-        submit_admission(submitter, &flight->admissions[i]);
-    upload(submitter, stage->descriptor, counts, step_bytes(flight->step.shape));
-    if (submitter->index > 0) {
-        upload(submitter, stage->residual, slot->bridges[submitter->index - 1], residual_bytes);
-        submitter->bridge_transfers++;
-        if (!settings->use_bridge && stage->device->api->queue_wait(submitter->queue, err))
-            return err->status;
+    size_t bytes = residual_bytes(pipeline, counts->n_rows);
+    if (submitter->port.outbound) {
+        port_send(&submitter->port, slot->residual, bytes, slot->done[submitter->index]);
+        submitter->link_bytes += bytes;
+        return;
     }
-
-    struct step step = step_at(stage->descriptor, flight->step.shape);
-    if (!settings->use_graphs)
-        stage->pass(stage->program, submitter->queue, step);
-    else if (graph_cache_replay(&submitter->graphs, stage->pass, stage->program, submitter->queue, step, err))
-        return err->status;
-
-    if (submitter->index < submitter->pipeline->n_stages - 1) {
-        download(submitter, slot->bridges[submitter->index], stage->residual, residual_bytes);
+    if (submitter->index < pipeline->n_stages - 1) {
+        download(submitter, slot->residual, stage->buffers.residual, bytes);
     } else {
         download(submitter, flight->results, stage->results, counts->n_outputs * sizeof *flight->results);
         if (flight->logits)
             download(submitter, flight->logits, stage->logits,
-                     (size_t)counts->n_outputs * settings->n_vocab * sizeof(float));
+                     (size_t)counts->n_outputs * pipeline->settings.n_vocab * sizeof(float));
     }
     stage->device->api->event_record(submitter->queue, slot->done[submitter->index]);
+}
+
+static enum status submit_flight(struct submitter *submitter, struct ring_slot *slot, struct error *err)
+{
+    const struct stage *stage = &submitter->stage;
+    const struct flight *flight = &slot->flight;
+    if (submitter->pipeline->overlaps && port_await_turn(&submitter->port, err))
+        return err->status;
+    /* These may be for sequences that have no row here, so even an abandoned flight delivers them. */
+    for (int32_t i = 0; i < flight->n_admissions; i++)
+        submit_admission(submitter, &flight->admissions[i]);
+    if (slot->is_abandoned) {
+        stage->device->api->event_record(submitter->queue, slot->done[submitter->index]);
+        return STATUS_OK;
+    }
+
+    if (take_over(submitter, slot, err))
+        return err->status;
+    struct step step = step_at(stage->buffers.descriptor, flight->step.shape);
+    if (!submitter->pipeline->settings.use_graphs)
+        stage->pass(stage->program, submitter->queue, step);
+    else if (graph_cache_replay(&submitter->graphs, stage->pass, stage->program, submitter->queue, step, err))
+        return err->status;
+    submitter->n_rows += flight->step.counts->n_rows;
+    hand_on(submitter, slot);
     return STATUS_OK;
 }
 
@@ -166,8 +207,20 @@ struct flight *pipeline_vacant(struct pipeline *pipeline)
 
 void pipeline_launch(struct pipeline *pipeline)
 {
-    pipeline->n_launched++;
+    slot_of(pipeline, pipeline->n_launched++)->is_abandoned = false;
     announce(pipeline, 0);
+}
+
+void pipeline_abandon_ended(struct pipeline *pipeline)
+{
+    for (uint64_t number = pipeline->n_retired; pipeline->overlaps && number < pipeline->n_launched;
+         number++) {
+        struct ring_slot *slot = slot_of(pipeline, number);
+        bool is_wanted = false;
+        for (int32_t span = 0; span < slot->flight.step.counts->n_spans && !is_wanted; span++)
+            is_wanted = !slot->flight.shares[span].sequence->ended;
+        slot->is_abandoned = !is_wanted;
+    }
 }
 
 /* Returns the oldest failure. */
@@ -205,7 +258,7 @@ enum status pipeline_count(struct pipeline *pipeline, struct pipeline_counts *co
 {
     if (await_all(pipeline, err))
         return err->status;
-    *counts = (struct pipeline_counts){0};
+    *counts = (struct pipeline_counts){.rows = pipeline->submitters[pipeline->n_stages - 1].n_rows};
     for (int s = 0; s < pipeline->n_stages; s++) {
         const struct submitter *submitter = &pipeline->submitters[s];
         counts->graph_captures += submitter->graphs.n_captures;
@@ -248,9 +301,9 @@ static enum status open_slot(const struct pipeline *pipeline, struct ring_slot *
         if (device->api->event_open(device, &slot->done[s], err))
             return err->status;
     }
-    for (int s = 0; s < pipeline->n_stages - 1; s++) {
-        slot->bridges[s] = pin(pipeline, (size_t)most.max_rows * settings->n_embedding * sizeof(float), err);
-        if (!slot->bridges[s])
+    if (pipeline->n_stages > 1) {
+        slot->residual = pin(pipeline, residual_bytes(pipeline, most.max_rows), err);
+        if (!slot->residual)
             return err->status;
     }
     return STATUS_OK;
@@ -269,7 +322,9 @@ static enum status start(struct pipeline *pipeline, struct error *err)
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct submitter *submitter = &pipeline->submitters[s];
         struct device *device = submitter->stage.device;
-        if (device->api->queue_open(device, &submitter->queue, err))
+        if (device->api->queue_open(device, &submitter->queue, err) ||
+            (pipeline->overlaps &&
+             port_open(&submitter->port, submitter->queue, submitter->stage.buffers, err)))
             return err->status;
         submitter->has_thread = !pthread_create(&submitter->thread, NULL, submit_flights, submitter);
         if (!submitter->has_thread)
@@ -278,12 +333,13 @@ static enum status start(struct pipeline *pipeline, struct error *err)
     return STATUS_OK;
 }
 
-/* One step queued behind the running one keeps a single device busy, and more would only delay a stop. */
+/* One step queued behind the running one keeps a single device busy, and more would only delay a stop.
+ * Several need a step each, and one on each link while crossing takes up to half as long as a pass. */
 static int ring_length(int n_stages, bool use_bridge)
 {
     if (n_stages == 1)
         return 2;
-    return use_bridge ? n_stages + 2 : 1;
+    return use_bridge ? 2 * n_stages : 1;
 }
 
 enum status pipeline_open(struct pipeline **out, const struct stage *stages, int n_stages,
@@ -299,6 +355,7 @@ enum status pipeline_open(struct pipeline **out, const struct stage *stages, int
     pipeline->settings = *settings;
     pipeline->n_stages = n_stages;
     pipeline->n_flights = ring_length(n_stages, settings->use_bridge);
+    pipeline->overlaps = n_stages > 1 && settings->use_bridge;
     pipeline->submitters = submitters;
     pthread_mutex_init(&pipeline->lock, NULL);
     for (int s = 0; s <= n_stages; s++)
@@ -321,10 +378,10 @@ static void close_slot(const struct pipeline *pipeline, struct ring_slot *slot)
     free(slot->flight.admissions);
     first->api->release_pinned(first, slot->flight.step.counts);
     first->api->release_pinned(first, slot->flight.results);
+    first->api->release_pinned(first, slot->residual);
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct device *device = pipeline->submitters[s].stage.device;
         device->api->event_close(device, slot->done[s]);
-        first->api->release_pinned(first, slot->bridges[s]);
     }
 }
 
@@ -342,6 +399,7 @@ void pipeline_close(struct pipeline *pipeline)
         struct submitter *submitter = &pipeline->submitters[s];
         if (submitter->has_thread)
             pthread_join(submitter->thread, NULL);
+        port_close(&submitter->port);
         if (submitter->queue)
             submitter->stage.device->api->queue_close(submitter->queue);
         graph_cache_close(&submitter->graphs, submitter->stage.device);

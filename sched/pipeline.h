@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sched/admission.h"
+#include "sched/bridge.h"
 #include "sched/graphs.h"
 #include "sched/pack.h"
 
@@ -13,9 +14,8 @@ struct stage {
     const void *program;
     pass_function *pass;
     void (*copy_prefix)(const void *program, struct queue *queue, const struct admission *admission);
-    void *descriptor;
     int32_t *page_table;
-    float *residual; /* [row][n_embedding]: what the pass takes from one neighbour and leaves for the other */
+    struct port_buffers buffers;
     /* The last stage's. */
     const struct step_result *results;
     const float *logits;
@@ -39,7 +39,7 @@ struct flight {
 };
 
 struct pipeline_counts {
-    uint64_t graph_captures, graph_replays, bridge_transfers, link_bytes;
+    uint64_t rows, graph_captures, graph_replays, bridge_transfers, link_bytes;
     uint64_t tallies[N_TALLIES];
 };
 
@@ -55,6 +55,8 @@ int32_t *pipeline_page_table(const struct pipeline *pipeline);
 /* The flight to fill next, or NULL if all are in use. Only its step.counts has a meaningful address. */
 struct flight *pipeline_vacant(struct pipeline *pipeline);
 void pipeline_launch(struct pipeline *pipeline);
+/* Stages that have not come to them yet skip the flights whose sequences have all ended. They still land. */
+void pipeline_abandon_ended(struct pipeline *pipeline);
 
 /* Waits for the oldest flight, or gives NULL if there is none. It stays in use until pipeline_retire.
  * A failure on any stage is returned here, once no flight is running any more. */

@@ -7,11 +7,11 @@ struct scheduler {
     struct pipeline *pipeline;
     struct places places;
     int32_t n_vocab;
-    bool run_ahead; /* the device that draws a token also embeds it, so the host need not see it first */
+    struct packing packing;
     struct sequence_list waiting, running, finished, kept;
     struct flight *landed; /* whose results are being handed out */
     int32_t next_output;
-    uint64_t n_launched, n_retired, tokens_computed, tokens_cached;
+    uint64_t n_launched, n_retired, tokens_cached;
 };
 
 enum status scheduler_open(struct scheduler **out, const struct stage *stages, int n_stages,
@@ -21,7 +21,9 @@ enum status scheduler_open(struct scheduler **out, const struct stage *stages, i
     if (!scheduler)
         return fail(err, ERR_MEMORY, "out of memory for the scheduler");
     scheduler->n_vocab = settings->n_vocab;
-    scheduler->run_ahead = n_stages == 1;
+    /* Running ahead needs the device that draws a token to embed it too. */
+    scheduler->packing =
+        (struct packing){.run_ahead = n_stages == 1, .n_teams = settings->use_bridge ? n_stages : 1};
     TAILQ_INIT(&scheduler->waiting);
     TAILQ_INIT(&scheduler->running);
     TAILQ_INIT(&scheduler->finished);
@@ -77,6 +79,8 @@ void scheduler_end(struct scheduler *scheduler, struct sequence *sequence, enum 
         return;
     sequence->ended = true;
     sequence->failure = failure;
+    if (sequence->busy_until > scheduler->n_retired)
+        pipeline_abandon_ended(scheduler->pipeline);
     finish_if_over(scheduler, sequence);
 }
 
@@ -114,7 +118,7 @@ static bool launch_step(struct scheduler *scheduler, struct flight *flight)
     const struct capacity *capacity = &scheduler->places.capacity;
     admit_waiting(scheduler, flight);
     struct step_counts counts =
-        choose_shares(flight->shares, &scheduler->running, capacity, scheduler->run_ahead);
+        choose_shares(flight->shares, &scheduler->running, capacity, scheduler->packing);
     if (!counts.n_rows)
         return false;
 
@@ -126,7 +130,6 @@ static bool launch_step(struct scheduler *scheduler, struct flight *flight)
     pipeline_launch(scheduler->pipeline);
 
     scheduler->n_launched++;
-    scheduler->tokens_computed += counts.n_rows;
     for (int32_t span = 0; span < counts.n_spans; span++)
         flight->shares[span].sequence->busy_until = scheduler->n_launched;
     return true;
@@ -210,7 +213,6 @@ enum status scheduler_next(struct scheduler *scheduler, struct news *news, struc
 enum status scheduler_count(struct scheduler *scheduler, struct scheduler_counts *counts, struct error *err)
 {
     counts->steps = scheduler->n_launched;
-    counts->tokens_computed = scheduler->tokens_computed;
     counts->tokens_cached = scheduler->tokens_cached;
     return pipeline_count(scheduler->pipeline, &counts->pipeline, err);
 }

@@ -20,7 +20,7 @@ struct news {
 };
 
 struct scheduler_counts {
-    uint64_t steps, tokens_computed, tokens_cached;
+    uint64_t steps, tokens_cached;
     struct pipeline_counts pipeline;
 };
 

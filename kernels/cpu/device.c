@@ -136,6 +136,11 @@ static const struct op_table cpu_ops = {
     .lap = enqueue_lap,
 };
 
+const struct op_table *cpu_operations(void)
+{
+    return &cpu_ops;
+}
+
 enum status cpu_open(struct device **device, int n_threads, struct error *err)
 {
     if (n_threads < 0)

@@ -301,7 +301,8 @@ void cpu_queue_await(struct queue *queue, struct event *event)
 
 enum status cpu_event_wait(struct device *device, struct event *event, struct error *err)
 {
-    (void)device;
+    if (event->device != device)
+        return fail(err, ERR_DEVICE, "event_wait: the event is another device's");
     struct mark mark = hold_latest(event);
     enum status status = wait_for(mark, err);
     drop_queue(mark.queue);

@@ -351,3 +351,8 @@ status cuda_open(device **out, int index, error *err)
     *out = card;
     return STATUS_OK;
 }
+
+const op_table *cuda_operations()
+{
+    return &OPS;
+}

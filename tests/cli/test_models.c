@@ -24,6 +24,23 @@ TEST(info_follows_the_split)
     assert_contains(info, "\nCPU                 3       1 ");
 }
 
+TEST(info_plans_for_assumed_cards)
+{
+    const char *info = output_of(shell("voltaic info -m qwen35.gguf --assume-cards 12,16"));
+    assert_contains(info, "\nCUDA1               0       4 ");
+    assert_contains(info, " 15.41 GiB  assumed\n");
+    assert_null(strstr(info, "CUDA0"));
+
+    info = output_of(shell("voltaic info -m qwen35.gguf --assume-cards 16,16,11.5 -dev CUDA2,CUDA0 -ts 1,3"));
+    assert_contains(info, "\nCUDA2               0       1 ");
+    assert_contains(info, "\nCUDA0               1       3 ");
+    assert_says(shell("voltaic info -m qwen35.gguf --assume-cards 1,1 -c 9999999"), 1,
+                "the largest that fits is -c");
+    assert_says(shell("voltaic info -m qwen35.gguf --assume-cards 16 -dev CUDA1"), 2, "there is no CUDA1");
+    assert_says(shell("voltaic info -m qwen35.gguf --assume-cards 16GB"), 2, "such as 16,16,12");
+    assert_says(shell("voltaic run -m qwen35.gguf --assume-cards 16"), 2, "run does not take --assume-cards");
+}
+
 TEST(info_prints_the_facts_of_a_model_that_it_cannot_plan)
 {
     copy_replacing("alien.gguf", "qwen3.gguf", "qwen3", "alien");
@@ -100,6 +117,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(info_prints_facts_types_and_plan),
         cmocka_unit_test(info_follows_the_split),
+        cmocka_unit_test(info_plans_for_assumed_cards),
         cmocka_unit_test(info_prints_the_facts_of_a_model_that_it_cannot_plan),
         cmocka_unit_test(what_is_not_a_model_is_named),
         cmocka_unit_test(a_damaged_model_is_a_failure_and_never_wrong_usage),

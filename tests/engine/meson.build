@@ -1,9 +1,13 @@
+subdir('rig')
+
 test_engine = executable('test_engine',
   'edit.c',
   'fixtures.c',
   'harness.c',
   'session.c',
   'test_api.c',
+  'test_bridge.c',
+  'test_cards.c',
   'test_files.c',
   'test_loader.c',
   'test_models.c',
@@ -14,6 +18,7 @@ test_engine = executable('test_engine',
   'test_sched.c',
   'test_selectors.c',
   'test_text.c',
+  link_with: simulated_rig,
   dependencies: test_deps)
 
 foreach place : ['host', 'cpu', 'cuda']

@@ -110,6 +110,9 @@ CASE(ON_HOST, the_default_context_and_chunk_follow_the_memory)
     assert_int_equal(roomy->settings.chunk_rows, 2048);
     OK(try_plan(pair, model, (struct setup){0}, NULL));
     assert_int_equal(pair->settings.chunk_rows, 512);
+    struct plan *four = cards_with((size_t[]){4 * GIB, 4 * GIB, 4 * GIB, 4 * GIB}, 4);
+    OK(try_plan(four, model, (struct setup){0}, NULL));
+    assert_int_equal(four->settings.chunk_rows, 256);
 
     OK(try_plan(tight, model, (struct setup){0}, NULL));
     expect_sound(tight, 2);
@@ -124,18 +127,77 @@ CASE(ON_HOST, the_default_context_and_chunk_follow_the_memory)
     voltaic_model_close(model);
 }
 
-/* Only the planner sees this model, so its tensors need no data. */
-CASE(ON_HOST, the_default_chunk_keeps_scratch_under_768_mib)
+/* Only the planner sees such a model, so its tensors need no data. */
+static voltaic_model *inflated(const struct fixture *fixture, int32_t n_hidden, int32_t n_vocab)
 {
-    enum { N_HIDDEN = 1 << 17 };
-    voltaic_model *model = open_fixture(QWEN3);
-    model->config.n_feed_forward = N_HIDDEN;
+    voltaic_model *model = open_fixture(fixture);
+    model->config.n_feed_forward = n_hidden;
+    model->config.n_vocab = n_vocab;
     for (struct gguf_tensor *tensor = model->file.tensors;
          tensor < model->file.tensors + model->file.n_tensors; tensor++) {
         const char *name = text_of("%.*s", GGUF_PRINT(tensor->name));
         if (strstr(name, "ffn_") && tensor->rank == 2)
-            tensor->shape[strstr(name, "down") ? 0 : 1] = N_HIDDEN;
+            tensor->shape[strstr(name, "down") ? 0 : 1] = n_hidden;
+        if (strcmp(name, "token_embd.weight") == 0 || strcmp(name, "output.weight") == 0)
+            tensor->shape[1] = n_vocab;
     }
+    return model;
+}
+
+CASE(ON_HOST, cards_of_16_16_and_12_gb_hold_a_large_output_matrix)
+{
+    voltaic_model *model = inflated(QWEN35, 8 << 20, 46 << 20);
+    struct setup setup = {.n_context = 256, .chunk_rows = 1};
+    struct plan *plan =
+        cards_with((size_t[]){16 * GIB, 13 * GIB, 12 * GIB}, 3); /* the second is partly taken */
+    OK(try_plan(plan, model, setup, NULL));
+    for (int s = 0; s < 3; s++)
+    expect_sound(plan, 4);
+    REFUSED(try_plan(plan, model, setup, (float[]){16, 13, 12}), VOLTAIC_ERROR_MEMORY, "on CUDA");
+    voltaic_model_close(model);
+}
+
+static void expect_first_layers(struct plan *plan, const voltaic_model *model, int32_t n_layers)
+{
+    OK(try_plan(plan, model, (struct setup){.n_context = 256, .chunk_rows = 8}, NULL));
+    expect_sound(plan, model->config.n_layers);
+    assert_int_equal(plan->stages[0].range.n_layers, n_layers);
+}
+
+CASE(ON_HOST, layers_are_shared_by_time_as_far_as_memory_allows)
+{
+    voltaic_model *model = inflated(QWEN35, 1 << 18, QWEN35->n_vocab);
+    struct plan *plan = cards_with((size_t[]){64 * GIB, 2 * GIB}, 2);
+    expect_first_layers(plan, model, 2);
+    plan->stages[1].device->n_cores *= 3;
+    expect_first_layers(plan, model, 1);
+
+    const struct stage_plan *fast = &plan->stages[1];
+    plan->stages[1].free_bytes = RESERVE + fast->weight_bytes + fast->cache_bytes + fast->scratch_bytes - 1;
+    expect_first_layers(plan, model, 2);
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, assumed_cards_are_planned_for_but_never_loaded)
+{
+    voltaic_model *model = inflated(QWEN35, 1 << 22, QWEN35->n_vocab);
+    voltaic_load_options load = load_options(NULL, (struct setup){0});
+    const uint64_t cards[MAX_STAGES + 1] = {6 * GIB, 6 * GIB};
+    load.assumed_cards = cards;
+    load.n_assumed_cards = 1;
+    REFUSED(voltaic_model_plan(model, &load, NULL, NULL, NULL, &error), VOLTAIC_ERROR_MEMORY, "more cards");
+    load.n_assumed_cards = 2;
+    OK(voltaic_model_plan(model, &load, NULL, NULL, NULL, &error));
+    REFUSED(voltaic_model_load(model, &load, NULL, &error), VOLTAIC_ERROR_ARGUMENT, "not loaded");
+    load.n_assumed_cards = COUNT(cards);
+    REFUSED(voltaic_model_plan(model, &load, NULL, NULL, NULL, &error), VOLTAIC_ERROR_LIMIT,
+            "the limit is 16");
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, the_default_chunk_keeps_scratch_under_768_mib)
+{
+    voltaic_model *model = inflated(QWEN3, 1 << 17, QWEN3->n_vocab);
     struct plan *plan = cards_with((size_t[]){16 * GIB}, 1);
     OK(try_plan(plan, model, (struct setup){.n_context = 8192}, NULL));
     assert_int_equal(plan->settings.chunk_rows, 256);

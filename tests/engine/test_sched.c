@@ -2,6 +2,7 @@
 #include "sched/scheduler.h"
 #include "tests/engine/harness.h"
 
+#include <semaphore.h>
 #include <unistd.h>
 
 CASE(ON_HOST, rows_go_to_the_next_bucket)
@@ -34,8 +35,8 @@ CASE(ON_HOST, decodes_come_first_and_prompts_fill_the_rest)
     struct share shares[COUNT(sequences)];
 
     /* Slot 2's token has not been read. */
-    assert_int_equal(choose_shares(shares, &running, &capacity, false).n_decodes, 1);
-    struct step_counts counts = choose_shares(shares, &running, &capacity, true);
+    assert_int_equal(choose_shares(shares, &running, &capacity, (struct packing){false, 1}).n_decodes, 1);
+    struct step_counts counts = choose_shares(shares, &running, &capacity, (struct packing){true, 1});
     assert_memory_equal(&counts, &((struct step_counts){32, 5, 8, 2}), sizeof counts);
     struct step_shape shape = shape_for(counts, &capacity);
     struct step step = step_at(temporary(step_bytes(shape)), shape);
@@ -64,6 +65,7 @@ struct relay {
     char *memory;
     int index, n_passes;
     int failing_pass; /* 0: none */
+    sem_t *gate;      /* if set, the second pass waits for it */
     unsigned short seed[3];
 };
 
@@ -71,10 +73,12 @@ static void relay_rows(const void *program, struct queue *queue, struct step ste
 {
     struct relay *relay = (struct relay *)program;
     const struct device_api *api = queue->device->api;
-    struct step_result *rows = (struct step_result *)relay->stage.residual;
+    struct step_result *rows = (struct step_result *)relay->stage.buffers.residual;
     usleep(nrand48(relay->seed) % 1000);
     if (++relay->n_passes == relay->failing_pass)
         api->zero(queue, relay, 1); /* not the device's memory */
+    if (relay->gate && relay->n_passes == 2)
+        sem_wait(relay->gate);
     for (int32_t r = 0; relay->index == 0 && r < step.shape.max_rows; r++)
         api->copy(queue, &rows[r], &step.rows[r], sizeof *rows);
     if (relay->index == N_STAGES - 1)
@@ -89,45 +93,59 @@ static void open_relay(struct relay *relay, int index)
     assert_int_equal(cpu_open(&cpu, 1, &err), STATUS_OK);
     assert_int_equal(cpu->api->allocate(cpu, &memory, STAGE_BYTES, &err), STATUS_OK);
     *relay = (struct relay){.memory = memory, .index = index, .seed = {(unsigned short)index}};
-    relay->stage = (struct stage){.device = cpu,
-                                  .program = relay,
-                                  .pass = relay_rows,
-                                  .descriptor = relay->memory,
-                                  .page_table = (int32_t *)(relay->memory + 1024),
-                                  .residual = (float *)(relay->memory + 2048),
-                                  .results = (struct step_result *)(relay->memory + 3072)};
+    relay->stage =
+        (struct stage){.device = cpu,
+                       .program = relay,
+                       .pass = relay_rows,
+                       .page_table = (int32_t *)(relay->memory + 1024),
+                       .buffers = {relay->memory + 512, relay->memory, (float *)(relay->memory + 1536),
+                                   (float *)(relay->memory + 2048),
+                                   index < N_STAGES - 1 ? (float *)(relay->memory + 2560) : NULL},
+                       .results = (struct step_result *)(relay->memory + 3072)};
 }
 
-/* Returns how many scores arrived. */
-static int32_t run_relays(int failing_stage, bool use_graphs, struct error *err)
-{
+struct race {
     struct relay relays[N_STAGES];
+    struct scheduler *scheduler;
+    int32_t prompt[N_PROMPT];
+    struct sequence sequence;
+};
+
+/* Nothing runs before the first scheduler_next. */
+static struct race *open_race(bool use_graphs)
+{
+    struct race *race = temporary(sizeof *race);
     struct stage stages[N_STAGES];
     for (int s = 0; s < N_STAGES; s++) {
-        open_relay(&relays[s], s);
-        relays[s].failing_pass = s != failing_stage ? 0 : use_graphs ? 1 : 11;
-        stages[s] = relays[s].stage;
+        open_relay(&race->relays[s], s);
+        stages[s] = race->relays[s].stage;
     }
     struct pipeline_settings settings = {.capacity = {1, 4, 4, CHUNK_ROWS, CHUNK_ROWS},
                                          .n_embedding = sizeof(struct step_result) / sizeof(float),
                                          .use_graphs = use_graphs,
                                          .use_bridge = true};
-    struct scheduler *scheduler;
-    assert_int_equal(scheduler_open(&scheduler, stages, N_STAGES, &settings, err), STATUS_OK);
-    int32_t prompt[N_PROMPT], n_scores = 0;
+    struct error err;
+    assert_int_equal(scheduler_open(&race->scheduler, stages, N_STAGES, &settings, &err), STATUS_OK);
     for (int32_t i = 0; i < N_PROMPT; i++)
-        prompt[i] = 1000 + i;
-    struct sequence sequence = {prompt, .n_prompt = N_PROMPT};
-    scheduler_add(scheduler, &sequence);
+        race->prompt[i] = 1000 + i;
+    race->sequence = (struct sequence){race->prompt, .n_prompt = N_PROMPT};
+    scheduler_add(race->scheduler, &race->sequence);
+    return race;
+}
 
+/* Also closes it. Returns how many scores arrived. */
+static int32_t finish_race(struct race *race, struct error *err)
+{
+    int32_t n_scores = 0;
     *err = (struct error){0};
-    for (struct news news; !scheduler_next(scheduler, &news, err) && news.kind != NEWS_IDLE;)
+    for (struct news news; !scheduler_next(race->scheduler, &news, err) && news.kind != NEWS_IDLE;)
         if (news.kind == NEWS_SCORE)
-            assert_int_equal(news.result.token, prompt[n_scores++]);
-    scheduler_close(scheduler);
+            assert_int_equal(news.result.token, race->prompt[n_scores++]);
+    scheduler_close(race->scheduler);
     for (int s = 0; s < N_STAGES; s++) {
-        stages[s].device->api->release(stages[s].device, relays[s].memory);
-        stages[s].device->api->close(stages[s].device);
+        struct device *cpu = race->relays[s].stage.device;
+        cpu->api->release(cpu, race->relays[s].memory);
+        cpu->api->close(cpu);
     }
     return n_scores;
 }
@@ -135,7 +153,7 @@ static int32_t run_relays(int failing_stage, bool use_graphs, struct error *err)
 CASE(ON_HOST, uneven_stages_keep_their_steps_apart)
 {
     struct error err;
-    assert_int_equal(run_relays(-1, false, &err), N_PROMPT - 1);
+    assert_int_equal(finish_race(open_race(false), &err), N_PROMPT - 1);
     assert_int_equal(err.status, STATUS_OK);
 }
 
@@ -144,9 +162,28 @@ CASE(ON_HOST, a_failure_on_any_stage_reaches_the_caller)
     for (int stage = 0; stage < N_STAGES; stage++) {
         for (int use_graphs = 0; use_graphs <= 1; use_graphs++) {
             struct error err;
-            assert_int_equal(run_relays(stage, use_graphs, &err), use_graphs ? 0 : 10 * CHUNK_ROWS);
+            struct race *race = open_race(use_graphs);
+            race->relays[stage].failing_pass = use_graphs ? 1 : 11;
+            assert_int_equal(finish_race(race, &err), use_graphs ? 0 : 10 * CHUNK_ROWS);
             assert_int_equal(err.status, ERR_DEVICE);
             expect_phrase(err.message, "not in this device's memory");
         }
     }
+}
+
+CASE(ON_HOST, stages_skip_the_flights_of_a_cancelled_prefill)
+{
+    sem_t gate;
+    sem_init(&gate, 0, 0);
+    struct race *race = open_race(false);
+    race->relays[0].gate = &gate;
+    struct news news;
+    struct error err;
+    assert_int_equal(scheduler_next(race->scheduler, &news, &err), STATUS_OK);
+    scheduler_end(race->scheduler, &race->sequence, ERR_CANCELLED);
+    sem_post(&gate);
+    assert_int_equal(finish_race(race, &err), 0);
+    assert_int_equal(err.status, STATUS_OK);
+    assert_in_range(race->relays[0].n_passes, 1, 2);
+    assert_int_equal(race->relays[N_STAGES - 1].n_passes, 1);
 }
