@@ -150,10 +150,8 @@ INLINE void flash_attention(const Attention &args)
             else
                 stager.fetch_values(op, tile, pages.x, 0);
             __syncthreads();
-            int page = Math::first_key() < PAGE_TOKENS ? pages.x : pages.y;
             if (has_queries)
-                Math::score(scores, shared, shared.stages[turn], index,
-                            Math::Cache::keys(op, page, tile.kv_head));
+                Math::score(scores, shared, shared.stages[turn], index);
         }
         if (first + TILE_KEYS > tile.span.position)
             hide_later_keys<Math>(scores, tile, first);

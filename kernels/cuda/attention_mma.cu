@@ -52,7 +52,7 @@ struct TensorMath {
     }
 
     static INLINE void score(float (&scores)[ROWS][KEYS], const Shared<TensorMath> &shared, Stage &stage,
-                             int index, const typename Cache::Keys &)
+                             int index)
     {
         float sums[KEYS / 4][MMA_SUMS];
         UNROLL

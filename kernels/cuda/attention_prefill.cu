@@ -55,8 +55,8 @@ struct PackedMath {
                  [&](int c) { return stage.dimension(four(c / 4), c % 4); });
     }
 
-    static INLINE void score(float (&scores)[ROWS][KEYS], const Shared<PackedMath> &shared, Stage &stage,
-                             int index, const KeyPage<Cache::D, false> &)
+    static INLINE void score_halves(float (&scores)[ROWS][KEYS], const Shared<PackedMath> &shared,
+                                    Stage &stage, int index)
     {
         half2 sums[ROWS][KEYS] = {};
         multiply(sums, shared.queries, index * STAGE_CHUNKS,
@@ -66,16 +66,14 @@ struct PackedMath {
             scores[i / KEYS][i % KEYS] += total(sums, i / KEYS, i % KEYS);
     }
 
-    static INLINE void score(float (&scores)[ROWS][KEYS], const Shared<PackedMath> &shared, Stage &stage,
-                             int index, const KeyPage<Cache::D, true> &page)
+    static INLINE void score_codes(float (&scores)[ROWS][KEYS], const Shared<PackedMath> &shared,
+                                   Stage &stage, int index)
     {
         constexpr int GROUPS = Cache::D / SCALE_DIMS / Stager<PackedMath>::KEY_STAGES;
         using Codes = Vector<int, 4>;
         ROLLED
         for (int g = 0; g < GROUPS; g++) {
             int group = index * GROUPS + g, dots[ROWS][KEYS] = {};
-            const half *of_keys = &page.scales[group][first_key() % PAGE_TOKENS];
-            Halves key_scales = bit_cast<Halves>(__ldg(reinterpret_cast<const uint4 *>(of_keys)));
             UNROLL
             for (int chunk = 0; chunk < 2; chunk++) {
                 Codes q[ROWS];
@@ -91,6 +89,7 @@ struct PackedMath {
                         dots[i % ROWS][c] = __dp4a(q[i % ROWS][i / ROWS], k[i / ROWS], dots[i % ROWS][c]);
                 }
             }
+            Halves key_scales = *reinterpret_cast<const Halves *>(&stage.key_scales[g][first_key()]);
             Four query_scales = load_vector<ROWS>(&shared.query_scales[group][query(0)]);
             UNROLL
             for (int i = 0; i < ROWS * KEYS; i++) {
@@ -99,6 +98,15 @@ struct PackedMath {
                     fmaf(float(dots[r][c]) * query_scales[r], half_at(key_scales, c), scores[r][c]);
             }
         }
+    }
+
+    static INLINE void score(float (&scores)[ROWS][KEYS], const Shared<PackedMath> &shared, Stage &stage,
+                             int index)
+    {
+        if constexpr (int8_products)
+            score_codes(scores, shared, stage, index);
+        else
+            score_halves(scores, shared, stage, index);
     }
 };
 

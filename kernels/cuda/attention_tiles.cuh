@@ -13,6 +13,7 @@ constexpr int TILE_KEYS = 128, STAGE_CHUNKS = 8, STAGE_COLUMNS = 128;
 // Chunks along the sum, for 128 keys or dimensions. The odd length spreads transposing writes over the banks.
 struct Stage {
     uint4 chunks[STAGE_CHUNKS][8][STAGE_COLUMNS / 8 + 1];
+    half key_scales[STAGE_CHUNKS * sizeof(uint4) / SCALE_DIMS][TILE_KEYS]; // of int8 chunks
 
     // These give chunk 0. The next is CHUNK_STRIDE further.
     static constexpr int CHUNK_STRIDE = sizeof chunks / STAGE_CHUNKS / sizeof(uint4);
@@ -85,6 +86,7 @@ class Stager
     static constexpr int KEY_CHUNKS = CHUNKS < STAGE_CHUNKS ? CHUNKS : STAGE_CHUNKS;
     static constexpr int KEY_TURNS = KEY_CHUNKS * TILE_KEYS / FLASH_THREADS;
     static constexpr int WIDENING = CHUNKS / Cache::Keys::CHUNKS; // 2 where int8 keys become FP16
+    static constexpr int GROUP_CHUNKS = CHUNKS * SCALE_DIMS / D, KEY_GROUPS = KEY_TURNS / GROUP_CHUNKS;
     static constexpr int VALUE_TURNS = STAGE_CHUNKS * pass_dimensions(D) / FLASH_THREADS;
     const int key = threadIdx.x % TILE_KEYS, key_chunk = threadIdx.x / TILE_KEYS * KEY_TURNS;
     // A thread's values are of one chunk and one scale.
@@ -94,7 +96,7 @@ class Stager
         uint4 keys[KEY_TURNS / WIDENING];
         typename Cache::Values::Chunk values[VALUE_TURNS];
     };
-    half key_scale;
+    half key_scales[KEY_GROUPS];
 
   public:
     static constexpr int KEY_STAGES = CHUNKS / KEY_CHUNKS, VALUE_PASSES = D / pass_dimensions(D);
@@ -108,8 +110,11 @@ class Stager
         UNROLL
         for (int i = 0; i < KEY_TURNS / WIDENING; i++)
             keys[i] = __ldg(&page.chunks[first / WIDENING][token] + i * PAGE_TOKENS);
-        if constexpr (WIDENING > 1)
-            key_scale = __ldg(&page.scales[first * CHUNK / SCALE_DIMS][token]);
+        if constexpr (Cache::int8_keys) {
+            UNROLL
+            for (int g = 0; g < KEY_GROUPS; g++)
+                key_scales[g] = __ldg(&page.scales[first / GROUP_CHUNKS + g][token]);
+        }
     }
 
     INLINE void store_keys(Stage &stage, const Shared<Math> &shared, int index) const
@@ -119,7 +124,7 @@ class Stager
             Halves chunk = bit_cast<Halves>(keys[i / WIDENING]);
             if constexpr (WIDENING > 1) {
                 uint2 codes = bit_cast<Vector<uint2, 2>>(chunk)[i % 2];
-                half2 scale = __half2half2(key_scale);
+                half2 scale = __half2half2(key_scales[0]);
                 chunk =
                     widen_biased({codes.x ^ 0x80808080, codes.y ^ 0x80808080}, {scale, scale, scale, scale});
             }
@@ -131,6 +136,9 @@ class Stager
             }
             stage.key(key / 8, key % 8)[(key_chunk + i) * Stage::CHUNK_STRIDE] = bit_cast<uint4>(chunk);
         }
+        UNROLL
+        for (int g = 0; Math::int8_products && g < KEY_GROUPS; g++)
+            stage.key_scales[key_chunk / GROUP_CHUNKS + g][key] = key_scales[g];
     }
 
     INLINE void fetch_values(const attention_op &op, const Tile &tile, int page, int pass)

@@ -12,7 +12,7 @@ struct Bf16Choice {
 };
 
 struct BlasHeader {
-    float zero, one;
+    float zero, one, undo_gain;
     Bf16Choice choices[MAX_PRODUCTS];
 };
 

@@ -1,7 +1,8 @@
 // The tensor route's matmul: FP16 activations and weights, and cuBLAS with FP32 sums.
 //
-// A row that FP16 cannot hold as it is gets divided by a power of two, which is exact. cuBLAS writes straight
-// to the outputs, and only such rows, or a bias, cost another pass over them.
+// Activations are multiplied by a fixed gain, which lifts small ones out of FP16's subnormals. A row that is
+// then too large or too small is divided by a power of two, which is exact. cuBLAS writes straight to the
+// outputs, and only such rows, or a bias, cost another pass over them.
 #include "kernels/cuda/activations.cuh"
 #include "kernels/cuda/formats.cuh"
 #include "kernels/cuda/matmul.cuh"
@@ -12,6 +13,7 @@ namespace
 
 constexpr int THREADS = 256, WARPS = THREADS / WARP;
 constexpr int TOP_EXPONENT = 14; // of a scaled greatest value, which then cannot round up to infinity
+constexpr float GAIN = 128;
 
 struct Rows {
     matmul_op op;
@@ -31,7 +33,7 @@ INLINE float power_of_two(int exponent)
 }
 
 // Returns the bits of the greatest magnitude that the thread saw, before the division.
-INLINE uint32_t write_halves(half *out, const input &in, int row, float norm, float inverse_scale)
+INLINE uint32_t write_halves(half *out, const input &in, int row, float factor, float inverse_scale)
 {
     uint32_t greatest = 0;
 #pragma unroll 2
@@ -39,7 +41,7 @@ INLINE uint32_t write_halves(half *out, const input &in, int row, float norm, fl
         Vector<float, 8> values = InputColumns(in, row, unit).form(in);
         UNROLL
         for (int i = 0; i < 8; i++) {
-            values[i] *= norm;
+            values[i] *= factor;
             greatest = max(greatest, __float_as_uint(values[i]) & INT32_MAX);
             values[i] *= inverse_scale;
         }
@@ -52,16 +54,16 @@ INLINE uint32_t write_halves(half *out, const input &in, int row, float norm, fl
 // A block a row.
 __global__ void __launch_bounds__(THREADS) narrow_rows(const __grid_constant__ Rows args)
 {
-    constexpr int LEAST_UNSCALED = -4, LEAST_SHIFT = -80; // the latter keeps a scaled residual finite
+    constexpr int LEAST_UNSCALED = 3, LEAST_SHIFT = -80; // the latter keeps a scaled residual finite
     const input &in = args.op.input;
     int row = blockIdx.x;
     half *out = args.halves + size_t(row) * in.width;
     if (row == 0 && threadIdx.x == 0)
-        args.header->zero = 0, args.header->one = 1;
+        args.header->zero = 0, args.header->one = 1, args.header->undo_gain = 1 / GAIN;
     if (row >= *in.n_rows) // cuBLAS multiplies whatever is there, but no row affects another
         return;
-    float norm = normalises_rows(in) ? run_norm_factor<THREADS>(in, source_row(in, row)) : 1;
-    uint32_t greatest = reduce_block<Max, THREADS>(write_halves(out, in, row, norm, 1));
+    float factor = GAIN * (normalises_rows(in) ? run_norm_factor<THREADS>(in, source_row(in, row)) : 1);
+    uint32_t greatest = reduce_block<Max, THREADS>(write_halves(out, in, row, factor, 1));
 
     int exponent = exponent_of(greatest);
     bool fits = greatest == 0 || exponent > 127 || (exponent >= LEAST_UNSCALED && exponent <= TOP_EXPONENT);
@@ -70,7 +72,7 @@ __global__ void __launch_bounds__(THREADS) narrow_rows(const __grid_constant__ R
         args.scales[row] = power_of_two(shift);
     if (fits)
         return;
-    write_halves(out, in, row, norm, power_of_two(-shift));
+    write_halves(out, in, row, factor, power_of_two(-shift));
     for (int i = 0; i < args.op.n_products; i++) {
         const product &to = args.op.products[i];
         for (int output = threadIdx.x; to.accumulate && output < to.weight.n_out; output += THREADS)
@@ -114,8 +116,8 @@ __global__ void __launch_bounds__(THREADS) choose_bf16_scale(Choose args)
     int least = exponent_of(~reduce_block<Max, THREADS>(inverted_least));
     bool fits = abs(shift) <= MAX_SHIFT && least - shift >= HALF_LEAST_EXPONENT;
     if (threadIdx.x == 0)
-        *args.choice =
-            fits ? Bf16Choice{power_of_two(-shift), power_of_two(shift), 0} : Bf16Choice{0, 0, *args.n_rows};
+        *args.choice = fits ? Bf16Choice{power_of_two(-shift), power_of_two(shift) / GAIN, 0}
+                            : Bf16Choice{0, 0, *args.n_rows};
 }
 
 struct ExpandBf16 {
@@ -143,10 +145,15 @@ void multiply(queue *queue, const Rows &rows, int index)
     const blas &blas = *rows.op.blas;
     const product &to = rows.op.products[index];
     const matrix &weight = to.weight;
-    HalfGemm gemm = {
-        to.out,      weight.n_out,           static_cast<const half *>(weight.data),
-        rows.halves, rows.op.input.max_rows, weight.n_out,
-        weight.n_in, &blas.header->one,      to.accumulate ? &blas.header->one : &blas.header->zero};
+    HalfGemm gemm = {to.out,
+                     weight.n_out,
+                     static_cast<const half *>(weight.data),
+                     rows.halves,
+                     rows.op.input.max_rows,
+                     weight.n_out,
+                     weight.n_in,
+                     &blas.header->undo_gain,
+                     to.accumulate ? &blas.header->one : &blas.header->zero};
     if (weight.type == TYPE_F16)
         return blas_multiply(queue, blas, gemm);
 
