@@ -11,6 +11,7 @@ sources += files(
   'model.c',
   'options.c',
   'plan.c',
+  'probe.c',
   'report.c',
   'request.c',
   'rig.c',

@@ -1,3 +1,4 @@
+sources += files('stopwatch.c')
 subdir('cpu')
 
 nvcc_path = ''

@@ -44,13 +44,22 @@ int call(void *library, const char *name, Args... args)
     return function ? function(args...) : -1;
 }
 
-int start(blas &made, cudaStream_t stream, void *workspace)
+int start(blas &made)
 {
     made.gemm = reinterpret_cast<decltype(made.gemm)>(dlsym(made.library, "cublasGemmEx"));
     int code = made.gemm ? call(made.library, "cublasCreate_v2", &made.handle) : -1;
-    code = code ? code : call(made.library, "cublasSetStream_v2", made.handle, stream);
-    code = code ? code : call(made.library, "cublasSetWorkspace_v2", made.handle, workspace, WORKSPACE_BYTES);
     return code ? code : call(made.library, "cublasSetPointerMode_v2", made.handle, POINTERS_ON_DEVICE);
+}
+
+// Setting the stream also forgets the workspace.
+int use_stream(blas &blas, cudaStream_t stream)
+{
+    if (blas.stream == stream)
+        return 0;
+    blas.stream = stream;
+    int code = call(blas.library, "cublasSetStream_v2", blas.handle, stream);
+    return code ? code
+                : call(blas.library, "cublasSetWorkspace_v2", blas.handle, blas.workspace, WORKSPACE_BYTES);
 }
 
 } // namespace
@@ -61,10 +70,9 @@ size_t blas_memory_bytes(size_t n_weights)
     return HEADER_BYTES + WORKSPACE_BYTES + n_weights * sizeof(half);
 }
 
-status blas_open(queue *queue, blas **out, void *memory, size_t bytes, error *err)
+status blas_open(device *card, blas **out, void *memory, size_t bytes, error *err)
 {
     *out = nullptr;
-    const device *card = queue->device;
     void *library = load_library(card);
     if (!library)
         return fail(err, ERR_UNSUPPORTED,
@@ -76,38 +84,41 @@ status blas_open(queue *queue, blas **out, void *memory, size_t bytes, error *er
     }
     char *workspace = static_cast<char *>(memory) + HEADER_BYTES;
     made->library = library;
+    made->workspace = workspace;
     made->header = static_cast<BlasHeader *>(memory);
     made->weights = reinterpret_cast<half *>(workspace + WORKSPACE_BYTES);
     made->max_weights = (bytes - HEADER_BYTES - WORKSPACE_BYTES) / sizeof(half);
 
     Current current(card);
-    if (int code = start(*made, static_cast<cuda_queue *>(queue)->stream, workspace)) {
-        blas_close(queue, made);
+    if (int code = start(*made)) {
+        blas_close(card, made);
         return fail(err, ERR_UNSUPPORTED, "cuBLAS cannot start on %s (its status is %d)", card->name, code);
     }
     *out = made;
     return STATUS_OK;
 }
 
-void blas_close(queue *queue, blas *blas)
+void blas_close(device *card, blas *blas)
 {
     if (!blas)
         return;
-    Current current(queue->device);
+    Current current(card);
     if (blas->handle)
         call(blas->library, "cublasDestroy_v2", blas->handle);
     dlclose(blas->library);
     free(blas);
 }
 
-void blas_multiply(queue *base, const blas &blas, const HalfGemm &g)
+void blas_multiply(queue *base, blas &blas, const HalfGemm &g)
 {
     auto *queue = static_cast<cuda_queue *>(base);
     Current current(queue->device);
+    int code = use_stream(blas, queue->stream);
     // To cuBLAS, whose matrices run down columns, this is outᵀ = weights · xᵀ.
-    int code = blas.gemm(blas.handle, TRANSPOSED, PLAIN, g.n_out, g.n_rows, g.n_in, g.alpha, g.weights,
-                         CUDA_R_16F, g.n_in, g.x, CUDA_R_16F, g.n_in, g.beta, g.out, CUDA_R_32F, g.out_stride,
-                         COMPUTE_32F, DEFAULT_ALGORITHM);
+    code = code ? code
+                : blas.gemm(blas.handle, TRANSPOSED, PLAIN, g.n_out, g.n_rows, g.n_in, g.alpha, g.weights,
+                            CUDA_R_16F, g.n_in, g.x, CUDA_R_16F, g.n_in, g.beta, g.out, CUDA_R_32F,
+                            g.out_stride, COMPUTE_32F, DEFAULT_ALGORITHM);
     if (code && queue->failure == cudaSuccess)
         queue->failure = cudaErrorLaunchFailure;
 }

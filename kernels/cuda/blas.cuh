@@ -23,6 +23,8 @@ struct blas {
                 int b_stride, const void *beta, void *c, cudaDataType c_type, int c_stride, int compute_type,
                 int algorithm);
 
+    cudaStream_t stream;
+    void *workspace;
     BlasHeader *header; // on the card, like the weights
     half *weights;
     size_t max_weights;
@@ -38,6 +40,6 @@ struct HalfGemm {
 };
 
 size_t blas_memory_bytes(size_t n_weights);
-status blas_open(queue *queue, blas **out, void *memory, size_t bytes, error *err);
-void blas_close(queue *queue, blas *blas);
-void blas_multiply(queue *queue, const blas &blas, const HalfGemm &gemm);
+status blas_open(device *card, blas **out, void *memory, size_t bytes, error *err);
+void blas_close(device *card, blas *blas);
+void blas_multiply(queue *queue, blas &blas, const HalfGemm &gemm);

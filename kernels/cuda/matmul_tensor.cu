@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(THREADS) expand_bf16(ExpandBf16 args)
 
 void multiply(queue *queue, const Rows &rows, int index)
 {
-    const blas &blas = *rows.op.blas;
+    blas &blas = *rows.op.blas;
     const product &to = rows.op.products[index];
     const matrix &weight = to.weight;
     HalfGemm gemm = {to.out,

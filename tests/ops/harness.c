@@ -162,7 +162,7 @@ struct blas *tested_blas(void)
     struct error err;
     require_ok(tested.api->allocate(tested.device, &tested.blas_memory, bytes, &err), &err);
     enum status status =
-        tested.ops->card->blas_open(tested.queue, &tested.blas, tested.blas_memory, bytes, &err);
+        tested.ops->card->blas_open(tested.device, &tested.blas, tested.blas_memory, bytes, &err);
     if (status == ERR_UNSUPPORTED)
         skip_case();
     require_ok(status, &err);
@@ -173,7 +173,7 @@ static void close_blas(void)
 {
     struct error err;
     (void)tested.api->queue_wait(tested.queue, &err); /* the case has reported any failure */
-    tested.ops->card->blas_close(tested.queue, tested.blas);
+    tested.ops->card->blas_close(tested.device, tested.blas);
     tested.api->release(tested.device, tested.blas_memory);
 }
 

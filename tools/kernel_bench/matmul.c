@@ -54,7 +54,7 @@ static struct blas *open_blas(struct bench *bench)
     size_t bytes = card->blas_memory_bytes(BLAS_WEIGHTS);
     struct blas *blas;
     struct error err;
-    if (card->blas_open(bench->queue, &blas, device_zeros(bench, bytes), bytes, &err))
+    if (card->blas_open(bench->device, &blas, device_zeros(bench, bytes), bytes, &err))
         printf("%-40s skipped: %s\n", bench->name, err.message);
     return blas;
 }
@@ -98,7 +98,7 @@ static void run(struct bench *bench, const char *group, struct matmul_case c)
                                   : type->block_values > 1 ? UNIT_DP4A
                                                            : UNIT_FFMA});
     if (blas)
-        bench->device->ops->card->blas_close(bench->queue, blas);
+        bench->device->ops->card->blas_close(bench->device, blas);
 }
 
 #define X(name, id, values, bytes) TYPE_##name,

@@ -1,80 +1,48 @@
-/* Times launches inside a graph, by the device's own clock, so that the host's speed plays no part. */
+/* Times a case, and prints its share of the ceilings. */
 #include "tools/kernel_bench/bench.h"
+
+#include "engine/probe.h"
+#include "kernels/stopwatch.h"
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { REPLAYS = 5, MAX_LAUNCHES = 200 };
 static const double GRAPH_SECONDS = 2e-3;
 static const char *const ceiling_names[N_UNITS] = {"DP4A", "HFMA2", "FFMA", "m8n8k4", "read"};
 
-struct timer {
-    uint64_t clock, total;
+struct launches {
+    const struct work *work;
+    int count;
 };
 
-static int compare_times(const void *a, const void *b)
+static void enqueue_launches(struct queue *queue, const void *context)
 {
-    uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
-    return (x > y) - (x < y);
+    const struct launches *launches = context;
+    for (int i = 0; i < launches->count; i++)
+        launches->work->enqueue(queue, launches->work->context, i % launches->work->n_copies);
 }
 
-/* The median, after a replay to warm up, of the seconds that one launch takes. */
+/* The median of the seconds that one launch takes. */
 static double time_launches(struct bench *bench, const struct work *work, int n_launches, int n_replays)
 {
-    const struct device_api *api = bench->device->api;
-    struct queue *queue = bench->queue;
-    struct timer *timer = device_zeros(bench, sizeof *timer);
-    uint64_t *totals = device_zeros(bench, (REPLAYS + 1) * sizeof *totals), nanoseconds[REPLAYS + 1];
+    double seconds[REPLAYS];
     struct error err;
-    struct graph *graph;
-
-    api->capture_begin(queue);
-    bench->device->ops->lap(queue, NULL, &timer->clock);
-    for (int i = 0; i < n_launches; i++)
-        work->enqueue(queue, work->context, i % work->n_copies);
-    bench->device->ops->lap(queue, &timer->total, &timer->clock);
-    require_ok(api->capture_end(queue, &graph, &err), &err);
-
-    for (int i = 0; i <= n_replays; i++) {
-        api->graph_replay(queue, graph);
-        api->copy(queue, &totals[i], &timer->total, sizeof *totals);
-    }
-    api->download(queue, nanoseconds, totals, sizeof nanoseconds);
-    require_ok(api->queue_wait(queue, &err), &err);
-    api->graph_close(bench->device, graph);
-
-    for (int i = 0; i < n_replays; i++)
-        nanoseconds[i] = nanoseconds[i + 1] - nanoseconds[i];
-    qsort(nanoseconds, n_replays, sizeof *nanoseconds, compare_times);
-    uint64_t median = nanoseconds[n_replays / 2];
-    return (double)median * 1e-9 / n_launches;
-}
-
-enum { EXERCISE_BYTES = 1 << 30, EXERCISE_LAUNCHES = 4 };
-
-struct exercise {
-    enum unit unit;
-    void *memory;
-    double *work;
-};
-
-static void enqueue_exercise(struct queue *queue, const void *context, int copy)
-{
-    (void)copy;
-    const struct exercise *e = context;
-    *e->work = queue->device->ops->card->exercise(queue, e->unit, e->memory, EXERCISE_BYTES);
+    require_ok(time_replays(bench->queue, enqueue_launches, &(struct launches){work, n_launches}, seconds,
+                            n_replays, &err),
+               &err);
+    return seconds[n_replays / 2] / n_launches;
 }
 
 void measure_ceilings(struct bench *bench)
 {
-    double done = 0;
-    struct exercise e = {.memory = device_random_blocks(bench, EXERCISE_BYTES), .work = &done};
-    struct work work = {.enqueue = enqueue_exercise, .context = &e, .n_copies = 1};
-    for (; e.unit < N_UNITS; e.unit++) {
-        double seconds = time_launches(bench, &work, EXERCISE_LAUNCHES, REPLAYS);
-        bench->ceilings[e.unit] = done / seconds;
-    }
+    const size_t read_bytes = (size_t)2 << 30, arithmetic_size = 4 * read_bytes;
+    void *memory = device_random_blocks(bench, read_bytes);
+    struct error err;
+    for (enum unit unit = 0; unit < N_UNITS; unit++)
+        require_ok(measure_unit(bench->queue, unit, memory, unit == UNIT_READ ? read_bytes : arithmetic_size,
+                                &bench->ceilings[unit], &err),
+                   &err);
 }
 
 void print_heading(const struct bench *bench)

@@ -1,0 +1,35 @@
+/* Times a card, and picks its kernels. A name cannot tell: a CMP whose tensor cores are throttled may call
+ * itself a V100, and some have been unlocked. */
+#pragma once
+
+#include "kernels/ops.h"
+
+struct route {
+    int32_t tensor_rows; /* matmuls of this many rows or more go to cuBLAS; 0: none do */
+    bool tensor_attention;
+};
+
+/* All in operations a second. */
+struct card_figures {
+    int compute_capability;
+    double hfma2, mma;
+    double dp4a_matmul, tensor_matmul; /* whole matmuls of many rows; 0 if they were not timed */
+};
+
+struct probe {
+    struct card_figures figures;
+    struct error no_blas; /* its status is set if cuBLAS was wanted, and could not be had */
+    double seconds;       /* spent timing, which leaves out loading cuBLAS */
+};
+
+/* Whether loading cuBLAS could pay, from the instructions' rates alone. */
+bool may_gain_from_blas(const struct card_figures *figures);
+struct route choose_route(const struct card_figures *figures);
+
+/* Takes a device with card operations, and 200 MiB of its memory for a moment. `force_blas` tries cuBLAS on
+ * any card. */
+enum status probe_card(struct device *card, bool force_blas, struct probe *probe, struct error *err);
+
+/* The best of several runs of card_ops.exercise: operations or bytes a second. */
+enum status measure_unit(struct queue *queue, enum unit unit, void *memory, size_t bytes, double *rate,
+                         struct error *err);
