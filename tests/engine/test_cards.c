@@ -167,7 +167,7 @@ CASE(ON_BOTH, cards_load_at_once_and_a_cancellation_stops_them_all)
     rig.bytes_per_second = 0;
     load.progress = NULL;
     OK(voltaic_model_load(model, &load, NULL, &error));
-    for (int i = 0; i < rig.n_cards; i++)
+    for (size_t i = 0; i < COUNT(sent); i++)
         assert_in_range(sent[i], 1, rig.link_bytes[i] - sent[i] - 1);
     voltaic_model_close(model);
 }
