@@ -57,6 +57,7 @@ __host__ __device__ constexpr T ceil_div(T a, T b)
     return (a + b - 1) / b;
 }
 
+const card_ops *cuda_card_ops();
 status cuda_check_attention(const attention_shape *shape, error *err);
 status cuda_check_delta_net(const delta_shape *shape, error *err);
 size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width);

@@ -256,6 +256,7 @@ const op_table OPS = {
     .delta_net = cuda_delta_net,
     .sample = cuda_sample,
     .lap = lap,
+    .card = cuda_card_ops(),
 };
 
 // The driver's functions come through the runtime, so that the executable starts without a driver.
