@@ -76,8 +76,9 @@ CASE(ON_HOST, transfers_in_both_directions_overlap_with_a_pass)
 
 CASE(ON_HOST, another_devices_memory_event_or_graph_is_refused)
 {
+    enum { N_MISUSES = 3 };
     struct device *owner, *stranger;
-    struct queue *owners, *strangers[3];
+    struct queue *owners, *strangers[N_MISUSES];
     struct event *event;
     struct graph *graph;
     void *memory;
@@ -89,7 +90,7 @@ CASE(ON_HOST, another_devices_memory_event_or_graph_is_refused)
     DONE(api->queue_open(owner, &owners, &err));
     api->capture_begin(owners);
     DONE(api->capture_end(owners, &graph, &err));
-    for (size_t i = 0; i < COUNT(strangers); i++)
+    for (size_t i = 0; i < N_MISUSES; i++)
         DONE(api->queue_open(stranger, &strangers[i], &err));
 
     assert_int_equal(api->event_wait(stranger, event, &err), ERR_DEVICE);
@@ -98,7 +99,7 @@ CASE(ON_HOST, another_devices_memory_event_or_graph_is_refused)
     api->graph_replay(strangers[2], graph);
     static const char *const reasons[] = {"not in this device's memory", "the event is another device's",
                                           "the graph is another device's"};
-    for (size_t i = 0; i < COUNT(strangers); i++) {
+    for (size_t i = 0; i < N_MISUSES; i++) {
         assert_int_equal(api->queue_wait(strangers[i], &err), ERR_DEVICE);
         expect_phrase(err.message, reasons[i]);
         api->queue_close(strangers[i]);

@@ -151,7 +151,6 @@ CASE(ON_HOST, cards_of_16_16_and_12_gb_hold_a_large_output_matrix)
     struct plan *plan =
         cards_with((size_t[]){16 * GIB, 13 * GIB, 12 * GIB}, 3); /* the second is partly taken */
     OK(try_plan(plan, model, setup, NULL));
-    for (int s = 0; s < 3; s++)
     expect_sound(plan, 4);
     REFUSED(try_plan(plan, model, setup, (float[]){16, 13, 12}), VOLTAIC_ERROR_MEMORY, "on CUDA");
     voltaic_model_close(model);
