@@ -2,6 +2,7 @@
 #include "engine/context.h"
 
 #include "engine/devices.h"
+#include "engine/routes.h"
 
 #include <stdlib.h>
 
@@ -9,6 +10,7 @@ static bool need_same_memory(const struct context_settings *a, const struct cont
 {
     return a->n_context == b->n_context && a->chunk_rows == b->chunk_rows && a->n_parallel == b->n_parallel &&
            a->key_type == b->key_type && a->value_type == b->value_type &&
+           a->selection.values[SELECT_ROUTE] == b->selection.values[SELECT_ROUTE] &&
            is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
 }
 
@@ -43,6 +45,7 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
     struct program *program = &context->programs[s];
     *program = (struct program){.dims = &context->dims,
                                 .range = range,
+                                .route = plan->route,
                                 .ends = &model->ends[s],
                                 .weights = model->layers,
                                 .caches = context->caches};
@@ -50,9 +53,12 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
     lay_out_tables(&arena, &program->tables, &context->dims, range.is_last);
     for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++)
         lay_out_cache(&arena, &context->caches[l], &context->dims, l);
-    lay_out_scratch(&arena, &program->scratch, &context->dims, device, range);
+    lay_out_scratch(&arena, &program->scratch, &context->dims, device, range, plan->route);
 
     const struct scratch *scratch = &program->scratch;
+    if (scratch->blas_bytes &&
+        device->ops->card->blas_open(device, &program->blas, scratch->blas_memory, scratch->blas_bytes, err))
+        return err->status;
     *stage = (struct stage){.device = device,
                             .program = program,
                             .pass = forward_pass,
@@ -73,7 +79,8 @@ static enum status open_stages(voltaic_context *context, const voltaic_context_o
         return fail(err, ERR_ARGUMENT, "the model is not loaded; call voltaic_model_load first");
     struct context_settings wanted;
     struct plan plan = model->plan;
-    if (read_context_options(&wanted, options, err) || devices_measure(&plan, err) ||
+    if (read_context_options(&wanted, options, err) || route_stages(&plan, &wanted.selection, err) ||
+        devices_measure(&plan, err) ||
         plan_context(&plan, &model->blueprint, &wanted, need_same_memory(&wanted, &model->planned_for), err))
         return err->status;
     context->dims = dimensions_of(&model->config, &plan.settings, model->blueprint.n_stop_tokens);
@@ -122,6 +129,8 @@ void voltaic_context_close(voltaic_context *context)
     scheduler_close(context->scheduler);
     for (int s = 0; s < context->model->plan.n_stages; s++) {
         struct device *device = context->model->plan.stages[s].device;
+        if (context->programs[s].blas)
+            device->ops->card->blas_close(device, context->programs[s].blas);
         device->api->release(device, context->memory[s]);
     }
     requests_free(&context->unfinished);
@@ -132,6 +141,15 @@ void voltaic_context_close(voltaic_context *context)
     free(context);
 }
 
+static const char *route_name(const voltaic_context *context)
+{
+    const struct plan *plan = &context->model->plan;
+    for (int s = 0; s < plan->n_stages; s++)
+        if (context->programs[s].route.tensor_rows || context->programs[s].route.tensor_attention)
+            return "tensor";
+    return plan->stages[0].device->is_card ? "dp4a" : "cpu";
+}
+
 voltaic_status voltaic_context_describe(const voltaic_context *context, voltaic_context_info *info,
                                         voltaic_error *error)
 {
@@ -140,7 +158,7 @@ voltaic_status voltaic_context_describe(const voltaic_context *context, voltaic_
     const struct plan *plan = &context->model->plan;
     const struct context_settings *settings = &context->dims.settings;
     voltaic_context_info ours = {.size = sizeof ours,
-                                 .route = plan->stages[0].device->is_card ? "dp4a" : "cpu",
+                                 .route = route_name(context),
                                  .n_context = settings->n_context,
                                  .chunk_rows = settings->chunk_rows,
                                  .n_parallel = settings->n_parallel,

@@ -1,5 +1,7 @@
 #include "engine/devices.h"
 
+#include "engine/routes.h"
+
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,7 +76,7 @@ static enum status plan_named(struct plan *plan, const struct rig *rig, const ch
         return fail(err, ERR_ARGUMENT,
                     "the split (-ts) has %zu share%s, but the devices (-dev) make %d stage%s", load->n_split,
                     load->n_split == 1 ? "" : "s", plan->n_stages, plan->n_stages == 1 ? "" : "s");
-    if (devices_measure(plan, err))
+    if (route_stages(plan, &wanted->selection, err) || devices_measure(plan, err))
         return err->status;
     return plan_model(plan, model, wanted, load->n_split ? load->split : NULL, err);
 }
@@ -82,16 +84,18 @@ static enum status plan_named(struct plan *plan, const struct rig *rig, const ch
 /* ---- By choice ---- */
 
 /* Skips those that cannot be used. If that leaves none, `why_none` says why. */
-static void open_cards(struct plan *plan, const struct rig *rig, struct error *why_none)
+static void open_cards(struct plan *plan, const struct rig *rig, const struct selection *selection,
+                       struct error *why_none)
 {
     int n_cards;
     if (rig->count(rig, &n_cards, why_none))
         return;
     for (int index = 0; index < n_cards && plan->n_stages < MAX_STAGES; index++) {
         struct stage_plan *stage = &plan->stages[plan->n_stages];
+        *stage = (struct stage_plan){0};
         if (rig->open(rig, &stage->device, index, why_none))
             continue;
-        if (measure(stage, why_none))
+        if (route_stage(plan, plan->n_stages, selection, why_none) || measure(stage, why_none))
             close_stages(stage, 1);
         else
             plan->n_stages++;
@@ -145,7 +149,7 @@ enum status devices_plan(struct plan *plan, const struct rig *rig, const struct 
     *plan = (struct plan){0};
     struct error why_none = {0};
     if (!load->devices)
-        open_cards(plan, rig, &why_none);
+        open_cards(plan, rig, &wanted->selection, &why_none);
     if (!load->devices && !plan->n_stages)
         log_line(load, VOLTAIC_LOG_WARNING, "running on the CPU, which is slow, because %s",
                  why_none.message);
@@ -155,6 +159,8 @@ enum status devices_plan(struct plan *plan, const struct rig *rig, const struct 
                                                      load, wanted, err);
     if (status)
         devices_close(plan);
+    else
+        log_routes(plan, load);
     return status;
 }
 

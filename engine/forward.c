@@ -64,7 +64,7 @@ static struct product onto_residual(const struct pass *p, const struct linear *l
 
 static void multiply_unfused(const struct pass *p, const struct matmul_op *op)
 {
-    struct matmul_op single = {.input = op->input, .n_products = 1, .scratch = op->scratch};
+    struct matmul_op single = {.input = op->input, .n_products = 1, .scratch = op->scratch, .blas = op->blas};
     if (op->input.norm || op->input.gate) {
         p->ops->form_input(p->queue, p->scratch->formed, &op->input);
         single.input.x = p->scratch->formed;
@@ -84,6 +84,7 @@ static void multiply(const struct pass *p, enum operation role, struct matmul_op
     while (op.n_products < MAX_PRODUCTS && op.products[op.n_products].out)
         op.n_products++;
     op.scratch = p->scratch->workspace;
+    op.blas = op.input.max_rows >= p->program->route.tensor_rows ? p->program->blas : NULL;
     if (is_selected(p, SELECT_FUSION))
         p->ops->matmul(p->queue, &op);
     else
@@ -137,6 +138,7 @@ static void add_attention(const struct pass *p, const struct layer_weights *laye
                       &(struct attention_op){.out = mixed,
                                              .q = q,
                                              .scale = 1 / sqrtf((float)config->head_size),
+                                             .on_tensor_cores = p->program->route.tensor_attention,
                                              .skip_unit_rescale = is_selected(p, SELECT_UNIT_RESCALE),
                                              .rescales_skipped = &tables->counters->rescales_skipped,
                                              .shape = p->program->dims->attention,

@@ -11,6 +11,8 @@ struct program {
     const struct end_weights *ends;
     const struct layer_weights *weights; /* [layer of the model] */
     const struct layer_cache *caches;    /* likewise */
+    struct route route;
+    struct blas *blas; /* if a step can have the route's tensor_rows */
     struct tables tables;
     struct scratch scratch;
 };

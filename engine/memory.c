@@ -90,7 +90,7 @@ static void lay_out_activations(struct arena *arena, struct scratch *scratch, co
 }
 
 void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct dimensions *dims,
-                     const struct device *device, struct stage_range range)
+                     const struct device *device, struct stage_range range, struct route route)
 {
     const struct config *config = dims->config;
     const struct op_table *ops = device->ops;
@@ -114,5 +114,10 @@ void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct 
                           ? NULL
                           : take_rows(arena, most.max_rows, widest_input);
     scratch->workspace = arena_take(arena, workspace_bytes);
+    /* Every matrix has the embedding on one side. The output matrix goes in pieces. */
+    size_t widest = larger(widest_input, larger(query_width(config), delta_channels(&config->delta)));
+    bool uses_blas = route.tensor_rows && most.max_rows >= route.tensor_rows;
+    scratch->blas_bytes = uses_blas ? ops->card->blas_memory_bytes(widest * config->n_embedding) : 0;
+    scratch->blas_memory = arena_take(arena, scratch->blas_bytes);
     lay_out_activations(arena, scratch, dims, range.is_last);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/options.h"
+#include "engine/probe.h"
 #include "engine/weights.h"
 #include "sched/pack.h"
 
@@ -53,6 +54,8 @@ struct scratch {
     float *inbox, *outbox; /* the bridge's, where the stage has a neighbour */
     float *formed;         /* a matmul's input, with fusion off */
     void *workspace;       /* the running operation's own */
+    void *blas_memory;     /* on the tensor route */
+    size_t blas_bytes;
 
     /* These four take turns in the same memory. */
     struct {
@@ -85,4 +88,4 @@ void lay_out_cache(struct arena *arena, struct layer_cache *cache, const struct 
 void lay_out_tables(struct arena *arena, struct tables *tables, const struct dimensions *dims, bool is_last);
 /* The same whichever layers the stage has, and at any context length. */
 void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct dimensions *dims,
-                     const struct device *device, struct stage_range range);
+                     const struct device *device, struct stage_range range, struct route route);

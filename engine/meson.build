@@ -15,6 +15,7 @@ sources += files(
   'report.c',
   'request.c',
   'rig.c',
+  'routes.c',
   'support.c',
   'text_stream.c',
   'weights.c')

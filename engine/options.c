@@ -55,9 +55,10 @@ void log_line(const voltaic_load_options *options, int32_t level, const char *fo
 
 static const struct selector_entry {
     voltaic_selector described;
-    const char *values[2];
+    const char *values[3];
 } selectors[N_SELECTORS] = {
-    [SELECT_ROUTE] = TWO_WAY("route", "auto", "dp4a", "the kernels that a card runs"),
+    [SELECT_ROUTE] = {{"route", "auto|dp4a|tensor", "auto", "the kernels that a card runs"},
+                      {"auto", "dp4a", "tensor"}},
     [SELECT_GRAPHS] =
         TWO_WAY("graphs", "on", "off", "replay captured graphs instead of launching each kernel"),
     [SELECT_PARALLEL_LOAD] = TWO_WAY("parallel-load", "on", "off", "upload weights to all cards at once"),
@@ -89,7 +90,7 @@ static enum status select_one(struct selection *selection, const char *item, siz
         const struct selector_entry *entry = &selectors[i];
         if (!spells(item, name_length, entry->described.name))
             continue;
-        for (size_t v = 0; v < sizeof entry->values / sizeof *entry->values; v++) {
+        for (size_t v = 0; v < sizeof entry->values / sizeof *entry->values && entry->values[v]; v++) {
             if (spells(item + value_start, length - value_start, entry->values[v])) {
                 selection->values[i] = (uint8_t)v;
                 return STATUS_OK;

@@ -17,6 +17,8 @@ enum selector {
     N_SELECTORS,
 };
 
+enum route_choice { ROUTE_AUTO, ROUTE_DP4A, ROUTE_TENSOR };
+
 /* Each is an index into the selector's values, of which the default is the first. */
 struct selection {
     uint8_t values[N_SELECTORS];

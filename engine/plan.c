@@ -71,7 +71,7 @@ static void measure_context(struct planner *planner)
         struct stage_plan *stage = &plan->stages[s];
         struct arena tables = {0}, scratch = {0};
         lay_out_tables(&tables, &(struct tables){0}, &dims, stage->range.is_last);
-        lay_out_scratch(&scratch, &(struct scratch){0}, &dims, stage->device, stage->range);
+        lay_out_scratch(&scratch, &(struct scratch){0}, &dims, stage->device, stage->range, stage->route);
         planner->table_bytes[s] = tables.used;
         stage->scratch_bytes = scratch.used;
     }

@@ -7,7 +7,9 @@
 
 struct stage_plan {
     struct device *device;
-    size_t free_bytes; /* stages whose devices have one name share them */
+    size_t free_bytes;  /* stages whose devices have one name share them */
+    struct probe probe; /* of 0 seconds until it has run */
+    struct route route;
     struct stage_range range;
     size_t weight_bytes, cache_bytes, scratch_bytes;
 };

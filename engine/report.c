@@ -80,7 +80,8 @@ static void report_selectors(const struct reporter *reporter, const voltaic_cont
     struct selection selection = context->dims.settings.selection;
     selection.values[SELECT_PARALLEL_LOAD] = context->model->selection.values[SELECT_PARALLEL_LOAD];
     const uint64_t uses[N_SELECTORS] = {
-        [SELECT_ROUTE] = counts->tallies[TALLY_matmul_dp4a] + counts->tallies[TALLY_matvec_dp4a],
+        [SELECT_ROUTE] = counts->tallies[TALLY_matmul_dp4a] + counts->tallies[TALLY_matvec_dp4a] +
+                         counts->tallies[TALLY_matmul_tensor],
         [SELECT_GRAPHS] = counts->graph_replays,
         [SELECT_PARALLEL_LOAD] = is_on(&selection, SELECT_PARALLEL_LOAD) ? context->model->n_uploads : 0,
         [SELECT_BRIDGE] = is_on(&selection, SELECT_BRIDGE) ? counts->bridge_transfers : 0,

@@ -208,7 +208,7 @@ VOLTAIC_API void voltaic_free(void *memory);
 
 typedef struct voltaic_context_info {
     size_t size;
-    const char *route; /* static: "dp4a" or "cpu" */
+    const char *route; /* static: "tensor" if any stage uses tensor cores, else "dp4a" or "cpu" */
     int32_t n_context, chunk_rows, n_parallel, n_stages;
 } voltaic_context_info;
 

@@ -65,7 +65,7 @@ TEST(wrong_usage_is_status_2_and_precedes_opening_the_model)
         {"run --set graphs", "--set takes NAME=VALUE, not 'graphs'"},
         {"run --set graph=on", "unknown selector 'graph'; 'voltaic run --help' lists them"},
         {"run --set graphs=o", "graphs takes on|off, not 'o'"},
-        {"run --route scenic", "route takes auto|dp4a, not 'scenic'"},
+        {"run --route scenic", "route takes auto|dp4a|tensor, not 'scenic'"},
         {"bench -p 8,", "-p takes a comma-separated list of whole numbers from 0 to 16777216, not '8,'"},
         {"bench -p $(seq -s, 65)", "-p takes at most 64 values"},
         {"bench -r 0", "-r takes a whole number from 1 to 100000, not '0'"},

@@ -1,12 +1,13 @@
 #include "tests/engine/harness.h"
 
-enum { MAX_CASES = 256 };
+enum { MAX_CASES = 512 };
 
 voltaic_error error;
+const char *case_route;
 
 static struct instance {
     char name[128];
-    const char *device;
+    const char *device, *route;
     bool is_lengthy;
     void (*run)(const char *device);
 } instances[MAX_CASES];
@@ -19,15 +20,22 @@ static struct block {
 
 void add_case(const char *name, int places, void (*run)(const char *device))
 {
-    static const char *const prefixes[] = {"host", "cpu", "cuda"};
-    for (size_t i = 0; i < COUNT(prefixes); i++) {
-        if (!(places & 1 << i))
+    static const struct {
+        const char *prefix, *device, *route;
+        int place, unless;
+    } kinds[] = {{"host", "CPU", "dp4a", ON_HOST, 0},
+                 {"cpu", "CPU", "dp4a", ON_CPU, 0},
+                 {"cuda", "CUDA0", "dp4a", ON_CARD, 0},
+                 {"cuda/tensor", "CUDA0", "tensor", ON_CARD, OWN_ROUTE}};
+    for (size_t i = 0; i < COUNT(kinds); i++) {
+        if (!(places & kinds[i].place) || places & kinds[i].unless)
             continue;
         if (n_instances == MAX_CASES)
             abort();
         struct instance *instance = &instances[n_instances++];
-        snprintf(instance->name, sizeof instance->name, "%s/%s", prefixes[i], name);
-        instance->device = 1 << i == ON_CARD ? "CUDA0" : "CPU";
+        snprintf(instance->name, sizeof instance->name, "%s/%s", kinds[i].prefix, name);
+        instance->device = kinds[i].device;
+        instance->route = kinds[i].route;
         instance->is_lengthy = places & LENGTHY;
         instance->run = run;
     }
@@ -122,6 +130,7 @@ static void run_instance(void **state)
     const struct instance *instance = *state;
     if ((is_card(instance->device) && !has_card()) || (instance->is_lengthy && SANITIZED))
         skip();
+    case_route = instance->route;
     instance->run(instance->device);
 }
 

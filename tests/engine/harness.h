@@ -31,6 +31,7 @@ enum place {
     /* Much arithmetic on paths that other cases take too. Skipped under a sanitizer, where it takes minutes.
      */
     LENGTHY = 8,
+    OWN_ROUTE = 16, /* a card's case that picks its routes, and so runs once */
 };
 
 void add_case(const char *name, int places, void (*run)(const char *device));
@@ -46,6 +47,8 @@ void add_case(const char *name, int places, void (*run)(const char *device));
 
 bool is_card(const char *device);
 bool has_card(void);
+/* Of the running case. Those of a card run twice: on "dp4a", and under cuda/tensor/ on "tensor". */
+extern const char *case_route;
 
 /* Public calls in the cases report to this. */
 extern voltaic_error error;

@@ -19,7 +19,7 @@ voltaic_context_options context_options(struct setup setup)
     options.n_context = setup.n_context;
     options.chunk_rows = setup.chunk_rows;
     options.n_parallel = setup.n_parallel ? setup.n_parallel : options.n_parallel;
-    options.selectors = setup.selectors;
+    options.selectors = text_of("route=%s,%s", case_route, setup.selectors ? setup.selectors : "");
     options.key_type = options.value_type = setup.cache_type;
     return options;
 }
@@ -36,7 +36,7 @@ struct session start(voltaic_model *model, const char *device, struct setup setu
 
     voltaic_context_info context = {.size = sizeof context};
     OK(voltaic_context_describe(session.context, &context, &error));
-    assert_string_equal(context.route, is_card(device) ? "dp4a" : "cpu");
+    assert_string_equal(context.route, is_card(device) ? case_route : "cpu");
     assert_int_equal(context.n_stages, setup.n_stages ? setup.n_stages : 1);
     return session;
 }

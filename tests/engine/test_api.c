@@ -119,7 +119,7 @@ CASE(ON_HOST, bad_context_options_are_refused)
         {{.cache_type = "q4_0"}, "f16 or q8_0, not \"q4_0\""},
         {{.selectors = "graph=on"}, "no selector \"graph\""},
         {{.selectors = "graphs"}, "takes on|off"},
-        {{.selectors = "graphs=on,route=tensor"}, "takes auto|dp4a, not \"tensor\""},
+        {{.selectors = "graphs=on,route=scenic"}, "takes auto|dp4a|tensor, not \"scenic\""},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct log log;

@@ -113,7 +113,7 @@ CASE(ON_BOTH, rows_of_logits_cross_steps_in_order)
     stop(&session);
 }
 
-CASE(ON_CARD, quantized_models_run_on_the_dp4a_kernels)
+CASE(ON_CARD | OWN_ROUTE, quantized_models_run_on_the_dp4a_kernels)
 {
     struct session session = START(QWEN35, device, .n_context = 2100, .chunk_rows = 2048);
     run_one(&session, fixture_tokens(2048), 2048, greedy(5));
@@ -122,6 +122,8 @@ CASE(ON_CARD, quantized_models_run_on_the_dp4a_kernels)
     for (size_t i = 0; i < COUNT(kernels); i++)
         assert_true(reported(&session, VOLTAIC_REPORT_KERNEL, kernels[i]) > 0);
     assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "matmul_float"), 0);
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "matmul_tensor"), 0);
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "attention_mma"), 0);
     stop(&session);
 }
 

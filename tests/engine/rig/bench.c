@@ -19,7 +19,8 @@ static const char USAGE[] =
     "  many  generate 128 tokens in each of 32 sequences";
 
 struct test {
-    const char *kind, *selectors;
+    const char *kind;
+    char selectors[128];
     double gb_per_second;
     int32_t chunk_rows;
 };
@@ -53,18 +54,19 @@ static struct test read_test(char *text)
     struct test test = {.kind = strsep(&text, ":")};
     test.gb_per_second = read_number(strsep(&text, ":"), 0, 1000);
     test.chunk_rows = (int32_t)read_number(strsep(&text, ":"), 0, N_PROMPT);
-    test.selectors = text ? text : "";
+    /* The simulated cards are locked CMPs, unless a later selector says otherwise. */
+    snprintf(test.selectors, sizeof test.selectors, "route=dp4a,%s", text ? text : "");
     return test;
 }
 
-static voltaic_context_options options_for(struct test test)
+static voltaic_context_options options_for(const struct test *test)
 {
     voltaic_context_options options;
     voltaic_context_defaults(&options, sizeof options);
     options.n_context = N_CONTEXT;
-    options.chunk_rows = test.chunk_rows;
-    options.n_parallel = strcmp(test.kind, "many") == 0 ? N_SEQUENCES : 1;
-    options.selectors = test.selectors;
+    options.chunk_rows = test->chunk_rows;
+    options.n_parallel = strcmp(test->kind, "many") == 0 ? N_SEQUENCES : 1;
+    options.selectors = test->selectors;
     return options;
 }
 
@@ -80,7 +82,7 @@ static int32_t note_start(void *start, uint64_t done_bytes, uint64_t total_bytes
 static void time_load(voltaic_model *model, struct simulated_rig *rig, struct test test)
 {
     struct card_names names = name_cards(rig->n_cards);
-    voltaic_context_options options = options_for(test);
+    voltaic_context_options options = options_for(&test);
     voltaic_load_options load;
     voltaic_load_defaults(&load, sizeof load);
     double start = clock_seconds(), first_upload = 0, fullest_bytes = 0;
@@ -142,7 +144,7 @@ static void time_test(voltaic_model *model, struct simulated_rig *rig, struct te
     bool prefills = strcmp(test.kind, "pp") == 0;
     if (!prefills && strcmp(test.kind, "tg") != 0 && strcmp(test.kind, "many") != 0)
         errx(2, "%s", USAGE);
-    voltaic_context_options options = options_for(test);
+    voltaic_context_options options = options_for(&test);
     voltaic_context_info info = {.size = sizeof info};
     voltaic_context *context;
     require(voltaic_context_open(&context, model, &options, &error));
