@@ -286,6 +286,7 @@ void settings_defaults(struct settings *settings)
     voltaic_context_defaults(&settings->context, sizeof settings->context);
     voltaic_request_defaults(&settings->request, sizeof settings->request);
     settings->context.key_type = settings->context.value_type = "f16";
+    settings->doctor_format = "text";
 }
 
 static void default_list(struct count_list *list, int32_t value)
@@ -299,7 +300,7 @@ static enum outcome complete(struct settings *settings)
 {
     if (!settings->command)
         return complain(MISUSED, "name a command; see 'voltaic --help'");
-    if (!settings->model_path)
+    if (!settings->model_path && settings->command->bit != DOCTOR)
         return complain(MISUSED, "%s needs a model: -m FILE", settings->command->name);
     if (settings->prompt && settings->prompt_path)
         return complain(MISUSED, "give the text with -p or with -f, not both");

@@ -4,9 +4,9 @@
 #include "settings.h"
 
 /* Bits, so that a flag can name the commands that take it. */
-enum { NO_COMMAND = 1, RUN = 2, SCORE = 4, TOKENIZE = 8, INFO = 16, BENCH = 32 };
+enum { NO_COMMAND = 1, RUN = 2, SCORE = 4, TOKENIZE = 8, INFO = 16, BENCH = 32, DOCTOR = 64 };
 
-/* `model` is open, and not yet loaded. */
+/* `model` is open, and not yet loaded. The doctor takes none, and gets NULL for both. */
 typedef enum outcome command_fn(const struct settings *settings, voltaic_model *model,
                                 const voltaic_model_info *facts);
 
@@ -19,7 +19,7 @@ struct command {
 
 extern const struct command commands[]; /* ends with a NULL name */
 
-command_fn command_run, command_score, command_tokenize, command_info, command_bench;
+command_fn command_run, command_score, command_tokenize, command_info, command_bench, command_doctor;
 
 /* With NULL, the overall help. */
 void print_help(const struct command *command);

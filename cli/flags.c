@@ -4,8 +4,8 @@ enum {
     READERS = RUN | SCORE | TOKENIZE, /* of a text */
     LOADERS = RUN | SCORE | BENCH,    /* of the weights */
     PLANNERS = LOADERS | INFO,
-    COMMANDS = PLANNERS | TOKENIZE,
-    ANYWHERE = COMMANDS | NO_COMMAND,
+    OPENERS = PLANNERS | TOKENIZE, /* of a model */
+    ANYWHERE = OPENERS | DOCTOR | NO_COMMAND,
 };
 
 #define AT(field) .offset = offsetof(struct settings, field)
@@ -23,7 +23,7 @@ enum {
 /* clang-format off */
 const struct flag flags[] = {
     HEADING("Input"),
-    {{"-m", "--model"}, "FILE", COMMANDS, "the GGUF file", TEXT(model_path)},
+    {{"-m", "--model"}, "FILE", OPENERS, "the GGUF file", TEXT(model_path)},
     {{"-p", "--prompt"}, "TEXT", READERS, "the text; with neither -p nor -f, standard input", TEXT(prompt)},
     {{"-f", "--file"}, "FILE", READERS, "a UTF-8 file that holds the text", TEXT(prompt_path)},
     {{"-e", "--escape"}, NULL, READERS, "unescape \\n \\r \\t \\' \\\" \\\\ \\xHH", SWITCH(escape, 1)},
@@ -47,6 +47,7 @@ const struct flag flags[] = {
 
     HEADING("Output"),
     {{"-o", "--output"}, "md|json", BENCH, "a Markdown table or JSON", CHOICE(bench.format)},
+    {{"-o", "--output"}, "text|json", DOCTOR, "text or one JSON object", CHOICE(doctor_format)},
     {{"--no-bos"}, NULL, TOKENIZE, "add no BOS or EOS token", SWITCH(no_bos, 1)},
     {{"--per-token"}, NULL, SCORE, "print id<TAB>logprob for each token after the first",
      SWITCH(per_token, 1)},
@@ -73,6 +74,8 @@ const struct flag flags[] = {
 
     HEADING("Devices"),
     {{"-dev", "--device"}, "LIST", PLANNERS, "CUDA0,CUDA1 or CPU (default: as few cards as hold the model)",
+     TEXT(load.devices)},
+    {{"-dev", "--device"}, "LIST", DOCTOR, "the cards to examine, such as CUDA0,CUDA1 (default: all)",
      TEXT(load.devices)},
     {{"-ts", "--tensor-split"}, "X,...", PLANNERS, "each device's share of the layers", .kind = FLAG_SPLIT},
     {{"--assume-cards"}, "GIB,...", INFO, "plan for cards of these sizes instead of the installed ones",

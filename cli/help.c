@@ -80,7 +80,7 @@ void print_help(const struct command *command)
         print_flags(command);
         return;
     }
-    print("Usage: voltaic COMMAND -m MODEL [FLAGS]\n\n"
+    print("Usage: voltaic COMMAND [FLAGS]\n\n"
           "Runs GGUF language models on NVIDIA Volta cards.\n\n"
           "Commands:\n");
     for (const struct command *each = commands; each->name; each++)

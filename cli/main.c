@@ -11,6 +11,7 @@ const struct command commands[] = {
     {"tokenize", TOKENIZE, command_tokenize, TEXT_USAGE, "Print a text's token ids, one a line"},
     {"info", INFO, command_info, "-m MODEL", "Print a model's facts and memory plan, without loading it"},
     {"bench", BENCH, command_bench, "-m MODEL", "Measure prefill and generation, in tokens a second"},
+    {"doctor", DOCTOR, command_doctor, "[-dev LIST]", "Measure each card, and check its kernels and links"},
     {0},
 };
 
@@ -28,6 +29,8 @@ static enum outcome check_gpu_layers(const struct settings *settings, int32_t n_
 
 static enum outcome execute_command(const struct settings *settings)
 {
+    if (!settings->model_path)
+        return settings->command->execute(settings, NULL, NULL);
     voltaic_model *model = NULL;
     voltaic_model_info facts = {.size = sizeof facts};
     voltaic_error error;

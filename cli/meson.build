@@ -3,6 +3,7 @@ cli_sources = files(
   'bench.c',
   'bench_output.c',
   'console.c',
+  'doctor.c',
   'flags.c',
   'help.c',
   'info.c',

@@ -36,6 +36,7 @@ struct settings {
 
     int32_t report;
     const char *report_path;
+    const char *doctor_format;
 
     struct {
         struct count_list prompt_lengths, generation_lengths, depths;

@@ -39,8 +39,8 @@ enum status devices_measure(struct plan *plan, struct error *err)
 
 /* ---- By name ---- */
 
-static enum status open_device(struct device **device, const struct rig *rig, const char *name, size_t length,
-                               int n_threads, struct error *err)
+enum status device_open_named(struct device **device, const struct rig *rig, const char *name, size_t length,
+                              int n_threads, struct error *err)
 {
     if (length == strlen("CPU") && strncasecmp(name, "CPU", length) == 0)
         return cpu_open(device, n_threads, err);
@@ -64,7 +64,7 @@ static enum status plan_named(struct plan *plan, const struct rig *rig, const ch
         if (plan->n_stages == MAX_STAGES)
             return fail(err, ERR_LIMIT, "more than %d devices are named, which is the limit", MAX_STAGES);
         struct device **device = &plan->stages[plan->n_stages].device;
-        if (open_device(device, rig, names, length, (int)load->n_threads, err))
+        if (device_open_named(device, rig, names, length, (int)load->n_threads, err))
             return err->status;
         plan->n_stages++;
         if ((*device)->is_card != plan->stages[0].device->is_card)
@@ -177,6 +177,20 @@ voltaic_status voltaic_card_count(int32_t *count, voltaic_error *error)
     return publish(error, status, &err);
 }
 
+enum status device_describe(struct device *card, voltaic_card_info *info, struct error *err)
+{
+    size_t free_bytes = 0, total_bytes = 0;
+    enum status status = card->api->memory(card, &free_bytes, &total_bytes, err);
+    *info = (voltaic_card_info){.size = sizeof *info,
+                                .total_bytes = total_bytes,
+                                .free_bytes = free_bytes,
+                                .n_multiprocessors = card->n_cores,
+                                .compute_capability = card->compute_capability};
+    snprintf(info->name, sizeof info->name, "%s", card->name);
+    snprintf(info->description, sizeof info->description, "%s", card->description);
+    return status;
+}
+
 voltaic_status voltaic_card_describe(int32_t index, voltaic_card_info *info, voltaic_error *error)
 {
     if (!info)
@@ -185,15 +199,8 @@ voltaic_status voltaic_card_describe(int32_t index, voltaic_card_info *info, vol
     struct device *card;
     if (cuda_open(&card, index, &err))
         return publish(error, err.status, &err);
-    size_t free_bytes = 0, total_bytes = 0;
-    enum status status = card->api->memory(card, &free_bytes, &total_bytes, &err);
-    voltaic_card_info ours = {.size = sizeof ours,
-                              .total_bytes = total_bytes,
-                              .free_bytes = free_bytes,
-                              .n_multiprocessors = card->n_cores,
-                              .compute_capability = card->compute_capability};
-    snprintf(ours.name, sizeof ours.name, "%s", card->name);
-    snprintf(ours.description, sizeof ours.description, "%s", card->description);
+    voltaic_card_info ours;
+    enum status status = device_describe(card, &ours, &err);
     card->api->close(card);
     return publish(error, status ? status : write_result(info, &ours, &err), &err);
 }

@@ -12,3 +12,8 @@ void devices_close(struct plan *plan);
 
 /* Sets each stage's free bytes. */
 enum status devices_measure(struct plan *plan, struct error *err);
+
+/* The name is the first `length` bytes. A misspelt one is ERR_ARGUMENT. */
+enum status device_open_named(struct device **device, const struct rig *rig, const char *name, size_t length,
+                              int n_threads, struct error *err);
+enum status device_describe(struct device *card, voltaic_card_info *info, struct error *err);

@@ -1,3 +1,4 @@
+subdir('doctor')
 subdir('tokenizer')
 
 sources += files(

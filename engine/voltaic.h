@@ -61,6 +61,59 @@ VOLTAIC_API voltaic_status voltaic_card_count(int32_t *count, voltaic_error *err
 VOLTAIC_API voltaic_status voltaic_card_describe(int32_t index, voltaic_card_info *info,
                                                  voltaic_error *error);
 
+/* ---- The doctor. What a callback is given lives until it returns. ---- */
+
+/* Rates are a second's operations, where a multiply and an add are two, or bytes. */
+typedef struct voltaic_card_figures {
+    size_t size;
+    const voltaic_card_info *card;
+    const char *driver;                /* "580.65.06 (CUDA 13.0)" */
+    double dp4a, fp16, mma;            /* single instructions; mma is the tensor cores' m8n8k4 */
+    double dp4a_matmul, tensor_matmul; /* whole matmuls; 0 unless the probe loaded cuBLAS */
+    double memory_read, upload, download;
+    double probe_seconds;
+    /* What route=auto picks. */
+    int32_t tensor_rows;      /* matmuls of this many rows or more go to cuBLAS; 0: none do */
+    int32_t tensor_attention; /* nonzero: a prompt's attention runs on the tensor cores */
+} voltaic_card_figures;
+
+enum { VOLTAIC_CHECK_PASSED = 0, VOLTAIC_CHECK_FAILED = 1, VOLTAIC_CHECK_SKIPPED = 2 };
+
+/* A kernel against the CPU back end, or the bridge between a pair of cards. */
+typedef struct voltaic_check {
+    size_t size;
+    const char *name, *device;
+    const char *peer;    /* the pair's other card; NULL for a kernel */
+    const char *reason;  /* why it was skipped; otherwise NULL */
+    double error, bound; /* a kernel's is relative, and may be infinite; a bridge's counts wrong words */
+    int64_t outcome;     /* one of the three above */
+} voltaic_check;
+
+typedef struct voltaic_fault {
+    size_t size;
+    const char *kind; /* "driver", "card", "memory", "link", "cublas", "results" or "bridge"; more may come */
+    const char *problem, *remedy;
+} voltaic_fault;
+
+typedef void (*voltaic_card_fn)(void *user, const voltaic_card_figures *figures);
+typedef void (*voltaic_check_fn)(void *user, const voltaic_check *check);
+typedef void (*voltaic_fault_fn)(void *user, const voltaic_fault *fault);
+
+typedef struct voltaic_doctor_options {
+    size_t size;
+    const char *devices;     /* "CUDA0,CUDA1"; a card named twice makes a pair with itself. NULL: all cards */
+    voltaic_card_fn on_card; /* before the card's checks. Any callback may be NULL */
+    voltaic_check_fn on_check;
+    voltaic_fault_fn on_fault;
+    void *user;
+} voltaic_doctor_options;
+
+VOLTAIC_API void voltaic_doctor_defaults(voltaic_doctor_options *options, size_t size);
+
+/* Measures each card, and checks its kernels and the bridge between each pair. It goes on after a fault, and
+ * in the end fails with the first one. VOLTAIC_ERROR_ARGUMENT means that nothing was examined. */
+VOLTAIC_API voltaic_status voltaic_doctor(const voltaic_doctor_options *options, voltaic_error *error);
+
 /* ---- Selectors: switches for single mechanisms ---- */
 
 typedef struct voltaic_selector {

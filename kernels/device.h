@@ -35,6 +35,7 @@ struct device {
     char name[16], description[256];
     int n_cores; /* SMs or threads */
     int compute_capability;
+    char driver[64]; /* a card's: its version, and the newest CUDA that it runs */
 };
 
 struct queue {

@@ -267,6 +267,21 @@ bool find_in_driver(Function *function, const char *name)
     return cudaGetDriverEntryPoint(name, address, cudaEnableDefault) == cudaSuccess && *function;
 }
 
+// The runtime knows only the CUDA version. The driver's own is the kernel module's.
+void describe_driver(device *card)
+{
+    char release[32] = "";
+    if (FILE *file = fopen("/sys/module/nvidia/version", "re")) {
+        if (fscanf(file, "%31s", release) != 1)
+            release[0] = '\0';
+        fclose(file);
+    }
+    int version = 0;
+    cudaDriverGetVersion(&version);
+    snprintf(card->driver, sizeof card->driver, "%s (CUDA %d.%d)", *release ? release : "unknown",
+             version / 1000, version % 1000 / 10);
+}
+
 status open_card(cuda_device *card, int index, error *err)
 {
     card->api = &API;
@@ -278,6 +293,7 @@ status open_card(cuda_device *card, int index, error *err)
     if (check(card, cudaGetDeviceProperties(&properties, index), "reading its properties", err))
         return err->status;
     snprintf(card->description, sizeof card->description, "%s", properties.name);
+    describe_driver(card);
     card->n_cores = properties.multiProcessorCount;
     card->compute_capability = 10 * properties.major + properties.minor;
     if (properties.sharedMemPerBlockOptin < VOLTA_SHARED_BYTES)

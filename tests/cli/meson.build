@@ -4,7 +4,7 @@ cli_test_args = [
   '-DSANITIZED=@0@'.format((get_option('b_sanitize') != 'none').to_int()),
 ]
 
-foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 'bench']
+foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 'bench', 'doctor']
   test('cli-' + name,
     executable('test_cli_' + name, 'test_' + name + '.c',
       c_args: cli_test_args,

@@ -1,0 +1,181 @@
+/* Runs each trial on a card and on the CPU back end, and compares the two. */
+#include "engine/doctor/internal.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* An error is the worst in a row, over the row's RMS. That is five to seven times the typical one, which
+ * the comments give; each bound leaves at least half as much again. */
+#define ROUNDED_ONCE 3e-5 /* FP32, with a card's quick sine and reciprocal: 1e-6 */
+#define FP32_SUMS 1e-4    /* of 1,024 terms: 2e-6. One Q8_0 code off by one makes 5e-4 */
+#define RECURRENCE 5e-4   /* some hundred roundings of the state, which is larger than the output */
+#define FP16_INPUTS 5e-3  /* two operands rounded: 4e-4 */
+#define FP16_SCORES 1e-2  /* queries, probabilities and their effect through the softmax: 7e-4 */
+#define FP16_SUMS 3e-2    /* runs of up to 64 terms summed in FP16: 2e-3 */
+#define INT8_INPUTS 0.12  /* a step of 1/127 of a block's greatest value: 1e-2 */
+
+#define BIT(type) (1U << TYPE_##type)
+#define X(name, id, values, bytes) | BIT(name)
+enum { FLOATS = 0 FLOAT_TYPES(X), QUANTIZED = 0 QUANTIZED_TYPES(X) };
+#undef X
+
+#define COUNTED(kernel) #kernel, TALLY_##kernel
+#define UNCOUNTED(name) name, N_TALLIES
+
+/* One check for each type, and with `has_heads` for each head size. */
+static const struct family {
+    const char *name;
+    enum tally tally; /* that must rise, or the trial ran some other kernel */
+    trial_fn *run;
+    unsigned types;
+    int32_t n_rows;
+    double bound;
+    bool has_heads;
+} families[] = {
+    {UNCOUNTED("embed"), try_embed, FLOATS | QUANTIZED, 200, ROUNDED_ONCE, false},
+    {UNCOUNTED("form_input"), try_form_input, BIT(F32), 9, ROUNDED_ONCE, false},
+    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 1, FP32_SUMS, false},
+    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 4, FP32_SUMS, false},
+    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 8, FP32_SUMS, false},
+    {COUNTED(matmul_dp4a), try_matmul, QUANTIZED, 500, FP32_SUMS, false},
+    {"gated matvec_dp4a", TALLY_matvec_dp4a, try_gated_matmul, BIT(Q8_0) | BIT(Q4_K), 1, INT8_INPUTS, false},
+    {"gated matvec_dp4a", TALLY_matvec_dp4a, try_gated_matmul, BIT(Q8_0) | BIT(Q4_K), 7, INT8_INPUTS, false},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 1, FP32_SUMS, false},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 4, FP32_SUMS, false},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 8, FP32_SUMS, false},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 100, FP32_SUMS, false},
+    {COUNTED(matmul_tensor), try_matmul, BIT(F16) | BIT(BF16), 100, FP16_INPUTS, false},
+    {COUNTED(matmul_tensor), try_matmul, QUANTIZED, 500, FP16_INPUTS, false},
+    {UNCOUNTED("rope_store"), try_rope_store, BIT(F16), 9, ROUNDED_ONCE, true},
+    {COUNTED(attention_decode), try_attention, BIT(F16), 1, FP16_SUMS, true},
+    {COUNTED(attention_decode), try_attention, BIT(Q8_0), 1, INT8_INPUTS, true},
+    {COUNTED(attention_prefill), try_attention, BIT(F16), 70, FP16_SUMS, true},
+    {COUNTED(attention_prefill), try_attention, BIT(Q8_0), 70, INT8_INPUTS, true},
+    {COUNTED(attention_mma), try_attention, BIT(F16), 70, FP16_SCORES, true},
+    {COUNTED(attention_mma), try_attention, BIT(Q8_0), 70, INT8_INPUTS, true},
+    {COUNTED(delta_net), try_delta_net, BIT(F32), 70, RECURRENCE, false},
+    {UNCOUNTED("sample"), try_sample, BIT(F32), 1, FP32_SUMS, false},
+    {UNCOUNTED("graph"), try_graph, BIT(F16), 3, FP32_SUMS, false},
+};
+
+struct reference {
+    struct reference *next;
+    trial_fn *run;
+    struct trial trial;
+    float values[];
+};
+
+static size_t output_bytes(const struct output *output)
+{
+    return sizeof(float) * output->n_rows * output->width;
+}
+
+/* Leaves the values in the site's staging memory. */
+static enum status run_trial(struct site *site, trial_fn *run, struct trial trial, struct output *output,
+                             struct error *err)
+{
+    const struct device_api *api = site->device->api;
+    site->staging.used = site->n_draws = 0;
+    size_t kept_bytes = site->memory.used;
+    *output = run(site, trial);
+    site->memory.used = kept_bytes;
+    api->download(site->queue, site->staging.base, output->values, output_bytes(output));
+    output->values = (const float *)site->staging.base;
+    if (api->queue_wait(site->queue, err))
+        return err->status;
+    if (output->failure.status)
+        *err = output->failure;
+    return output->failure.status;
+}
+
+/* Both routes, and all cards, share a reference. NULL on failure. */
+static const float *find_reference(struct references *references, trial_fn *run, struct trial trial,
+                                   struct error *err)
+{
+    for (const struct reference *r = references->first; r; r = r->next)
+        if (r->run == run && r->trial.type == trial.type && r->trial.n_rows == trial.n_rows &&
+            r->trial.head_size == trial.head_size)
+            return r->values;
+    struct output output;
+    if (run_trial(&references->site, run, trial, &output, err))
+        return NULL;
+    struct reference *made = malloc(sizeof *made + output_bytes(&output));
+    if (!made) {
+        error_set(err, ERR_MEMORY, "out of host memory for a reference");
+        return NULL;
+    }
+    *made = (struct reference){references->first, run, trial};
+    memcpy(made->values, output.values, output_bytes(&output));
+    references->first = made;
+    return made->values;
+}
+
+void references_forget(struct references *references)
+{
+    for (struct reference *r; (r = references->first); free(r))
+        references->first = r->next;
+}
+
+static double row_error(const float *got, const float *want, const struct output *shape)
+{
+    if (shape->has_tokens && memcmp((const char *)got, (const char *)want, sizeof(int32_t)) != 0)
+        return INFINITY;
+    double worst = 0, squares = 0;
+    for (int i = shape->has_tokens; i < shape->width; i++) {
+        double error = fabs((double)got[i] - want[i]);
+        if (isnan(error))
+            return INFINITY;
+        worst = error > worst ? error : worst;
+        squares += (double)want[i] * want[i];
+    }
+    return worst / sqrt(squares / (shape->width - shape->has_tokens));
+}
+
+static enum status run_check(struct site *card, struct references *references, const struct family *family,
+                             struct trial trial, voltaic_check *check, struct error *err)
+{
+    check->outcome = VOLTAIC_CHECK_SKIPPED;
+    if (family->tally == TALLY_matmul_tensor && !card->blas) {
+        check->reason = card->why_no_blas;
+        return STATUS_OK;
+    }
+    const uint64_t *launches = family->tally < N_TALLIES ? &card->queue->tallies[family->tally] : NULL;
+    uint64_t before = launches ? *launches : 0;
+    const float *want = find_reference(references, family->run, trial, err);
+    struct output got;
+    if (!want || run_trial(card, family->run, trial, &got, err))
+        return err->status;
+
+    for (size_t at = 0; at < (size_t)got.n_rows * got.width; at += got.width)
+        check->error = fmax(check->error, row_error(got.values + at, want + at, &got));
+    if (check->error > check->bound)
+        check->outcome = VOLTAIC_CHECK_FAILED;
+    else if (launches && *launches == before)
+        check->reason = "this card runs another kernel for the shape";
+    else
+        check->outcome = VOLTAIC_CHECK_PASSED;
+    return STATUS_OK;
+}
+
+enum status check_kernels(struct site *card, struct references *references, voltaic_check_fn on_check,
+                          void *user, struct error *err)
+{
+    for (const struct family *family = families; family < families + COUNT(families); family++) {
+        bool on_tensor_cores = family->tally == TALLY_matmul_tensor || family->tally == TALLY_attention_mma;
+        for (unsigned left = family->types; left; left &= left - 1) {
+            for (int size = 64; size <= (family->has_heads ? 256 : 64); size *= 2) {
+                struct trial trial = {__builtin_ctz(left), family->n_rows, size, on_tensor_cores};
+                char name[64];
+                snprintf(name, sizeof name, "%s %s %s=%d", family->name, type_info(trial.type)->name,
+                         family->has_heads ? "D" : "rows", family->has_heads ? size : trial.n_rows);
+                voltaic_check check = {sizeof check, name, card->device->name, .bound = family->bound};
+                struct error why;
+                if (run_check(card, references, family, trial, &check, &why))
+                    return fail(err, why.status, "checking %s: %s", name, why.message);
+                on_check(user, &check);
+            }
+        }
+    }
+    return STATUS_OK;
+}

@@ -1,0 +1,67 @@
+/* What the parts of the doctor share. */
+#pragma once
+
+#include "engine/arena.h"
+#include "engine/voltaic.h"
+#include "kernels/noise.h"
+#include "kernels/ops.h"
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* The device's block is far larger than any L2 cache, so that it also serves to time reads. */
+enum { SITE_BYTES = 256 << 20, STAGING_BYTES = 16 << 20 };
+
+/* A device, with what it takes to run trials there. Each trial cuts both blocks anew. */
+struct site {
+    struct device *device;
+    struct queue *queue;
+    struct arena memory, staging; /* the second is pinned host memory */
+    uint64_t n_draws;             /* of random numbers */
+    struct blas *blas;
+    const char *why_no_blas;
+};
+
+static inline uint64_t draw_bits(struct site *site)
+{
+    return noise_mix(site->n_draws++);
+}
+
+/* ---- trials.c: work on seeded data, the same on every back end ---- */
+
+struct trial {
+    enum tensor_type type; /* of the weights, or of the KV cache */
+    int32_t n_rows, head_size;
+    bool on_tensor_cores;
+};
+
+struct output {
+    const float *values;
+    int32_t n_rows, width;
+    bool has_tokens; /* each row is a step_result */
+    struct error failure;
+};
+
+typedef struct output trial_fn(struct site *site, struct trial trial);
+trial_fn try_embed, try_form_input, try_matmul, try_gated_matmul, try_rope_store, try_attention,
+    try_delta_net, try_sample, try_graph;
+
+/* ---- checks.c ---- */
+
+/* The CPU's site, and each result that it has given so far. */
+struct references {
+    struct site site;
+    struct reference *first;
+};
+
+void references_forget(struct references *references);
+
+/* Reports every check, unless a device fails. Wrong results are no failure here. */
+enum status check_kernels(struct site *card, struct references *references, voltaic_check_fn on_check,
+                          void *user, struct error *err);
+
+/* ---- links.c ---- */
+
+enum status measure_link(struct site *card, bool uploads, double *bytes_per_second, struct error *err);
+
+/* Sends residuals from each card to the other, as stages do, and counts the words that arrive changed. */
+enum status cross_bridge(struct site *first, struct site *second, double *n_wrong, struct error *err);
