@@ -5,15 +5,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An error is the worst in a row, over the row's RMS. That is five to seven times the typical one, which
- * the comments give; each bound leaves at least half as much again. */
-#define ROUNDED_ONCE 3e-5 /* FP32, with a card's quick sine and reciprocal: 1e-6 */
-#define FP32_SUMS 1e-4    /* of 1,024 terms: 2e-6. One Q8_0 code off by one makes 5e-4 */
+/* An error is the worst in a row, over the row's RMS. Each bound is at least twice what its rounding makes.
+ */
+#define ROUNDED_ONCE 3e-5 /* FP32, with a card's quick sine and reciprocal */
+#define FP32_SUMS 1e-4    /* of 1,024 terms; one Q8_0 code that is off by one makes more */
 #define RECURRENCE 5e-4   /* some hundred roundings of the state, which is larger than the output */
-#define FP16_INPUTS 5e-3  /* two operands rounded: 4e-4 */
-#define FP16_SCORES 1e-2  /* queries, probabilities and their effect through the softmax: 7e-4 */
-#define FP16_SUMS 3e-2    /* runs of up to 64 terms summed in FP16: 2e-3 */
-#define INT8_INPUTS 0.12  /* a step of 1/127 of a block's greatest value: 1e-2 */
+#define FP16_INPUTS 5e-3  /* both operands rounded: 4e-4 at random, and the worst of 500,000 */
+#define FP16_SCORES 1e-2  /* queries and probabilities rounded: 2e-3 in a simulation */
+#define FP16_SUMS 5e-2    /* runs of up to 64 terms summed in FP16: 0.018 in a simulation */
+#define INT8_INPUTS 0.12  /* steps of 1/127 of a block's greatest value: 0.044 in a simulation */
 
 #define BIT(type) (1U << TYPE_##type)
 #define X(name, id, values, bytes) | BIT(name)

@@ -165,7 +165,7 @@ static enum status examine_card(struct examination *e, struct site *site, struct
 {
     struct device *card = site->device;
     const struct card_ops *ops = card->ops->card;
-    struct probe probe;
+    struct probe probe = {0};
     if (measure_card(e, site, &probe, err))
         return err->status;
 

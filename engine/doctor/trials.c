@@ -23,7 +23,7 @@ static void *take(struct site *site, size_t bytes)
 static void *stage(struct site *site, size_t bytes)
 {
     void *host = arena_take(&site->staging, bytes);
-    assert(site->staging.used <= STAGING_BYTES);
+    assert(host && site->staging.used <= STAGING_BYTES);
     return host;
 }
 
