@@ -99,7 +99,9 @@ enum outcome command_run(const struct settings *settings, voltaic_model *model,
         outcome = check_stops(&settings->request, model);
     if (!outcome) {
         struct runner runner;
-        outcome = runner_open(&runner, settings, model, &settings->context);
+        voltaic_context_options options = settings->context;
+        options.min_context = (int64_t)prompt.n_tokens + (settings->request.max_tokens != 0);
+        outcome = runner_open(&runner, settings, model, &options);
         if (!outcome)
             outcome = generate(&runner, &prompt);
         outcome = runner_close(&runner, outcome);

@@ -8,8 +8,9 @@
 
 static bool need_same_memory(const struct context_settings *a, const struct context_settings *b)
 {
-    return a->n_context == b->n_context && a->chunk_rows == b->chunk_rows && a->n_parallel == b->n_parallel &&
-           a->key_type == b->key_type && a->value_type == b->value_type &&
+    return a->n_context == b->n_context && a->chunk_rows == b->chunk_rows &&
+           a->min_context == b->min_context && a->n_parallel == b->n_parallel && a->key_type == b->key_type &&
+           a->value_type == b->value_type &&
            a->selection.values[SELECT_ROUTE] == b->selection.values[SELECT_ROUTE] &&
            is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
 }

@@ -8,7 +8,8 @@
 #include <string.h>
 #include <strings.h>
 
-/* Cards that hold the weights but less context than this do not count as holding the model. */
+/* Cards that hold the weights but less context than this, beyond min_context, do not count as holding the
+ * model. */
 enum { USEFUL_CONTEXT = 4096 };
 
 static void close_stages(struct stage_plan *stages, int n_stages)
@@ -55,6 +56,24 @@ enum status device_open_named(struct device **device, const struct rig *rig, con
                 (int)length, name);
 }
 
+/* A share of 0 keeps a device out altogether. */
+static enum status plan_shares(struct plan *plan, const struct blueprint *model,
+                               const struct context_settings *wanted, const float *split, struct error *err)
+{
+    float shares[MAX_STAGES];
+    int n_named = plan->n_stages;
+    plan->n_stages = 0;
+    for (int s = 0; s < n_named; s++) {
+        if (split[s] == 0) {
+            close_stages(&plan->stages[s], 1);
+            continue;
+        }
+        shares[plan->n_stages] = split[s];
+        plan->stages[plan->n_stages++] = plan->stages[s];
+    }
+    return plan_model(plan, model, wanted, shares, err);
+}
+
 static enum status plan_named(struct plan *plan, const struct rig *rig, const char *names,
                               const struct blueprint *model, const voltaic_load_options *load,
                               const struct context_settings *wanted, struct error *err)
@@ -78,28 +97,37 @@ static enum status plan_named(struct plan *plan, const struct rig *rig, const ch
                     load->n_split == 1 ? "" : "s", plan->n_stages, plan->n_stages == 1 ? "" : "s");
     if (route_stages(plan, &wanted->selection, err) || devices_measure(plan, err))
         return err->status;
-    return plan_model(plan, model, wanted, load->n_split ? load->split : NULL, err);
+    return load->n_split ? plan_shares(plan, model, wanted, load->split, err)
+                         : plan_model(plan, model, wanted, NULL, err);
 }
 
 /* ---- By choice ---- */
 
+static enum status open_card(struct plan *plan, const struct rig *rig, int index,
+                             const struct selection *selection, struct error *err)
+{
+    struct stage_plan *stage = &plan->stages[plan->n_stages];
+    *stage = (struct stage_plan){0};
+    if (rig->open(rig, &stage->device, index, err))
+        return err->status;
+    if (route_stage(plan, plan->n_stages, selection, err) || measure(stage, err)) {
+        close_stages(stage, 1);
+        return err->status;
+    }
+    plan->n_stages++;
+    return STATUS_OK;
+}
+
 /* Skips those that cannot be used. If that leaves none, `why_none` says why. */
-static void open_cards(struct plan *plan, const struct rig *rig, const struct selection *selection,
-                       struct error *why_none)
+static void open_cards(struct plan *plan, const struct rig *rig, const voltaic_load_options *load,
+                       const struct selection *selection, struct error *why_none)
 {
     int n_cards;
     if (rig->count(rig, &n_cards, why_none))
         return;
-    for (int index = 0; index < n_cards && plan->n_stages < MAX_STAGES; index++) {
-        struct stage_plan *stage = &plan->stages[plan->n_stages];
-        *stage = (struct stage_plan){0};
-        if (rig->open(rig, &stage->device, index, why_none))
-            continue;
-        if (route_stage(plan, plan->n_stages, selection, why_none) || measure(stage, why_none))
-            close_stages(stage, 1);
-        else
-            plan->n_stages++;
-    }
+    for (int index = 0; index < n_cards && plan->n_stages < MAX_STAGES; index++)
+        if (open_card(plan, rig, index, selection, why_none) && n_cards > 1)
+            log_line(load, VOLTAIC_LOG_WARNING, "leaving out CUDA%d: %s", index, why_none->message);
 }
 
 /* Keeps the order of equals. */
@@ -123,21 +151,21 @@ static enum status plan_fewest(struct plan *plan, const struct blueprint *model,
     if (load->n_split > (size_t)n_cards)
         return fail(err, ERR_ARGUMENT, "the split (-ts) has %zu shares, but only %d card%s can be used",
                     load->n_split, n_cards, n_cards == 1 ? "" : "s");
-    enum status status;
     if (load->n_split) {
         plan->n_stages = (int)load->n_split;
-        status = plan_model(plan, model, wanted, load->split, err);
-    } else {
-        int32_t useful = wanted->n_context ? wanted->n_context : model->config->n_context;
-        useful = useful < USEFUL_CONTEXT ? useful : USEFUL_CONTEXT;
-        sort_by_free_bytes(plan);
-        plan->n_stages = 0;
-        do {
-            plan->n_stages++;
-            status = plan_model(plan, model, wanted, NULL, err);
-        } while (plan->n_stages < n_cards &&
-                 (status ? status == ERR_MEMORY : plan->settings.n_context < useful));
+        close_stages(plan->stages + plan->n_stages, n_cards - plan->n_stages);
+        return plan_shares(plan, model, wanted, load->split, err);
     }
+    int64_t most = wanted->n_context ? wanted->n_context : model->config->n_context;
+    int64_t useful = (int64_t)wanted->min_context + USEFUL_CONTEXT;
+    useful = useful < most ? useful : most;
+    sort_by_free_bytes(plan);
+    plan->n_stages = 0;
+    enum status status;
+    do {
+        plan->n_stages++;
+        status = plan_model(plan, model, wanted, NULL, err);
+    } while (plan->n_stages < n_cards && (status ? status == ERR_MEMORY : plan->settings.n_context < useful));
     close_stages(plan->stages + plan->n_stages, n_cards - plan->n_stages);
     return status;
 }
@@ -149,7 +177,7 @@ enum status devices_plan(struct plan *plan, const struct rig *rig, const struct 
     *plan = (struct plan){0};
     struct error why_none = {0};
     if (!load->devices)
-        open_cards(plan, rig, &wanted->selection, &why_none);
+        open_cards(plan, rig, load, &wanted->selection, &why_none);
     if (!load->devices && !plan->n_stages)
         log_line(load, VOLTAIC_LOG_WARNING, "running on the CPU, which is slow, because %s",
                  why_none.message);

@@ -92,8 +92,9 @@ static void multiply(const struct pass *p, enum operation role, struct matmul_op
     book_time(p, role);
 }
 
-#define MULTIPLY(p, role, source, ...)                                                                       \
-    multiply(p, OPERATION_##role, (struct matmul_op){.input = (source), .products = {__VA_ARGS__}})
+#define MULTIPLY(p, role, next, source, ...)                                                                 \
+    multiply(p, OPERATION_##role,                                                                            \
+             (struct matmul_op){.input = (source), .products = {__VA_ARGS__}, .upcoming = (next)})
 
 /* ---- The model ---- */
 
@@ -116,8 +117,8 @@ static void add_attention(const struct pass *p, const struct layer_weights *laye
     float *mixed = p->scratch->attention.mixed;
     struct kv_cache kv = {cache->keys, cache->values, p->pages};
 
-    MULTIPLY(p, matmul_qkv, normed_residual(p, layer->mixer_norm), into(q, &w->q), into(k, &w->k),
-             into(v, &w->v));
+    MULTIPLY(p, matmul_qkv, w->out.weight, normed_residual(p, layer->mixer_norm), into(q, &w->q),
+             into(k, &w->k), into(v, &w->v));
 
     p->ops->rope_store(p->queue, &(struct rope_store_op){.q = q,
                                                          .k = k,
@@ -147,7 +148,8 @@ static void add_attention(const struct pass *p, const struct layer_weights *laye
                                              .scratch = p->scratch->workspace});
     book_time(p, OPERATION_attention);
 
-    MULTIPLY(p, matmul_attention_out, rows_of(p, mixed, attention_width(config)), onto_residual(p, &w->out));
+    MULTIPLY(p, matmul_attention_out, layer->gate.weight, rows_of(p, mixed, attention_width(config)),
+             onto_residual(p, &w->out));
 }
 
 static void add_delta_net(const struct pass *p, const struct layer_weights *layer,
@@ -158,8 +160,8 @@ static void add_delta_net(const struct pass *p, const struct layer_weights *laye
           *mixed = p->scratch->delta_net.mixed;
     float *alpha = p->scratch->delta_net.alpha, *beta = p->scratch->delta_net.beta;
 
-    MULTIPLY(p, matmul_delta_in, normed_residual(p, layer->mixer_norm), into(qkv, &w->qkv), into(z, &w->z),
-             into(alpha, &w->alpha), into(beta, &w->beta));
+    MULTIPLY(p, matmul_delta_in, w->out.weight, normed_residual(p, layer->mixer_norm), into(qkv, &w->qkv),
+             into(z, &w->z), into(alpha, &w->alpha), into(beta, &w->beta));
 
     p->ops->delta_net(p->queue, &(struct delta_net_op){.out = mixed,
                                                        .qkv = qkv,
@@ -178,18 +180,27 @@ static void add_delta_net(const struct pass *p, const struct layer_weights *laye
     gated.norm = w->norm;
     gated.norm_width = p->config->delta.head_size;
     gated.gate = z;
-    MULTIPLY(p, matmul_delta_out, gated, onto_residual(p, &w->out));
+    MULTIPLY(p, matmul_delta_out, layer->gate.weight, gated, onto_residual(p, &w->out));
 }
 
-static void add_swiglu(const struct pass *p, const struct layer_weights *layer)
+static void add_swiglu(const struct pass *p, const struct layer_weights *layer, struct matrix upcoming)
 {
     float *gate = p->scratch->ffn.gate, *up = p->scratch->ffn.up;
-    MULTIPLY(p, matmul_ffn_up, normed_residual(p, layer->ffn_norm), into(gate, &layer->gate),
-             into(up, &layer->up));
+    MULTIPLY(p, matmul_ffn_up, layer->down.weight, normed_residual(p, layer->ffn_norm),
+             into(gate, &layer->gate), into(up, &layer->up));
 
     struct input gated = rows_of(p, up, p->config->n_feed_forward);
     gated.gate = gate;
-    MULTIPLY(p, matmul_ffn_down, gated, onto_residual(p, &layer->down));
+    MULTIPLY(p, matmul_ffn_down, upcoming, gated, onto_residual(p, &layer->down));
+}
+
+static struct matrix matrix_after(const struct pass *p, int32_t layer)
+{
+    const struct program *stage = p->program;
+    if (layer + 1 == stage->range.first_layer + stage->range.n_layers)
+        return (struct matrix){0};
+    const struct layer_weights *next = &stage->weights[layer + 1];
+    return p->config->is_recurrent[layer + 1] ? next->delta_net.qkv.weight : next->attention.q.weight;
 }
 
 static void compute_logits(const struct pass *p)
@@ -199,7 +210,7 @@ static void compute_logits(const struct pass *p)
     picked.picks = p->step.outputs;
     picked.max_rows = p->step.shape.max_outputs;
     picked.n_rows = &p->step.counts->n_outputs;
-    MULTIPLY(p, matmul_logits, picked, into(p->scratch->logits, &ends->output));
+    MULTIPLY(p, matmul_logits, (struct matrix){0}, picked, into(p->scratch->logits, &ends->output));
 }
 
 /* Also for a step with no outputs, whose tokens the penalties may need later. */
@@ -238,7 +249,7 @@ void forward_pass(const void *program, struct queue *queue, struct step step)
             add_delta_net(p, &stage->weights[l], &stage->caches[l]);
         else
             add_attention(p, &stage->weights[l], &stage->caches[l]);
-        add_swiglu(p, &stage->weights[l]);
+        add_swiglu(p, &stage->weights[l], matrix_after(p, l));
     }
     if (stage->range.is_last && step.shape.max_outputs)
         compute_logits(p);

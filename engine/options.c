@@ -253,9 +253,11 @@ enum status read_context_options(struct context_settings *settings, const voltai
         return err->status;
     *settings = (struct context_settings){.n_context = options.n_context,
                                           .chunk_rows = options.chunk_rows,
+                                          .min_context = (int32_t)options.min_context,
                                           .n_parallel = options.n_parallel,
                                           .time_operations = options.time_operations};
     if (check_count("n_context (-c)", options.n_context, 0, INT32_MAX, err) ||
+        check_count("min_context", options.min_context, 0, INT32_MAX, err) ||
         check_count("chunk_rows (-ub)", options.chunk_rows, 0, MAX_CHUNK_ROWS, err) ||
         check_count("n_parallel (-np)", options.n_parallel, 1, MAX_PARALLEL, err) ||
         read_cache_type(&settings->key_type, options.key_type, err) ||

@@ -34,7 +34,7 @@ static inline bool is_on(const struct selection *selection, enum selector select
 
 struct context_settings {
     int32_t n_context, chunk_rows; /* 0 until the planner has chosen */
-    int32_t n_parallel;
+    int32_t min_context, n_parallel;
     enum tensor_type key_type, value_type;
     bool time_operations;
     struct selection selection;

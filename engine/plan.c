@@ -284,13 +284,16 @@ static enum status size_context(struct planner *planner, const struct context_se
 {
     planner->plan->settings = *wanted;
     int32_t n_context = wanted->n_context ? wanted->n_context : planner->model->config->n_context;
+    if (!wanted->n_context && n_context < wanted->min_context)
+        n_context = wanted->min_context;
     int32_t chunk_rows = wanted->chunk_rows ? wanted->chunk_rows : choose_chunk(planner, n_context);
     if (fits(planner, n_context, chunk_rows))
         return STATUS_OK;
     int32_t largest = largest_context(planner, n_context, chunk_rows);
-    if (largest && !wanted->n_context && fits(planner, largest, chunk_rows))
+    if (largest && largest >= wanted->min_context && !wanted->n_context && fits(planner, largest, chunk_rows))
         return STATUS_OK;
 
+    n_context = wanted->n_context ? n_context : wanted->min_context;
     fits(planner, largest ? n_context : 1, chunk_rows);
     int s = overfull_stage(planner);
     const struct stage_plan *stage = &planner->plan->stages[s < 0 ? 0 : s];

@@ -109,11 +109,15 @@ static enum status time_matmuls(struct queue *queue, const struct trial *trial, 
         return STATUS_OK;
     card->api->upload(queue, trial->n_rows, &(int32_t){ROWS}, sizeof(int32_t));
     enqueue_matmul(queue, &on_blas); /* cuBLAS loads its kernels at their first use */
-    enum status status = card->api->queue_wait(queue, err);
+    if (card->api->queue_wait(queue,
+                              &probe->no_blas)) { /* a card that is itself at fault fails again later */
+        ops->blas_close(card, on_blas.blas);
+        return STATUS_OK;
+    }
 
     const double work = 2.0 * ROWS * WIDTH * WIDTH, start = host_seconds();
-    if (!status)
-        status = best_rate(queue, enqueue_matmul, &trial->op, &work, &probe->figures.dp4a_matmul, err);
+    enum status status =
+        best_rate(queue, enqueue_matmul, &trial->op, &work, &probe->figures.dp4a_matmul, err);
     if (!status)
         status = best_rate(queue, enqueue_matmul, &on_blas, &work, &probe->figures.tensor_matmul, err);
     probe->seconds += host_seconds() - start;

@@ -138,7 +138,7 @@ typedef struct voltaic_load_options {
     size_t size;
     /* "CUDA0,CUDA1" or "CPU": one stage a name. NULL: as few cards as hold the model, or else the CPU. */
     const char *devices;
-    const float *split; /* each stage's share of the layers; NULL lets the planner choose */
+    const float *split; /* each stage's share of the layers; 0 leaves it out. NULL: the planner's */
     size_t n_split;
     const char *selectors; /* "name=value,name=value"; those of a context are checked and ignored */
     int64_t n_threads;     /* of the CPU back end; 0: one a core */
@@ -153,12 +153,14 @@ typedef struct voltaic_load_options {
 
 typedef struct voltaic_context_options {
     size_t size;
-    int32_t n_context;       /* tokens, in one pool for all sequences; 0: as many as fit, up to the model's */
+    int32_t n_context;       /* tokens, in one pool for all sequences; 0 lets the planner choose */
     int32_t chunk_rows;      /* the most tokens in one step; 0 lets the planner choose */
     int32_t n_parallel;      /* sequences that hold state at once; default 1 */
     int32_t time_operations; /* nonzero: measure each kind of operation for the report, at some cost */
     const char *key_type, *value_type; /* of the KV cache: "f16" (also for NULL) or "q8_0" */
     const char *selectors;             /* as for a load; those of a model are checked and ignored */
+    int64_t
+        min_context; /* with n_context 0: the least that the planner may choose; it takes more cards for it */
 } voltaic_context_options;
 
 typedef struct voltaic_request_options {
@@ -183,7 +185,7 @@ typedef struct voltaic_request_options {
     int32_t keep;
 } voltaic_request_options;
 
-/* `size` is sizeof *options. */
+/* `size` is sizeof *options. A later release may take the defaults of sampling from a model's file. */
 VOLTAIC_API void voltaic_load_defaults(voltaic_load_options *options, size_t size);
 VOLTAIC_API void voltaic_context_defaults(voltaic_context_options *options, size_t size);
 VOLTAIC_API void voltaic_request_defaults(voltaic_request_options *options, size_t size);
@@ -332,7 +334,8 @@ VOLTAIC_API voltaic_status voltaic_submit(voltaic_context *context, const voltai
                                           size_t n_prompt, const voltaic_request_options *options,
                                           voltaic_request *request, voltaic_error *error);
 
-/* Runs the queued requests until there is an event. A failure here is the device's, and is final. */
+/* Runs the queued requests until there is an event; later releases may add kinds, such as for progress within
+ * a prompt. A failure here is the device's, and is final. */
 VOLTAIC_API voltaic_status voltaic_poll(voltaic_context *context, voltaic_event *event, voltaic_error *error);
 
 /* Ends a request, or with 0 all that have been submitted, once the steps in flight are done. Any thread may

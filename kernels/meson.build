@@ -1,4 +1,4 @@
-sources += files('stopwatch.c')
+sources += files('capture.c', 'stopwatch.c')
 subdir('cpu')
 
 nvcc_path = ''

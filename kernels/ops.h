@@ -57,6 +57,7 @@ struct matmul_op {
     void *scratch; /* matmul_scratch_bytes(max_rows, width) */
     /* If set, all but F32 weights go to the tensor cores, as FP16. Padding rows may then be written. */
     struct blas *blas;
+    struct matrix upcoming; /* a hint, if it has data: the weights that will be read next */
 };
 
 /* Query head h reads KV head h / (n_heads / n_kv_heads). */

@@ -8,6 +8,20 @@ struct stopwatch {
     uint64_t totals[MAX_TIMED_REPLAYS + 1]; /* after each replay */
 };
 
+struct timed_work {
+    struct stopwatch *watch;
+    enqueue_fn *enqueue;
+    const void *context;
+};
+
+static void enqueue_timed(struct queue *queue, const void *context)
+{
+    const struct timed_work *work = context;
+    queue->device->ops->lap(queue, NULL, &work->watch->clock);
+    work->enqueue(queue, work->context);
+    queue->device->ops->lap(queue, &work->watch->total, &work->watch->clock);
+}
+
 static int compare_times(const void *a, const void *b)
 {
     double x = *(const double *)a, y = *(const double *)b;
@@ -25,12 +39,9 @@ enum status time_replays(struct queue *queue, enqueue_fn *enqueue, const void *c
     struct stopwatch *watch = memory, read = {0};
     api->zero(queue, watch, sizeof *watch);
 
-    struct graph *graph = NULL;
-    api->capture_begin(queue);
-    device->ops->lap(queue, NULL, &watch->clock);
-    enqueue(queue, context);
-    device->ops->lap(queue, &watch->total, &watch->clock);
-    enum status status = api->capture_end(queue, &graph, err);
+    struct graph *graph;
+    enum status status =
+        capture_work(queue, enqueue_timed, &(struct timed_work){watch, enqueue, context}, &graph, err);
     for (int i = 0; !status && i <= n_replays; i++) {
         api->graph_replay(queue, graph);
         api->copy(queue, &watch->totals[i], &watch->total, sizeof watch->total);

@@ -1,11 +1,10 @@
 /* Times work inside a graph, by the device's own clock, so that the host's speed plays no part. */
 #pragma once
 
+#include "kernels/capture.h"
 #include "kernels/ops.h"
 
 enum { MAX_TIMED_REPLAYS = 16 };
-
-typedef void enqueue_fn(struct queue *queue, const void *context);
 
 /* Captures the work, replays it once to warm up and n_replays times more, and gives their times in rising
  * order. */

@@ -1,5 +1,7 @@
 #include "sched/graphs.h"
 
+#include "kernels/capture.h"
+
 #include <string.h>
 
 static bool holds(const struct cached_graph *entry, struct step_shape shape)
@@ -22,26 +24,46 @@ static struct cached_graph *find_entry(struct graph_cache *cache, struct step_sh
     return oldest;
 }
 
+struct recording {
+    struct cached_graph *entry;
+    pass_function *pass;
+    const void *program;
+    struct step step;
+};
+
+/* What the pass adds to the queue's tallies goes to the entry instead. */
+static void record(struct queue *queue, const void *context)
+{
+    const struct recording *recording = context;
+    uint64_t before[N_TALLIES];
+    memcpy(before, queue->tallies, sizeof before);
+    recording->pass(recording->program, queue, recording->step);
+    recording->entry->shape = recording->step.shape;
+    for (int i = 0; i < N_TALLIES; i++)
+        recording->entry->tallies[i] = queue->tallies[i] - before[i];
+    memcpy(queue->tallies, before, sizeof before);
+}
+
 enum status graph_cache_replay(struct graph_cache *cache, pass_function *pass, const void *program,
                                struct queue *queue, struct step step, struct error *err)
 {
     const struct device_api *api = queue->device->api;
     struct cached_graph *entry = find_entry(cache, step.shape);
-    if (holds(entry, step.shape)) {
-        for (int i = 0; i < N_TALLIES; i++)
-            queue->tallies[i] += entry->tallies[i];
-    } else {
+    if (!holds(entry, step.shape)) {
         api->graph_close(queue->device, entry->graph);
-        *entry = (struct cached_graph){.shape = step.shape};
-        memcpy(entry->tallies, queue->tallies, sizeof entry->tallies);
-        api->capture_begin(queue);
-        pass(program, queue, step);
-        if (api->capture_end(queue, &entry->graph, err))
+        struct recording recording = {entry, pass, program, step};
+        enum status status = capture_work(queue, record, &recording, &entry->graph, err);
+        /* Graphs take the driver's memory, of which a full card has little. */
+        if (status == ERR_MEMORY && !api->queue_wait(queue, err)) {
+            graph_cache_close(cache, queue->device);
+            status = capture_work(queue, record, &recording, &entry->graph, err);
+        }
+        if (status)
             return err->status;
-        for (int i = 0; i < N_TALLIES; i++)
-            entry->tallies[i] = queue->tallies[i] - entry->tallies[i];
         cache->n_captures++;
     }
+    for (int i = 0; i < N_TALLIES; i++)
+        queue->tallies[i] += entry->tallies[i];
     api->graph_replay(queue, entry->graph);
     entry->last_replay = ++cache->n_replays;
     return STATUS_OK;
@@ -49,6 +71,8 @@ enum status graph_cache_replay(struct graph_cache *cache, pass_function *pass, c
 
 void graph_cache_close(struct graph_cache *cache, struct device *device)
 {
-    for (int i = 0; i < MAX_GRAPHS; i++)
+    for (int i = 0; i < MAX_GRAPHS; i++) {
         device->api->graph_close(device, cache->entries[i].graph);
+        cache->entries[i] = (struct cached_graph){0};
+    }
 }

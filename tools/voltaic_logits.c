@@ -5,10 +5,11 @@
 int main(int argc, char **argv)
 {
     char *end = NULL;
-    long chunk_rows = argc == 6 ? strtol(argv[5], &end, 10) : -1;
+    long chunk_rows = argc == 6 || argc == 7 ? strtol(argv[5], &end, 10) : -1;
     if (chunk_rows < 0 || chunk_rows > MAX_IDS || *end)
-        errx(2, "usage: voltaic-logits MODEL DEVICES KEY_TYPE VALUE_TYPE CHUNK_ROWS <IDS >LOGITS\n"
-                "CHUNK_ROWS 1 measures the decode kernels; 0 lets the planner choose");
+        errx(2,
+             "usage: voltaic-logits MODEL DEVICES KEY_TYPE VALUE_TYPE CHUNK_ROWS [SELECTORS] <IDS >LOGITS\n"
+             "CHUNK_ROWS 1 measures the decode kernels; 0 lets the planner choose");
     static voltaic_token ids[MAX_IDS];
     int32_t n_ids = read_ids(ids);
 
@@ -21,6 +22,7 @@ int main(int argc, char **argv)
     options.value_type = argv[4];
     options.chunk_rows = (int32_t)chunk_rows;
     options.n_context = n_ids + 1;
+    options.selectors = argc == 7 ? argv[6] : NULL;
 
     voltaic_error error;
     voltaic_model *model;

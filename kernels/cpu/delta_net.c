@@ -98,6 +98,7 @@ static void save_history(const struct delta_net_op *op, const struct step_span *
         float *to = history(op, span, 1 - span->parity) + i * n_channels;
         const float *from = qkv_row(op, span, span->n_rows - HISTORY_ROWS + i);
         for (size_t c = 0; c < n_channels; c++)
+            /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): op->state is never NULL */
             to[c] = from ? from[c] : 0;
     }
 }

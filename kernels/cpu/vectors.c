@@ -30,12 +30,13 @@ INLINED void dot_tile(quad dots[TILE_A], const float *a[TILE_A], const float *b[
 {
     lanes sums[TILE_A][TILE_B] = {0};
     size_t k = 0;
-    for (; k + LANES <= length; k += LANES)
+    for (; k + LANES <= length; k += LANES) {
 #pragma GCC unroll 4
         for (int j = 0; j < TILE_B; j++)
 #pragma GCC unroll 2
             for (int i = 0; i < TILE_A; i++)
                 sums[i][j] += *(const lanes *)(a[i] + k) * *(const lanes *)(b[j] + k);
+    }
 #pragma GCC unroll 2
     for (int i = 0; i < TILE_A; i++)
         dots[i] = add_neighbours(add_neighbours(fold_halves(&sums[i][0]), fold_halves(&sums[i][1])),

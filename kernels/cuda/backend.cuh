@@ -19,9 +19,12 @@ struct cuda_device : device {
     decltype(&cuDevicePrimaryCtxRelease) release_context;
 };
 
+constexpr cudaError_t BLAS_FAILED = cudaErrorApiFailureBase; // which CUDA itself no longer returns
+
 struct cuda_queue : queue {
     cudaStream_t stream;
     cudaError_t failure; // the first
+    cudaError_t failure_before_capture;
 };
 
 // Makes a device current for a scope, and then gives the thread back as it was.

@@ -120,5 +120,5 @@ void blas_multiply(queue *base, blas &blas, const HalfGemm &g)
                             CUDA_R_16F, g.n_in, g.x, CUDA_R_16F, g.n_in, g.beta, g.out, CUDA_R_32F,
                             g.out_stride, COMPUTE_32F, DEFAULT_ALGORITHM);
     if (code && queue->failure == cudaSuccess)
-        queue->failure = cudaErrorLaunchFailure;
+        queue->failure = BLAS_FAILED;
 }

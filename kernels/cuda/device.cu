@@ -1,6 +1,7 @@
 // The device table over the CUDA runtime.
 #include "kernels/cuda/backend.cuh"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,6 +19,9 @@ status check(const device *device, cudaError_t code, const char *doing, error *e
 {
     if (code == cudaSuccess)
         return STATUS_OK;
+    if (code == BLAS_FAILED)
+        return fail(err, ERR_DEVICE, "%s: cuBLAS refused a matmul; the route dp4a does without it",
+                    device->name);
     status kind = code == cudaErrorMemoryAllocation ? ERR_MEMORY : ERR_DEVICE;
     return fail(err, kind, "%s: %s: %s", device->name, doing, cudaGetErrorString(code));
 }
@@ -118,8 +122,9 @@ status event_open(device *device, event **out, error *err)
     auto *made = static_cast<event *>(calloc(1, sizeof(event)));
     if (!made)
         return fail(err, ERR_MEMORY, "out of memory for an event");
-    if (check(device, cudaEventCreateWithFlags(&made->handle, cudaEventDisableTiming), "making an event",
-              err)) {
+    // A waiting thread sleeps: a mining rig has more threads that wait than cores.
+    unsigned flags = cudaEventDisableTiming | cudaEventBlockingSync;
+    if (check(device, cudaEventCreateWithFlags(&made->handle, flags), "making an event", err)) {
         free(made);
         return err->status;
     }
@@ -157,18 +162,25 @@ status event_wait(device *device, event *event, error *err)
 
 void capture_begin(queue *queue)
 {
+    static_cast<cuda_queue *>(queue)->failure_before_capture = static_cast<cuda_queue *>(queue)->failure;
     // Thread-local, so that an embedder's other threads can go on using CUDA.
     enqueue(queue, [](cudaStream_t stream) {
         return cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
     });
 }
 
-status capture_end(queue *queue, graph **out, error *err)
+status capture_end(queue *base, graph **out, error *err)
 {
+    auto *queue = static_cast<cuda_queue *>(base);
     Current current(queue->device);
     cudaGraph_t captured = nullptr;
-    enqueue(queue, [&](cudaStream_t stream) { return cudaStreamEndCapture(stream, &captured); });
-    cudaError_t code = static_cast<cuda_queue *>(queue)->failure;
+    cudaError_t code = cudaStreamEndCapture(queue->stream, &captured);
+    // Any thread does this by synchronizing the whole card, as cuBLAS does when it closes a handle.
+    if (code == cudaErrorStreamCaptureInvalidated && queue->failure_before_capture == cudaSuccess) {
+        queue->failure = cudaSuccess;
+        return fail(err, ERR_CANCELLED, "%s: another thread interrupted a capture", queue->device->name);
+    }
+    code = queue->failure = queue->failure ? queue->failure : code;
     cudaGraphExec_t executable = nullptr;
     if (code == cudaSuccess)
         code = cudaGraphInstantiate(&executable, captured);
@@ -259,12 +271,16 @@ const op_table OPS = {
     .card = cuda_card_ops(),
 };
 
-// The driver's functions come through the runtime, so that the executable starts without a driver.
+// By symbol, so that the executable starts without a driver. The runtime has loaded it by now, but its own
+// lookup fails on any driver that is older than it is.
 template <class Function>
-bool find_in_driver(Function *function, const char *name)
+bool find_in_driver(Function *function, const char *symbol)
 {
-    void **address = reinterpret_cast<void **>(function);
-    return cudaGetDriverEntryPoint(name, address, cudaEnableDefault) == cudaSuccess && *function;
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    *function = driver ? reinterpret_cast<Function>(dlsym(driver, symbol)) : nullptr;
+    if (driver)
+        dlclose(driver);
+    return *function;
 }
 
 // The runtime knows only the CUDA version. The driver's own is the kernel module's.
@@ -307,9 +323,9 @@ status open_card(cuda_device *card, int index, error *err)
     decltype(&cuDevicePrimaryCtxRetain) retain_context;
     if (!find_in_driver(&get_device, "cuDeviceGet") ||
         !find_in_driver(&retain_context, "cuDevicePrimaryCtxRetain") ||
-        !find_in_driver(&card->release_context, "cuDevicePrimaryCtxRelease") ||
-        !find_in_driver(&card->push_context, "cuCtxPushCurrent") ||
-        !find_in_driver(&card->pop_context, "cuCtxPopCurrent"))
+        !find_in_driver(&card->release_context, "cuDevicePrimaryCtxRelease_v2") ||
+        !find_in_driver(&card->push_context, "cuCtxPushCurrent_v2") ||
+        !find_in_driver(&card->pop_context, "cuCtxPopCurrent_v2"))
         return fail(err, ERR_DEVICE, "the NVIDIA driver is too old. " DRIVER_ADVICE);
     CUresult code = get_device(&card->handle, index);
     if (code == CUDA_SUCCESS)
@@ -327,8 +343,8 @@ void launch_kernel(queue *queue, const void *kernel, Grid grid, const void *args
         cudaError_t code =
             cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
         if (code == cudaSuccess && grid.shared_bytes > 48 << 10)
-            code =
-                cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, VOLTA_SHARED_BYTES);
+            code = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                        int(grid.shared_bytes));
         void *arguments[] = {const_cast<void *>(args)};
         return code ? code
                     : cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes,

@@ -10,6 +10,8 @@ namespace
 {
 
 constexpr int MAX_ROWS = 8, MIN_WARPS = 4;
+constexpr size_t WARMED_BYTES = 3 << 20; // half of a Volta's L2
+constexpr int LINE_BYTES = 128;
 
 template <int Rows>
 constexpr int SM_WARPS = Rows == MAX_ROWS ? 12 : 16; // that an SM has registers for
@@ -18,6 +20,7 @@ struct Gemv {
     matmul_op op;
     OutputGroups panels;
     int n_row_groups;
+    int first_warming_block, warming_bytes; // of each block from that one on
 };
 
 template <int Rows>
@@ -136,10 +139,21 @@ INLINE float sum_warps(const WarpMemory<Rows> *memory, Term term)
     return sum;
 }
 
-template <class Format, int Rows>
-INLINE void run_block(WarpMemory<Rows> *memory, const matmul_op &op, const product &to, int panel,
-                      int first_row)
+// Memory would idle from the end of one launch until the next is under way. So the last blocks start on its
+// weights.
+INLINE void warm_upcoming(const Gemv &args)
 {
+    int share = blockIdx.x - args.first_warming_block;
+    const char *bytes = static_cast<const char *>(args.op.upcoming.data) + share * args.warming_bytes;
+    for (int at = threadIdx.x * LINE_BYTES; share >= 0 && at < args.warming_bytes;
+         at += blockDim.x * LINE_BYTES)
+        asm volatile("prefetch.global.L2 [%0];" : : "l"(bytes + at));
+}
+
+template <class Format, int Rows>
+INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product &to, int panel, int first_row)
+{
+    const matmul_op &op = args.op;
     int n_rows = *op.input.n_rows - first_row, output = panel * PANEL_ROWS + lane_id();
     if (Rows == MAX_ROWS && n_rows <= 0) // fewer rows do not wait for the count until the end
         return;
@@ -148,6 +162,7 @@ INLINE void run_block(WarpMemory<Rows> *memory, const matmul_op &op, const produ
     float earlier = Rows == 1 && has_output && to.accumulate && warp_id() == 0 ? out(0) : 0; // nor for this
 
     multiply_panel<Format>(memory[warp_id()], op, to.weight, panel, first_row);
+    warm_upcoming(args);
     __syncthreads(); // every warp's results are written
     for (int row = warp_id(); has_output && row < min(Rows, n_rows); row += blockDim.x / WARP) {
         float bias = to.bias ? to.bias[output] : 0;
@@ -166,7 +181,7 @@ __global__ void __launch_bounds__(SM_WARPS<Rows> *WARP, 1) matvec_dp4a(const __g
     int n_row_groups = Rows == MAX_ROWS ? args.n_row_groups : 1, panel = blockIdx.x / n_row_groups;
     const product &to = args.panels.find(args.op, panel);
     visit_quantized(to.weight.type, [&](auto format) {
-        run_block<decltype(format)>(reinterpret_cast<WarpMemory<Rows> *>(shared), args.op, to, panel,
+        run_block<decltype(format)>(reinterpret_cast<WarpMemory<Rows> *>(shared), args, to, panel,
                                     blockIdx.x % n_row_groups * Rows);
     });
 }
@@ -179,6 +194,10 @@ void run(queue *queue, const matmul_op &op)
     // Few panels need many warps each to keep memory busy; with many, small blocks hide each other's waits.
     int wanted = max(SM_WARPS<Rows> / ceil_div(blocks, queue->device->n_cores), MIN_WARPS);
     int warps = ceil_div(n_units, ceil_div(n_units, wanted));
+    size_t upcoming_bytes = op.upcoming.data ? min(cuda_matrix_bytes(&op.upcoming), WARMED_BYTES) : 0;
+    int warming_blocks = min(blocks, queue->device->n_cores);
+    args.first_warming_block = blocks - warming_blocks;
+    args.warming_bytes = int(upcoming_bytes / warming_blocks / LINE_BYTES * LINE_BYTES);
     launch(queue, matvec_dp4a<Rows>, {blocks, warps * WARP, warps * sizeof(WarpMemory<Rows>)}, args);
 }
 

@@ -24,6 +24,16 @@ TEST(info_follows_the_split)
     assert_contains(info, "\nCPU                 3       1 ");
 }
 
+TEST(a_share_of_0_keeps_a_card_out)
+{
+    assert_null(
+        strstr(output_of(shell("voltaic info -m qwen35.gguf --assume-cards 16,16 -ts 1,0")), "CUDA1"));
+    const char *info =
+        output_of(shell("voltaic info -m qwen35.gguf --assume-cards 16,16 -dev CUDA0,CUDA1 -ts 0,1"));
+    assert_contains(info, "\nCUDA1               0       4 ");
+    assert_null(strstr(info, "CUDA0"));
+}
+
 TEST(info_plans_for_assumed_cards)
 {
     const char *info = output_of(shell("voltaic info -m qwen35.gguf --assume-cards 12,16"));
@@ -117,6 +127,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(info_prints_facts_types_and_plan),
         cmocka_unit_test(info_follows_the_split),
+        cmocka_unit_test(a_share_of_0_keeps_a_card_out),
         cmocka_unit_test(info_plans_for_assumed_cards),
         cmocka_unit_test(info_prints_the_facts_of_a_model_that_it_cannot_plan),
         cmocka_unit_test(what_is_not_a_model_is_named),

@@ -1,5 +1,7 @@
 #include "tests/engine/harness.h"
 
+#include "engine/probe.h"
+
 enum { MAX_CASES = 512 };
 
 voltaic_error error;
@@ -50,6 +52,19 @@ bool has_card(void)
 {
     int32_t n_cards = 0;
     return !voltaic_card_count(&n_cards, NULL) && n_cards > 0;
+}
+
+bool has_blas(void)
+{
+    static struct probe probe;
+    struct device *card;
+    struct error err;
+    if (probe.seconds == 0 && !cuda_open(&card, 0, &err)) {
+        enum status status = probe_card(card, true, &probe, &err);
+        card->api->close(card);
+        assert_int_equal(status, STATUS_OK);
+    }
+    return probe.figures.tensor_matmul > 0;
 }
 
 void expect_status(voltaic_status got, voltaic_status want, const char *phrase, const char *file, int line)
@@ -129,6 +144,8 @@ static void run_instance(void **state)
 {
     const struct instance *instance = *state;
     if ((is_card(instance->device) && !has_card()) || (instance->is_lengthy && SANITIZED))
+        skip();
+    if (strcmp(instance->route, "tensor") == 0 && !has_blas())
         skip();
     case_route = instance->route;
     instance->run(instance->device);

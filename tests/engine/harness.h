@@ -47,6 +47,7 @@ void add_case(const char *name, int places, void (*run)(const char *device));
 
 bool is_card(const char *device);
 bool has_card(void);
+bool has_blas(void);
 /* Of the running case. Those of a card run twice: on "dp4a", and under cuda/tensor/ on "tensor". */
 extern const char *case_route;
 

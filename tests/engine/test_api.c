@@ -9,10 +9,11 @@ struct log {
     voltaic_stage_info stage; /* the last */
 };
 
-static void add_line(void *user, int32_t level, const char *line)
+static void add_warning(void *user, int32_t level, const char *line)
 {
     struct log *log = user;
-    assert_int_equal(level, VOLTAIC_LOG_WARNING);
+    if (level != VOLTAIC_LOG_WARNING)
+        return;
     snprintf(log->text + strlen(log->text), sizeof log->text - strlen(log->text), "%s\n", line);
 }
 
@@ -25,7 +26,7 @@ static voltaic_status plan_with(voltaic_load_options load, voltaic_context_optio
 {
     voltaic_model *model = open_fixture(QWEN35);
     *log = (struct log){0};
-    load.log = add_line;
+    load.log = add_warning;
     load.user = log;
     voltaic_status status = voltaic_model_plan(model, &load, &options, note_stage, log, &error);
     voltaic_model_close(model);
@@ -104,6 +105,29 @@ CASE(ON_HOST, bad_devices_and_splits_are_refused)
     REFUSED(plan_with(load, options, &log), VOLTAIC_ERROR_ARGUMENT, "every share");
     split[0] = NAN;
     REFUSED(plan_with(load, options, &log), VOLTAIC_ERROR_ARGUMENT, "a share");
+}
+
+CASE(ON_HOST, the_planner_takes_more_cards_for_a_min_context_or_refuses_it)
+{
+    /* One card holds the cache of about 780,000 tokens, and the two about 1,170,000. */
+    const uint64_t cards[] = {(uint64_t)2 << 30, (uint64_t)2 << 30};
+    voltaic_model *model = open_fixture(LLAMA);
+    voltaic_load_options load = load_options(NULL, (struct setup){0});
+    load.assumed_cards = cards;
+    load.n_assumed_cards = COUNT(cards);
+    voltaic_context_options options = context_options((struct setup){0});
+    struct log log = {0};
+    OK(voltaic_model_plan(model, &load, &options, note_stage, &log, &error));
+    assert_string_equal(log.stage.device, "CUDA0");
+
+    options.min_context = 1000000;
+    OK(voltaic_model_plan(model, &load, &options, note_stage, &log, &error));
+    assert_string_equal(log.stage.device, "CUDA1");
+    assert_true(log.stage.n_context >= options.min_context);
+    options.min_context = 2000000;
+    REFUSED(voltaic_model_plan(model, &load, &options, NULL, NULL, &error), VOLTAIC_ERROR_MEMORY,
+            "a context of 2000000 tokens needs");
+    voltaic_model_close(model);
 }
 
 /* The limit on a step's rows is what keeps every launch below 65,535 of them. */

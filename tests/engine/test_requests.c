@@ -178,8 +178,10 @@ CASE(ON_BOTH, another_thread_cancels_a_long_prefill)
 
 struct scorer {
     voltaic_model *model;
+    voltaic_context_options options;
     const voltaic_token *tokens;
     float logprobs[N_REFERENCE_TOKENS - 1];
+    voltaic_error error;
     voltaic_status status;
     pthread_t thread;
 };
@@ -189,10 +191,10 @@ static void *score_in_new_contexts(void *argument)
     struct scorer *scorer = argument;
     for (int i = 0; i < 3 && !scorer->status; i++) {
         voltaic_context *context;
-        scorer->status = voltaic_context_open(&context, scorer->model, NULL, NULL);
+        scorer->status = voltaic_context_open(&context, scorer->model, &scorer->options, &scorer->error);
         if (!scorer->status)
             scorer->status =
-                voltaic_score(context, scorer->tokens, N_REFERENCE_TOKENS, scorer->logprobs, NULL);
+                voltaic_score(context, scorer->tokens, N_REFERENCE_TOKENS, scorer->logprobs, &scorer->error);
         voltaic_context_close(context);
     }
     return NULL;
@@ -205,12 +207,14 @@ CASE(ON_BOTH, threads_share_a_model)
     const float *want = score(&session, tokens, N_REFERENCE_TOKENS);
     struct scorer scorers[3];
     for (size_t i = 0; i < COUNT(scorers); i++) {
-        scorers[i] = (struct scorer){.model = session.model, .tokens = tokens};
+        scorers[i] = (struct scorer){
+            .model = session.model, .options = context_options((struct setup){0}), .tokens = tokens};
         assert_int_equal(pthread_create(&scorers[i].thread, NULL, score_in_new_contexts, &scorers[i]), 0);
     }
     for (size_t i = 0; i < COUNT(scorers); i++)
         pthread_join(scorers[i].thread, NULL);
     for (size_t i = 0; i < COUNT(scorers); i++) {
+        assert_string_equal(scorers[i].error.message, "");
         assert_int_equal(scorers[i].status, VOLTAIC_OK);
         assert_memory_equal(scorers[i].logprobs, want, sizeof scorers[i].logprobs);
     }

@@ -75,17 +75,9 @@ CASE(ON_HOST, without_cublas_a_v100_uses_dp4a_and_says_so)
 
 CASE(ON_CARD | OWN_ROUTE, the_tensor_route_takes_wide_steps_only)
 {
-    struct session session = START(QWEN35, device, 0);
-    struct error err;
-    struct probe probe;
-    struct device *card;
-    assert_int_equal(cuda_open(&card, 0, &err), STATUS_OK);
-    assert_int_equal(probe_card(card, true, &probe, &err), STATUS_OK);
-    card->api->close(card);
-    if (probe.no_blas.status) {
-        stop(&session);
+    if (!has_blas())
         skip();
-    }
+    struct session session = START(QWEN35, device, 0);
     restart(&session, (struct setup){.selectors = "route=tensor"});
     run_one(&session, fixture_tokens(20), 20, greedy(3));
     assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "matmul_tensor"), 0);

@@ -18,6 +18,60 @@ CASE(ON_HOST, rows_go_to_the_next_bucket)
     }
 }
 
+/* A device with memory for two graphs, on which every third capture is spoilt. */
+static const struct device_api *roomy_api;
+static int n_live_graphs, n_captures;
+
+static enum status capture_if_room(struct queue *queue, struct graph **graph, struct error *err)
+{
+    assert_int_equal(roomy_api->capture_end(queue, graph, err), STATUS_OK);
+    bool is_spoilt = ++n_captures % 3 == 0;
+    if (!is_spoilt && n_live_graphs < 2) {
+        n_live_graphs++;
+        return STATUS_OK;
+    }
+    roomy_api->graph_close(queue->device, *graph);
+    *graph = NULL;
+    *err = (struct error){is_spoilt ? ERR_CANCELLED : ERR_MEMORY, "no graph"};
+    return err->status;
+}
+
+static void close_counted(struct device *device, struct graph *graph)
+{
+    n_live_graphs -= graph != NULL;
+    roomy_api->graph_close(device, graph);
+}
+
+static void count_pass(const void *program, struct queue *queue, struct step step)
+{
+    (void)program;
+    queue->tallies[TALLY_delta_net] += step.shape.max_rows;
+}
+
+CASE(ON_HOST, a_capture_survives_a_full_card_and_an_interruption)
+{
+    struct device *cpu;
+    struct queue *queue;
+    struct error err;
+    assert_int_equal(cpu_open(&cpu, 1, &err), STATUS_OK);
+    roomy_api = cpu->api;
+    struct device_api api = *roomy_api;
+    api.capture_end = capture_if_room;
+    api.graph_close = close_counted;
+    cpu->api = &api;
+    assert_int_equal(api.queue_open(cpu, &queue, &err), STATUS_OK);
+    struct graph_cache *cache = temporary(sizeof *cache);
+    for (int32_t n_rows = 1; n_rows <= 5; n_rows++)
+        assert_int_equal(
+            graph_cache_replay(cache, count_pass, NULL, queue, (struct step){.shape.max_rows = n_rows}, &err),
+            STATUS_OK);
+    assert_int_equal(queue->tallies[TALLY_delta_net], 1 + 2 + 3 + 4 + 5);
+    api.queue_close(queue);
+    graph_cache_close(cache, cpu);
+    assert_int_equal(n_live_graphs, 0);
+    api.close(cpu);
+}
+
 CASE(ON_HOST, decodes_come_first_and_prompts_fill_the_rest)
 {
     static const int32_t prompt[100];

@@ -143,6 +143,10 @@ static void take_back_end(enum where where)
         require_ok(where == ON_CPU ? cpu_open(&cpu.device, CPU_THREADS, &err)
                                    : cuda_open(&card.device, 0, &err),
                    &err);
+        /* Splits, tiles and scratch follow from the count of SMs, so any card can try another's. */
+        const char *n_sms = getenv("VOLTAIC_TEST_SMS");
+        if (where != ON_CPU && n_sms)
+            card.device->n_cores = (int)strtol(n_sms, NULL, 10);
         back_end->api = back_end->device->api;
         back_end->ops = back_end->device->ops;
     }

@@ -102,7 +102,7 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
                                             {.out = p->v, .weight = m->v}},
                                            3,
                                            p->scratch,
-                                           NULL});
+                                           .blas = NULL});
     ops->rope_store(queue, &(struct rope_store_op){p->q, p->k, p->v, NULL, NULL, 0, m->turns, N_PAIRS, true,
                                                    1, attention, cache, step});
     ops->attention(queue, &(struct attention_op){p->attended, p->q, 0.1F, false, true, p->rescales_skipped,
@@ -113,12 +113,13 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
                                             {.out = p->beta, .weight = m->beta}},
                                            3,
                                            p->scratch,
-                                           NULL});
+                                           .blas = NULL});
     ops->delta_net(queue, &(struct delta_net_op){p->recalled, p->qkv, p->alpha, p->beta, m->conv, m->decay,
                                                  m->norm, 1e-6F, p->state, delta, step});
-    ops->matmul(queue, &(struct matmul_op){mixed, {{p->x, m->merge, NULL, true}}, 1, p->scratch, NULL});
     ops->matmul(queue,
-                &(struct matmul_op){picked, {{.out = p->logits, .weight = m->table}}, 1, p->scratch, NULL});
+                &(struct matmul_op){mixed, {{p->x, m->merge, NULL, true}}, 1, p->scratch, .blas = NULL});
+    ops->matmul(queue, &(struct matmul_op){
+                           picked, {{.out = p->logits, .weight = m->table}}, 1, p->scratch, .blas = NULL});
     ops->sample(queue, &(struct sample_op){p->results, p->logits, N_VOCAB, p->tokens, m->pages.device,
                                            p->last_drawn, NULL, 0, step, p->scratch});
     tested.api->copy(queue, p->copied_results, p->results, step.shape.max_outputs * sizeof *p->results);

@@ -12,6 +12,8 @@ struct sm_group {
     CUgreenCtx context;
 };
 
+#include <dlfcn.h>
+
 namespace
 {
 
@@ -20,8 +22,8 @@ constexpr int MAX_GROUPS = 64;
 template <class Function, class... Args>
 CUresult call_driver(const char *name, Args... args)
 {
-    void *function = nullptr;
-    if (cudaGetDriverEntryPoint(name, &function, cudaEnableDefault) != cudaSuccess || !function)
+    void *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), name);
+    if (!function)
         return CUDA_ERROR_NOT_SUPPORTED;
     return reinterpret_cast<Function>(function)(args...);
 }
