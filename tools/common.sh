@@ -6,6 +6,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/voltaic
 cuda_prefix=$cache/cuda-12.9
 cuda_packages=(cuda-version=12.9 cuda-nvcc cuda-cudart-dev cuda-cudart-static cuda-cuobjdump cuda-nvdisasm)
+# CUDA 12.9 rejects GCC 15 and glibc 2.41's headers. Old headers also suit whichever glibc is linked.
+cuda_packages+=(gxx_linux-64=14 sysroot_linux-64=2.28)
 cublas_prefix=$cache/cublas-12.9 # kernels/cuda/blas.cu looks here
 conda_options=(--yes --quiet --override-channels --channel conda-forge)
 

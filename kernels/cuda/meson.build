@@ -1,10 +1,12 @@
+nvcc_host = run_command(meson.project_source_root() / 'tools/host-compiler', nvcc_path, check: true).stdout().strip()
+
 # nvcc runs as a plain command: Meson's CUDA support would take the first one on PATH, often CUDA 13's.
 # Every chip gets the same compute_70 PTX. With no exceptions or guarded statics, no C++ runtime is needed.
 compile_cuda = generator(find_program(nvcc_path),
   output: '@BASENAME@.o',
   depfile: '@BASENAME@.d',
   arguments: [
-    '-ccbin', 'g++', '-std=c++17', '-O3', '-Wno-deprecated-gpu-targets',
+    '-ccbin', nvcc_host, '-std=c++17', '-O3', '-Wno-deprecated-gpu-targets',
     '-gencode', 'arch=compute_70,code=[sm_70,sm_90,compute_70]',
     '-Xcompiler', '-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-Wall',
     '-I', meson.project_source_root(), '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',

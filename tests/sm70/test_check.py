@@ -1,4 +1,4 @@
-"""tools/check_sm70.py finds each kind of fault. NVCC names the compiler."""
+"""tools/check_sm70.py finds each kind of fault. NVCC names the compiler, and NVCC_HOST its host compiler."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ def check_compiled(gencode: str) -> subprocess.CompletedProcess[str]:
     nvcc, source = os.environ["NVCC"], Path(__file__).with_name("faults.cu")
     with tempfile.TemporaryDirectory() as folder:
         code = f"{folder}/faults.o"
-        flags = ["-ccbin", "g++", "-Wno-deprecated-gpu-targets", "-gencode", gencode]
+        flags = ["-ccbin", os.environ["NVCC_HOST"], "-Wno-deprecated-gpu-targets", "-gencode", gencode]
         subprocess.run([nvcc, *flags, "-c", source, "-o", code], check=True)
         command = [sys.executable, check_sm70.__file__, nvcc, code]
         return subprocess.run(command, capture_output=True, text=True, check=False)
