@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(32) indexes_an_array(float *x, const int *inde
     x[0] = values[index[1]];
 }
 
-__global__ void __launch_bounds__(32) uses_mma(unsigned *x)
+__global__ void __launch_bounds__(32) uses_tensor_cores(unsigned *x)
 {
     asm("mma.sync.aligned.m8n8k4.row.col.f16.f16.f16.f16 {%0,%1,%2,%3}, {%4,%4}, {%4,%4}, {%0,%1,%2,%3};"
         : "+r"(x[0]), "+r"(x[1]), "+r"(x[2]), "+r"(x[3])

@@ -31,7 +31,7 @@ class Check(unittest.TestCase):
                 "indexes_an_array uses 256 bytes of local memory",
                 "too_much_shared is tuned for 3 blocks an SM, but 32772 bytes of shared memory allow 2",
                 "unbounded declares no __launch_bounds__",
-                "uses_mma uses tensor cores",
+                "uses_tensor_cores uses tensor cores",
                 "6 kernels, 4 faults",
             ],
         )
