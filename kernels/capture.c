@@ -10,9 +10,13 @@ enum status capture_work(struct queue *queue, enqueue_fn *enqueue, const void *c
     for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
         api->capture_begin(queue);
         enqueue(queue, context);
-        enum status status = api->capture_end(queue, graph, err);
-        if (status != ERR_CANCELLED)
-            return status;
+        struct error cause; /* callers take a filled `err` for a failure */
+        enum status status = api->capture_end(queue, graph, &cause);
+        if (status == ERR_CANCELLED)
+            continue;
+        if (status)
+            *err = cause;
+        return status;
     }
     return fail(
         err, ERR_DEVICE,

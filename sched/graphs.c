@@ -52,14 +52,17 @@ enum status graph_cache_replay(struct graph_cache *cache, pass_function *pass, c
     if (!holds(entry, step.shape)) {
         api->graph_close(queue->device, entry->graph);
         struct recording recording = {entry, pass, program, step};
-        enum status status = capture_work(queue, record, &recording, &entry->graph, err);
+        struct error cause;
+        enum status status = capture_work(queue, record, &recording, &entry->graph, &cause);
         /* Graphs take the driver's memory, of which a full card has little. */
-        if (status == ERR_MEMORY && !api->queue_wait(queue, err)) {
+        if (status == ERR_MEMORY && !api->queue_wait(queue, &cause)) {
             graph_cache_close(cache, queue->device);
-            status = capture_work(queue, record, &recording, &entry->graph, err);
+            status = capture_work(queue, record, &recording, &entry->graph, &cause);
         }
-        if (status)
+        if (status) {
+            *err = cause;
             return err->status;
+        }
         cache->n_captures++;
     }
     for (int i = 0; i < N_TALLIES; i++)

@@ -52,7 +52,7 @@ CASE(ON_HOST, a_capture_survives_a_full_card_and_an_interruption)
 {
     struct device *cpu;
     struct queue *queue;
-    struct error err;
+    struct error err = {0};
     assert_int_equal(cpu_open(&cpu, 1, &err), STATUS_OK);
     roomy_api = cpu->api;
     struct device_api api = *roomy_api;
@@ -65,6 +65,7 @@ CASE(ON_HOST, a_capture_survives_a_full_card_and_an_interruption)
         assert_int_equal(
             graph_cache_replay(cache, count_pass, NULL, queue, (struct step){.shape.max_rows = n_rows}, &err),
             STATUS_OK);
+    assert_int_equal(err.status, STATUS_OK);
     assert_int_equal(queue->tallies[TALLY_delta_net], 1 + 2 + 3 + 4 + 5);
     api.queue_close(queue);
     graph_cache_close(cache, cpu);
