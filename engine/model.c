@@ -179,8 +179,8 @@ voltaic_status voltaic_tokenize(const voltaic_model *model, const char *text, si
     return publish(error, status, &err);
 }
 
-voltaic_status voltaic_token_piece(const voltaic_model *model, voltaic_token token, const char **bytes,
-                                   size_t *n_bytes, voltaic_error *error)
+voltaic_status voltaic_token_piece(const voltaic_model *model, voltaic_token token, uint32_t flags,
+                                   const char **bytes, size_t *n_bytes, voltaic_error *error)
 {
     if (!model || !bytes || !n_bytes)
         return refuse_null(error, __func__);
@@ -189,7 +189,10 @@ voltaic_status voltaic_token_piece(const voltaic_model *model, voltaic_token tok
         return publish(error, err.status, &err);
     if (token < 0 || (token >= model->config.n_vocab && token >= tokenizer_facts(model->tokenizer)->n_tokens))
         return publish(error, fail(&err, ERR_ARGUMENT, "the token %d is not in the vocabulary", token), &err);
-    struct gguf_string piece = tokenizer_piece(model->tokenizer, token);
+    if (flags & ~(uint32_t)VOLTAIC_PARSE_SPECIAL)
+        return publish(error, fail(&err, ERR_ARGUMENT, "a piece's flags, %#x, include an unknown one", flags),
+                       &err);
+    struct gguf_string piece = (flags ? tokenizer_spelled_piece : tokenizer_piece)(model->tokenizer, token);
     *bytes = piece.bytes;
     *n_bytes = piece.length;
     return VOLTAIC_OK;

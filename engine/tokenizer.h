@@ -31,3 +31,5 @@ enum status tokenizer_encode(const struct tokenizer *tokenizer, int32_t **tokens
 /* The bytes that a token adds to generated text, which may be part of a character. Control tokens, fillers
  * and ids past the vocabulary add none. They live as long as the tokenizer. */
 struct gguf_string tokenizer_piece(const struct tokenizer *tokenizer, int32_t token);
+/* The same, but a token that adds no bytes gives its spelling. */
+struct gguf_string tokenizer_spelled_piece(const struct tokenizer *tokenizer, int32_t token);

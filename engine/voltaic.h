@@ -23,8 +23,8 @@ typedef int32_t voltaic_status;
 enum {
     VOLTAIC_OK = 0,
     VOLTAIC_ERROR_ARGUMENT = 1,    /* an option or argument is out of range or misspelt */
-    VOLTAIC_ERROR_IO = 2,          /* a file cannot be read */
-    VOLTAIC_ERROR_FORMAT = 3,      /* a file is damaged, or is not a model */
+    VOLTAIC_ERROR_IO = 2,          /* a file cannot be read or written */
+    VOLTAIC_ERROR_FORMAT = 3,      /* a file is damaged, or is not the kind that was asked for */
     VOLTAIC_ERROR_UNSUPPORTED = 4, /* valid, but it needs something that voltaic lacks */
     VOLTAIC_ERROR_MEMORY = 5,      /* host or device memory is too small */
     VOLTAIC_ERROR_DEVICE = 6,      /* no driver, no such card, or a card failed */
@@ -159,9 +159,23 @@ typedef struct voltaic_context_options {
     int32_t time_operations; /* nonzero: measure each kind of operation for the report, at some cost */
     const char *key_type, *value_type; /* of the KV cache: "f16" (also for NULL) or "q8_0" */
     const char *selectors;             /* as for a load; those of a model are checked and ignored */
-    int64_t
-        min_context; /* with n_context 0: the least that the planner may choose; it takes more cards for it */
+    /* With n_context 0: the least that the planner may choose; it takes more cards for it. */
+    int64_t min_context;
+    /* Prefixes that can stay cached while n_parallel sequences run. Each takes a DeltaNet state, if the model
+     * has one. -1, the default: 8 for such a model, and 128 for others. */
+    int64_t n_prefixes;
 } voltaic_context_options;
+
+enum { VOLTAIC_MAX_ALTERNATIVES = 20 };
+
+/* How a prompt's final hidden states make one embedding. */
+enum {
+    VOLTAIC_POOL_NONE = 0,
+    VOLTAIC_POOL_MEAN = 1,
+    VOLTAIC_POOL_FIRST = 2,
+    VOLTAIC_POOL_LAST = 3,
+    VOLTAIC_POOL_AS_MODEL = -1, /* the file's rule, or VOLTAIC_POOL_LAST if it has none */
+};
 
 typedef struct voltaic_request_options {
     size_t size;
@@ -180,9 +194,12 @@ typedef struct voltaic_request_options {
     const char *const *stops; /* generation ends before the first of these strings */
     size_t n_stops;
     int32_t score_prompt; /* nonzero: a VOLTAIC_EVENT_SCORE for each prompt token after the first */
-    /* Nonzero, with max_tokens 0: the prompt's state stays, in one of the n_parallel places, until
-     * voltaic_release. A later prompt that extends it computes only its own further tokens. */
+    /* Nonzero: from VOLTAIC_EVENT_KEPT until voltaic_release, the prompt's state is safe from eviction and
+     * can be saved. It takes one of the n_prefixes places. DeltaNet's state cannot go back, so it is kept
+     * before the prompt's last token, which the same prompt would need again. */
     int32_t keep;
+    int32_t n_alternatives; /* the likeliest tokens to list with each score and token; default 0 */
+    int32_t pooling;        /* VOLTAIC_POOL_*: gives an embedding, and needs max_tokens to be 0 */
 } voltaic_request_options;
 
 /* `size` is sizeof *options. A later release may take the defaults of sampling from a model's file. */
@@ -254,9 +271,11 @@ enum {
 VOLTAIC_API voltaic_status voltaic_tokenize(const voltaic_model *model, const char *text, size_t n_bytes,
                                             uint32_t flags, voltaic_token **tokens, size_t *n_tokens,
                                             voltaic_error *error);
-/* The bytes that a token adds to generated text, maybe part of a character. They live with the model. */
+/* The bytes that a token adds to generated text, maybe part of a character. A control token adds none, unless
+ * `flags` has VOLTAIC_PARSE_SPECIAL. They live with the model. */
 VOLTAIC_API voltaic_status voltaic_token_piece(const voltaic_model *model, voltaic_token token,
-                                               const char **bytes, size_t *n_bytes, voltaic_error *error);
+                                               uint32_t flags, const char **bytes, size_t *n_bytes,
+                                               voltaic_error *error);
 VOLTAIC_API void voltaic_free(void *memory);
 
 /* ---- Contexts ---- */
@@ -265,6 +284,7 @@ typedef struct voltaic_context_info {
     size_t size;
     const char *route; /* static: "tensor" if any stage uses tensor cores, else "dp4a" or "cpu" */
     int32_t n_context, chunk_rows, n_parallel, n_stages;
+    int64_t n_prefixes;
 } voltaic_context_info;
 
 VOLTAIC_API voltaic_status voltaic_context_open(voltaic_context **context, voltaic_model *model,
@@ -304,6 +324,7 @@ enum {
     VOLTAIC_EVENT_SCORE = 1, /* a prompt token and its log-probability */
     VOLTAIC_EVENT_TOKEN = 2, /* a generated token, its log-probability, and the text that it releases */
     VOLTAIC_EVENT_DONE = 3,  /* a request's last event, with any text that was still held back */
+    VOLTAIC_EVENT_KEPT = 4,  /* the state that `keep` asked for stays, however the request ends */
 };
 
 enum {
@@ -312,6 +333,11 @@ enum {
     VOLTAIC_FINISH_LENGTH = 2,  /* max_tokens, or the context is full */
     VOLTAIC_FINISH_FAILURE = 3, /* see `failure`; other requests go on */
 };
+
+typedef struct voltaic_alternative {
+    voltaic_token token;
+    float logprob;
+} voltaic_alternative;
 
 /* Pointers live until the next call on the context. Skip kinds that you do not know. */
 typedef struct voltaic_event {
@@ -326,10 +352,14 @@ typedef struct voltaic_event {
     int32_t finish;
     int32_t n_prompt, n_cached, n_generated; /* tokens so far */
     const voltaic_error *failure;            /* with VOLTAIC_FINISH_FAILURE, also for a cancellation */
+    const voltaic_alternative *alternatives; /* with a score or a token; the likeliest first */
+    size_t n_alternatives;
+    const float *embedding; /* with VOLTAIC_EVENT_DONE: n_embedding values, not normalised; or NULL */
 } voltaic_event;
 
 /* Queues a request, copying the prompt and options. Prompt and generated tokens together never exceed
- * the context: a prompt that leaves no room is VOLTAIC_ERROR_LIMIT, and is never truncated. */
+ * the context: a prompt that leaves no room is VOLTAIC_ERROR_LIMIT, and is never truncated. What the
+ * prompt shares with earlier ones is computed once, so a request may finish before one submitted earlier. */
 VOLTAIC_API voltaic_status voltaic_submit(voltaic_context *context, const voltaic_token *prompt,
                                           size_t n_prompt, const voltaic_request_options *options,
                                           voltaic_request *request, voltaic_error *error);
@@ -342,9 +372,31 @@ VOLTAIC_API voltaic_status voltaic_poll(voltaic_context *context, voltaic_event 
  * call it, and with 0 so may a signal handler. A request that has finished is ignored. */
 VOLTAIC_API void voltaic_cancel(voltaic_context *context, voltaic_request request);
 
-/* Frees the state that a finished request with `keep` left. */
-VOLTAIC_API voltaic_status voltaic_release(voltaic_context *context, voltaic_request request,
+/* ---- Kept and saved state ---- */
+
+/* Gives up a kept state. It may still serve as a prefix until its room is needed. */
+VOLTAIC_API voltaic_status voltaic_release(voltaic_context *context, voltaic_request kept,
                                            voltaic_error *error);
+
+/* Writes a kept state to a file, which any later release opens on any devices. The file appears whole or not
+ * at all. One that exists is replaced only if it is a state file, or empty. */
+VOLTAIC_API voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept,
+                                              const char *path, voltaic_error *error);
+
+/* Makes a saved state a prefix for later prompts. Unless `kept` is NULL it is kept too, under that new id.
+ * A file that is damaged, or from another model or type of KV cache, is VOLTAIC_ERROR_FORMAT. */
+VOLTAIC_API voltaic_status voltaic_state_load(voltaic_context *context, const char *path,
+                                              voltaic_request *kept, voltaic_error *error);
+
+typedef struct voltaic_state_info {
+    size_t size;
+    const char *key_type, *value_type; /* static */
+    int64_t n_tokens;
+} voltaic_state_info;
+
+/* Checks a whole state file against a model, which need not be loaded. */
+VOLTAIC_API voltaic_status voltaic_state_describe(const voltaic_model *model, const char *path,
+                                                  voltaic_state_info *info, voltaic_error *error);
 
 /* ---- Requests, one at a time. These need a context with no unfinished request. ---- */
 
@@ -359,6 +411,11 @@ VOLTAIC_API voltaic_status voltaic_generate(voltaic_context *context, const char
 /* logprobs[i], for i < n_tokens - 1, is that of tokens[i + 1] given the tokens before it. */
 VOLTAIC_API voltaic_status voltaic_score(voltaic_context *context, const voltaic_token *tokens,
                                          size_t n_tokens, float *logprobs, voltaic_error *error);
+
+/* n_embedding values, not normalised. `pooling` is a VOLTAIC_POOL_* other than NONE. */
+VOLTAIC_API voltaic_status voltaic_embed(voltaic_context *context, const voltaic_token *tokens,
+                                         size_t n_tokens, int32_t pooling, float *embedding,
+                                         voltaic_error *error);
 
 /* n_vocab logits for each of the last n_rows tokens. A row can be 1 MB, which is 5 ms on a CMP's link. */
 VOLTAIC_API voltaic_status voltaic_logits(voltaic_context *context, const voltaic_token *tokens,

@@ -152,3 +152,11 @@ struct gguf_string tokenizer_piece(const struct tokenizer *tokenizer, int32_t to
         return (struct gguf_string){"", 0};
     return tokenizer->tokens[token].piece;
 }
+
+struct gguf_string tokenizer_spelled_piece(const struct tokenizer *tokenizer, int32_t token)
+{
+    struct gguf_string piece = tokenizer_piece(tokenizer, token);
+    return piece.length || token < 0 || token >= tokenizer->facts.n_tokens
+               ? piece
+               : tokenizer->tokens[token].spelling;
+}
