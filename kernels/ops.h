@@ -78,6 +78,13 @@ static inline size_t kv_page_bytes(const struct attention_shape *shape, enum ten
     return type_bytes(type, (size_t)PAGE_TOKENS * shape->n_kv_heads * shape->head_size);
 }
 
+/* One page in host memory: as the back end keeps it, and as [token][KV head][head_size] in GGUF's blocks. */
+struct page_conversion {
+    void *native, *plain;
+    struct attention_shape shape;
+    bool holds_values, to_plain;
+};
+
 /* Each head of q and k is normalised, if q_norm and k_norm are set, and rotated: pair i < n_pairs, which is
  * (2i, 2i + 1), or (i, i + n_pairs) with `halves`, turns by position · turns[i] / 2^64 of a circle and is
  * multiplied by `magnitude`. q changes in place; k and v go to the cache at each row's position. */
@@ -155,10 +162,12 @@ struct delta_net_op {
  *   3. Keep the top_k (if > 0); of those, the fewest whose softmax sums to top_p (if < 1); of those, the ones
  *      at least min_p times as likely as the first. Tokens that tie with a kept one are kept.
  *   4. The greatest (logit − the first's) / temperature + draw_noise(seed, the row's position, id) wins.
- * It also goes to last_drawn[slot], which is always a valid id, even where the logits are not finite. */
+ * It also goes to last_drawn[slot], which is always a valid id, even where the logits are not finite.
+ * The alternatives are the greatest unchanged logits, the lower id first among equals, if all are finite. */
 struct sample_op {
-    struct step_result *results; /* [output] */
-    const float *logits;         /* [output][n_vocab] */
+    struct step_result *results;      /* [output] */
+    struct step_result *alternatives; /* [output][MAX_ALTERNATIVES], with the shape's has_alternatives */
+    const float *logits;              /* [output][n_vocab] */
     int32_t n_vocab;
     int32_t *tokens; /* [page][PAGE_TOKENS] */
     struct page_table pages;
@@ -167,6 +176,14 @@ struct sample_op {
     int32_t n_stop_tokens;
     struct step step; /* may have no outputs */
     void *scratch;    /* sample_scratch_bytes */
+};
+
+/* sums[s] = Σ x[r] over the summed rows of span s, in order. */
+struct sum_rows_op {
+    float *sums;
+    const float *x;
+    int32_t width;
+    struct step step;
 };
 
 struct op_table {
@@ -187,6 +204,8 @@ struct op_table {
     void (*repack)(struct queue *queue, const struct matrix *matrix, const void *file_rows, int32_t first_row,
                    int32_t n_rows);
 
+    void (*convert_page)(const struct page_conversion *conversion); /* at once, and losslessly */
+
     void (*embed)(struct queue *queue, const struct embed_op *op);
     void (*form_input)(struct queue *queue, float *out, const struct input *input);
     void (*matmul)(struct queue *queue, const struct matmul_op *op);
@@ -194,6 +213,7 @@ struct op_table {
     void (*attention)(struct queue *queue, const struct attention_op *op);
     void (*delta_net)(struct queue *queue, const struct delta_net_op *op);
     void (*sample)(struct queue *queue, const struct sample_op *op);
+    void (*sum_rows)(struct queue *queue, const struct sum_rows_op *op);
 
     /* Adds the nanoseconds since *clock to *total, unless total is NULL, and sets *clock to now. */
     void (*lap)(struct queue *queue, uint64_t *total, uint64_t *clock);

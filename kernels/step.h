@@ -10,6 +10,7 @@
 
 enum {
     PAGE_TOKENS = 64,
+    MAX_ALTERNATIVES = 20,
     TOKEN_LAST_DRAWN = -1, /* a row's token that the host has not read yet: last_drawn[slot] */
     TARGET_DRAW = -1,      /* an output whose token is to be sampled */
 };
@@ -30,6 +31,7 @@ struct sampling {
     int32_t top_k;
     int32_t penalty_window; /* 0: no penalties */
     int32_t ban_stop_tokens;
+    int32_t n_alternatives; /* to list for each output; at most the vocabulary's size */
 };
 
 struct step_span {
@@ -37,6 +39,7 @@ struct step_span {
     int32_t position; /* of the first row */
     int32_t slot;
     int32_t parity; /* which half of the convolution history is current; flips with each span of a slot */
+    int32_t first_summed, n_summed; /* the rows that go into an embedding, counted from the span's first */
     struct sampling sampling;
 };
 
@@ -53,7 +56,8 @@ struct step_result {
 /* Upper bounds on the counts. A graph is captured for one shape; rows past the counts are padding. */
 struct step_shape {
     int32_t max_rows, max_spans, max_outputs;
-    bool has_decodes, has_chunks; /* spans of one row; longer ones */
+    bool has_decodes, has_chunks;    /* spans of one row; longer ones */
+    bool has_alternatives, has_sums; /* some span asks for them */
 };
 
 /* A descriptor's parts, which are contiguous, so that one short copy uploads a step. */

@@ -110,7 +110,7 @@ static struct step place_step(struct site *site, const struct step_span *spans, 
         counts.n_decodes += spans[i].n_rows == 1;
     }
     struct step_shape shape = {counts.n_rows, n_spans, n_spans, counts.n_decodes > 0,
-                               counts.n_decodes < n_spans};
+                               .has_chunks = counts.n_decodes < n_spans};
     struct step step = step_at(stage(site, step_bytes(shape)), shape);
     *step.counts = counts;
     for (int i = 0, row = 0; i < n_spans; i++) {

@@ -106,3 +106,5 @@ void cpu_rope_store(struct queue *queue, const struct rope_store_op *op);
 void cpu_attention(struct queue *queue, const struct attention_op *op);
 void cpu_delta_net(struct queue *queue, const struct delta_net_op *op);
 void cpu_sample(struct queue *queue, const struct sample_op *op);
+void cpu_sum_rows(struct queue *queue, const struct sum_rows_op *op);
+void cpu_convert_page(const struct page_conversion *conversion);

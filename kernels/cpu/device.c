@@ -126,6 +126,7 @@ static const struct op_table cpu_ops = {
     .sample_scratch_bytes = sample_scratch_bytes,
     .matrix_bytes = cpu_matrix_bytes,
     .repack = cpu_repack,
+    .convert_page = cpu_convert_page,
     .embed = cpu_embed,
     .form_input = cpu_form_input,
     .matmul = cpu_matmul,
@@ -133,6 +134,7 @@ static const struct op_table cpu_ops = {
     .attention = cpu_attention,
     .delta_net = cpu_delta_net,
     .sample = cpu_sample,
+    .sum_rows = cpu_sum_rows,
     .lap = enqueue_lap,
 };
 

@@ -9,5 +9,6 @@ sources += files(
   'queue.c',
   'rope.c',
   'sample.c',
+  'sum_rows.c',
   'vectors.c',
 )

@@ -100,3 +100,17 @@ void cpu_rope_store(struct queue *queue, const struct rope_store_op *op)
 {
     cpu_enqueue(queue, run_rope_store, op, sizeof *op);
 }
+
+void cpu_convert_page(const struct page_conversion *conversion)
+{
+    const struct attention_shape *shape = &conversion->shape;
+    enum tensor_type type = conversion->holds_values ? shape->value_type : shape->key_type;
+    size_t head_bytes = type_bytes(type, shape->head_size);
+    char *plain = conversion->plain;
+    for (int32_t token = 0; token < PAGE_TOKENS; token++) {
+        for (int32_t head = 0; head < shape->n_kv_heads; head++, plain += head_bytes) {
+            char *native = (char *)conversion->native + kv_offset(shape, type, token, head);
+            memcpy(conversion->to_plain ? plain : native, conversion->to_plain ? native : plain, head_bytes);
+        }
+    }
+}

@@ -106,6 +106,17 @@ static int32_t draw(const struct sample_op *op, struct step_output output, const
     return winner;
 }
 
+static void list_alternatives(struct step_result *list, int32_t n_listed, const float *logits,
+                              int32_t n_vocab, double normalizer, float *left)
+{
+    memcpy(left, logits, n_vocab * sizeof(float));
+    for (int32_t i = 0; i < n_listed; i++) {
+        int32_t token = find_greatest(left, n_vocab);
+        list[i] = (struct step_result){token, (float)(logits[token] - normalizer)};
+        left[token] = -INFINITY;
+    }
+}
+
 static void sample_output(const void *context, size_t index, float *workspace)
 {
     const struct sample_op *op = context;
@@ -118,6 +129,10 @@ static void sample_output(const void *context, size_t index, float *workspace)
         op->last_drawn[op->step.spans[output.span].slot] = token;
     }
     op->results[index] = (struct step_result){token, (float)(logits[token] - normalizer)};
+    int32_t n_listed = op->step.spans[output.span].sampling.n_alternatives;
+    if (n_listed && !isnan(normalizer))
+        list_alternatives(op->alternatives + index * MAX_ALTERNATIVES, n_listed, logits, op->n_vocab,
+                          normalizer, workspace);
 }
 
 static bool output_is_sound(const struct sample_op *op, struct step_output output)
@@ -126,6 +141,10 @@ static bool output_is_sound(const struct sample_op *op, struct step_output outpu
         return false;
     const struct step_span *span = &op->step.spans[output.span];
     int32_t last_row = span->first_row + span->n_rows - 1;
+    int32_t most_listed =
+        op->step.shape.has_alternatives ? (int32_t)min_size(MAX_ALTERNATIVES, op->n_vocab) : 0;
+    if (span->sampling.n_alternatives < 0 || span->sampling.n_alternatives > most_listed)
+        return false;
     if (output.target == TARGET_DRAW)
         return output.row == last_row;
     return output.row >= span->first_row && output.row <= last_row && output.target >= 0 &&
@@ -136,10 +155,12 @@ static enum status check_sample(struct cpu_device *device, const struct sample_o
 {
     const struct step *step = &op->step;
     size_t max_outputs = step->shape.max_outputs;
+    size_t n_alternatives = step->shape.has_alternatives ? max_outputs * MAX_ALTERNATIVES : 0;
     struct region tokens = {"tokens", op->tokens, PAGE_TOKENS * sizeof(int32_t)};
     if (cpu_check_step(device, "sample", step, err) ||
         cpu_check_pages(device, "sample", step, op->pages, tokens, err) ||
         CHECK_REGIONS(device, "sample", err, {"results", op->results, max_outputs * sizeof *op->results},
+                      {"alternatives", op->alternatives, n_alternatives * sizeof *op->alternatives},
                       {"logits", op->logits, max_outputs * op->n_vocab * sizeof(float)},
                       {"stop_tokens", op->stop_tokens, op->n_stop_tokens * sizeof(int32_t)}))
         return err->status;
@@ -149,7 +170,8 @@ static enum status check_sample(struct cpu_device *device, const struct sample_o
             return err->status;
     for (int32_t i = 0; i < step->counts->n_outputs; i++)
         if (!output_is_sound(op, step->outputs[i]))
-            return fail(err, ERR_DEVICE, "sample: output %d has a wrong row, span or target", i);
+            return fail(err, ERR_DEVICE,
+                        "sample: output %d has a wrong row, span, target or count of alternatives", i);
     for (int32_t i = 0; i < op->n_stop_tokens; i++)
         if (op->stop_tokens[i] < 0 || op->stop_tokens[i] >= op->n_vocab)
             return fail(err, ERR_DEVICE, "sample: stop token %d is not in the vocabulary",

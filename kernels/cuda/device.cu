@@ -260,6 +260,7 @@ const op_table OPS = {
     .sample_scratch_bytes = cuda_sample_scratch_bytes,
     .matrix_bytes = cuda_matrix_bytes,
     .repack = cuda_repack,
+    .convert_page = cuda_convert_page,
     .embed = cuda_embed,
     .form_input = cuda_form_input,
     .matmul = cuda_matmul,
@@ -267,6 +268,7 @@ const op_table OPS = {
     .attention = cuda_attention,
     .delta_net = cuda_delta_net,
     .sample = cuda_sample,
+    .sum_rows = cuda_sum_rows,
     .lap = lap,
     .card = cuda_card_ops(),
 };

@@ -26,8 +26,10 @@ cuda_objects = compile_cuda.process(
   'matmul_float.cu',
   'matmul_tensor.cu',
   'matvec_dp4a.cu',
+  'plain_page.cu',
   'rope_store.cu',
   'sample.cu',
+  'sum_rows.cu',
   'weights.cu',
 )
 

@@ -268,6 +268,26 @@ INLINE int draw(const Run *runs, int n_runs, const float *logits, const sampling
     return ~uint32_t(reduce_block<Max, DRAW_THREADS>(winner));
 }
 
+struct Softmax {
+    float greatest, sum; // as in a run
+
+    INLINE Softmax(const Run *runs, int n_runs) : greatest(-INFINITY), sum(0)
+    {
+        for (int i = threadIdx.x; i < n_runs; i += DRAW_THREADS)
+            greatest = max(greatest, runs[i].greatest);
+        greatest = reduce_block<Max, DRAW_THREADS>(greatest);
+        for (int i = threadIdx.x; i < n_runs; i += DRAW_THREADS)
+            sum += runs[i].sum * expf(runs[i].greatest - greatest);
+        sum = reduce_block<Sum, DRAW_THREADS>(sum);
+    }
+
+    // The intrinsics rule out fusing, so that a token gets the same bits from both kernels.
+    INLINE step_result score(const float *logits, int token) const
+    {
+        return {token, __fsub_rn(__fsub_rn(logits[token], greatest), logf(sum))};
+    }
+};
+
 __global__ void __launch_bounds__(DRAW_THREADS, 1) pick_tokens(const __grid_constant__ Sample args)
 {
     const sample_op &op = args.op;
@@ -275,27 +295,54 @@ __global__ void __launch_bounds__(DRAW_THREADS, 1) pick_tokens(const __grid_cons
         return;
     step_output output = op.step.outputs[blockIdx.x];
     const Run *runs = args.runs + size_t(blockIdx.x) * args.n_runs;
-    float greatest = -INFINITY, sum = 0;
-    for (int i = threadIdx.x; i < args.n_runs; i += DRAW_THREADS)
-        greatest = max(greatest, runs[i].greatest);
-    greatest = reduce_block<Max, DRAW_THREADS>(greatest);
-    for (int i = threadIdx.x; i < args.n_runs; i += DRAW_THREADS)
-        sum += runs[i].sum * expf(runs[i].greatest - greatest);
-    sum = reduce_block<Sum, DRAW_THREADS>(sum);
+    Softmax softmax(runs, args.n_runs);
 
     int token = output.target;
     if (token == TARGET_DRAW) {
         const step_span span = op.step.spans[output.span];
         const float *logits =
             args.penalised + size_t(output.span) * ceil_div(op.n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
-        token =
-            isnan(sum) ? 0 : draw(runs, args.n_runs, logits, span.sampling, span.position + span.n_rows - 1);
+        token = isnan(softmax.sum)
+                    ? 0
+                    : draw(runs, args.n_runs, logits, span.sampling, span.position + span.n_rows - 1);
         if (threadIdx.x == 0)
             op.last_drawn[span.slot] = token;
     }
     if (threadIdx.x == 0)
-        op.results[blockIdx.x] = {token,
-                                  op.logits[size_t(blockIdx.x) * op.n_vocab + token] - greatest - logf(sum)};
+        op.results[blockIdx.x] = softmax.score(op.logits + size_t(blockIdx.x) * op.n_vocab, token);
+}
+
+// Each round takes the next token in order, from the runs that can hold one of those wanted.
+__global__ void __launch_bounds__(DRAW_THREADS, 1) list_alternatives(const __grid_constant__ Sample args)
+{
+    const sample_op &op = args.op;
+    if (blockIdx.x >= op.step.counts->n_outputs)
+        return;
+    int n_wanted = op.step.spans[op.step.outputs[blockIdx.x].span].sampling.n_alternatives;
+    const Run *runs = args.runs + size_t(blockIdx.x) * args.n_runs;
+    const float *logits = op.logits + size_t(blockIdx.x) * op.n_vocab;
+    Softmax softmax(runs, args.n_runs);
+    if (n_wanted == 0 || isnan(softmax.sum))
+        return;
+    float floor = find_threshold(n_wanted, [&](auto add) {
+        for (int i = threadIdx.x; i < args.n_runs; i += DRAW_THREADS)
+            add(runs[i].greatest, 1);
+    });
+
+    unsigned long long last = UINT64_MAX; // the key, then the inverted id
+    for (int round = 0; round < n_wanted; round++) {
+        unsigned long long next = 0;
+        for (int run = warp_id(); run < args.n_runs; run += DRAW_THREADS / WARP) {
+            int end = runs[run].greatest >= floor ? min((run + 1) * RUN, op.n_vocab) : 0;
+            for (int token = run * RUN + lane_id(); token < end; token += WARP)
+                if (auto rank = (unsigned long long)to_key(logits[token] + 0.0F) << 32 | ~uint32_t(token);
+                    rank < last)
+                    next = max(next, rank);
+        }
+        last = reduce_block<Max, DRAW_THREADS>(next);
+        if (threadIdx.x == 0)
+            op.alternatives[blockIdx.x * MAX_ALTERNATIVES + round] = softmax.score(logits, ~uint32_t(last));
+    }
 }
 
 size_t penalised_floats(int max_spans, int n_vocab)
@@ -323,4 +370,6 @@ void cuda_sample(queue *queue, const sample_op *op)
     launch(queue, sum_up_runs, {dim3(bounds.max_outputs, ceil_div(op->n_vocab, BLOCK_TOKENS)), RUN_THREADS},
            args);
     launch(queue, pick_tokens, {bounds.max_outputs, DRAW_THREADS}, args);
+    if (bounds.has_alternatives)
+        launch(queue, list_alternatives, {bounds.max_outputs, DRAW_THREADS}, args);
 }

@@ -58,7 +58,8 @@ static void store_history(struct rope_store_op op, const struct attention_inputs
     if (!max_rows)
         return;
     struct new_tokens tokens = new_tokens(&op.shape, max_rows);
-    struct test_step step = new_step((struct step_shape){max_rows, 1, 0, true, true});
+    struct test_step step =
+        new_step((struct step_shape){max_rows, 1, 0, .has_decodes = true, .has_chunks = true});
     allocate_rows(&op, max_rows, &tokens);
     tested.api->zero(tested.queue, op.q, max_rows * query_row_bytes(&op.shape));
     for (const struct span_plan *span = in->plan->step.spans; span->n_rows; span++) {

@@ -36,8 +36,10 @@ void add_embed_cases(void);
 void add_form_input_cases(void);
 void add_graph_cases(void);
 void add_matmul_cases(void);
+void add_plain_page_cases(void);
 void add_queue_cases(void);
 void add_sample_cases(void);
+void add_sum_rows_cases(void);
 
 /* Ends the last trial, which frees its memory. The description heads each report, and seeds the random
  * numbers, so a trial has the same data on every back end and under every filter. */

@@ -18,8 +18,10 @@ test_ops = executable('test_ops',
   'test_form_input.c',
   'test_graphs.c',
   'test_matmul.c',
+  'test_plain_page.c',
   'test_queues.c',
   'test_sample.c',
+  'test_sum_rows.c',
   'weights.c',
   dependencies: test_deps)
 

@@ -110,6 +110,9 @@ static void plan_span(const struct trial *t, int32_t index)
     bool draws = plan->n_samplings > 0;
     if (draws)
         span->sampling = plan->samplings[index % plan->n_samplings];
+    static const int32_t n_listed[] = {MAX_ALTERNATIVES, 0, 1, 5};
+    int32_t n_wanted = plan->lists ? n_listed[index % COUNT(n_listed)] : 0;
+    span->sampling.n_alternatives = n_wanted < plan->n_vocab ? n_wanted : plan->n_vocab;
     const int32_t *history = make_history(t, span);
     for (int32_t i = 0; plan->scores && i < span->n_rows - draws; i++)
         add_output(t, span->first_row + i, index,
@@ -176,6 +179,39 @@ static void check_results(const struct trial *t, const struct step_result *resul
         conclude(&c);
 }
 
+static int32_t rank_of(const float *logits, int32_t n_vocab, int32_t token)
+{
+    int32_t rank = 0;
+    for (int32_t i = 0; i < n_vocab; i++)
+        rank += logits[i] > logits[token] || (logits[i] == logits[token] && i < token);
+    return rank;
+}
+
+static void check_alternatives(const struct trial *t, const struct step_result *results,
+                               const struct step_result *lists)
+{
+    int32_t n_vocab = t->plan->n_vocab;
+    struct comparison c = {.name = "an alternative's logprob", .axes = {"output", "token"}};
+    for (int i = 0; i < t->step.host.counts->n_outputs; i++) {
+        const float *logits = t->logits + (size_t)i * n_vocab;
+        const struct step_span *span = &t->step.host.spans[t->step.host.outputs[i].span];
+        int32_t n_listed = all_finite(logits, n_vocab) ? span->sampling.n_alternatives : 0;
+        for (int32_t rank = 0; rank < n_listed; rank++) {
+            struct step_result got = lists[i * MAX_ALTERNATIVES + rank];
+            if (got.token < 0 || got.token >= n_vocab || rank_of(logits, n_vocab, got.token) != rank) {
+                report_wrong("output %d: token %d does not have rank %d", i, got.token, rank);
+                continue;
+            }
+            compare(&c, oracle_logprob(logits, n_vocab, i, got));
+            EXPECT(got.token != results[i].token || got.logprob == results[i].logprob,
+                   "output %d: token %d has two log-probabilities", i, got.token);
+        }
+        expect_unwritten("alternatives", lists + (size_t)i * MAX_ALTERNATIVES, n_listed, MAX_ALTERNATIVES,
+                         sizeof *lists);
+    }
+    conclude(&c);
+}
+
 static void check_words(const char *name, const int32_t *on_device, const int32_t *want, int count)
 {
     const int32_t *got = read_device(on_device, count * sizeof *got);
@@ -203,6 +239,7 @@ static struct trial make_trial(const struct sample_plan *plan)
     shape.max_outputs = plan->scores        ? shape.max_rows
                         : plan->n_samplings ? shape.max_spans
                                             : plan->step.padding_rows;
+    shape.has_alternatives = plan->lists;
     struct trial t = {
         .plan = plan,
         .step = new_step(shape),
@@ -234,6 +271,7 @@ void try_sample(const struct sample_plan *plan)
     size_t logits_bytes = (size_t)shape.max_outputs * plan->n_vocab * sizeof(float);
     struct sample_op op = {
         .results = device_output("results", results_bytes),
+        .alternatives = plan->lists ? device_output("alternatives", MAX_ALTERNATIVES * results_bytes) : NULL,
         .logits = device_input(t.logits, logits_bytes),
         .n_vocab = plan->n_vocab,
         .tokens = guarded_copy("tokens", t.tokens_before, n_tokens * sizeof(int32_t)),
@@ -249,6 +287,8 @@ void try_sample(const struct sample_plan *plan)
 
     const struct step_result *results = read_device(op.results, results_bytes);
     check_results(&t, results);
+    if (plan->lists)
+        check_alternatives(&t, results, read_device(op.alternatives, MAX_ALTERNATIVES * results_bytes));
     expect_unwritten("results", results, t.step.host.counts->n_outputs, shape.max_outputs, sizeof *results);
     check_words("tokens", op.tokens, t.tokens_after, n_tokens);
     check_words("last_drawn", op.last_drawn, t.last_drawn, t.pages.n_slots);

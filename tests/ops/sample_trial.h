@@ -21,6 +21,7 @@ struct sample_plan {
     const struct sampling *samplings;
     int n_samplings;
     bool scores; /* every row that does not draw */
+    bool lists;  /* alternatives, in numbers that vary with the span */
 };
 
 void try_sample(const struct sample_plan *plan);

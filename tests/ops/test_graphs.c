@@ -120,7 +120,7 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
                 &(struct matmul_op){mixed, {{p->x, m->merge, NULL, true}}, 1, p->scratch, .blas = NULL});
     ops->matmul(queue, &(struct matmul_op){
                            picked, {{.out = p->logits, .weight = m->table}}, 1, p->scratch, .blas = NULL});
-    ops->sample(queue, &(struct sample_op){p->results, p->logits, N_VOCAB, p->tokens, m->pages.device,
+    ops->sample(queue, &(struct sample_op){p->results, NULL, p->logits, N_VOCAB, p->tokens, m->pages.device,
                                            p->last_drawn, NULL, 0, step, p->scratch});
     tested.api->copy(queue, p->copied_results, p->results, step.shape.max_outputs * sizeof *p->results);
 }
@@ -194,7 +194,8 @@ static void test_chunks(int max_rows)
         {.spans = {{1, 100, 1}}},
         {.spans = {{1, 101, 1}, {64, 1, 2}}},
     };
-    try_steps((struct step_shape){max_rows, N_SLOTS, N_SLOTS, true, true}, plans, COUNT(plans));
+    try_steps((struct step_shape){max_rows, N_SLOTS, N_SLOTS, .has_decodes = true, .has_chunks = true}, plans,
+              COUNT(plans));
 }
 
 static void test_decodes(int max_rows)
@@ -203,7 +204,7 @@ static void test_decodes(int max_rows)
     for (int i = 0; i < COUNT(plans); i++)
         for (int32_t span = 0; span < max_rows && span <= i; span++)
             plans[i].spans[span] = (struct span_plan){1, i - span, N_SLOTS - 1 - span};
-    try_steps((struct step_shape){max_rows, max_rows, max_rows, true, false}, plans, COUNT(plans));
+    try_steps((struct step_shape){max_rows, max_rows, max_rows, .has_decodes = true}, plans, COUNT(plans));
 }
 
 void add_graph_cases(void)

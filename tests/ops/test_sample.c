@@ -59,7 +59,8 @@ static struct step_plan spans_for(int n_spans)
 static void try_draws(int32_t n_vocab, enum logits logits, const struct sampling *samplings, int n_samplings,
                       int n_spans)
 {
-    try_sample(&(struct sample_plan){n_vocab, logits, spans_for(n_spans), samplings, n_samplings, false});
+    try_sample(
+        &(struct sample_plan){n_vocab, logits, spans_for(n_spans), samplings, n_samplings, .scores = false});
 }
 
 static bool is_large(int32_t n_vocab)
@@ -101,7 +102,14 @@ static void test_scores(int n_vocab)
     const struct step_plan step = {{{1, 9, 2}, {4, 62, 0}, {2, 0, 1}}, 2};
     try_sample(&(struct sample_plan){n_vocab, SPREAD, step, .scores = true});
     try_sample(&(struct sample_plan){n_vocab, HUGE_LOGITS, step, .scores = true});
-    try_sample(&(struct sample_plan){n_vocab, NEGATIVE, step, filters + 4, 1, true});
+    try_sample(&(struct sample_plan){n_vocab, NEGATIVE, step, filters + 4, 1, .scores = true});
+}
+
+static void test_alternatives(int n_vocab)
+{
+    for (enum logits logits = SPREAD; logits <= NOT_FINITE; logits++)
+        try_sample(&(struct sample_plan){n_vocab, logits, spans_for(4), greedy, COUNT(greedy), .scores = true,
+                                         .lists = true});
 }
 
 static void test_not_finite(int n_vocab)
@@ -126,6 +134,7 @@ void add_sample_cases(void)
         add_case(ON_BOTH, test_filters, n, "sample/%svocab_%d/filters", size, n);
         add_case(ON_BOTH, test_penalties, n, "sample/%svocab_%d/penalties", size, n);
         add_case(ON_BOTH, test_scores, n, "sample/%svocab_%d/scores", size, n);
+        add_case(ON_BOTH, test_alternatives, n, "sample/%svocab_%d/alternatives", size, n);
         add_case(ON_BOTH, test_not_finite, n, "sample/%svocab_%d/not_finite", size, n);
     }
     add_case(ON_BOTH, test_ties_before_top_p, 512, "sample/vocab_512/filters_on_ties");

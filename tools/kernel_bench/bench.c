@@ -130,11 +130,12 @@ void *device_random_blocks(struct bench *bench, size_t bytes)
 struct step device_step(struct bench *bench, int32_t n_spans, int32_t n_rows, int32_t position,
                         struct sampling sampling)
 {
-    struct step_shape shape = {n_spans * n_rows, n_spans, n_spans, n_rows == 1, n_rows > 1};
+    struct step_shape shape = {n_spans * n_rows, n_spans, n_spans, .has_decodes = n_rows == 1,
+                               .has_chunks = n_rows > 1};
     struct step host = step_at(host_zeros(step_bytes(shape)), shape);
     *host.counts = (struct step_counts){shape.max_rows, n_spans, n_spans, n_rows == 1 ? n_spans : 0};
     for (int32_t slot = 0; slot < n_spans; slot++) {
-        host.spans[slot] = (struct step_span){slot * n_rows, n_rows, position, slot, 0, sampling};
+        host.spans[slot] = (struct step_span){slot * n_rows, n_rows, position, slot, .sampling = sampling};
         host.outputs[slot] = (struct step_output){(slot + 1) * n_rows - 1, slot, TARGET_DRAW};
         for (int32_t i = 0; i < n_rows; i++)
             host.rows[slot * n_rows + i] = (struct step_row){i, position + i, slot};

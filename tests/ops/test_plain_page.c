@@ -1,0 +1,84 @@
+/* What rope_store writes to a page must be, in the plain form, what GGUF's blocks decode to. */
+#include "tests/ops/compare.h"
+#include "tests/ops/harness.h"
+#include "tests/ops/memory.h"
+#include "tests/ops/random.h"
+#include "tests/ops/steps.h"
+
+#include <string.h>
+
+enum { N_KV_HEADS = 3, BLOCK_VALUES = 32 };
+
+/* Both types of cache hold these exactly: whole numbers up to 127, times a block's power of two. */
+static const float *exact_values(int count)
+{
+    float *values = HOST_ARRAY(float, count);
+    for (float *block = values; block < values + count; block += BLOCK_VALUES) {
+        float scale = (float)(1 << random_below(6)) / 64;
+        for (int i = 0; i < BLOCK_VALUES; i++)
+            block[i] = (float)(random_below(255) - 127) * scale;
+        block[random_below(BLOCK_VALUES)] = -127 * scale;
+    }
+    return values;
+}
+
+static void check_page(struct page_conversion conversion, const char *pool, int32_t page, const float *want)
+{
+    enum tensor_type type = conversion.holds_values ? conversion.shape.value_type : conversion.shape.key_type;
+    size_t bytes = kv_page_bytes(&conversion.shape, type);
+    int width = N_KV_HEADS * conversion.shape.head_size;
+    const void *stored = conversion.native = read_device(pool + page * bytes, bytes);
+    conversion.plain = host_zeros(bytes);
+    conversion.to_plain = true;
+    tested.ops->convert_page(&conversion);
+
+    float *got = HOST_ARRAY(float, PAGE_TOKENS *width);
+    decode_blocks(got, type, conversion.plain, (size_t)PAGE_TOKENS * width);
+    struct comparison c = {.name = conversion.holds_values ? "values" : "keys", .axes = {"token", "column"}};
+    for (int i = 0; i < PAGE_TOKENS * width; i++)
+        compare(&c, (struct element){{i / width, i % width}, got[i], want[i], 0});
+    conclude(&c);
+
+    conversion.native = host_zeros(bytes);
+    conversion.to_plain = false;
+    tested.ops->convert_page(&conversion);
+    EXPECT(memcmp(conversion.native, stored, bytes) == 0, "the %s did not come back as they were", c.name);
+}
+
+static void try_page(struct attention_shape shape)
+{
+    static const struct step_plan plan = {.spans = {{PAGE_TOKENS, 0, 0}}};
+    begin_trial("heads of %d, K %s, V %s", shape.head_size, type_info(shape.key_type)->name,
+                type_info(shape.value_type)->name);
+    struct test_pages pages = assign_pages(&plan, 0);
+    struct test_step step = new_step(shape_of(&plan, 0));
+    plan_step(&step, &plan);
+    send_step(&step);
+    int count = PAGE_TOKENS * N_KV_HEADS * shape.head_size;
+    const float *keys = exact_values(count), *values = exact_values(count);
+    struct rope_store_op op = {
+        .q = device_input(keys, count * sizeof(float)),
+        .k = device_input(keys, count * sizeof(float)),
+        .v = device_input(values, count * sizeof(float)),
+        .shape = shape,
+        .cache = {device_output("keys", pages.n_pages * kv_page_bytes(&shape, shape.key_type)),
+                  device_output("values", pages.n_pages * kv_page_bytes(&shape, shape.value_type)),
+                  pages.device},
+        .step = step.device};
+    tested.ops->rope_store(tested.queue, &op);
+    check_page((struct page_conversion){.shape = shape}, op.cache.keys, pages.host.entries[0], keys);
+    check_page((struct page_conversion){.shape = shape, .holds_values = true}, op.cache.values,
+               pages.host.entries[0], values);
+}
+
+static void test_head_size(int head_size)
+{
+    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_F16, TYPE_Q8_0});
+    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_Q8_0, TYPE_F16});
+}
+
+void add_plain_page_cases(void)
+{
+    for (int head_size = 64; head_size <= 256; head_size *= 2)
+        add_case(ON_BOTH, test_head_size, head_size, "plain_page/D%d", head_size);
+}
