@@ -12,6 +12,7 @@ root = include_directories('.')
 sources = []
 cuda_objects = []
 system_deps = [dependency('threads'), cc.find_library('m')]
+system_deps += dependency('libxxhash', version: '>=0.8.0').partial_dependency(compile_args: true) # inlined
 
 subdir('gguf')
 subdir('kernels')

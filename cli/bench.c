@@ -4,6 +4,7 @@
 #include "runner.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 /* Two KV pages: a sequence may begin and end inside one. */
@@ -13,6 +14,7 @@ struct bench {
     struct runner runner;
     struct bench_output output;
     int32_t n_vocab;
+    bool is_recurrent; /* then a prompt is kept without its last token */
     unsigned short random_state[3];
     voltaic_token *tokens; /* the `depth` tokens that all prompts share, then room for one prompt's own */
     int32_t depth;
@@ -76,7 +78,8 @@ static enum outcome deepen(struct bench *bench, int32_t depth)
     options.keep = 1;
 
     voltaic_request shallower = bench->kept;
-    enum outcome outcome = submit_random(bench, depth - bench->depth, &options, &bench->kept);
+    enum outcome outcome =
+        submit_random(bench, depth - bench->depth + bench->is_recurrent, &options, &bench->kept);
     if (!outcome)
         outcome = await_requests(bench, 1, 0);
     voltaic_error error;
@@ -149,7 +152,7 @@ static enum outcome size_context(voltaic_context_options *context, const struct 
         return complain(MISUSED, "these tests need a context of %" PRId64 " tokens; the limit is %d",
                         n_context, INT32_MAX);
     context->n_context = (int32_t)n_context;
-    context->n_parallel += depth > 0; /* the shared tokens take a place of their own */
+    context->n_prefixes = depth ? 2 : 0; /* the shared tokens, at one depth and the next */
     return SUCCEEDED;
 }
 
@@ -161,7 +164,15 @@ enum outcome command_bench(const struct settings *settings, voltaic_model *model
     if (outcome)
         return outcome;
 
-    struct bench bench = {.n_vocab = facts->n_vocab, .random_state = {1, 2, 3}};
+    /* Random prompts can begin alike, and each must be computed whole. */
+    char *selectors;
+    if (asprintf(&selectors, "%s%sprefix-reuse=off", context.selectors ? context.selectors : "",
+                 context.selectors ? "," : "") < 0)
+        return out_of_memory();
+    context.selectors = selectors;
+
+    struct bench bench = {
+        .n_vocab = facts->n_vocab, .is_recurrent = facts->n_recurrent_layers > 0, .random_state = {1, 2, 3}};
     outcome = runner_open(&bench.runner, settings, model, &context);
     if (!outcome) {
         bench.tokens = calloc((size_t)context.n_context, sizeof *bench.tokens);
@@ -170,5 +181,6 @@ enum outcome command_bench(const struct settings *settings, voltaic_model *model
     }
     free(bench.tokens);
     free(bench.rates);
+    free(selectors);
     return runner_close(&bench.runner, outcome);
 }

@@ -2,6 +2,7 @@
 #include "engine/context.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static enum status check_idle(const voltaic_context *context, struct error *err)
 {
@@ -49,7 +50,7 @@ voltaic_status voltaic_generate(voltaic_context *context, const char *prompt, si
     return status;
 }
 
-static int32_t note_score(void *logprobs, const voltaic_event *event)
+static int32_t take_score(void *logprobs, const voltaic_event *event)
 {
     if (event->kind == VOLTAIC_EVENT_SCORE)
         ((float *)logprobs)[event->position - 1] = event->logprob;
@@ -75,8 +76,28 @@ voltaic_status voltaic_score(voltaic_context *context, const voltaic_token *toke
     voltaic_request request;
     if (check_idle(context, &err) ||
         request_submit(context, &request, tokens, n_tokens, &options, NULL, 0, &err) ||
-        follow(context, request, note_score, logprobs, &err))
+        follow(context, request, take_score, logprobs, &err))
         return publish(error, err.status, &err);
+    return VOLTAIC_OK;
+}
+
+voltaic_status voltaic_embed(voltaic_context *context, const voltaic_token *tokens, size_t n_tokens,
+                             int32_t pooling, float *embedding, voltaic_error *error)
+{
+    if (!context || (!tokens && n_tokens) || !embedding)
+        return refuse_null(error, __func__);
+    struct error err;
+    if (pooling == VOLTAIC_POOL_NONE)
+        return publish(error, fail(&err, ERR_ARGUMENT, "an embedding needs a pooling other than none"), &err);
+    voltaic_request_options options = prompt_only();
+    options.pooling = pooling;
+    voltaic_request request;
+    if (check_idle(context, &err) ||
+        request_submit(context, &request, tokens, n_tokens, &options, NULL, 0, &err) ||
+        follow(context, request, NULL, NULL, &err))
+        return publish(error, err.status, &err);
+    memcpy(embedding, context->last_finished->sequence.sums,
+           context->model->config.n_embedding * sizeof(float));
     return VOLTAIC_OK;
 }
 

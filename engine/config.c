@@ -104,6 +104,9 @@ static void read_sizes(struct reader *reader, struct config *config)
         refuse(reader, ERR_UNSUPPORTED, "%s is set, and mixtures of experts are not supported", reader->key);
     config->n_feed_forward = read_count(reader, "feed_forward_length", REQUIRED, 1, MAX_WIDTH);
     config->epsilon = (float)read_real(reader, "attention.layer_norm_rms_epsilon", REQUIRED, 0, 1);
+    config->pooling = read_count(reader, "pooling_type", 0, 0, INT32_MAX);
+    if (!read_count(reader, "attention.causal", 1, 0, 1))
+        refuse(reader, ERR_UNSUPPORTED, "%s is false, and only causal attention is supported", reader->key);
 
     if (config->n_kv_heads && config->n_heads % config->n_kv_heads)
         refuse(reader, ERR_FORMAT, "attention.head_count is %d, which is no multiple of head_count_kv, %d",

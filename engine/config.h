@@ -28,6 +28,7 @@ struct config {
     int32_t n_heads, n_kv_heads, head_size;
     struct delta_shape delta;
     float epsilon;
+    int32_t pooling; /* GGUF's number for it; 0 if the file has no rule */
     bool is_recurrent[MAX_LAYERS];
 
     int32_t n_rope_pairs;

@@ -9,8 +9,8 @@
 static bool need_same_memory(const struct context_settings *a, const struct context_settings *b)
 {
     return a->n_context == b->n_context && a->chunk_rows == b->chunk_rows &&
-           a->min_context == b->min_context && a->n_parallel == b->n_parallel && a->key_type == b->key_type &&
-           a->value_type == b->value_type &&
+           a->min_context == b->min_context && a->n_parallel == b->n_parallel &&
+           a->n_prefixes == b->n_prefixes && a->key_type == b->key_type && a->value_type == b->value_type &&
            a->selection.values[SELECT_ROUTE] == b->selection.values[SELECT_ROUTE] &&
            is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
 }
@@ -68,7 +68,9 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
                             .buffers = {scratch->descriptor_inbox, scratch->descriptor, scratch->inbox,
                                         scratch->residual, scratch->outbox},
                             .results = scratch->results,
-                            .logits = scratch->logits};
+                            .alternatives = scratch->alternatives,
+                            .logits = scratch->end.logits,
+                            .sums = scratch->end.sums};
     return fill_tables(model, device, program, err);
 }
 
@@ -98,7 +100,8 @@ static enum status open_stages(voltaic_context *context, const voltaic_context_o
                                          .n_vocab = model->config.n_vocab,
                                          .use_graphs = is_on(&wanted.selection, SELECT_GRAPHS),
                                          .use_bridge = is_on(&wanted.selection, SELECT_BRIDGE)};
-    return scheduler_open(&context->scheduler, stages, plan.n_stages, &settings, err);
+    return scheduler_open(&context->scheduler, stages, plan.n_stages, &settings,
+                          is_on(&wanted.selection, SELECT_PREFIX_REUSE), err);
 }
 
 voltaic_status voltaic_context_open(voltaic_context **context, voltaic_model *model,
@@ -114,7 +117,7 @@ voltaic_status voltaic_context_open(voltaic_context **context, voltaic_model *mo
     opened->model = model;
     pthread_mutex_init(&opened->lock, NULL);
     TAILQ_INIT(&opened->unfinished);
-    TAILQ_INIT(&opened->kept);
+    LIST_INIT(&opened->kept);
     if (open_stages(opened, options, &err)) {
         voltaic_context_close(opened);
         return publish(error, err.status, &err);
@@ -134,9 +137,7 @@ void voltaic_context_close(voltaic_context *context)
             device->ops->card->blas_close(device, context->programs[s].blas);
         device->api->release(device, context->memory[s]);
     }
-    requests_free(&context->unfinished);
-    requests_free(&context->kept);
-    text_stream_close(context->last_text);
+    requests_close(context);
     pthread_mutex_destroy(&context->lock);
     free(context->caches);
     free(context);
@@ -163,7 +164,8 @@ voltaic_status voltaic_context_describe(const voltaic_context *context, voltaic_
                                  .n_context = settings->n_context,
                                  .chunk_rows = settings->chunk_rows,
                                  .n_parallel = settings->n_parallel,
-                                 .n_stages = plan->n_stages};
+                                 .n_stages = plan->n_stages,
+                                 .n_prefixes = context->dims.capacity.n_slots - settings->n_parallel};
     struct error err;
     return publish(error, write_result(info, &ours, &err), &err);
 }

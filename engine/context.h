@@ -9,12 +9,20 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* A prefix that the caller holds. */
+struct kept {
+    voltaic_request id;
+    int32_t slot;
+    LIST_ENTRY(kept) link;
+};
+
 struct request {
     struct sequence sequence; /* first, so that the scheduler's news leads back here */
     voltaic_request id;
     TAILQ_ENTRY(request) link;
     bool is_cancelled;
     struct text_stream *text;
+    struct kept *kept; /* made in advance, so that polling cannot fail for memory */
     int32_t prompt[];
 };
 
@@ -28,16 +36,17 @@ struct voltaic_context {
     struct program programs[MAX_STAGES];
     struct scheduler *scheduler;
     struct error failure; /* a device's, which is final */
+    LIST_HEAD(, kept) kept;
 
     pthread_mutex_t lock;           /* of `unfinished` and is_cancelled, which voltaic_cancel reaches */
     struct request_list unfinished; /* in the order of their ids */
-    struct request_list kept;
     /* A signal handler can take no lock, so cancelling all is done with these alone. */
     _Atomic voltaic_request last_id, cancelled_through;
     atomic_bool has_cancellations;
 
     /* What the latest event points to. */
-    struct text_stream *last_text;
+    struct request *last_finished;
+    voltaic_alternative last_alternatives[VOLTAIC_MAX_ALTERNATIVES];
     voltaic_error last_failure;
 };
 
@@ -46,4 +55,8 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
                            size_t n_prompt, const voltaic_request_options *given, float *logits,
                            size_t n_logit_rows, struct error *err);
 enum status request_poll(voltaic_context *context, voltaic_event *event, struct error *err);
-void requests_free(struct request_list *list);
+void requests_close(voltaic_context *context);
+
+enum status find_kept(voltaic_context *context, struct kept **kept, voltaic_request id, struct error *err);
+/* Fails if a device of the context has. */
+enum status check_device(const voltaic_context *context, struct error *err);

@@ -210,7 +210,7 @@ static void compute_logits(const struct pass *p)
     picked.picks = p->step.outputs;
     picked.max_rows = p->step.shape.max_outputs;
     picked.n_rows = &p->step.counts->n_outputs;
-    MULTIPLY(p, matmul_logits, (struct matrix){0}, picked, into(p->scratch->logits, &ends->output));
+    MULTIPLY(p, matmul_logits, (struct matrix){0}, picked, into(p->scratch->end.logits, &ends->output));
 }
 
 /* Also for a step with no outputs, whose tokens the penalties may need later. */
@@ -218,7 +218,8 @@ static void sample(const struct pass *p)
 {
     const struct tables *tables = &p->program->tables;
     p->ops->sample(p->queue, &(struct sample_op){.results = p->scratch->results,
-                                                 .logits = p->scratch->logits,
+                                                 .alternatives = p->scratch->alternatives,
+                                                 .logits = p->scratch->end.logits,
                                                  .n_vocab = p->config->n_vocab,
                                                  .tokens = tables->tokens,
                                                  .pages = p->pages,
@@ -228,6 +229,15 @@ static void sample(const struct pass *p)
                                                  .step = p->step,
                                                  .scratch = p->scratch->workspace});
     book_time(p, OPERATION_sample);
+}
+
+static void pool(const struct pass *p)
+{
+    struct input hidden = normed_residual(p, p->program->ends->output_norm);
+    p->ops->form_input(p->queue, p->scratch->end.normed, &hidden);
+    p->ops->sum_rows(
+        p->queue, &(struct sum_rows_op){p->scratch->end.sums, p->scratch->end.normed, hidden.width, p->step});
+    book_time(p, OPERATION_pool);
 }
 
 void forward_pass(const void *program, struct queue *queue, struct step step)
@@ -255,6 +265,8 @@ void forward_pass(const void *program, struct queue *queue, struct step step)
         compute_logits(p);
     if (stage->range.is_last)
         sample(p);
+    if (stage->range.is_last && step.shape.has_sums)
+        pool(p);
 }
 
 /* ---- Prefixes ---- */

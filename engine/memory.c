@@ -2,6 +2,8 @@
 
 enum {
     USUAL_OUTPUTS = 128,
+    USUAL_PREFIXES = 128,
+    USUAL_RECURRENT_PREFIXES = 8, /* each has a state, of 50 MiB in a 9B */
     MAX_LOGITS_BYTES = 256 << 20, /* past this, decodes take turns */
 };
 
@@ -20,12 +22,20 @@ struct dimensions dimensions_of(const struct config *config, const struct contex
 {
     size_t n_outputs = larger(USUAL_OUTPUTS, settings->n_parallel);
     n_outputs = smaller(n_outputs, MAX_LOGITS_BYTES / (config->n_vocab * sizeof(float)));
-    /* Each further sequence may leave one more page partly empty. */
-    struct capacity capacity = {.n_slots = settings->n_parallel,
-                                .n_pages = pages_for(settings->n_context) + settings->n_parallel - 1,
+    bool is_recurrent = config->n_recurrent_layers > 0;
+    int32_t n_prefixes = settings->n_prefixes;
+    if (n_prefixes < 0)
+        n_prefixes = is_recurrent ? USUAL_RECURRENT_PREFIXES : USUAL_PREFIXES;
+    /* Each further sequence may leave one more page partly empty. So may a recurrent state's prefix, which
+     * should survive a sequence that reserves the whole context. */
+    int32_t n_partial_pages = settings->n_parallel - 1 + (is_recurrent ? n_prefixes : 0);
+    struct capacity capacity = {.n_slots = settings->n_parallel + n_prefixes,
+                                .n_pages = pages_for(settings->n_context) + n_partial_pages,
                                 .pages_per_slot = pages_for(settings->n_context),
                                 .max_rows = settings->chunk_rows,
-                                .max_outputs = (int32_t)smaller(n_outputs, settings->chunk_rows)};
+                                .max_outputs = (int32_t)smaller(n_outputs, settings->chunk_rows),
+                                .max_running = settings->n_parallel,
+                                .is_recurrent = is_recurrent};
     return (struct dimensions){config, *settings, capacity,
                                config_attention(config, settings->key_type, settings->value_type),
                                n_stop_tokens};
@@ -69,7 +79,7 @@ static void lay_out_activations(struct arena *arena, struct scratch *scratch, co
 {
     const struct config *config = dims->config;
     size_t n_rows = dims->capacity.max_rows;
-    struct arena attention = *arena, delta_net = *arena, ffn = *arena, logits = *arena;
+    struct arena attention = *arena, delta_net = *arena, ffn = *arena, end = *arena;
 
     scratch->attention.q = take_rows(&attention, n_rows, query_width(config));
     scratch->attention.k = take_rows(&attention, n_rows, kv_width(config));
@@ -85,8 +95,12 @@ static void lay_out_activations(struct arena *arena, struct scratch *scratch, co
     scratch->ffn.gate = take_rows(&ffn, n_rows, config->n_feed_forward);
     scratch->ffn.up = take_rows(&ffn, n_rows, config->n_feed_forward);
 
-    scratch->logits = take_rows(&logits, is_last ? dims->capacity.max_outputs : 0, config->n_vocab);
-    arena->used = larger(larger(attention.used, delta_net.used), larger(ffn.used, logits.used));
+    if (is_last) {
+        scratch->end.logits = take_rows(&end, dims->capacity.max_outputs, config->n_vocab);
+        scratch->end.normed = take_rows(&end, n_rows, config->n_embedding);
+        scratch->end.sums = take_rows(&end, largest_shape(&dims->capacity).max_spans, config->n_embedding);
+    }
+    arena->used = larger(larger(attention.used, delta_net.used), larger(ffn.used, end.used));
 }
 
 void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct dimensions *dims,
@@ -107,6 +121,8 @@ void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct 
     scratch->descriptor = arena_take(arena, step_bytes(most));
     scratch->descriptor_inbox = arena_take(arena, step_bytes(most));
     scratch->results = arena_take(arena, most.max_outputs * sizeof *scratch->results);
+    scratch->alternatives =
+        arena_take(arena, (size_t)most.max_outputs * MAX_ALTERNATIVES * sizeof *scratch->results);
     scratch->residual = take_rows(arena, most.max_rows, config->n_embedding);
     scratch->inbox = range.is_first ? NULL : take_rows(arena, most.max_rows, config->n_embedding);
     scratch->outbox = range.is_last ? NULL : take_rows(arena, most.max_rows, config->n_embedding);

@@ -19,7 +19,8 @@
     X(matmul_ffn_up)                                                                                         \
     X(matmul_ffn_down)                                                                                       \
     X(matmul_logits)                                                                                         \
-    X(sample)
+    X(sample)                                                                                                \
+    X(pool)
 
 enum operation {
 #define X(name) OPERATION_##name,
@@ -48,7 +49,7 @@ struct tables {
 };
 
 struct scratch {
-    struct step_result *results;
+    struct step_result *results, *alternatives;
     void *descriptor, *descriptor_inbox;
     float *residual;
     float *inbox, *outbox; /* the bridge's, where the stage has a neighbour */
@@ -67,7 +68,9 @@ struct scratch {
     struct {
         float *gate, *up;
     } ffn;
-    float *logits;
+    struct {
+        float *logits, *normed, *sums;
+    } end;
 };
 
 /* All that a layout depends on. */

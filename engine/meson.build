@@ -17,6 +17,8 @@ sources += files(
   'request.c',
   'rig.c',
   'routes.c',
+  'state.c',
+  'state_file.c',
   'support.c',
   'text_stream.c',
   'weights.c')

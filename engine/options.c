@@ -66,6 +66,7 @@ static const struct selector_entry {
     [SELECT_UNIT_RESCALE] =
         TWO_WAY("unit-rescale", "on", "off", "skip attention's rescale when every factor is 1"),
     [SELECT_FUSION] = TWO_WAY("fusion", "on", "off", "run neighbouring operations as one kernel"),
+    [SELECT_PREFIX_REUSE] = TWO_WAY("prefix-reuse", "on", "off", "compute once what prompts have in common"),
 };
 
 const voltaic_selector *voltaic_selector_at(int32_t index)
@@ -175,7 +176,8 @@ void voltaic_load_defaults(voltaic_load_options *options, size_t size)
 
 void voltaic_context_defaults(voltaic_context_options *options, size_t size)
 {
-    write_defaults(options, size, &(voltaic_context_options){.size = sizeof *options, .n_parallel = 1});
+    write_defaults(options, size,
+                   &(voltaic_context_options){.size = sizeof *options, .n_parallel = 1, .n_prefixes = -1});
 }
 
 void voltaic_doctor_defaults(voltaic_doctor_options *options, size_t size)
@@ -255,11 +257,13 @@ enum status read_context_options(struct context_settings *settings, const voltai
                                           .chunk_rows = options.chunk_rows,
                                           .min_context = (int32_t)options.min_context,
                                           .n_parallel = options.n_parallel,
+                                          .n_prefixes = (int32_t)options.n_prefixes,
                                           .time_operations = options.time_operations};
     if (check_count("n_context (-c)", options.n_context, 0, INT32_MAX, err) ||
         check_count("min_context", options.min_context, 0, INT32_MAX, err) ||
         check_count("chunk_rows (-ub)", options.chunk_rows, 0, MAX_CHUNK_ROWS, err) ||
         check_count("n_parallel (-np)", options.n_parallel, 1, MAX_PARALLEL, err) ||
+        check_count("n_prefixes (--prefixes)", options.n_prefixes, -1, MAX_PREFIXES, err) ||
         read_cache_type(&settings->key_type, options.key_type, err) ||
         read_cache_type(&settings->value_type, options.value_type, err))
         return err->status;
@@ -281,14 +285,16 @@ enum status read_request_options(voltaic_request_options *options, const voltaic
     if (read_options(options, given, err) ||
         check_count("max_tokens", options->max_tokens, -1, INT32_MAX, err) ||
         check_count("repeat_last_n", options->repeat_last_n, -1, INT32_MAX, err) ||
+        check_count("n_alternatives", options->n_alternatives, 0, VOLTAIC_MAX_ALTERNATIVES, err) ||
+        check_count("pooling", options->pooling, VOLTAIC_POOL_AS_MODEL, VOLTAIC_POOL_LAST, err) ||
         check_real("repeat_penalty", options->repeat_penalty, 1 / huge, huge, err) ||
         check_real("presence_penalty", options->presence_penalty, -huge, huge, err) ||
         check_real("frequency_penalty", options->frequency_penalty, -huge, huge, err) ||
         check_real("top_p", options->top_p, 0, 1, err) || check_real("min_p", options->min_p, 0, 1, err) ||
         check_real("temperature", options->temperature, -huge, huge, err))
         return err->status;
-    if (options->keep && options->max_tokens)
-        return fail(err, ERR_ARGUMENT, "keep needs max_tokens to be 0");
+    if (options->pooling && options->max_tokens)
+        return fail(err, ERR_ARGUMENT, "pooling needs max_tokens to be 0");
     if (options->n_stops && !options->stops)
         return fail(err, ERR_ARGUMENT, "n_stops is %zu, but stops is NULL", options->n_stops);
     return STATUS_OK;

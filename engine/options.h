@@ -5,7 +5,7 @@
 #include "gguf/blocks.h"
 #include "gguf/error.h"
 
-enum { MAX_CHUNK_ROWS = 16384, MAX_PARALLEL = 4096, MAX_THREADS = 1024 };
+enum { MAX_CHUNK_ROWS = 16384, MAX_PARALLEL = 4096, MAX_PREFIXES = 4096, MAX_THREADS = 1024 };
 
 enum selector {
     SELECT_ROUTE,
@@ -14,6 +14,7 @@ enum selector {
     SELECT_BRIDGE,
     SELECT_UNIT_RESCALE,
     SELECT_FUSION,
+    SELECT_PREFIX_REUSE,
     N_SELECTORS,
 };
 
@@ -35,6 +36,7 @@ static inline bool is_on(const struct selection *selection, enum selector select
 struct context_settings {
     int32_t n_context, chunk_rows; /* 0 until the planner has chosen */
     int32_t min_context, n_parallel;
+    int32_t n_prefixes; /* -1: the default for the model */
     enum tensor_type key_type, value_type;
     bool time_operations;
     struct selection selection;

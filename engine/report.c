@@ -87,6 +87,7 @@ static void report_selectors(const struct reporter *reporter, const voltaic_cont
         [SELECT_BRIDGE] = is_on(&selection, SELECT_BRIDGE) ? counts->bridge_transfers : 0,
         [SELECT_UNIT_RESCALE] = reporter->counters.rescales_skipped,
         [SELECT_FUSION] = counts->tallies[TALLY_FUSED],
+        [SELECT_PREFIX_REUSE] = is_on(&selection, SELECT_PREFIX_REUSE) ? reporter->counts.prefixes_reused : 0,
     };
     for (int i = 0; i < N_SELECTORS; i++)
         emit(reporter, VOLTAIC_REPORT_SELECTOR,

@@ -1,23 +1,42 @@
 /* Turns requests into sequences for the scheduler, and its news into events with text. */
 #include "engine/context.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+static_assert((int)VOLTAIC_MAX_ALTERNATIVES == (int)MAX_ALTERNATIVES, "an event holds what a step lists");
+
 static void request_free(struct request *request)
 {
+    if (!request)
+        return;
     text_stream_close(request->text);
+    free(request->sequence.sums);
+    free(request->kept);
     free(request);
 }
 
-void requests_free(struct request_list *list)
+void requests_close(voltaic_context *context)
 {
-    for (struct request *request = TAILQ_FIRST(list), *next; request; request = next) {
+    for (struct request *request = TAILQ_FIRST(&context->unfinished), *next; request; request = next) {
         next = TAILQ_NEXT(request, link);
         request_free(request);
     }
-    TAILQ_INIT(list);
+    for (struct kept *kept = LIST_FIRST(&context->kept), *next; kept; kept = next) {
+        next = LIST_NEXT(kept, link);
+        free(kept);
+    }
+    request_free(context->last_finished);
+}
+
+static bool ends_generation(const voltaic_model *model, int32_t token)
+{
+    for (int32_t i = 0; i < model->blueprint.n_stop_tokens; i++)
+        if (model->stop_tokens[i] == token)
+            return true;
+    return false;
 }
 
 /* ---- Submitting ---- */
@@ -38,7 +57,7 @@ static enum status check_prompt(const voltaic_context *context, const voltaic_to
     return STATUS_OK;
 }
 
-static struct sampling sampling_of(const voltaic_request_options *options, int32_t n_context)
+static struct sampling sampling_of(const voltaic_request_options *options, int32_t n_context, int32_t n_vocab)
 {
     bool penalizes =
         options->repeat_penalty != 1 || options->presence_penalty != 0 || options->frequency_penalty != 0;
@@ -52,10 +71,50 @@ static struct sampling sampling_of(const voltaic_request_options *options, int32
                              .frequency_penalty = options->frequency_penalty,
                              .top_k = options->top_k,
                              .penalty_window = penalizes ? window : 0,
-                             .ban_stop_tokens = options->ignore_eos != 0};
+                             .ban_stop_tokens = options->ignore_eos != 0,
+                             .n_alternatives = least(options->n_alternatives, n_vocab)};
 }
 
-static enum status check_device(const voltaic_context *context, struct error *err)
+/* A turn ends with a token that would end generation. */
+static void find_turns(struct sequence *sequence, const voltaic_model *model)
+{
+    int n_turns = 0;
+    for (int32_t end = sequence->n_prompt; end > 0 && n_turns < MAX_TURNS; end--)
+        if (ends_generation(model, sequence->prompt[end - 1]))
+            sequence->turns[n_turns++] = end;
+}
+
+static enum status plan_pooling(struct sequence *sequence, const struct config *config, int32_t pooling,
+                                struct error *err)
+{
+    if (pooling == VOLTAIC_POOL_AS_MODEL) /* our numbers are GGUF's */
+        pooling = config->pooling ? config->pooling : VOLTAIC_POOL_LAST;
+    if (pooling > VOLTAIC_POOL_LAST)
+        return fail(err, ERR_UNSUPPORTED,
+                    "the model's pooling_type is %d, and only mean (1), first (2) and last (3) are supported",
+                    pooling);
+    sequence->first_summed = pooling == VOLTAIC_POOL_LAST ? sequence->n_prompt - 1 : 0;
+    sequence->end_of_summed = pooling == VOLTAIC_POOL_FIRST ? 1 : sequence->n_prompt;
+    sequence->sums = calloc(config->n_embedding, sizeof(float));
+    return sequence->sums ? STATUS_OK : fail(err, ERR_MEMORY, "out of memory for an embedding");
+}
+
+static enum status equip(struct request *request, const voltaic_model *model,
+                         const voltaic_request_options *options, struct error *err)
+{
+    if (model->config.n_recurrent_layers)
+        find_turns(&request->sequence, model);
+    if (options->keep) {
+        request->kept = calloc(1, sizeof *request->kept);
+        if (!request->kept)
+            return fail(err, ERR_MEMORY, "out of memory for a request");
+    }
+    if (options->pooling && plan_pooling(&request->sequence, &model->config, options->pooling, err))
+        return err->status;
+    return text_stream_open(&request->text, options->stops, options->n_stops, err);
+}
+
+enum status check_device(const voltaic_context *context, struct error *err)
 {
     if (context->failure.status)
         *err = context->failure;
@@ -75,10 +134,6 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
     struct request *request = calloc(1, sizeof *request + n_prompt * sizeof *prompt);
     if (!request)
         return fail(err, ERR_MEMORY, "out of memory for a request of %zu tokens", n_prompt);
-    if (text_stream_open(&request->text, options.stops, options.n_stops, err)) {
-        free(request);
-        return err->status;
-    }
 
     int32_t n_context = context->dims.settings.n_context, room = n_context - (int32_t)n_prompt;
     size_t first_output = n_prompt - (logits ? n_logit_rows : 1);
@@ -88,9 +143,13 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
         .max_tokens = options.max_tokens < 0 || options.max_tokens > room ? room : options.max_tokens,
         .first_output = options.score_prompt ? 0 : (int32_t)first_output,
         .logits = logits,
-        .sampling = sampling_of(&options, n_context),
+        .sampling = sampling_of(&options, n_context, context->model->config.n_vocab),
         .keep = options.keep,
     };
+    if (equip(request, context->model, &options, err)) {
+        request_free(request);
+        return err->status;
+    }
     *id = request->id = ++context->last_id;
     pthread_mutex_lock(&context->lock);
     TAILQ_INSERT_TAIL(&context->unfinished, request, link);
@@ -150,30 +209,29 @@ static void apply_cancellations(voltaic_context *context)
     pthread_mutex_unlock(&context->lock);
 }
 
-voltaic_status voltaic_release(voltaic_context *context, voltaic_request request, voltaic_error *error)
+enum status find_kept(voltaic_context *context, struct kept **kept, voltaic_request id, struct error *err)
+{
+    for (*kept = LIST_FIRST(&context->kept); *kept; *kept = LIST_NEXT(*kept, link))
+        if ((*kept)->id == id)
+            return STATUS_OK;
+    return fail(err, ERR_ARGUMENT, "no state is kept for request %" PRIu64, id);
+}
+
+voltaic_status voltaic_release(voltaic_context *context, voltaic_request kept, voltaic_error *error)
 {
     if (!context)
         return refuse_null(error, __func__);
     struct error err;
-    struct request *kept = find_request(&context->kept, request);
-    if (!kept)
-        return publish(error, fail(&err, ERR_ARGUMENT, "request %" PRIu64 " has left no state", request),
-                       &err);
-    scheduler_release(context->scheduler, &kept->sequence);
-    TAILQ_REMOVE(&context->kept, kept, link);
-    request_free(kept);
+    struct kept *found;
+    if (find_kept(context, &found, kept, &err))
+        return publish(error, err.status, &err);
+    scheduler_release(context->scheduler, found->slot);
+    LIST_REMOVE(found, link);
+    free(found);
     return VOLTAIC_OK;
 }
 
 /* ---- Events ---- */
-
-static bool ends_generation(const voltaic_model *model, int32_t token)
-{
-    for (int32_t i = 0; i < model->blueprint.n_stop_tokens; i++)
-        if (model->stop_tokens[i] == token)
-            return true;
-    return false;
-}
 
 static void add_token_text(voltaic_context *context, struct request *request, voltaic_event *event)
 {
@@ -205,9 +263,10 @@ static void explain_failure(const voltaic_context *context, const struct sequenc
     else if (sequence->failure == ERR_LIMIT)
         error_set(
             err, ERR_LIMIT,
-            "kept requests leave no room for a prompt of %d tokens, with n_context %d and n_parallel %d; "
-            "release one",
-            sequence->n_prompt, settings->n_context, settings->n_parallel);
+            "kept state leaves no room for a prompt of %d tokens%s, with n_context %d and n_prefixes %d; "
+            "release some, or raise those",
+            sequence->n_prompt, sequence->keep ? " to be kept" : "", settings->n_context,
+            context->dims.capacity.n_slots - settings->n_parallel);
     else
         error_set(err, sequence->failure, "out of memory for the generated text");
 }
@@ -227,18 +286,29 @@ static void finish(voltaic_context *context, struct request *request, voltaic_ev
         publish(&context->last_failure, sequence->failure, &err);
         event->finish = VOLTAIC_FINISH_FAILURE;
         event->failure = &context->last_failure;
+    } else if (sequence->sums) {
+        for (int32_t i = 0; i < context->model->config.n_embedding; i++)
+            sequence->sums[i] /= (float)(sequence->end_of_summed - sequence->first_summed);
+        event->embedding = sequence->sums;
     }
 
-    text_stream_close(context->last_text);
-    context->last_text = request->text;
-    request->text = NULL;
     pthread_mutex_lock(&context->lock);
     TAILQ_REMOVE(&context->unfinished, request, link);
     pthread_mutex_unlock(&context->lock);
-    if (sequence->phase == SEQUENCE_KEPT)
-        TAILQ_INSERT_TAIL(&context->kept, request, link);
-    else
-        request_free(request);
+    request_free(context->last_finished);
+    context->last_finished = request;
+}
+
+static void add_result(voltaic_context *context, const struct news *news, voltaic_event *event)
+{
+    event->token = news->result.token;
+    event->position = news->position;
+    event->logprob = news->result.logprob;
+    event->n_alternatives = news->sequence->sampling.n_alternatives;
+    event->alternatives = context->last_alternatives;
+    for (size_t i = 0; i < event->n_alternatives; i++)
+        context->last_alternatives[i] =
+            (voltaic_alternative){news->alternatives[i].token, news->alternatives[i].logprob};
 }
 
 enum status request_poll(voltaic_context *context, voltaic_event *event, struct error *err)
@@ -262,10 +332,15 @@ enum status request_poll(voltaic_context *context, voltaic_event *event, struct 
         finish(context, request, event);
         return STATUS_OK;
     }
+    if (news.kind == NEWS_KEPT) {
+        event->kind = VOLTAIC_EVENT_KEPT;
+        *request->kept = (struct kept){.id = request->id, .slot = news.slot};
+        LIST_INSERT_HEAD(&context->kept, request->kept, link);
+        request->kept = NULL;
+        return STATUS_OK;
+    }
     event->kind = news.kind == NEWS_SCORE ? VOLTAIC_EVENT_SCORE : VOLTAIC_EVENT_TOKEN;
-    event->token = news.result.token;
-    event->position = news.position;
-    event->logprob = news.result.logprob;
+    add_result(context, &news, event);
     if (news.kind == NEWS_TOKEN)
         add_token_text(context, request, event);
     return STATUS_OK;

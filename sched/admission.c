@@ -1,87 +1,222 @@
 #include "sched/admission.h"
 
-#include <stdlib.h>
-#include <string.h>
+#include "sched/prefixes.h"
 
-enum status places_open(struct places *places, const struct capacity *capacity, int32_t *page_table,
-                        struct error *err)
+/* ---- Marks ---- */
+
+static int32_t max_marks(const struct gate *gate)
 {
-    *places = (struct places){.capacity = *capacity, .page_table = page_table};
-    places->n_holders = calloc(capacity->n_pages, sizeof(int32_t));
-    places->free_pages = calloc(capacity->n_pages, sizeof(int32_t));
-    places->free_slots = calloc(capacity->n_slots, sizeof(int32_t));
-    if (!places->n_holders || !places->free_pages || !places->free_slots)
-        return fail(err, ERR_MEMORY, "out of memory for a list of %d pages", capacity->n_pages);
-    for (int32_t page = capacity->n_pages - 1; page >= 0; page--)
-        places->free_pages[places->n_free_pages++] = page;
-    for (int32_t slot = capacity->n_slots - 1; slot >= 0; slot--)
-        places->free_slots[places->n_free_slots++] = slot;
-    return STATUS_OK;
+    return gate->reuses ? gate->slots.capacity.n_slots - gate->slots.capacity.max_running : 0;
 }
 
-void places_close(struct places *places)
+static bool can_mark(const struct gate *gate, const struct sequence *sequence, int32_t most)
 {
-    free(places->n_holders);
-    free(places->free_pages);
-    free(places->free_slots);
+    return gate->n_marks < most && sequence->n_marks < MAX_MARKS && gate->slots.n_spare_slots > 0;
 }
 
-static int32_t *pages_of(const struct places *places, const struct sequence *sequence)
+static int32_t add_mark(struct gate *gate, struct sequence *sequence, int32_t n_tokens, bool is_wanted)
 {
-    return places->page_table + (size_t)sequence->slot * places->capacity.pages_per_slot;
+    int32_t slot = slot_take(&gate->slots);
+    slot_touch(&gate->slots, slot, is_wanted);
+    sequence->marks[sequence->n_marks++] = (struct mark){n_tokens, slot};
+    gate->n_marks++;
+    return slot;
 }
 
-/* Recurrent state cannot be cut short, so a prefix is used whole, and only if no output lies within it. */
-static const struct sequence *find_prefix(const struct sequence *sequence, const struct sequence_list *kept)
+static void drop_mark(struct gate *gate, struct sequence *sequence, struct mark *mark)
 {
-    const struct sequence *best = NULL;
-    for (const struct sequence *other = TAILQ_FIRST(kept); other; other = TAILQ_NEXT(other, link))
-        if (other->n_prompt <= sequence->first_output && (!best || other->n_prompt > best->n_prompt) &&
-            memcmp(other->prompt, sequence->prompt, other->n_prompt * sizeof *other->prompt) == 0)
-            best = other;
-    return best;
+    slot_release(&gate->slots, mark->slot);
+    *mark = sequence->marks[--sequence->n_marks];
+    gate->n_marks--;
 }
 
-bool admit(struct places *places, struct admission *admission, struct sequence *sequence,
-           const struct sequence_list *kept, bool last_chance)
+bool settle_marks(struct gate *gate, struct sequence *sequence, int32_t n_landed)
 {
-    if (!places->n_free_slots)
+    struct slots *slots = &gate->slots;
+    int32_t n_before = sequence->n_marks;
+    for (int32_t i = n_before - 1; i >= 0 && !sequence->failure; i--) {
+        struct mark *mark = &sequence->marks[i];
+        if (mark->n_tokens > n_landed)
+            continue;
+        slot_share(slots, mark->slot, sequence->slot, pages_for(mark->n_tokens));
+        slots->at[mark->slot].n_tokens = mark->n_tokens;
+        slot_touch(slots, mark->slot, !TAILQ_EMPTY(&sequence->followers));
+        drop_mark(gate, sequence, mark);
+    }
+    return sequence->n_marks < n_before;
+}
+
+static bool has_mark_at(const struct sequence *sequence, int32_t n_tokens)
+{
+    for (int32_t i = 0; i < sequence->n_marks; i++)
+        if (sequence->marks[i].n_tokens == n_tokens)
+            return true;
+    return false;
+}
+
+/* Recurrent state is left where a later prompt is likely to part from this one: where this one parted from an
+ * earlier one, and at the ends of turns. Those are guesses, so they leave half of the slots alone. */
+static void mark_likely_branches(struct gate *gate, struct sequence *sequence, int32_t branch)
+{
+    for (const struct sequence *other = TAILQ_FIRST(&gate->running); other; other = TAILQ_NEXT(other, link))
+        branch = greatest(branch, shared_rows(sequence, other));
+    if (branch >= sequence->n_cached + MIN_GAIN && !has_mark_at(sequence, branch) &&
+        can_mark(gate, sequence, max_marks(gate)))
+        add_mark(gate, sequence, branch, true);
+    for (const int32_t *turn = sequence->turns; turn < sequence->turns + MAX_TURNS; turn++)
+        if (*turn > sequence->n_cached && *turn >= MIN_GAIN && !has_mark_at(sequence, *turn) &&
+            can_mark(gate, sequence, (max_marks(gate) + 1) / 2))
+            add_mark(gate, sequence, *turn, false);
+}
+
+/* ---- Starting ---- */
+
+static int32_t tokens_to_keep(const struct gate *gate, const struct sequence *sequence)
+{
+    return greatest(1, sequence->n_prompt - gate->slots.capacity.is_recurrent);
+}
+
+static bool make_room(const struct gate *gate, struct sequence *sequence, struct prefix prefix,
+                      int32_t n_slots)
+{
+    const struct slots *slots = &gate->slots;
+    if (gate->n_running == slots->capacity.max_running || slots->n_spare_slots < n_slots)
         return false;
-    const struct sequence *prefix = find_prefix(sequence, kept);
-    int32_t n_cached = prefix ? prefix->n_prompt : 0, n_shared = n_cached / PAGE_TOKENS;
-    int64_t room = (int64_t)(n_shared + places->n_free_pages) * PAGE_TOKENS;
-    if (sequence_rows(sequence) > room) {
-        if (!last_chance || sequence->n_prompt > room)
-            return false;
-        sequence->max_tokens = (int32_t)room - sequence->n_prompt + 1;
-    }
-
-    sequence->slot = places->free_slots[--places->n_free_slots];
-    sequence->n_pages = pages_for(sequence_rows(sequence));
-    sequence->position = sequence->n_cached = n_cached;
-    int32_t *pages = pages_of(places, sequence);
-    for (int32_t i = 0; i < sequence->n_pages; i++) {
-        pages[i] = i < n_shared ? pages_of(places, prefix)[i] : places->free_pages[--places->n_free_pages];
-        places->n_holders[pages[i]]++;
-    }
-
-    *admission = (struct admission){sequence->slot, sequence->n_pages, -1, -1, -1};
-    if (prefix) {
-        sequence->parity = prefix->parity;
-        admission->from_slot = prefix->slot;
-        if (n_cached % PAGE_TOKENS) {
-            admission->from_page = pages_of(places, prefix)[n_shared];
-            admission->to_page = pages[n_shared];
-        }
-    }
+    int64_t n_pages = slots->n_spare_pages;
+    for (int32_t i = 0; i < prefix.n_tokens / PAGE_TOKENS; i++)
+        n_pages += slots->page_uses[pages_of(slots, prefix.slot)[i]].n_held_slots > 0;
+    int64_t room = n_pages * PAGE_TOKENS;
+    if (sequence_rows(sequence) <= room)
+        return true;
+    if (gate->n_running || sequence->n_prompt > room)
+        return false;
+    sequence->max_tokens = (int32_t)room - sequence->n_prompt + 1;
     return true;
 }
 
-void vacate(struct places *places, struct sequence *sequence)
+static void copy_records(struct slots *slots, int32_t to_page, int32_t from_page, int32_t n_rows)
 {
-    const int32_t *pages = pages_of(places, sequence);
-    for (int32_t i = sequence->n_pages - 1; i >= 0; i--)
-        if (--places->n_holders[pages[i]] == 0)
-            places->free_pages[places->n_free_pages++] = pages[i];
-    places->free_slots[places->n_free_slots++] = sequence->slot;
+    size_t to = (size_t)to_page * PAGE_TOKENS, from = (size_t)from_page * PAGE_TOKENS;
+    for (int32_t i = 0; i < n_rows; i++) {
+        slots->tokens[to + i] = slots->tokens[from + i];
+        note_score(slots, to + i, slots->scores[from + i], slots->alternatives[from + i]);
+    }
+}
+
+/* The prefix itself may be evicted on the way. Its contents are copied before anything overwrites them. */
+static struct admission start_after(struct slots *slots, struct sequence *sequence, struct prefix prefix)
+{
+    struct admission admission = {NO_SLOT, pages_for(sequence_rows(sequence)), prefix.slot, -1, -1};
+    int32_t n_shared = prefix.n_tokens / PAGE_TOKENS, n_copied = prefix.n_tokens % PAGE_TOKENS;
+    if (prefix.slot == NO_SLOT) {
+        admission.slot = slot_take(slots);
+    } else {
+        int32_t parity = slots->at[prefix.slot].parity;
+        admission.from_page = n_copied ? pages_of(slots, prefix.slot)[n_shared] : -1;
+        slot_touch(slots, prefix.slot, true);
+        slot_hold(slots, prefix.slot);
+        if (slots->n_spare_slots) {
+            admission.slot = slot_take(slots);
+            slot_share(slots, admission.slot, prefix.slot, n_shared);
+            slot_release(slots, prefix.slot);
+        } else { /* it is the only slot to be had */
+            admission.slot = prefix.slot;
+            admission.from_slot = NO_SLOT;
+            slot_shrink(slots, prefix.slot, n_shared);
+            slots->at[prefix.slot] = (struct slot){.n_pages = n_shared, .n_holds = 1};
+        }
+        sequence->parity = parity;
+    }
+    slot_grow(slots, admission.slot, admission.n_pages);
+
+    if (admission.from_page == pages_of(slots, admission.slot)[n_shared])
+        admission.from_page = -1;
+    if (admission.from_page >= 0) {
+        admission.to_page = pages_of(slots, admission.slot)[n_shared];
+        copy_records(slots, admission.to_page, admission.from_page, n_copied);
+    }
+    sequence->slot = admission.slot;
+    sequence->position = sequence->n_cached = prefix.n_tokens;
+    note_tokens(slots, admission.slot, prefix.n_tokens, sequence->prompt + prefix.n_tokens,
+                sequence->n_prompt - prefix.n_tokens);
+    return admission;
+}
+
+static bool start(struct gate *gate, struct admission *admission, struct sequence *sequence,
+                  struct prefix prefix)
+{
+    struct slots *slots = &gate->slots;
+    bool keeps_prefix = sequence->keep && prefix.n_tokens == tokens_to_keep(gate, sequence);
+    bool keeps_mark = sequence->keep && !keeps_prefix;
+    if (keeps_prefix)
+        slot_hold(slots, prefix.slot);
+    if (!make_room(gate, sequence, prefix, 1 + keeps_mark)) {
+        if (keeps_prefix)
+            slot_release(slots, prefix.slot);
+        return false;
+    }
+
+    *admission = start_after(slots, sequence, prefix);
+    sequence->kept_slot = keeps_prefix ? prefix.slot : NO_SLOT;
+    if (keeps_mark) {
+        sequence->kept_slot = add_mark(gate, sequence, tokens_to_keep(gate, sequence), true);
+        slot_hold(slots, sequence->kept_slot);
+    }
+    if (sequence->keep)
+        slots->at[sequence->kept_slot].is_explicit = true;
+    if (slots->capacity.is_recurrent)
+        mark_likely_branches(gate, sequence, prefix.branch);
+    return true;
+}
+
+enum verdict admit(struct gate *gate, struct admission *admission, struct sequence *sequence,
+                   struct sequence_list *waiting)
+{
+    struct prefix prefix = find_prefix(&gate->slots, sequence);
+    struct offer offer = {0};
+    if (max_marks(gate))
+        offer = find_leader(&gate->running, sequence, gate->slots.capacity.is_recurrent);
+    if (offer.leader && offer.n_tokens >= prefix.n_tokens + MIN_GAIN) {
+        if (!offer.needs_mark || can_mark(gate, offer.leader, INT32_MAX)) {
+            if (offer.needs_mark)
+                add_mark(gate, offer.leader, offer.n_tokens, true);
+            TAILQ_REMOVE(waiting, sequence, link);
+            TAILQ_INSERT_TAIL(&offer.leader->followers, sequence, link);
+            sequence->phase = SEQUENCE_FOLLOWING;
+            sequence->leader = offer.leader;
+            return FOLLOWS;
+        }
+        if (gate->n_marks) /* one will soon be settled */
+            return HELD_UP;
+    }
+
+    /* It might be a leader, and must not run past its followers' branch for want of a mark. */
+    bool is_out_of_marks = max_marks(gate) && gate->n_marks >= max_marks(gate);
+    if (is_out_of_marks || !start(gate, admission, sequence, prefix))
+        return HELD_UP;
+    TAILQ_REMOVE(waiting, sequence, link);
+    TAILQ_INSERT_TAIL(&gate->running, sequence, link);
+    TAILQ_INIT(&sequence->followers);
+    sequence->phase = SEQUENCE_RUNNING;
+    gate->n_running++;
+    return ADMITTED;
+}
+
+void dismiss(struct gate *gate, struct sequence *sequence)
+{
+    struct slots *slots = &gate->slots;
+    settle_marks(gate, sequence, sequence->position);
+    while (sequence->n_marks)
+        drop_mark(gate, sequence, sequence->marks);
+    if (sequence->kept_slot != NO_SLOT)
+        slot_release(slots, sequence->kept_slot);
+    if (gate->reuses && !sequence->failure && sequence->position >= MIN_GAIN) {
+        slot_shrink(slots, sequence->slot, pages_for(sequence->position));
+        slots->at[sequence->slot].n_tokens = sequence->position;
+        slots->at[sequence->slot].parity = sequence->parity;
+        slot_touch(slots, sequence->slot, false);
+    }
+    slot_release(slots, sequence->slot);
+    TAILQ_REMOVE(&gate->running, sequence, link);
+    gate->n_running--;
 }

@@ -1,32 +1,37 @@
-/* Hands out slots and KV pages. A sequence gets all the pages that it can ever need when it is admitted, so
- * none runs short later, and its page table crosses the link once. */
+/* Lets sequences start, and turns what they have computed into prefixes. A sequence gets all the pages that
+ * it can ever need when it is admitted, so none runs short later, and its page table crosses the link once.
+ */
 #pragma once
 
-#include "sched/sequence.h"
-
-struct places {
-    struct capacity capacity;
-    int32_t *page_table; /* [slot][pages_per_slot]; borrowed */
-    int32_t *n_holders;  /* [page] */
-    int32_t *free_pages, *free_slots;
-    int32_t n_free_pages, n_free_slots;
-};
+#include "sched/slots.h"
 
 /* What each stage must do before a sequence's first row. */
 struct admission {
     int32_t slot, n_pages;      /* upload that much of the slot's page table */
-    int32_t from_slot;          /* copy this slot's recurrent state, unless it is -1 */
+    int32_t from_slot;          /* copy this slot's recurrent state, unless it is NO_SLOT */
     int32_t from_page, to_page; /* copy a prefix's partly filled page, unless they are -1 */
 };
 
-enum status places_open(struct places *places, const struct capacity *capacity, int32_t *page_table,
-                        struct error *err);
-void places_close(struct places *places); /* accepts a zeroed struct */
+struct gate {
+    struct slots slots;
+    bool reuses; /* otherwise only kept and loaded state becomes a prefix */
+    struct sequence_list running;
+    int32_t n_running, n_marks;
+};
 
-/* Starts the sequence after the longest kept prefix that it can use. False if there is no room now.
- * With `last_chance`, it settles for drawing fewer tokens. */
-bool admit(struct places *places, struct admission *admission, struct sequence *sequence,
-           const struct sequence_list *kept, bool last_chance);
+enum verdict {
+    ADMITTED, /* after the longest prefix that it can use; it is now in `running` */
+    FOLLOWS,  /* its `leader` has a mark for it, which is worth the wait */
+    HELD_UP,  /* for want of room */
+};
 
-/* Takes back the slot and the pages. No step in flight may refer to the sequence. */
-void vacate(struct places *places, struct sequence *sequence);
+/* Moves the sequence out of `waiting`, unless it is held up. With nothing running, waiting would free
+ * nothing, so it then settles for drawing fewer tokens. */
+enum verdict admit(struct gate *gate, struct admission *admission, struct sequence *sequence,
+                   struct sequence_list *waiting);
+
+/* Makes prefixes of the marks within the first n_landed rows. True if there were any. */
+bool settle_marks(struct gate *gate, struct sequence *sequence, int32_t n_landed);
+
+/* Ends a running sequence, to which no step in flight may refer. Unless it failed, it stays as a prefix. */
+void dismiss(struct gate *gate, struct sequence *sequence);

@@ -1,1 +1,1 @@
-sources += files('admission.c', 'bridge.c', 'graphs.c', 'pack.c', 'pipeline.c', 'scheduler.c')
+sources += files('admission.c', 'bridge.c', 'graphs.c', 'pack.c', 'pipeline.c', 'prefixes.c', 'scheduler.c', 'slots.c')

@@ -1,15 +1,5 @@
 #include "sched/pack.h"
 
-static int32_t least(int32_t a, int32_t b)
-{
-    return a < b ? a : b;
-}
-
-static int32_t greatest(int32_t a, int32_t b)
-{
-    return a > b ? a : b;
-}
-
 /* One past the last row with an output. Unless a token is drawn, nothing follows the prompt's last row. */
 static int32_t end_of_outputs(const struct sequence *sequence)
 {
@@ -27,12 +17,22 @@ static bool next_token_is_known(const struct sequence *sequence)
     return sequence->position < sequence->n_prompt + sequence->n_drawn;
 }
 
-static int32_t rows_on_offer(const struct sequence *sequence, bool run_ahead)
+/* Recurrent state exists only at the end of a span, so a span ends at a mark. */
+static int32_t end_of_chunk(const struct sequence *sequence, bool is_recurrent)
+{
+    int32_t end = sequence->n_prompt;
+    for (int32_t i = 0; is_recurrent && i < sequence->n_marks; i++)
+        if (sequence->marks[i].n_tokens > sequence->position)
+            end = least(end, sequence->marks[i].n_tokens);
+    return end;
+}
+
+static int32_t rows_on_offer(const struct sequence *sequence, bool run_ahead, bool is_recurrent)
 {
     if (sequence->ended || sequence->position == sequence_rows(sequence))
         return 0;
     if (sequence->position < sequence->n_prompt)
-        return sequence->n_prompt - sequence->position;
+        return end_of_chunk(sequence, is_recurrent) - sequence->position;
     return run_ahead || next_token_is_known(sequence);
 }
 
@@ -71,12 +71,13 @@ struct step_counts choose_shares(struct share *shares, const struct sequence_lis
              sequence = TAILQ_NEXT(sequence, link)) {
             if ((sequence->position < sequence->n_prompt) != prompts)
                 continue;
-            int32_t n_rows = least(rows_on_offer(sequence, packing.run_ahead), max_rows - counts.n_rows);
+            int32_t n_rows = least(rows_on_offer(sequence, packing.run_ahead, capacity->is_recurrent),
+                                   max_rows - counts.n_rows);
             int32_t outputs_left = capacity->max_outputs - counts.n_outputs;
             if (count_outputs(sequence, n_rows) > outputs_left)
                 n_rows = greatest(0, sequence->first_output - sequence->position) + outputs_left;
             if (n_rows)
-                add_share(shares, &counts, (struct share){sequence, n_rows});
+                add_share(shares, &counts, (struct share){sequence, n_rows, NO_SLOT});
         }
     }
     return counts;
@@ -96,20 +97,33 @@ static int32_t bucket(int32_t count, int32_t most)
 struct step_shape largest_shape(const struct capacity *capacity)
 {
     return (struct step_shape){.max_rows = capacity->max_rows,
-                               .max_spans = least(capacity->n_slots, capacity->max_rows),
+                               .max_spans = least(capacity->max_running, capacity->max_rows),
                                .max_outputs = capacity->max_outputs,
                                .has_decodes = true,
                                .has_chunks = true};
 }
 
-struct step_shape shape_for(struct step_counts counts, const struct capacity *capacity)
+static int32_t count_summed(struct share share)
+{
+    const struct sequence *sequence = share.sequence;
+    int32_t first = greatest(sequence->position, sequence->first_summed);
+    return greatest(0, least(sequence->position + share.n_rows, sequence->end_of_summed) - first);
+}
+
+struct step_shape shape_for(struct step_counts counts, const struct share *shares,
+                            const struct capacity *capacity)
 {
     struct step_shape most = largest_shape(capacity);
-    return (struct step_shape){.max_rows = bucket(counts.n_rows, most.max_rows),
+    struct step_shape shape = {.max_rows = bucket(counts.n_rows, most.max_rows),
                                .max_spans = bucket(counts.n_spans, most.max_spans),
                                .max_outputs = bucket(counts.n_outputs, most.max_outputs),
                                .has_decodes = counts.n_decodes > 0,
                                .has_chunks = counts.n_spans > counts.n_decodes};
+    for (const struct share *share = shares; share < shares + counts.n_spans; share++) {
+        shape.has_alternatives |= share->sequence->sampling.n_alternatives && counts.n_outputs;
+        shape.has_sums |= count_summed(*share) > 0;
+    }
+    return shape;
 }
 
 static int32_t next_token(const struct sequence *sequence)
@@ -133,12 +147,16 @@ void write_step(struct step step, struct step_counts counts, const struct share 
     int32_t row = 0, output = 0;
     for (int32_t span = 0; span < counts.n_spans; span++) {
         struct sequence *sequence = shares[span].sequence;
-        step.spans[span] = (struct step_span){.first_row = row,
-                                              .n_rows = shares[span].n_rows,
-                                              .position = sequence->position,
-                                              .slot = sequence->slot,
-                                              .parity = sequence->parity,
-                                              .sampling = sequence->sampling};
+        int32_t n_summed = count_summed(shares[span]);
+        step.spans[span] = (struct step_span){
+            .first_row = row,
+            .n_rows = shares[span].n_rows,
+            .position = sequence->position,
+            .slot = sequence->slot,
+            .parity = sequence->parity,
+            .first_summed = n_summed ? greatest(0, sequence->first_summed - sequence->position) : 0,
+            .n_summed = n_summed,
+            .sampling = sequence->sampling};
         sequence->parity ^= 1;
         for (int32_t i = 0; i < shares[span].n_rows; i++, row++, sequence->position++) {
             step.rows[row] = (struct step_row){next_token(sequence), sequence->position, sequence->slot};

@@ -7,6 +7,7 @@
 struct share {
     struct sequence *sequence;
     int32_t n_rows;
+    int32_t snapshot_slot; /* takes a copy of the recurrent state afterwards, unless it is NO_SLOT */
 };
 
 struct packing {
@@ -20,8 +21,9 @@ struct packing {
 struct step_counts choose_shares(struct share *shares, const struct sequence_list *running,
                                  const struct capacity *capacity, struct packing packing);
 
-/* The bucket that holds those counts. */
-struct step_shape shape_for(struct step_counts counts, const struct capacity *capacity);
+/* The bucket that holds that step. */
+struct step_shape shape_for(struct step_counts counts, const struct share *shares,
+                            const struct capacity *capacity);
 struct step_shape largest_shape(const struct capacity *capacity);
 
 /* Also moves each sequence past its rows. */

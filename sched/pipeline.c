@@ -101,8 +101,19 @@ static void submit_admission(struct submitter *submitter, const struct admission
     size_t first = (size_t)admission->slot * pipeline->settings.capacity.pages_per_slot;
     upload(submitter, stage->page_table + first, pipeline->page_table + first,
            admission->n_pages * sizeof(int32_t));
-    if (admission->from_slot >= 0)
+    if (admission->from_slot != NO_SLOT || admission->from_page >= 0)
         stage->copy_prefix(stage->program, submitter->queue, admission);
+}
+
+static void submit_snapshots(struct submitter *submitter, const struct flight *flight)
+{
+    const struct stage *stage = &submitter->stage;
+    for (int32_t span = 0; span < flight->step.counts->n_spans; span++) {
+        struct admission copy = {flight->shares[span].snapshot_slot, 0, flight->step.spans[span].slot, -1,
+                                 -1};
+        if (copy.slot != NO_SLOT)
+            stage->copy_prefix(stage->program, submitter->queue, &copy);
+    }
 }
 
 static size_t residual_bytes(const struct pipeline *pipeline, int32_t n_rows)
@@ -145,6 +156,11 @@ static void hand_on(struct submitter *submitter, struct ring_slot *slot)
         download(submitter, slot->residual, stage->buffers.residual, bytes);
     } else {
         download(submitter, flight->results, stage->results, counts->n_outputs * sizeof *flight->results);
+        if (flight->step.shape.has_alternatives)
+            download(submitter, flight->alternatives, stage->alternatives,
+                     counts->n_outputs * sizeof *flight->alternatives);
+        if (flight->step.shape.has_sums)
+            download(submitter, flight->sums, stage->sums, residual_bytes(pipeline, counts->n_spans));
         if (flight->logits)
             download(submitter, flight->logits, stage->logits,
                      (size_t)counts->n_outputs * pipeline->settings.n_vocab * sizeof(float));
@@ -174,6 +190,7 @@ static enum status submit_flight(struct submitter *submitter, struct ring_slot *
     else if (graph_cache_replay(&submitter->graphs, stage->pass, stage->program, submitter->queue, step, err))
         return err->status;
     submitter->n_rows += flight->step.counts->n_rows;
+    submit_snapshots(submitter, flight);
     hand_on(submitter, slot);
     return STATUS_OK;
 }
@@ -224,7 +241,7 @@ void pipeline_abandon_ended(struct pipeline *pipeline)
 }
 
 /* Returns the oldest failure. */
-static enum status await_all(struct pipeline *pipeline, struct error *err)
+enum status pipeline_drain(struct pipeline *pipeline, struct error *err)
 {
     enum status status = STATUS_OK;
     for (uint64_t number = pipeline->n_retired; number < pipeline->n_launched; number++) {
@@ -244,7 +261,7 @@ enum status pipeline_land(struct pipeline *pipeline, struct flight **flight, str
         return STATUS_OK;
     struct ring_slot *slot = await_flight(pipeline, pipeline->n_stages, pipeline->n_retired);
     if (slot->failure.status)
-        return await_all(pipeline, err);
+        return pipeline_drain(pipeline, err);
     *flight = &slot->flight;
     return STATUS_OK;
 }
@@ -256,7 +273,7 @@ void pipeline_retire(struct pipeline *pipeline)
 
 enum status pipeline_count(struct pipeline *pipeline, struct pipeline_counts *counts, struct error *err)
 {
-    if (await_all(pipeline, err))
+    if (pipeline_drain(pipeline, err))
         return err->status;
     *counts = (struct pipeline_counts){.rows = pipeline->submitters[pipeline->n_stages - 1].n_rows};
     for (int s = 0; s < pipeline->n_stages; s++) {
@@ -287,12 +304,14 @@ static enum status open_slot(const struct pipeline *pipeline, struct ring_slot *
     struct step_shape most = largest_shape(&settings->capacity);
     struct flight *flight = &slot->flight;
     flight->shares = calloc(most.max_spans, sizeof *flight->shares);
-    flight->admissions = calloc(settings->capacity.n_slots, sizeof *flight->admissions);
+    flight->admissions = calloc(settings->capacity.max_running, sizeof *flight->admissions);
     if (!flight->shares || !flight->admissions)
         return fail(err, ERR_MEMORY, "out of memory for a step");
     flight->step.counts = pin(pipeline, step_bytes(most), err);
     flight->results = pin(pipeline, most.max_outputs * sizeof *flight->results, err);
-    if (!flight->step.counts || !flight->results)
+    flight->alternatives = pin(pipeline, most.max_outputs * sizeof *flight->alternatives, err);
+    flight->sums = pin(pipeline, residual_bytes(pipeline, most.max_spans), err);
+    if (!flight->step.counts || !flight->results || !flight->alternatives || !flight->sums)
         return err->status;
     memset(flight->step.counts, 0, step_bytes(most)); /* padding is uploaded too */
 
@@ -378,6 +397,8 @@ static void close_slot(const struct pipeline *pipeline, struct ring_slot *slot)
     free(slot->flight.admissions);
     first->api->release_pinned(first, slot->flight.step.counts);
     first->api->release_pinned(first, slot->flight.results);
+    first->api->release_pinned(first, slot->flight.alternatives);
+    first->api->release_pinned(first, slot->flight.sums);
     first->api->release_pinned(first, slot->residual);
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct device *device = pipeline->submitters[s].stage.device;

@@ -18,7 +18,8 @@ struct stage {
     struct port_buffers buffers;
     /* The last stage's. */
     const struct step_result *results;
-    const float *logits;
+    const struct step_result *alternatives;
+    const float *logits, *sums;
 };
 
 struct pipeline_settings {
@@ -36,6 +37,8 @@ struct flight {
     int32_t n_admissions;
     float *logits;               /* host memory for the outputs' logits, or NULL */
     struct step_result *results; /* [output] */
+    struct step_result (*alternatives)[MAX_ALTERNATIVES];
+    float *sums; /* [span][n_embedding] */
 };
 
 struct pipeline_counts {
@@ -63,5 +66,6 @@ void pipeline_abandon_ended(struct pipeline *pipeline);
 enum status pipeline_land(struct pipeline *pipeline, struct flight **flight, struct error *err);
 void pipeline_retire(struct pipeline *pipeline);
 
-/* Waits until no flight is running, without retiring any. */
+/* Both wait until no flight is running, without retiring any. */
+enum status pipeline_drain(struct pipeline *pipeline, struct error *err);
 enum status pipeline_count(struct pipeline *pipeline, struct pipeline_counts *counts, struct error *err);

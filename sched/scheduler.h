@@ -1,5 +1,6 @@
-/* Runs sequences through the pipeline, first come first served. It knows tokens, but neither text nor layers.
- * All calls come from one thread at a time. */
+/* Runs sequences through the pipeline in the order that they came, except that one waits aside while another
+ * computes its prefix. It knows tokens, but neither text nor layers. All calls come from one thread at a
+ * time. */
 #pragma once
 
 #include "sched/pipeline.h"
@@ -12,32 +13,37 @@ struct news {
         NEWS_STEP,  /* a step has finished: a chance to end sequences during a long prefill */
         NEWS_SCORE, /* of a prompt token */
         NEWS_TOKEN, /* that was drawn */
-        NEWS_DONE,  /* the sequence is its owner's again, unless its phase is SEQUENCE_KEPT */
+        NEWS_KEPT,  /* `slot` is a prefix that the sequence's owner now holds */
+        NEWS_DONE,  /* the sequence is its owner's again */
     } kind;
     struct sequence *sequence;
     struct step_result result;
-    int32_t position; /* of result.token */
+    const struct step_result *alternatives; /* as many as the sequence asked for */
+    int32_t position;                       /* of result.token */
+    int32_t slot;
 };
 
 struct scheduler_counts {
-    uint64_t steps, tokens_cached;
+    uint64_t steps, tokens_cached, prefixes_reused;
     struct pipeline_counts pipeline;
 };
 
+/* Without `reuses`, only kept and loaded state serves as a prefix. */
 enum status scheduler_open(struct scheduler **out, const struct stage *stages, int n_stages,
-                           const struct pipeline_settings *settings, struct error *err);
+                           const struct pipeline_settings *settings, bool reuses, struct error *err);
 void scheduler_close(struct scheduler *scheduler); /* accepts NULL, and does not look at the sequences */
 
-/* Borrows the sequence, whose rows must fit a slot's page table. It fails with ERR_LIMIT if kept sequences
- * leave no room for it, and with ERR_NUMERIC if its logits are not finite. */
+/* Borrows the sequence, whose rows must fit a slot's page table. It fails with ERR_LIMIT if held prefixes
+ * leave no room for it, and with ERR_NUMERIC if its logits or sums are not finite. */
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 /* Its next news will be NEWS_DONE. Does nothing to a sequence that has ended or finished already. */
 void scheduler_end(struct scheduler *scheduler, struct sequence *sequence, enum status failure);
-/* Gives a kept sequence back to its owner. */
-void scheduler_release(struct scheduler *scheduler, struct sequence *sequence);
+/* Gives up the hold on a prefix. */
+void scheduler_release(struct scheduler *scheduler, int32_t slot);
 
 /* Waits for one step at most. After a failure, which is a device's, only scheduler_close may follow. */
 enum status scheduler_next(struct scheduler *scheduler, struct news *news, struct error *err);
 
-/* Waits for the steps in flight, so the devices are idle afterwards. */
+/* These wait for the steps in flight, so the devices are idle afterwards, and their caches free to use. */
 enum status scheduler_count(struct scheduler *scheduler, struct scheduler_counts *counts, struct error *err);
+enum status scheduler_pause(struct scheduler *scheduler, struct slots **slots, struct error *err);

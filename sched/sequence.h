@@ -6,20 +6,34 @@
 
 #include <sys/queue.h>
 
+enum { NO_SLOT = -1, MAX_TURNS = 4, MAX_MARKS = 8 };
+
 struct capacity {
     int32_t n_slots, n_pages, pages_per_slot;
     int32_t max_rows, max_outputs; /* in one step */
+    int32_t max_running;           /* the other slots are for prefixes */
+    bool is_recurrent;             /* a slot has state that cannot be cut short */
 };
+
+/* A promise to leave the first n_tokens of a running sequence in a slot, as a prefix for others. */
+struct mark {
+    int32_t n_tokens, slot;
+};
+
+TAILQ_HEAD(sequence_list, sequence);
 
 struct sequence {
     /* What is asked. The owner sets these, and zeroes the rest. */
     const int32_t *prompt;
     int32_t n_prompt;
-    int32_t max_tokens;   /* to draw; admission lowers it if kept sequences leave too few pages */
+    int32_t max_tokens;   /* to draw; admission lowers it if kept prefixes leave too few pages */
     int32_t first_output; /* rows from this position on have outputs; n_prompt - 1 to draw and no more */
     float *logits;        /* if set, takes the logits of those rows; the sequence must then run alone */
+    float *sums;          /* if set, the final hidden states of these rows are added to it */
+    int32_t first_summed, end_of_summed;
     struct sampling sampling;
-    bool keep; /* its pages and slot stay after it has finished */
+    int32_t turns[MAX_TURNS]; /* where the prompt's last turns end, the latest first; 0 past those */
+    bool keep;
 
     /* What came of it. */
     int32_t n_cached, n_drawn;
@@ -28,15 +42,29 @@ struct sequence {
     int32_t failed_at;   /* with ERR_NUMERIC, the position of the row */
 
     /* The scheduler's own. */
-    enum { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_FINISHED, SEQUENCE_KEPT } phase;
+    enum { SEQUENCE_WAITING, SEQUENCE_FOLLOWING, SEQUENCE_RUNNING, SEQUENCE_FINISHED } phase;
     TAILQ_ENTRY(sequence) link;
-    int32_t slot, n_pages, parity;
-    int32_t position; /* of the next row to go into a step */
+    struct sequence *leader;        /* which is computing a prefix of this one */
+    struct sequence_list followers; /* which wait for one of this one's marks */
+    struct mark marks[MAX_MARKS];
+    int32_t n_marks;
+    int32_t slot, parity;
+    int32_t kept_slot;  /* held for the owner, until it has been told */
+    int32_t position;   /* of the next row to go into a step */
+    int32_t n_replayed; /* cached rows whose scores have been handed out */
     int32_t last_token;
     uint64_t busy_until; /* no step in flight refers to it once this many have retired */
 };
 
-TAILQ_HEAD(sequence_list, sequence);
+static inline int32_t least(int32_t a, int32_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int32_t greatest(int32_t a, int32_t b)
+{
+    return a > b ? a : b;
+}
 
 static inline int32_t pages_for(int32_t n_tokens)
 {
@@ -47,4 +75,9 @@ static inline int32_t pages_for(int32_t n_tokens)
 static inline int32_t sequence_rows(const struct sequence *sequence)
 {
     return sequence->n_prompt + (sequence->max_tokens > 0 ? sequence->max_tokens - 1 : 0);
+}
+
+static inline bool scores_prompt(const struct sequence *sequence)
+{
+    return !sequence->logits && sequence->first_output < sequence->n_prompt - 1;
 }

@@ -66,8 +66,9 @@ TEST(every_token_that_a_rate_counts_is_computed)
 
 TEST(each_depth_is_computed_once)
 {
-    /* A test at each of three depths, and two extensions of the depth before. */
-    assert_work("-p 5 -n 0 -d 130,10,64,10 -r 1 --no-warmup", 130 + 3 * 5, (10 + 64 + 130) + (10 + 64));
+    /* A test at each of three depths, and two extensions of the depth before. Each depth takes one more
+     * token, since a hybrid's prompt is kept without its last. */
+    assert_work("-p 5 -n 0 -d 130,10,64,10 -r 1 --no-warmup", 130 + 3 + 3 * 5, (10 + 64 + 130) + (10 + 64));
 }
 
 TEST(no_tokenizer_is_needed)

@@ -119,7 +119,7 @@ const char *outside_path(const char *name, const char *suffix)
 
 char *read_file(const char *path)
 {
-    enum { MOST_BYTES = 1 << 16 };
+    enum { MOST_BYTES = 1 << 20 };
     char *text = temporary(MOST_BYTES);
     FILE *file = fopen(path, "rb");
     size_t length = file ? fread(text, 1, MOST_BYTES, file) : 0;

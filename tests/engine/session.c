@@ -19,7 +19,10 @@ voltaic_context_options context_options(struct setup setup)
     options.n_context = setup.n_context;
     options.chunk_rows = setup.chunk_rows;
     options.n_parallel = setup.n_parallel ? setup.n_parallel : options.n_parallel;
-    options.selectors = text_of("route=%s,%s", case_route, setup.selectors ? setup.selectors : "");
+    options.selectors = text_of("route=%s,prefix-reuse=%s,%s", case_route, setup.reuses ? "on" : "off",
+                                setup.selectors ? setup.selectors : "");
+    if (setup.n_prefixes)
+        options.n_prefixes = setup.n_prefixes < 0 ? 0 : setup.n_prefixes;
     options.key_type = options.value_type = setup.cache_type;
     return options;
 }
@@ -109,7 +112,15 @@ static void note_event(struct outcome *outcome, const voltaic_event *event)
 {
     assert_int_equal(outcome->finish, VOLTAIC_FINISH_NONE);
     assert_true(outcome->n_scores < MAX_OUTCOME_TOKENS && outcome->n_generated < MAX_OUTCOME_TOKENS);
-    if (event->kind == VOLTAIC_EVENT_SCORE) {
+    if (event->n_alternatives) {
+        voltaic_alternative *noted = outcome->alternatives[outcome->n_scores + outcome->n_generated];
+        noted[0] = event->alternatives[0];
+        noted[1] = event->alternatives[event->n_alternatives - 1];
+    }
+    if (event->kind == VOLTAIC_EVENT_KEPT) {
+        assert_false(outcome->is_kept);
+        outcome->is_kept = true;
+    } else if (event->kind == VOLTAIC_EVENT_SCORE) {
         outcome->scores[outcome->n_scores++] = event->logprob;
         assert_int_equal(event->position, outcome->n_scores);
     } else if (event->kind == VOLTAIC_EVENT_TOKEN) {

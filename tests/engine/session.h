@@ -16,6 +16,10 @@ struct setup {
     int n_stages; /* all on the one device */
     int32_t n_context, chunk_rows, n_parallel;
     const char *selectors, *cache_type;
+    /* Unless this is set, prefix-reuse is off, so that a case which repeats a prompt also repeats its work.
+     */
+    bool reuses;
+    int32_t n_prefixes; /* -1: none */
 };
 
 voltaic_load_options load_options(const char *device, struct setup setup);
@@ -35,9 +39,12 @@ float *last_logits(const struct session *session, const voltaic_token *tokens, s
 /* All that a request's events have said. */
 struct outcome {
     voltaic_request request;
+    bool is_kept;
     int32_t finish, n_prompt, n_cached, n_generated, n_scores;
     voltaic_token tokens[MAX_OUTCOME_TOKENS];
     float logprobs[MAX_OUTCOME_TOKENS], scores[MAX_OUTCOME_TOKENS];
+    /* Of each score and then each token: the likeliest, and the last that was listed. */
+    voltaic_alternative alternatives[2 * MAX_OUTCOME_TOKENS][2];
     char text[16 * MAX_OUTCOME_TOKENS];
     size_t n_text_bytes;
     voltaic_error failure;

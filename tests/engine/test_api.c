@@ -169,7 +169,9 @@ CASE(ON_HOST, bad_requests_are_refused_and_leave_nothing_queued)
     EXPECT_BAD_OPTION(repeat_penalty, 0, "repeat_penalty");
     EXPECT_BAD_OPTION(temperature, NAN, "temperature");
     EXPECT_BAD_OPTION(min_p, 2, "min_p");
-    EXPECT_BAD_OPTION(keep, 1, "keep needs");
+    EXPECT_BAD_OPTION(pooling, VOLTAIC_POOL_MEAN, "pooling needs");
+    EXPECT_BAD_OPTION(pooling, 4, "from -1 to 3");
+    EXPECT_BAD_OPTION(n_alternatives, 21, "from 0 to 20");
     EXPECT_BAD_OPTION(n_stops, 1, "stops is NULL");
     EXPECT_BAD_OPTION(size, 0, "defaults function");
     REFUSED(voltaic_submit(session.context, tokens, 3, NULL, &request, &error), VOLTAIC_ERROR_ARGUMENT,
@@ -212,8 +214,8 @@ CASE(ON_HOST, structs_of_older_and_newer_headers_work)
 
     const voltaic_token *tokens = fixture_tokens(2);
     voltaic_request_options shorter = greedy(4);
-    shorter.size = offsetof(voltaic_request_options, keep);
-    shorter.keep = 1; /* past its end */
+    shorter.size = offsetof(voltaic_request_options, pooling);
+    shorter.pooling = VOLTAIC_POOL_MEAN; /* past its end */
     assert_int_equal(run_one(&session, tokens, 2, shorter)->n_generated, 4);
 
     struct {

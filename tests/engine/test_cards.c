@@ -120,7 +120,7 @@ CASE(ON_BOTH, cancelling_one_prefill_leaves_the_next_one_whole)
     struct session session =
         start_on_rig(QWEN35, &rig, (struct setup){.chunk_rows = CHUNK_ROWS, .n_parallel = 3});
     const voltaic_token *tokens = fixture_tokens(N_PROMPT);
-    run_one(&session, tokens, N_KEPT, keeping());
+    run_one(&session, tokens, N_KEPT + 1, keeping());
     const struct outcome *want = run_one(&session, tokens, N_LONGER, drawing(N_GENERATED, 1));
 
     struct outcome *outcomes = temporary(2 * sizeof *outcomes);
@@ -181,7 +181,8 @@ CASE(ON_HOST, the_fewest_and_emptiest_cards_are_chosen_before_any_upload)
     rig.free_bytes[2] = RESERVE + 3 * MIB;
     voltaic_model *model = open_fixture(QWEN35);
     model->rig = &rig.base;
-    voltaic_context_options options = context_options((struct setup){.n_context = 1 << 20, .chunk_rows = 8});
+    voltaic_context_options options =
+        context_options((struct setup){.n_context = 1 << 20, .chunk_rows = 8, .n_prefixes = -1});
     REFUSED(voltaic_model_load(model, NULL, &options, &error), VOLTAIC_ERROR_MEMORY, "the largest that fits");
     assert_int_equal(link_bytes_of(&rig), 0);
 

@@ -50,7 +50,7 @@ CASE(ON_HOST, a_contiguous_split_is_found_whenever_one_exists)
 {
     enum { N_LAYERS = 4, N_TRIALS = 200 };
     voltaic_model *model = open_fixture(QWEN35);
-    struct setup setup = {.n_context = 256, .chunk_rows = 8};
+    struct setup setup = {.n_context = 256, .chunk_rows = 8, .n_prefixes = -1};
     unsigned short seed[3] = {4, 5, 6};
     int n_fitting = 0;
     for (int trial = 0; trial < N_TRIALS; trial++) {

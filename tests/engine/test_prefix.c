@@ -18,14 +18,15 @@ CASE(ON_BOTH, an_extension_computes_only_its_own_tokens_and_matches)
     const struct fixture *const chosen[] = {LLAMA, QWEN35};
     for (int run = 0; run < 4; run++) {
         const struct fixture *fixture = chosen[run % 2];
+        bool is_hybrid = fixture == QWEN35; /* and so is kept without its last token */
         struct setup setup = {.n_stages = 1 + run / 2, .chunk_rows = 48, .n_parallel = 2};
         struct session session = start(open_fixture(fixture), device, setup);
         for (size_t i = 0; i < COUNT(prefixes); i++) {
             uint64_t n_before = reported(&session, VOLTAIC_REPORT_COUNT, "tokens_computed");
-            const struct outcome *kept = run_one(&session, tokens, prefixes[i], keeping());
+            const struct outcome *kept = run_one(&session, tokens, prefixes[i] + is_hybrid, keeping());
             const float *logits = last_logits(&session, tokens, N_REFERENCE_TOKENS, 1);
             assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "tokens_computed") - n_before,
-                             N_REFERENCE_TOKENS);
+                             N_REFERENCE_TOKENS + is_hybrid);
             expect_within(text_of("%s after %zu", fixture->name, prefixes[i]),
                           worst_difference(logits, reference_logits(fixture), fixture->n_vocab),
                           tolerance(fixture, device).worst_logit);
@@ -44,7 +45,7 @@ CASE(ON_BOTH, penalties_see_the_prefix_and_reuse_changes_no_bit)
     options.repeat_last_n = -1;
     options.presence_penalty = 100;
     struct session session = START(QWEN35, device, .chunk_rows = N_PREFIX / 2, .n_parallel = 2);
-    run_one(&session, tokens, N_PREFIX, keeping());
+    run_one(&session, tokens, N_PREFIX + 1, keeping());
     const struct outcome *first = run_one(&session, tokens, N_PROMPT, options);
     const struct outcome *second = run_one(&session, tokens, N_PROMPT, options);
     assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "tokens_cached"), 2 * N_PREFIX);
@@ -63,10 +64,11 @@ CASE(ON_BOTH, penalties_see_the_prefix_and_reuse_changes_no_bit)
 CASE(ON_BOTH, endings_share_a_prefix_that_is_released_under_them)
 {
     enum { N_PREFIX = 300, N_ENDINGS = 4 };
-    const voltaic_token *prefix = fixture_tokens(N_PREFIX), *prompts[N_ENDINGS];
-    struct session session = START(QWEN35, device, .n_context = 320, .n_parallel = 1 + N_ENDINGS);
+    const voltaic_token *prefix = fixture_tokens(N_PREFIX + 1), *prompts[N_ENDINGS];
+    struct session session =
+        START(QWEN35, device, .n_context = 320, .n_parallel = 1 + N_ENDINGS, .n_prefixes = -1);
     struct session judge = START(QWEN35, "CPU", 0);
-    const struct outcome *kept = run_one(&session, prefix, N_PREFIX, keeping());
+    const struct outcome *kept = run_one(&session, prefix, N_PREFIX + 1, keeping());
     struct outcome *outcomes = temporary((N_ENDINGS + 1) * sizeof *outcomes);
     for (int i = 0; i < N_ENDINGS; i++) {
         prompts[i] = with_ending(prefix, N_PREFIX, 1 + i, i);
@@ -91,29 +93,32 @@ CASE(ON_BOTH, endings_share_a_prefix_that_is_released_under_them)
 CASE(ON_CPU, the_longest_prefix_that_can_serve_is_used)
 {
     const voltaic_token *tokens = fixture_tokens(50);
-    struct session session = START(QWEN2, device, .n_parallel = 3);
-    run_one(&session, tokens, 10, keeping());
-    assert_int_equal(run_one(&session, tokens, 30, keeping())->n_cached, 10);
+    struct session session = START(QWEN35, device, 0);
+    run_one(&session, tokens, 11, keeping());
+    assert_int_equal(run_one(&session, tokens, 31, keeping())->n_cached, 10);
+    const struct outcome *again = run_one(&session, tokens, 31, keeping());
+    assert_int_equal(again->n_cached, 30);
+    OK(voltaic_release(session.context, again->request, &error));
     assert_int_equal(run_one(&session, tokens, 31, greedy(1))->n_cached, 30);
     assert_int_equal(run_one(&session, tokens, 30, greedy(1))->n_cached,
                      10); /* needs its last row's logits */
     assert_int_equal(run_one(&session, with_ending(tokens, 29, 10, 1), 39, greedy(1))->n_cached, 10);
     assert_int_equal(run_one(&session, tokens + 1, 40, greedy(1))->n_cached, 0);
-    expect_logprobs(QWEN2, device, score(&session, tokens, 50), reference_logprobs(QWEN2), 49);
+    expect_logprobs(QWEN35, device, score(&session, tokens, 50), reference_logprobs(QWEN35), 49);
     stop(&session);
 }
 
 CASE(ON_CPU, a_request_that_kept_ones_crowd_out_fails_and_does_not_hang)
 {
     const voltaic_token *tokens = fixture_tokens(200);
-    struct session session = START(QWEN2, device, .n_context = 192);
+    struct session session = START(QWEN2, device, .n_context = 192, .n_prefixes = 1);
     const struct outcome *kept = run_one(&session, tokens, 10, keeping());
-    const struct outcome *refused = run_one(&session, tokens, 20, greedy(1));
+    const struct outcome *refused = run_one(&session, tokens, 20, keeping());
     assert_int_equal(refused->failure.status, VOLTAIC_ERROR_LIMIT);
-    expect_phrase(refused->failure.message, "release one");
+    expect_phrase(refused->failure.message, "n_prefixes 1; release some");
     OK(voltaic_release(session.context, kept->request, &error));
     REFUSED(voltaic_release(session.context, kept->request, &error), VOLTAIC_ERROR_ARGUMENT, "no state");
-    assert_int_equal(run_one(&session, tokens, 20, greedy(1))->n_generated, 1);
+    assert_true(run_one(&session, tokens, 20, keeping())->is_kept);
 
     /* Of four pages, one is left. */
     restart(&session, (struct setup){.n_context = 192, .n_parallel = 2});

@@ -8,11 +8,11 @@
 CASE(ON_HOST, rows_go_to_the_next_bucket)
 {
     static const int32_t buckets[] = {1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1000};
-    const struct capacity capacity = {.n_slots = 1, .max_rows = 1000, .max_outputs = 128};
+    const struct capacity capacity = {.max_running = 1, .max_rows = 1000, .max_outputs = 128};
     const int32_t *bucket = buckets;
     for (int32_t n_rows = 1; n_rows <= capacity.max_rows; n_rows++) {
         bucket += n_rows > *bucket;
-        struct step_shape shape = shape_for((struct step_counts){.n_rows = n_rows, .n_spans = 1}, &capacity);
+        struct step_shape shape = shape_for((struct step_counts){.n_rows = n_rows}, NULL, &capacity);
         assert_int_equal(shape.max_rows, *bucket);
         assert_int_equal(shape.max_outputs, 0);
     }
@@ -86,14 +86,14 @@ CASE(ON_HOST, decodes_come_first_and_prompts_fill_the_rest)
     struct sequence_list running = TAILQ_HEAD_INITIALIZER(running);
     for (size_t i = 0; i < COUNT(sequences); i++)
         TAILQ_INSERT_TAIL(&running, &sequences[i], link);
-    const struct capacity capacity = {.n_slots = 5, .max_rows = 32, .max_outputs = 8};
+    const struct capacity capacity = {.max_running = 5, .max_rows = 32, .max_outputs = 8};
     struct share shares[COUNT(sequences)];
 
     /* Slot 2's token has not been read. */
     assert_int_equal(choose_shares(shares, &running, &capacity, (struct packing){false, 1}).n_decodes, 1);
     struct step_counts counts = choose_shares(shares, &running, &capacity, (struct packing){true, 1});
     assert_memory_equal(&counts, &((struct step_counts){32, 5, 8, 2}), sizeof counts);
-    struct step_shape shape = shape_for(counts, &capacity);
+    struct step_shape shape = shape_for(counts, shares, &capacity);
     struct step step = step_at(temporary(step_bytes(shape)), shape);
     write_step(step, counts, shares);
 
@@ -175,12 +175,12 @@ static struct race *open_race(bool use_graphs)
         open_relay(&race->relays[s], s);
         stages[s] = race->relays[s].stage;
     }
-    struct pipeline_settings settings = {.capacity = {1, 4, 4, CHUNK_ROWS, CHUNK_ROWS},
+    struct pipeline_settings settings = {.capacity = {1, 4, 4, CHUNK_ROWS, CHUNK_ROWS, .max_running = 1},
                                          .n_embedding = sizeof(struct step_result) / sizeof(float),
                                          .use_graphs = use_graphs,
                                          .use_bridge = true};
     struct error err;
-    assert_int_equal(scheduler_open(&race->scheduler, stages, N_STAGES, &settings, &err), STATUS_OK);
+    assert_int_equal(scheduler_open(&race->scheduler, stages, N_STAGES, &settings, false, &err), STATUS_OK);
     for (int32_t i = 0; i < N_PROMPT; i++)
         race->prompt[i] = 1000 + i;
     race->sequence = (struct sequence){race->prompt, .n_prompt = N_PROMPT};

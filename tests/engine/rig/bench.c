@@ -55,7 +55,7 @@ static struct test read_test(char *text)
     test.gb_per_second = read_number(strsep(&text, ":"), 0, 1000);
     test.chunk_rows = (int32_t)read_number(strsep(&text, ":"), 0, N_PROMPT);
     /* The simulated cards are locked CMPs, unless a later selector says otherwise. */
-    snprintf(test.selectors, sizeof test.selectors, "route=dp4a,%s", text ? text : "");
+    snprintf(test.selectors, sizeof test.selectors, "route=dp4a,prefix-reuse=off,%s", text ? text : "");
     return test;
 }
 
