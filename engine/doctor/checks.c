@@ -56,6 +56,8 @@ static const struct family {
     {COUNTED(attention_mma), try_attention, BIT(Q8_0), 70, INT8_INPUTS, true},
     {COUNTED(delta_net), try_delta_net, BIT(F32), 70, RECURRENCE, false},
     {UNCOUNTED("sample"), try_sample, BIT(F32), 1, FP32_SUMS, false},
+    {UNCOUNTED("alternatives"), try_alternatives, BIT(F32), 1, FP32_SUMS, false},
+    {UNCOUNTED("sum_rows"), try_sum_rows, BIT(F32), 70, FP32_SUMS, false},
     {UNCOUNTED("graph"), try_graph, BIT(F16), 3, FP32_SUMS, false},
 };
 

@@ -109,8 +109,9 @@ static struct step place_step(struct site *site, const struct step_span *spans, 
         counts.n_rows += spans[i].n_rows;
         counts.n_decodes += spans[i].n_rows == 1;
     }
-    struct step_shape shape = {counts.n_rows, n_spans, n_spans, counts.n_decodes > 0,
-                               .has_chunks = counts.n_decodes < n_spans};
+    struct step_shape shape = {
+        counts.n_rows, n_spans, n_spans, counts.n_decodes > 0,
+        .has_chunks = counts.n_decodes<n_spans, .has_alternatives = spans->sampling.n_alternatives> 0};
     struct step step = step_at(stage(site, step_bytes(shape)), shape);
     *step.counts = counts;
     for (int i = 0, row = 0; i < n_spans; i++) {
@@ -333,7 +334,7 @@ struct output try_delta_net(struct site *site, struct trial trial)
     return (struct output){op.out, op.step.shape.max_rows, .width = width};
 }
 
-struct output try_sample(struct site *site, struct trial trial)
+static struct sample_op run_sample(struct site *site, struct trial trial, int32_t n_alternatives)
 {
     enum { N_VOCAB = 50001, N_TOKENS = N_PAGES * PAGE_TOKENS };
     /* A score, the greatest logit, a plain draw, the filters, and a penalty that lifts recent tokens to the
@@ -346,20 +347,45 @@ struct output try_sample(struct site *site, struct trial trial)
         {4, .top_p = 1, .repeat_penalty = 1.1F, .presence_penalty = -8, .penalty_window = 64},
     };
     struct step_span spans[N_SLOTS];
-    for (int i = 0; i < N_SLOTS; i++)
+    for (int i = 0; i < N_SLOTS; i++) {
         spans[i] =
             (struct step_span){.n_rows = trial.n_rows, .position = DEPTH, .slot = i, .sampling = ways[i]};
+        spans[i].sampling.n_alternatives = n_alternatives;
+    }
     int32_t *tokens = stage(site, N_TOKENS * sizeof *tokens);
     for (int i = 0; i < N_TOKENS; i++)
         tokens[i] = (int32_t)(draw_bits(site) % N_VOCAB);
 
     struct sample_op op = {.n_vocab = N_VOCAB, .step = place_step(site, spans, N_SLOTS)};
     op.results = take(site, N_SLOTS * sizeof *op.results);
+    op.alternatives = take(site, sizeof(struct step_result[N_SLOTS][MAX_ALTERNATIVES]));
     op.logits = place_between(site, N_SLOTS * N_VOCAB, -8, 8);
     op.tokens = place(site, tokens, N_TOKENS * sizeof *tokens);
     op.pages = place_pages(site);
     op.last_drawn = take(site, N_SLOTS * sizeof(int32_t));
     op.scratch = take(site, site->device->ops->sample_scratch_bytes(N_SLOTS, N_SLOTS, N_VOCAB));
     site->device->ops->sample(site->queue, &op);
-    return (struct output){(const float *)op.results, N_SLOTS, 2, .has_tokens = true};
+    return op;
+}
+
+struct output try_sample(struct site *site, struct trial trial)
+{
+    return (struct output){(const float *)run_sample(site, trial, 0).results, N_SLOTS, 2, .has_tokens = true};
+}
+
+struct output try_alternatives(struct site *site, struct trial trial)
+{
+    const struct step_result *lists = run_sample(site, trial, MAX_ALTERNATIVES).alternatives;
+    return (struct output){(const float *)lists, N_SLOTS * MAX_ALTERNATIVES, 2, .has_tokens = true};
+}
+
+struct output try_sum_rows(struct site *site, struct trial trial)
+{
+    struct sum_rows_op op = {.width = WIDTH};
+    op.step = STEP(site, {.n_rows = 1, .n_summed = 1},
+                   {.n_rows = trial.n_rows - 1, .slot = 1, .first_summed = 2, .n_summed = trial.n_rows - 4});
+    op.x = place_between(site, trial.n_rows * WIDTH, -1, 1);
+    op.sums = take(site, sizeof(float[2][WIDTH]));
+    site->device->ops->sum_rows(site->queue, &op);
+    return (struct output){op.sums, 2, .width = WIDTH};
 }

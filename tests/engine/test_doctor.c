@@ -104,6 +104,15 @@ static void sample(struct queue *queue, const struct sample_op *op)
                                  sizeof(int32_t) * op->step.shape.max_spans * op->pages.pages_per_slot *
                                      PAGE_TOKENS);
     cpu_operations()->sample(queue, op);
+    if (has(queue, WRONG_KERNELS)) /* lists one token twice */
+        queue->device->api->copy(queue, op->alternatives + 1, op->alternatives, sizeof *op->alternatives);
+}
+
+static void sum_rows(struct queue *queue, const struct sum_rows_op *op)
+{
+    struct sum_rows_op changed = *op;
+    changed.width -= has(queue, WRONG_KERNELS);
+    cpu_operations()->sum_rows(queue, &changed);
 }
 
 static void copy(struct queue *queue, void *to, const void *from, size_t bytes)
@@ -170,6 +179,7 @@ static enum status open_card(const struct rig *base, struct device **device, int
     card->ops.attention = attention;
     card->ops.delta_net = delta_net;
     card->ops.sample = sample;
+    card->ops.sum_rows = sum_rows;
     card->ops.card = &card_ops;
     (*device)->ops = &card->ops;
     return STATUS_OK;
@@ -186,7 +196,7 @@ static enum status count_cards(const struct rig *base, int *n_cards, struct erro
 
 /* ---- The findings ---- */
 
-enum { N_CHECKS = 82, N_TENSOR_CHECKS = 8, TEXT_BYTES = 1 << 14 };
+enum { N_CHECKS = 84, N_TENSOR_CHECKS = 8, TEXT_BYTES = 1 << 14 };
 
 struct findings {
     enum status status;
