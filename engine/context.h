@@ -55,6 +55,8 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
                            size_t n_prompt, const voltaic_request_options *given, float *logits,
                            size_t n_logit_rows, struct error *err);
 enum status request_poll(voltaic_context *context, voltaic_event *event, struct error *err);
+void apply_cancellations(voltaic_context *context);
+void request_free(struct request *request); /* accepts NULL */
 void requests_close(voltaic_context *context);
 
 enum status find_kept(voltaic_context *context, struct kept **kept, voltaic_request id, struct error *err);

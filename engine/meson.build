@@ -6,6 +6,7 @@ sources += files(
   'config.c',
   'context.c',
   'devices.c',
+  'events.c',
   'forward.c',
   'load.c',
   'memory.c',

@@ -45,6 +45,14 @@ static enum status collect_stop_tokens(voltaic_model *model, struct error *err)
     return STATUS_OK;
 }
 
+bool ends_generation(const voltaic_model *model, int32_t token)
+{
+    for (int32_t i = 0; i < model->blueprint.n_stop_tokens; i++)
+        if (model->stop_tokens[i] == token)
+            return true;
+    return false;
+}
+
 static enum status read_model(voltaic_model *model, const char *path, struct error *err)
 {
     const struct gguf *file = &model->file;

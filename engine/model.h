@@ -29,4 +29,6 @@ struct voltaic_model {
 /* Puts the model's path before a message about the file. */
 enum status blame_file(const char *path, struct error *err);
 
+bool ends_generation(const voltaic_model *model, int32_t token);
+
 void model_unload(voltaic_model *model);

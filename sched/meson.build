@@ -1,1 +1,11 @@
-sources += files('admission.c', 'bridge.c', 'graphs.c', 'pack.c', 'pipeline.c', 'prefixes.c', 'scheduler.c', 'slots.c')
+sources += files(
+  'admission.c',
+  'bridge.c',
+  'graphs.c',
+  'pack.c',
+  'pipeline.c',
+  'prefixes.c',
+  'scheduler.c',
+  'slots.c',
+  'submitter.c',
+)

@@ -1,58 +1,15 @@
-/* Each stage has a thread that submits to its queues, since a full queue blocks its caller. Between two
- * stages the residual goes down to the flight's pinned slot and up again. The consuming thread waits for the
- * producer's event on the host, because a wait between the devices' queues has been seen to let stale data
- * through on CMPs. A flight is reused only after its last stage has finished. */
-#include "sched/pipeline.h"
+/* The ring of flights, as the scheduler's thread uses it. */
+#include "sched/ring.h"
 
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { MAX_FLIGHTS = 2 * MAX_STAGES };
-
-struct ring_slot {
-    struct flight flight;
-    float *residual; /* pinned; a flight is at one boundary at a time, so this serves them all */
-    struct event *done[MAX_STAGES]; /* [s] follows all that stage s does for this flight */
-    struct error failure;           /* later stages leave a failed flight alone */
-    atomic_bool is_abandoned;
-};
-
-struct submitter {
-    struct pipeline *pipeline;
-    struct stage stage;
-    int index;
-    struct queue *queue;
-    struct port port; /* zeroed unless steps overlap across stages */
-    pthread_t thread;
-    bool has_thread;
-    struct graph_cache graphs;
-    uint64_t n_rows, bridge_transfers, link_bytes;
-};
-
-struct pipeline {
-    struct pipeline_settings settings;
-    int n_stages, n_flights;
-    bool overlaps;
-    struct submitter *submitters;
-    struct ring_slot ring[MAX_FLIGHTS];
-    int32_t *page_table;
-    uint64_t n_launched, n_retired;
-
-    pthread_mutex_t lock; /* of what follows */
-    /* Flights that have reached stage s; the last entry counts those that every stage has submitted. */
-    uint64_t n_arrived[MAX_STAGES + 1];
-    pthread_cond_t arrival[MAX_STAGES + 1];
-    bool closing;
-};
 
 static struct ring_slot *slot_of(struct pipeline *pipeline, uint64_t number)
 {
     return &pipeline->ring[number % pipeline->n_flights];
 }
 
-static void announce(struct pipeline *pipeline, int stage)
+void announce(struct pipeline *pipeline, int stage)
 {
     pthread_mutex_lock(&pipeline->lock);
     pipeline->n_arrived[stage]++;
@@ -60,8 +17,7 @@ static void announce(struct pipeline *pipeline, int stage)
     pthread_mutex_unlock(&pipeline->lock);
 }
 
-/* Waits until the stages before `stage` have finished with a flight. NULL if the pipeline is closing. */
-static struct ring_slot *await_flight(struct pipeline *pipeline, int stage, uint64_t number)
+struct ring_slot *await_flight(struct pipeline *pipeline, int stage, uint64_t number)
 {
     pthread_mutex_lock(&pipeline->lock);
     while (pipeline->n_arrived[stage] <= number && !pipeline->closing)
@@ -78,137 +34,6 @@ static struct ring_slot *await_flight(struct pipeline *pipeline, int stage, uint
     }
     return slot;
 }
-
-/* ---- A stage's thread ---- */
-
-static void upload(struct submitter *submitter, void *to, const void *host, size_t bytes)
-{
-    submitter->stage.device->api->upload(submitter->queue, to, host, bytes);
-    submitter->link_bytes += bytes;
-}
-
-static void download(struct submitter *submitter, void *host, const void *from, size_t bytes)
-{
-    if (bytes)
-        submitter->stage.device->api->download(submitter->queue, host, from, bytes);
-    submitter->link_bytes += bytes;
-}
-
-static void submit_admission(struct submitter *submitter, const struct admission *admission)
-{
-    const struct pipeline *pipeline = submitter->pipeline;
-    const struct stage *stage = &submitter->stage;
-    size_t first = (size_t)admission->slot * pipeline->settings.capacity.pages_per_slot;
-    upload(submitter, stage->page_table + first, pipeline->page_table + first,
-           admission->n_pages * sizeof(int32_t));
-    if (admission->from_slot != NO_SLOT || admission->from_page >= 0)
-        stage->copy_prefix(stage->program, submitter->queue, admission);
-}
-
-static void submit_snapshots(struct submitter *submitter, const struct flight *flight)
-{
-    const struct stage *stage = &submitter->stage;
-    for (int32_t span = 0; span < flight->step.counts->n_spans; span++) {
-        struct admission copy = {flight->shares[span].snapshot_slot, 0, flight->step.spans[span].slot, -1,
-                                 -1};
-        if (copy.slot != NO_SLOT)
-            stage->copy_prefix(stage->program, submitter->queue, &copy);
-    }
-}
-
-static size_t residual_bytes(const struct pipeline *pipeline, int32_t n_rows)
-{
-    return (size_t)n_rows * pipeline->settings.n_embedding * sizeof(float);
-}
-
-static enum status take_over(struct submitter *submitter, const struct ring_slot *slot, struct error *err)
-{
-    const struct stage *stage = &submitter->stage;
-    const struct step *step = &slot->flight.step;
-    size_t bytes = submitter->index > 0 ? residual_bytes(submitter->pipeline, step->counts->n_rows) : 0;
-    submitter->bridge_transfers += submitter->index > 0;
-    if (submitter->pipeline->overlaps) {
-        port_receive(&submitter->port,
-                     (struct delivery){step->counts, slot->residual, step_bytes(step->shape), bytes});
-        submitter->link_bytes += step_bytes(step->shape) + bytes;
-        return STATUS_OK;
-    }
-    upload(submitter, stage->buffers.descriptor, step->counts, step_bytes(step->shape));
-    if (!bytes)
-        return STATUS_OK;
-    upload(submitter, stage->buffers.residual, slot->residual, bytes);
-    return stage->device->api->queue_wait(submitter->queue, err);
-}
-
-static void hand_on(struct submitter *submitter, struct ring_slot *slot)
-{
-    const struct pipeline *pipeline = submitter->pipeline;
-    const struct stage *stage = &submitter->stage;
-    const struct flight *flight = &slot->flight;
-    const struct step_counts *counts = flight->step.counts;
-    size_t bytes = residual_bytes(pipeline, counts->n_rows);
-    if (submitter->port.outbound) {
-        port_send(&submitter->port, slot->residual, bytes, slot->done[submitter->index]);
-        submitter->link_bytes += bytes;
-        return;
-    }
-    if (submitter->index < pipeline->n_stages - 1) {
-        download(submitter, slot->residual, stage->buffers.residual, bytes);
-    } else {
-        download(submitter, flight->results, stage->results, counts->n_outputs * sizeof *flight->results);
-        if (flight->step.shape.has_alternatives)
-            download(submitter, flight->alternatives, stage->alternatives,
-                     counts->n_outputs * sizeof *flight->alternatives);
-        if (flight->step.shape.has_sums)
-            download(submitter, flight->sums, stage->sums, residual_bytes(pipeline, counts->n_spans));
-        if (flight->logits)
-            download(submitter, flight->logits, stage->logits,
-                     (size_t)counts->n_outputs * pipeline->settings.n_vocab * sizeof(float));
-    }
-    stage->device->api->event_record(submitter->queue, slot->done[submitter->index]);
-}
-
-static enum status submit_flight(struct submitter *submitter, struct ring_slot *slot, struct error *err)
-{
-    const struct stage *stage = &submitter->stage;
-    const struct flight *flight = &slot->flight;
-    if (submitter->pipeline->overlaps && port_await_turn(&submitter->port, err))
-        return err->status;
-    /* These may be for sequences that have no row here, so even an abandoned flight delivers them. */
-    for (int32_t i = 0; i < flight->n_admissions; i++)
-        submit_admission(submitter, &flight->admissions[i]);
-    if (slot->is_abandoned) {
-        stage->device->api->event_record(submitter->queue, slot->done[submitter->index]);
-        return STATUS_OK;
-    }
-
-    if (take_over(submitter, slot, err))
-        return err->status;
-    struct step step = step_at(stage->buffers.descriptor, flight->step.shape);
-    if (!submitter->pipeline->settings.use_graphs)
-        stage->pass(stage->program, submitter->queue, step);
-    else if (graph_cache_replay(&submitter->graphs, stage->pass, stage->program, submitter->queue, step, err))
-        return err->status;
-    submitter->n_rows += flight->step.counts->n_rows;
-    submit_snapshots(submitter, flight);
-    hand_on(submitter, slot);
-    return STATUS_OK;
-}
-
-static void *submit_flights(void *argument)
-{
-    struct submitter *submitter = argument;
-    struct ring_slot *slot;
-    for (uint64_t number = 0; (slot = await_flight(submitter->pipeline, submitter->index, number));
-         number++) {
-        if (!slot->failure.status)
-            submit_flight(submitter, slot, &slot->failure);
-        announce(submitter->pipeline, submitter->index + 1);
-    }
-    return NULL;
-}
-
-/* ---- The caller's thread ---- */
 
 int32_t *pipeline_page_table(const struct pipeline *pipeline)
 {

@@ -179,6 +179,27 @@ CASE(ON_BOTH, many_small_groups_each_compute_their_prefix_once)
     stop(&session);
 }
 
+/* Two steps in flight hold about 20 of them, as steps of 2,048 do of prompts of 20 to 400 tokens. */
+CASE(ON_BOTH, short_prompts_fill_their_steps)
+{
+    enum { N_PROMPTS = 60, CHUNK_ROWS = 102 };
+    struct session session =
+        START(QWEN35, device, .chunk_rows = CHUNK_ROWS, .n_parallel = 32, .reuses = true);
+    struct outcome *outcomes = temporary(N_PROMPTS * sizeof *outcomes);
+    int32_t n_rows = 0;
+    for (int i = 0; i < N_PROMPTS; i++) {
+        struct text text = {0};
+        append_random(&text, 1 + i * 7 % 20, i);
+        submit(&session, &outcomes[i], text.tokens, text.length, greedy(1));
+        n_rows += text.length;
+    }
+    run_all(&session, outcomes, N_PROMPTS);
+    assert_int_equal(computed(&session), n_rows);
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "steps"),
+                     (n_rows + CHUNK_ROWS - 1) / CHUNK_ROWS);
+    stop(&session);
+}
+
 CASE(ON_CPU, prompts_that_come_one_by_one_reuse_what_their_model_allows)
 {
     static const struct {
