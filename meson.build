@@ -11,6 +11,8 @@ root = include_directories('.')
 # Each folder adds to these.
 sources = []
 cuda_objects = []
+cuda_runtime = []
+cuda_runtime_args = []
 system_deps = [dependency('threads'), cc.find_library('m')]
 system_deps += dependency('libxxhash', version: '>=0.8.0').partial_dependency(compile_args: true) # inlined
 
@@ -21,26 +23,26 @@ subdir('sched')
 subdir('engine')
 
 pcre2_shared = dependency('libpcre2-8')
-pcre2_static = dependency('libpcre2-8', static: true)
 
-libvoltaic_static = static_library('voltaic', sources, cuda_objects,
-  c_args: '-DVOLTAIC_VERSION="@0@"'.format(meson.project_version()),
+# Every symbol of this archive can be linked to, so it is never installed.
+# It holds machine code whatever the options, since objcopy cannot hide symbols in LTO's bytecode.
+libvoltaic_inner = static_library('voltaic_inner', sources, cuda_objects,
+  c_args: ['-DVOLTAIC_VERSION="@0@"'.format(meson.project_version()), '-fno-lto'],
   include_directories: root,
   dependencies: [system_deps, pcre2_shared.partial_dependency(compile_args: true)],
   gnu_symbol_visibility: 'hidden',
-  pic: true,
-  install: true)
-libvoltaic = shared_library('voltaic',
-  link_whole: libvoltaic_static,
-  dependencies: [system_deps, pcre2_shared],
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'engine/exports.map',
-  link_depends: 'engine/exports.map',
-  soversion: '0',
-  install: true)
-install_headers('engine/voltaic.h')
+  override_options: ['c_std=c11'],
+  pic: true)
+
+subdir('packaging')
+if meson.is_subproject()
+  subdir_done()
+endif
 
 # The whole library, linked statically. The tests also reach its inner headers.
-library_dep = declare_dependency(link_with: libvoltaic_static, dependencies: [system_deps, pcre2_static])
+library_dep = declare_dependency(
+  link_with: libvoltaic_inner,
+  dependencies: [system_deps, cuda_runtime, dependency('libpcre2-8', static: true)])
 
 subdir('cli')
 voltaic = executable('voltaic', cli_sources,

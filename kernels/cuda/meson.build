@@ -35,8 +35,8 @@ cuda_objects = compile_cuda.process(
 
 fs = import('fs')
 toolkit = fs.parent(fs.parent(nvcc_path))
-system_deps += [
-  cc.find_library('cudart_static', dirs: [toolkit / 'lib64', toolkit / 'targets/x86_64-linux/lib']),
-  cc.find_library('dl'),
-  cc.find_library('rt'),
-]
+lib_dirs = [toolkit / 'lib64', toolkit / 'targets/x86_64-linux/lib']
+cuda_runtime += cc.find_library('cudart_static', dirs: lib_dirs)
+# The same, for the link that Meson does not make itself.
+cuda_runtime_args += ['-L' + lib_dirs[0], '-L' + lib_dirs[1], '-lcudart_static']
+system_deps += [cc.find_library('dl'), cc.find_library('rt')]

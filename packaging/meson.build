@@ -1,0 +1,43 @@
+# What embedders get. A parent project builds only the library that it links, and installs only a shared one.
+is_top = not meson.is_subproject()
+wants_static = get_option('default_library') == 'static'
+
+# A copy, since engine/ on the include path would shadow an embedder's config.h, and glibc's memory.h.
+configure_file(input: '../engine/voltaic.h', output: 'voltaic.h', copy: true,
+  install: is_top,
+  install_dir: get_option('includedir'))
+
+exports = meson.project_source_root() / 'engine/exports.map'
+libvoltaic = shared_library('voltaic',
+  link_whole: libvoltaic_inner,
+  dependencies: [system_deps, cuda_runtime, pcre2_shared],
+  link_args: '-Wl,--version-script=' + exports,
+  link_depends: exports,
+  version: meson.project_version(),
+  soversion: '0',
+  build_by_default: is_top,
+  install: is_top or not wants_static)
+
+# One object, in which all names but voltaic_* are local. The CUDA runtime goes in too, or else an embedder's
+# own, perhaps CUDA 13's, would take its calls. Groups are dissolved, as a linker would discard ours for theirs.
+prelinked = custom_target('prelinked',
+  input: libvoltaic_inner,
+  output: 'prelinked.o',
+  command: [cc.cmd_array(), '-r', '-nostdlib', '-Wl,--force-group-allocation', '-o', '@OUTPUT@',
+    '-Wl,--whole-archive', '@INPUT@', '-Wl,--no-whole-archive', cuda_runtime_args])
+sealed = custom_target('sealed',
+  input: prelinked,
+  output: 'voltaic.o',
+  command: [find_program('objcopy'), '--wildcard', '--keep-global-symbol=voltaic_*', '@INPUT@', '@OUTPUT@'])
+libvoltaic_static = static_library('voltaic', sealed, pic: true, build_by_default: is_top, install: is_top)
+
+meson.override_dependency('voltaic', declare_dependency(
+  include_directories: include_directories('.'),
+  link_with: wants_static ? libvoltaic_static : libvoltaic,
+  dependencies: wants_static ? [system_deps, pcre2_shared] : []))
+
+if is_top
+  import('pkgconfig').generate(libvoltaic_static,
+    description: 'Language-model inference for NVIDIA Volta',
+    libraries_private: [system_deps, pcre2_shared])
+endif
