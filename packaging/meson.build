@@ -19,12 +19,13 @@ libvoltaic = shared_library('voltaic',
   install: is_top or not wants_static)
 
 # One object, in which all names but voltaic_* are local. The CUDA runtime goes in too, or else an embedder's
-# own, perhaps CUDA 13's, would take its calls. Groups are dissolved, as a linker would discard ours for theirs.
+# own, perhaps CUDA 13's, would take its calls. So does libgcc's CPU detection, since rustc leaves that out.
+# Section groups are dissolved, or the final link would discard ours for an embedder's of the same name.
 prelinked = custom_target('prelinked',
   input: libvoltaic_inner,
   output: 'prelinked.o',
   command: [cc.cmd_array(), '-r', '-nostdlib', '-Wl,--force-group-allocation', '-o', '@OUTPUT@',
-    '-Wl,--whole-archive', '@INPUT@', '-Wl,--no-whole-archive', cuda_runtime_args])
+    '-Wl,--whole-archive', '@INPUT@', '-Wl,--no-whole-archive', cuda_runtime_args, '-lgcc'])
 sealed = custom_target('sealed',
   input: prelinked,
   output: 'voltaic.o',
