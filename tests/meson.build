@@ -10,6 +10,7 @@ subdir('tokenizer')
 subdir('ops')
 subdir('engine')
 subdir('cli')
+subdir('library')
 subdir('tools')
 if nvcc_path != ''
   subdir('sm70')
