@@ -14,7 +14,7 @@ cuda_objects = []
 cuda_runtime = []
 cuda_runtime_args = []
 system_deps = [dependency('threads'), cc.find_library('m')]
-system_deps += dependency('libxxhash', version: '>=0.8.0').partial_dependency(compile_args: true) # inlined
+xxhash = dependency('libxxhash', version: '>=0.8.0').partial_dependency(compile_args: true) # inlined
 
 subdir('gguf')
 subdir('kernels')
@@ -29,7 +29,7 @@ pcre2_shared = dependency('libpcre2-8')
 libvoltaic_inner = static_library('voltaic_inner', sources, cuda_objects,
   c_args: ['-DVOLTAIC_VERSION="@0@"'.format(meson.project_version()), '-fno-lto'],
   include_directories: root,
-  dependencies: [system_deps, pcre2_shared.partial_dependency(compile_args: true)],
+  dependencies: [system_deps, xxhash, pcre2_shared.partial_dependency(compile_args: true)],
   gnu_symbol_visibility: 'hidden',
   override_options: ['c_std=c11'],
   pic: true)
@@ -42,7 +42,7 @@ endif
 # The whole library, linked statically. The tests also reach its inner headers.
 library_dep = declare_dependency(
   link_with: libvoltaic_inner,
-  dependencies: [system_deps, cuda_runtime, dependency('libpcre2-8', static: true)])
+  dependencies: [system_deps, cuda_runtime, xxhash, dependency('libpcre2-8', static: true)])
 
 subdir('cli')
 voltaic = executable('voltaic', cli_sources,
