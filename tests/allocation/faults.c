@@ -89,6 +89,24 @@ WRAP(char *, strndup, const char *text, size_t most)
     return is_refused() ? NULL : held(real_strndup(text, most));
 }
 
+WRAP(char *, realpath, const char *path, char *buffer)
+{
+    if (buffer)
+        return real_realpath(path, buffer);
+    return is_refused() ? NULL : held(real_realpath(path, NULL));
+}
+
+/* A stream is counted by its descriptor. */
+WRAP(FILE *, fopen64, const char *path, const char *mode)
+{
+    return is_refused() ? NULL : real_fopen64(path, mode);
+}
+
+WRAP(FILE *, fdopen, int descriptor, const char *mode)
+{
+    return is_refused() ? NULL : real_fdopen(descriptor, mode);
+}
+
 static int format_new(char **text, const char *format, va_list arguments)
 {
     int length = is_refused() ? -1 : vasprintf(text, format, arguments);

@@ -1,4 +1,4 @@
-/* Stands between the library and what it asks of the system: memory, mappings and threads. */
+/* Stands between the library and what it asks of the system: memory, streams, mappings and threads. */
 #pragma once
 
 #include <stdbool.h>

@@ -42,6 +42,7 @@ static const struct scenario scenarios[] = {
     {"embed", {READY}, embed, {NULL}},
     {"keep", {READY}, keep_prompt, {continue_prompt}},
     {"save", {READY, keep_prompt}, save_state, {describe_state}},
+    {"replace", {READY, keep_prompt, save_state}, save_state, {describe_state}},
     {"describe", {READY, keep_prompt, save_state}, describe_state, {NULL}},
     {"restore", {READY, keep_prompt, save_state, reopen_context}, load_state, {continue_prompt}},
 };
@@ -129,7 +130,6 @@ static void fail_each_allocation(void **state)
             if (!(fabsf(trial.outcome[i] - undisturbed.outcome[i]) <= 1e-3F))
                 fail_msg("after allocation %ld, value %d is %g, not %g", doomed, i, trial.outcome[i],
                          undisturbed.outcome[i]);
-    print_message("%ld allocations\n", doomed - 1);
     assert_true(doomed > 1);
     assert_int_equal(unlink(model_path), 0);
     assert_int_equal(rmdir(folder), 0); /* no save left a temporary file */
