@@ -1,0 +1,72 @@
+/* OpenAI's request and response bodies, apart from whatever carries them. A body becomes a call, the call
+ * becomes requests of the library, and their events make its response. Nothing here prints. */
+#pragma once
+
+#include "voltaic.h"
+
+#include <jansson.h>
+#include <stdbool.h>
+
+/* For json_dump*: nine digits give back every float exactly. */
+#define API_JSON_FORMAT (JSON_COMPACT | JSON_REAL_PRECISION(9))
+
+/* Returns NULL if a state may be saved at `path`, or else what the file is, such as "the output". */
+typedef const char *api_guard_fn(const void *user, const char *path);
+
+struct api_service {
+    const voltaic_model *model;
+    const voltaic_model_info *facts;
+    const char *model_name;
+    voltaic_request_options defaults;       /* for what a body leaves out */
+    uint32_t completion_flags, input_flags; /* of voltaic_tokenize, for prompts and for texts to embed */
+    int32_t pooling;
+    api_guard_fn *guard_path; /* NULL forbids save_state */
+    const void *user;
+
+    voltaic_context *context; /* needed from the first api_submit on */
+    void *unfinished;         /* a search tree of choices, by request */
+};
+
+struct api_error {
+    voltaic_status status;
+    const char *code; /* static */
+    char param[64];   /* the field at fault; may be empty */
+    char message[1280];
+};
+
+/* These fill the error, and return its status. `param` may be NULL. */
+__attribute__((format(printf, 4, 5))) voltaic_status api_refuse(struct api_error *error, const char *code,
+                                                                const char *param, const char *format, ...);
+voltaic_status api_out_of_memory(struct api_error *error);
+
+/* {"message", "type", "param", "code"}; NULL without memory. */
+json_t *api_error_object(const struct api_error *error);
+
+/* Reads one JSON object. */
+voltaic_status api_read_json(json_t **object, const char *bytes, size_t n_bytes, struct api_error *error);
+
+struct api_call;
+
+/* Needs no loaded model. `identity` names the response and, mixed with the default seed, seeds a body that
+ * has no seed. The call holds a reference to `body`. */
+voltaic_status api_parse(struct api_call **call, struct api_service *service, const char *url, json_t *body,
+                         uint64_t identity, struct api_error *error);
+
+/* Returns false if the call is over already, having failed. Otherwise api_collect will return `owner`. */
+bool api_submit(struct api_call *call, void *owner);
+
+/* Takes every event of the context, before the next poll. Returns the owner of a call that it ends, or NULL.
+ */
+void *api_collect(struct api_service *service, const voltaic_event *event);
+
+/* The response to a call that is over. */
+voltaic_status api_respond(json_t **body, const struct api_call *call, struct api_error *error);
+
+/* What a call asks of the context. */
+struct api_load {
+    size_t n_requests, n_prompt_tokens;
+};
+struct api_load api_load_of(const struct api_call *call);
+
+/* Cancels what is unfinished, so the context must still be open. Accepts NULL. */
+void api_close(struct api_call *call);
