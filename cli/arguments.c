@@ -123,6 +123,17 @@ static enum outcome assume_cards(struct settings *settings, struct argument argu
     }
 }
 
+static enum outcome set_shard(struct shard *shard, struct argument argument)
+{
+    const char *text = argument.value, *slash = strchr(text, '/');
+    int64_t number, count;
+    if (!slash || !read_integer(&count, slash + 1, strlen(slash + 1), 1, INT32_MAX) ||
+        !read_integer(&number, text, (size_t)(slash - text), 1, count))
+        return expected(argument, "K/N, with K from 1 to N");
+    *shard = (struct shard){(int32_t)number, (int32_t)count};
+    return SUCCEEDED;
+}
+
 static enum outcome add_stop(struct settings *settings, struct argument argument)
 {
     if (!*argument.value)
@@ -195,6 +206,8 @@ static enum outcome apply_value(struct settings *settings, struct argument argum
         break;
     case FLAG_STOP:
         return add_stop(settings, argument);
+    case FLAG_SHARD:
+        return set_shard(&settings->batch.shard, argument);
     case FLAG_SPLIT:
         return set_split(settings, argument);
     case FLAG_CARDS:
@@ -279,14 +292,27 @@ static enum outcome parse_next_flag(struct settings *settings, int argc, char **
 
 /* ---- The whole line ---- */
 
-void settings_defaults(struct settings *settings)
+void settings_defaults(struct settings *settings, const struct command *command)
 {
-    *settings = (struct settings){.gpu_layers = -1, .seed = -1, .bench = {.repetitions = 5, .format = "md"}};
+    *settings = (struct settings){.command = command,
+                                  .batch = {.pooling = "model", .shard = {1, 1}},
+                                  .gpu_layers = -1,
+                                  .seed = -1,
+                                  .bench = {.repetitions = 5, .format = "md"}};
     voltaic_load_defaults(&settings->load, sizeof settings->load);
     voltaic_context_defaults(&settings->context, sizeof settings->context);
     voltaic_request_defaults(&settings->request, sizeof settings->request);
     settings->context.key_type = settings->context.value_type = "f16";
     settings->doctor_format = "text";
+
+    /* A single prompt shares nothing, and should pay for no snapshots. */
+    unsigned bit = command ? command->bit : NO_COMMAND;
+    settings->n_prefixes = bit & (RUN | SCORE | INFO) ? 0 : (int32_t)settings->context.n_prefixes;
+    if (bit == BATCH) {
+        settings->context.n_parallel = 32;
+        settings->request.max_tokens = 16;
+        settings->seed = 0;
+    }
 }
 
 static void default_list(struct count_list *list, int32_t value)
@@ -304,6 +330,15 @@ static enum outcome complete(struct settings *settings)
         return complain(MISUSED, "%s needs a model: -m FILE", settings->command->name);
     if (settings->prompt && settings->prompt_path)
         return complain(MISUSED, "give the text with -p or with -f, not both");
+    if (settings->command->bit == BATCH && (!settings->batch.input_path || !settings->batch.output_path))
+        return complain(MISUSED, "batch needs -i IN.jsonl and -o OUT.jsonl; either may be - for a stream");
+    if (settings->prompt_cache_is_read_only && !settings->prompt_cache_path)
+        return complain(MISUSED, "--prompt-cache-ro needs --prompt-cache FILE");
+    if (settings->prompt_cache_path && settings->command->bit == RUN)
+        settings->n_prefixes = 1;
+    if (settings->prompt_cache_path && !settings->n_prefixes)
+        return complain(MISUSED, "--prompt-cache needs --prefixes to be 1 or more");
+    settings->context.n_prefixes = settings->n_prefixes;
 
     for (size_t i = 0; settings->escape && i < settings->request.n_stops; i++) {
         char *stop = settings->stops[i];
@@ -331,7 +366,7 @@ static enum outcome complete(struct settings *settings)
 
 enum outcome settings_parse(struct settings *settings, int argc, char **argv)
 {
-    settings_defaults(settings);
+    settings_defaults(settings, NULL);
     optind = 1;
     if (argc > 1 && argv[1][0] != '-') {
         const struct command *command = commands;
@@ -339,7 +374,7 @@ enum outcome settings_parse(struct settings *settings, int argc, char **argv)
             command++;
         if (!command->name)
             return complain(MISUSED, "unknown command '%s'; see 'voltaic --help'", argv[1]);
-        settings->command = command;
+        settings_defaults(settings, command);
         optind++;
     }
     while (optind < argc) {

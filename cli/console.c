@@ -93,6 +93,12 @@ void show_progress(uint64_t done_bytes, uint64_t total_bytes)
     bar_is_drawn = true;
 }
 
+void show_status(const char *text)
+{
+    fprintf(stderr, "\r%s\033[K", text);
+    bar_is_drawn = true;
+}
+
 struct size_text format_size(uint64_t bytes)
 {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};

@@ -36,6 +36,9 @@ static inline enum outcome library_failure(const voltaic_error *error)
 /* Draws only on a terminal. The next line that is said takes its place. */
 void show_progress(uint64_t done_bytes, uint64_t total_bytes);
 
+/* The same for a line of text, where the caller knows standard error to be a terminal. */
+void show_status(const char *text);
+
 /* "1.50 GiB". A struct, so that a call can stand in an argument list. */
 struct size_text {
     char text[32];

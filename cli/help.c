@@ -55,7 +55,7 @@ static void print_selectors(void)
 static void print_flags(const struct command *command)
 {
     struct settings defaults;
-    settings_defaults(&defaults);
+    settings_defaults(&defaults, command);
     const char *heading = NULL; /* held back until it has a flag to stand over */
     bool takes_selectors = false;
     for (const struct flag *flag = flags; flag < flags + n_flags; flag++) {

@@ -7,6 +7,8 @@
 
 const struct command commands[] = {
     {"run", RUN, command_run, TEXT_USAGE, "Continue a raw prompt, and print the new text as it comes"},
+    {"batch", BATCH, command_batch, "-m MODEL -i IN.jsonl -o OUT.jsonl",
+     "Run a file of OpenAI Batch requests, or resume it"},
     {"score", SCORE, command_score, TEXT_USAGE, "Print a text's token count and perplexity"},
     {"tokenize", TOKENIZE, command_tokenize, TEXT_USAGE, "Print a text's token ids, one a line"},
     {"info", INFO, command_info, "-m MODEL", "Print a model's facts and memory plan, without loading it"},

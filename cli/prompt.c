@@ -109,13 +109,30 @@ static enum outcome tokenize_text(struct prompt *prompt, const struct text *text
     return complain(FAILED, "%s: %s", text->source, error.message);
 }
 
+enum outcome check_stops(const voltaic_request_options *options, const voltaic_model *model)
+{
+    for (size_t i = 0; i < options->n_stops; i++) {
+        /* Tokenizing is the library's check for valid UTF-8. */
+        const char *stop = options->stops[i];
+        struct prompt unused;
+        voltaic_error error;
+        if (voltaic_tokenize(model, stop, strlen(stop), 0, &unused.tokens, &unused.n_tokens, &error))
+            return complain(FAILED, "stop string %zu: %s", i + 1, error.message);
+        voltaic_free(unused.tokens);
+    }
+    return SUCCEEDED;
+}
+
+uint32_t tokenizer_flags(const struct settings *settings, enum special_tokens command_default)
+{
+    int32_t special_tokens = settings->special_tokens ? settings->special_tokens : (int32_t)command_default;
+    return (settings->no_bos ? 0 : VOLTAIC_ADD_SPECIAL) |
+           (special_tokens == SPECIAL_PARSED ? VOLTAIC_PARSE_SPECIAL : 0);
+}
+
 enum outcome read_prompt(struct prompt *prompt, const struct settings *settings, const voltaic_model *model,
                          enum special_tokens command_default)
 {
-    int32_t special_tokens = settings->special_tokens ? settings->special_tokens : (int32_t)command_default;
-    uint32_t flags = (settings->no_bos ? 0 : VOLTAIC_ADD_SPECIAL) |
-                     (special_tokens == SPECIAL_PARSED ? VOLTAIC_PARSE_SPECIAL : 0);
-
     *prompt = (struct prompt){0};
     struct text text = {0};
     enum outcome outcome =
@@ -123,7 +140,7 @@ enum outcome read_prompt(struct prompt *prompt, const struct settings *settings,
     if (!outcome) {
         if (settings->escape)
             text.length = unescape(text.bytes, text.length);
-        outcome = tokenize_text(prompt, &text, model, flags);
+        outcome = tokenize_text(prompt, &text, model, tokenizer_flags(settings, command_default));
     }
     free(text.bytes);
     return outcome;

@@ -9,8 +9,12 @@ struct prompt {
 };
 
 /* `command_default` says how the command reads control tokens' spellings when no flag does. */
+uint32_t tokenizer_flags(const struct settings *settings, enum special_tokens command_default);
 enum outcome read_prompt(struct prompt *prompt, const struct settings *settings, const voltaic_model *model,
                          enum special_tokens command_default);
+
+/* The library would refuse a bad stop string too, but only after the load. */
+enum outcome check_stops(const voltaic_request_options *options, const voltaic_model *model);
 
 /* Replaces the escapes that llama.cpp knows, in place, and returns the new length. */
 size_t unescape(char *text, size_t length);

@@ -1,11 +1,10 @@
 #include "report.h"
+#include "files.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static const char *const section_names[] = {
@@ -88,37 +87,6 @@ static enum outcome cannot_write(const char *path)
     return complain(FAILED, "cannot write the report to %s: %s", path, strerror(errno));
 }
 
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-static bool is_open_as(const struct stat *file, int fd)
-{
-    struct stat other;
-    return !fstat(fd, &other) && is_same_file(file, &other);
-}
-
-static bool holds_prompt(const struct stat *file, const struct settings *settings)
-{
-    struct stat other;
-    if (settings->prompt_path)
-        return !stat(settings->prompt_path, &other) && is_same_file(file, &other);
-    return is_open_as(file, STDIN_FILENO);
-}
-
-/* By its contents, since -m names only one part of a split model. */
-static bool holds_model(const char *path)
-{
-    char magic[4];
-    int fd = open(path, O_RDONLY);
-    if (fd < 0)
-        return false;
-    bool matches = read(fd, magic, sizeof magic) == sizeof magic && !memcmp(magic, "GGUF", sizeof magic);
-    close(fd);
-    return matches;
-}
-
 enum outcome report_file_open(struct report_file *file, const struct settings *settings)
 {
     const char *path = settings->report_path;
@@ -126,15 +94,12 @@ enum outcome report_file_open(struct report_file *file, const struct settings *s
     if (!path)
         return SUCCEEDED;
 
-    struct stat existing;
-    if (!stat(path, &existing) && S_ISREG(existing.st_mode)) {
-        if (holds_model(path))
-            return complain(FAILED, "the report would overwrite the model %s", path);
-        if (holds_prompt(&existing, settings))
-            return complain(FAILED, "the report would overwrite the prompt file %s", path);
-    }
+    /* Made first, so that it shows if another file that is yet to be written has the same name. */
     file->stream = fopen(path, "ax");
     file->is_placeholder = file->stream;
+    const char *use = other_use_of(path, FILE_REPORT, settings);
+    if (use)
+        return complain(FAILED, "the report would overwrite %s %s", use, path);
     if (!file->stream)
         file->stream = fopen(path, "a");
     return file->stream ? SUCCEEDED : cannot_write(path);

@@ -1,12 +1,8 @@
 /* voltaic run */
 #include "commands.h"
 #include "prompt.h"
+#include "prompt_cache.h"
 #include "runner.h"
-
-#include <inttypes.h>
-#include <string.h>
-#include <sys/random.h>
-#include <time.h>
 
 /* The library would refuse these too, but only after a load that can take minutes. */
 static enum outcome check_prompt(const struct settings *settings, const voltaic_model_info *facts,
@@ -24,33 +20,6 @@ static enum outcome check_prompt(const struct settings *settings, const voltaic_
     return SUCCEEDED;
 }
 
-static enum outcome check_stops(const voltaic_request_options *options, const voltaic_model *model)
-{
-    for (size_t i = 0; i < options->n_stops; i++) {
-        /* Tokenizing is the library's check for valid UTF-8. */
-        const char *stop = options->stops[i];
-        struct prompt unused;
-        voltaic_error error;
-        if (voltaic_tokenize(model, stop, strlen(stop), 0, &unused.tokens, &unused.n_tokens, &error))
-            return complain(FAILED, "stop string %zu: %s", i + 1, error.message);
-        voltaic_free(unused.tokens);
-    }
-    return SUCCEEDED;
-}
-
-static uint64_t choose_seed(const struct settings *settings)
-{
-    if (settings->seed >= 0)
-        return (uint64_t)settings->seed;
-    if (settings->request.temperature <= 0) /* nothing is drawn */
-        return 0;
-    uint32_t seed; /* short enough to retype */
-    if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
-        seed = (uint32_t)time(NULL);
-    say("seed: %" PRIu32, seed);
-    return seed;
-}
-
 static void say_finish(const struct runner *runner, const voltaic_event *done)
 {
     if (done->finish == VOLTAIC_FINISH_STOP)
@@ -61,16 +30,25 @@ static void say_finish(const struct runner *runner, const voltaic_event *done)
         say("finish: length (the context of %d tokens is full; -c sets it)", runner->info.n_context);
 }
 
-static enum outcome generate(struct runner *runner, const struct prompt *prompt)
+static enum outcome generate(struct runner *runner, const struct prompt *prompt,
+                             const struct prompt_cache *cache)
 {
     voltaic_request_options options = runner->settings->request;
-    options.seed = choose_seed(runner->settings);
+    options.seed = options.temperature > 0 ? choose_seed(runner->settings) : 0; /* or nothing is drawn */
+    options.keep = cache->is_updated;
 
     double start = clock_seconds(), prompt_end = 0;
     voltaic_event event = {0};
+    enum outcome saved = SUCCEEDED; /* its failure need not cost the text */
     enum outcome outcome = runner_submit(runner, prompt->tokens, prompt->n_tokens, &options, NULL);
     while (!outcome && event.kind != VOLTAIC_EVENT_DONE) {
         outcome = runner_poll(runner, &event);
+        if (!outcome && event.kind == VOLTAIC_EVENT_KEPT) {
+            double save_start = clock_seconds();
+            saved = prompt_cache_update(cache, runner->context, &event);
+            start += clock_seconds() - save_start;
+            continue;
+        }
         if (prompt_end == 0)
             prompt_end = clock_seconds();
         if (!outcome && event.n_text_bytes) {
@@ -81,29 +59,38 @@ static enum outcome generate(struct runner *runner, const struct prompt *prompt)
     double end = clock_seconds();
     if (outcome)
         return outcome;
-    say_rate("prompt", event.n_prompt, prompt_end - start);
+    if (cache->path)
+        say("cached: %d of %d tokens", event.n_cached, event.n_prompt);
+    say_rate("prompt", event.n_prompt - event.n_cached, prompt_end - start);
     if (event.n_generated > 1) /* the first token comes with the prompt's last step */
         say_rate("decode", event.n_generated - 1, end - prompt_end);
     say_finish(runner, &event);
-    return SUCCEEDED;
+    return saved;
 }
 
 enum outcome command_run(const struct settings *settings, voltaic_model *model,
                          const voltaic_model_info *facts)
 {
     struct prompt prompt;
+    struct prompt_cache cache;
     enum outcome outcome = read_prompt(&prompt, settings, model, SPECIAL_PARSED);
     if (!outcome)
         outcome = check_prompt(settings, facts, prompt.n_tokens);
     if (!outcome)
         outcome = check_stops(&settings->request, model);
+    if (!outcome)
+        outcome = prompt_cache_check(&cache, settings, model, !settings->prompt_cache_is_read_only);
     if (!outcome) {
         struct runner runner;
         voltaic_context_options options = settings->context;
         options.min_context = (int64_t)prompt.n_tokens + (settings->request.max_tokens != 0);
+        if (options.min_context < cache.n_tokens)
+            options.min_context = cache.n_tokens;
         outcome = runner_open(&runner, settings, model, &options);
         if (!outcome)
-            outcome = generate(&runner, &prompt);
+            outcome = prompt_cache_load(&cache, runner.context, false);
+        if (!outcome)
+            outcome = generate(&runner, &prompt, &cache);
         outcome = runner_close(&runner, outcome);
     }
     voltaic_free(prompt.tokens);

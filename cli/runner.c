@@ -1,6 +1,8 @@
 #include "runner.h"
 #include "interrupt.h"
 
+#include <inttypes.h>
+#include <sys/random.h>
 #include <time.h>
 
 double clock_seconds(void)
@@ -14,6 +16,17 @@ void say_rate(const char *what, int32_t n_tokens, double seconds)
 {
     say("%s: %d token%s in %.3f s, %.2f t/s", what, n_tokens, n_tokens == 1 ? "" : "s", seconds,
         seconds > 0 ? n_tokens / seconds : 0);
+}
+
+uint64_t choose_seed(const struct settings *settings)
+{
+    if (settings->seed >= 0)
+        return (uint64_t)settings->seed;
+    uint32_t seed; /* short enough to retype */
+    if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
+        seed = (uint32_t)time(NULL);
+    say("seed: %" PRIu32, seed);
+    return seed;
 }
 
 static int32_t on_progress(void *user, uint64_t done_bytes, uint64_t total_bytes)

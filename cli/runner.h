@@ -1,4 +1,4 @@
-/* What run, score and bench share: the load, a context, requests that Ctrl-C ends, and the report. */
+/* What commands that load share: the load, a context, requests that Ctrl-C ends, and the report. */
 #pragma once
 
 #include "report.h"
@@ -23,6 +23,9 @@ enum outcome runner_submit(struct runner *runner, const voltaic_token *prompt, s
 
 /* The next event. A request that failed or was cancelled is a failure here. */
 enum outcome runner_poll(struct runner *runner, voltaic_event *event);
+
+/* That of -s, or a random one, which it says. */
+uint64_t choose_seed(const struct settings *settings);
 
 /* Wall-clock time, for differences. */
 double clock_seconds(void);

@@ -3,11 +3,17 @@
 
 #include "console.h"
 
+struct command;
+
 enum { MAX_LIST_LENGTH = 64 };
 
 struct count_list {
     int32_t values[MAX_LIST_LENGTH];
     size_t length;
+};
+
+struct shard {
+    int32_t number, count; /* number is from 1 */
 };
 
 enum question { ASKS_NOTHING, ASKS_HELP, ASKS_VERSION, ASKS_DEVICES };
@@ -24,7 +30,7 @@ struct settings {
     voltaic_load_options load;
     voltaic_context_options context;
     voltaic_request_options request;
-    int32_t n_threads;
+    int32_t n_threads, n_prefixes;
     int32_t gpu_layers; /* negative: all */
     int64_t seed;       /* negative: random */
 
@@ -33,6 +39,9 @@ struct settings {
     uint64_t assumed_cards[MAX_LIST_LENGTH];
     char *stops[MAX_LIST_LENGTH];
     char *selectors;
+
+    const char *prompt_cache_path;
+    int32_t prompt_cache_is_read_only;
 
     int32_t report;
     const char *report_path;
@@ -43,9 +52,15 @@ struct settings {
         int32_t repetitions, no_warmup;
         const char *format;
     } bench;
+
+    struct {
+        const char *input_path, *output_path, *pooling;
+        struct shard shard;
+    } batch;
 };
 
-void settings_defaults(struct settings *settings);
+/* `command` may be NULL. */
+void settings_defaults(struct settings *settings, const struct command *command);
 
 /* Fills all of `settings`, which borrows from argv. Free it even after a failure. */
 enum outcome settings_parse(struct settings *settings, int argc, char **argv);

@@ -1,0 +1,250 @@
+/* voltaic batch: keeps a window of lines submitted, and writes each as it ends. */
+#include "cli/commands.h"
+#include "cli/files.h"
+#include "cli/interrupt.h"
+#include "cli/prompt.h"
+#include "cli/prompt_cache.h"
+#include "cli/runner.h"
+#include "output.h"
+#include "progress.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+/* Requests beyond -np refill places at once, and let the scheduler see which prompts share a prefix. */
+enum { WINDOW_PER_SEQUENCE = 4, WINDOW_TOKENS = 1 << 20 };
+enum { MAX_ERRORS_SAID = 10 };
+
+/* A line that was submitted. */
+struct task {
+    LIST_ENTRY(task) link;
+    struct entry entry;
+    struct api_call *call;
+};
+
+struct job {
+    const struct settings *settings;
+    voltaic_model *model;
+    struct api_service service;
+    struct prompt_cache cache;
+    struct input input;
+    struct output output;
+    struct progress progress;
+    struct runner runner; /* zeroed until a line needs the model */
+    LIST_HEAD(, task) tasks;
+    struct api_load window;
+};
+
+/* ---- Lines that end ---- */
+
+/* Writes a response, or with NULL the entry's error. */
+static enum outcome record(struct job *job, const struct entry *entry, json_t *body)
+{
+    /* These say nothing about the line, so the next run should try it again. */
+    if (entry->error.status == VOLTAIC_ERROR_CANCELLED)
+        return SUCCEEDED;
+    if (entry->error.status == VOLTAIC_ERROR_MEMORY || entry->error.status == VOLTAIC_ERROR_DEVICE)
+        return complain(FAILED, "line %" PRId64 ": %s", entry->line_number, entry->error.message);
+
+    enum outcome outcome = output_write(&job->output, entry, body);
+    if (outcome)
+        return outcome;
+    job->progress.n_written++;
+    if (!body && ++job->progress.n_failed <= MAX_ERRORS_SAID)
+        say("line %" PRId64 ": %s", entry->line_number, entry->error.message);
+    return SUCCEEDED;
+}
+
+static void task_free(struct job *job, struct task *task)
+{
+    struct api_load load = api_load_of(task->call);
+    job->window.n_requests -= load.n_requests;
+    job->window.n_prompt_tokens -= load.n_prompt_tokens;
+    LIST_REMOVE(task, link);
+    api_close(task->call);
+    entry_free(&task->entry);
+    free(task);
+}
+
+static enum outcome finish_task(struct job *job, struct task *task)
+{
+    json_t *body;
+    api_respond(&body, task->call, &task->entry.error);
+    enum outcome outcome = record(job, &task->entry, body);
+    json_decref(body);
+    task_free(job, task);
+    return outcome;
+}
+
+static enum outcome take_event(struct job *job)
+{
+    voltaic_event event = {.size = sizeof event};
+    voltaic_error error;
+    if (voltaic_poll(job->runner.context, &event, &error))
+        return library_failure(&error);
+    struct task *task = api_collect(&job->service, &event);
+    enum outcome outcome = task ? finish_task(job, task) : SUCCEEDED;
+    if (!outcome)
+        progress_note(&job->progress, &event);
+    return outcome;
+}
+
+/* ---- Lines that start ---- */
+
+static enum outcome load_model(struct job *job)
+{
+    voltaic_context_options options = job->settings->context;
+    options.min_context = job->cache.n_tokens + 1;
+    enum outcome outcome = output_check_room(&job->output);
+    if (!outcome)
+        outcome = runner_open(&job->runner, job->settings, job->model, &options);
+    if (!outcome)
+        outcome = prompt_cache_load(&job->cache, job->runner.context, true);
+    if (outcome)
+        return outcome;
+    job->service.context = job->runner.context;
+    progress_start(&job->progress, job->output.fd);
+    return SUCCEEDED;
+}
+
+/* Takes the call, and its own reference to the entry. */
+static enum outcome start_task(struct job *job, const struct entry *entry, struct api_call *call)
+{
+    struct task *task = malloc(sizeof *task);
+    if (!task) {
+        api_close(call);
+        return out_of_memory();
+    }
+    *task = (struct task){.entry = *entry, .call = call};
+    json_incref(entry->object);
+    LIST_INSERT_HEAD(&job->tasks, task, link);
+    struct api_load load = api_load_of(call);
+    job->window.n_requests += load.n_requests;
+    job->window.n_prompt_tokens += load.n_prompt_tokens;
+
+    enum outcome outcome = job->runner.context ? SUCCEEDED : load_model(job);
+    if (outcome)
+        return outcome;
+    if (!api_submit(call, task))
+        return finish_task(job, task);
+    if (was_interrupted()) /* Ctrl-C cancels only what had been submitted by then */
+        voltaic_cancel(job->runner.context, 0);
+    return SUCCEEDED;
+}
+
+static enum outcome take_entry(struct job *job, struct entry *entry)
+{
+    enum earlier_result earlier;
+    enum outcome outcome = output_find(&job->output, entry, &earlier);
+    if (outcome)
+        return outcome;
+    if (earlier != NOT_RUN) {
+        job->progress.n_skipped++;
+        job->progress.n_failed_before += earlier == REFUSED;
+        return SUCCEEDED;
+    }
+    struct api_call *call = entry->error.status ? NULL : entry_parse(entry, &job->service);
+    return call ? start_task(job, entry, call) : record(job, entry, NULL);
+}
+
+static bool has_room(const struct job *job)
+{
+    return job->window.n_requests < (size_t)job->settings->context.n_parallel * WINDOW_PER_SEQUENCE &&
+           job->window.n_prompt_tokens < WINDOW_TOKENS;
+}
+
+/* Waits for input only while nothing runs. So the window is empty afterwards only if no line is to come. */
+static enum outcome fill_window(struct job *job)
+{
+    enum outcome outcome = SUCCEEDED;
+    for (bool has_more = true; !outcome && has_more && has_room(job);) {
+        struct entry entry;
+        outcome = input_next(&job->input, &entry, !job->window.n_requests);
+        has_more = entry.line_number;
+        if (!outcome && has_more)
+            outcome = take_entry(job, &entry);
+        entry_free(&entry);
+    }
+    return outcome;
+}
+
+/* ---- The job ---- */
+
+static enum outcome run_lines(struct job *job)
+{
+    job->progress.n_lines = job->input.n_lines;
+    job->progress.n_parallel = job->settings->context.n_parallel;
+    job->progress.n_earlier = (int64_t)json_object_size(job->output.earlier);
+    enum outcome outcome = fill_window(job);
+    while (!outcome && job->window.n_requests) {
+        outcome = take_event(job);
+        if (!outcome)
+            outcome = fill_window(job);
+    }
+    if (!outcome)
+        progress_summarise(&job->progress);
+
+    for (struct task *task = LIST_FIRST(&job->tasks), *next; task; task = next) {
+        next = LIST_NEXT(task, link);
+        task_free(job, task);
+    }
+    return runner_close(&job->runner, outcome);
+}
+
+static const char *guard_path(const void *settings, const char *path)
+{
+    return other_use_of(path, FILE_NONE, settings);
+}
+
+static int32_t pooling_named(const char *name)
+{
+    if (!strcmp(name, "mean"))
+        return VOLTAIC_POOL_MEAN;
+    if (!strcmp(name, "cls"))
+        return VOLTAIC_POOL_FIRST;
+    return !strcmp(name, "last") ? VOLTAIC_POOL_LAST : VOLTAIC_POOL_AS_MODEL;
+}
+
+static struct api_service service_of(const struct settings *settings, const voltaic_model *model,
+                                     const voltaic_model_info *facts)
+{
+    struct api_service service = {.model = model,
+                                  .facts = facts,
+                                  .model_name = basename(settings->model_path),
+                                  .defaults = settings->request,
+                                  .completion_flags = tokenizer_flags(settings, SPECIAL_PARSED),
+                                  .input_flags = tokenizer_flags(settings, SPECIAL_AS_TEXT),
+                                  .pooling = pooling_named(settings->batch.pooling),
+                                  .guard_path = guard_path,
+                                  .user = settings};
+    service.defaults.seed = choose_seed(settings);
+    return service;
+}
+
+enum outcome command_batch(const struct settings *settings, voltaic_model *model,
+                           const voltaic_model_info *facts)
+{
+    struct job job = {.settings = settings, .model = model, .service = service_of(settings, model, facts)};
+    enum outcome outcome = check_stops(&settings->request, model);
+    if (!outcome)
+        outcome = prompt_cache_check(&job.cache, settings, model, false);
+    if (outcome)
+        return outcome;
+
+    outcome = input_open(&job.input, settings);
+    if (!outcome) {
+        outcome = output_open(&job.output, settings);
+        if (!outcome)
+            outcome = run_lines(&job);
+        outcome = output_close(&job.output, outcome);
+    }
+    input_close(&job.input);
+
+    int64_t n_failed = job.progress.n_failed + job.progress.n_failed_before;
+    if (!outcome && n_failed)
+        return complain(FAILED, "%" PRId64 " line%s failed; see the errors in %s", n_failed,
+                        n_failed == 1 ? "" : "s", job.output.name);
+    return outcome;
+}
