@@ -1,15 +1,17 @@
-cli_harness = static_library('cli_harness', 'harness.c', dependencies: cmocka)
+cli_harness = static_library('cli_harness', 'harness.c', 'jobs.c', 'terminal.c', dependencies: [cmocka, cli_deps])
 cli_test_args = [
   '-DVERSION="@0@"'.format(meson.project_version()),
   '-DSANITIZED=@0@'.format((get_option('b_sanitize') != 'none').to_int()),
 ]
 
-foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 'bench', 'doctor']
+foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 'bench', 'doctor',
+                'batch', 'resume', 'completions', 'logprobs', 'state', 'bodies']
   test('cli-' + name,
-    executable('test_cli_' + name, 'test_' + name + '.c',
+    executable('test_cli_' + name, 'test_' + name + '.c', name == 'bodies' ? openai_sources : [],
       c_args: cli_test_args,
+      include_directories: include_directories('../../engine'),
       link_with: cli_harness,
-      dependencies: [cmocka, cli_deps, cc.find_library('m')]),
+      dependencies: [test_deps, cli_deps]),
     env: test_env + {'VOLTAIC_EXECUTABLE': voltaic.full_path()},
     depends: voltaic,
     suite: 'cli',
