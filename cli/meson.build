@@ -9,7 +9,7 @@ openai_sources = files(
   'openai/text.c',
 )
 
-cli_sources = openai_sources + files(
+cli_sources = files(
   'arguments.c',
   'batch/batch.c',
   'batch/input.c',
@@ -36,4 +36,8 @@ cli_sources = openai_sources + files(
 )
 
 # Static, so that the executable needs glibc alone.
-cli_deps = [dependency('jansson', static: true)]
+jansson = dependency('jansson', static: true)
+openai = static_library('openai', openai_sources,
+  include_directories: include_directories('../engine'),
+  dependencies: jansson)
+cli_deps = [declare_dependency(link_with: openai, dependencies: jansson)]

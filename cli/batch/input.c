@@ -39,6 +39,8 @@ static enum outcome check_first_line(const struct line *line, const char *name)
     if (begins_with(line, "\xFF\xFE") || begins_with(line, "\xFE\xFF") ||
         memchr(line->bytes, 0, line->length < 2 ? line->length : 2))
         return complain(FAILED, "%s is UTF-16; save it as UTF-8", name);
+    if (memmem(line->bytes, line->length, "}\r{", 3))
+        return complain(FAILED, "%s ends its lines with CR alone; save it with LF or CRLF", name);
     if ((line->length == 1 && begins_with(line, "[")) || begins_with(line, "[{") || begins_with(line, "[ {"))
         return complain(FAILED, "%s is a JSON array, not one request a line; convert it with jq -c '.[]'",
                         name);

@@ -7,7 +7,7 @@ cli_test_args = [
 foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 'bench', 'doctor',
                 'batch', 'resume', 'completions', 'logprobs', 'state', 'bodies']
   test('cli-' + name,
-    executable('test_cli_' + name, 'test_' + name + '.c', name == 'bodies' ? openai_sources : [],
+    executable('test_cli_' + name, 'test_' + name + '.c',
       c_args: cli_test_args,
       include_directories: include_directories('../../engine'),
       link_with: cli_harness,

@@ -38,6 +38,7 @@ TEST(a_file_of_another_kind_is_refused_by_name)
         {"iconv -t UTF-16BE in.jsonl", "edited is UTF-16; save it as UTF-8"},
         {"printf '[\\r\\n  {\\r\\n'",
          "edited is a JSON array, not one request a line; convert it with jq -c '.[]'"},
+        {"tr '\\n' '\\r' <in.jsonl", "edited ends its lines with CR alone; save it with LF or CRLF"},
         {"printf '[{}]'", "edited is a JSON array, not one request a line; convert it with jq -c '.[]'"},
         {"printf '{\\n  \"prompt\"'",
          "edited is pretty-printed, not one request a line; convert it with jq -c ."},
