@@ -43,13 +43,13 @@ static enum outcome check_state(struct prompt_cache *cache, const voltaic_contex
 }
 
 enum outcome prompt_cache_check(struct prompt_cache *cache, const struct settings *settings,
-                                const voltaic_model *model, bool is_updated)
+                                const voltaic_model *model, bool is_writable)
 {
     const char *path = settings->prompt_cache_path;
-    *cache = (struct prompt_cache){.path = path, .is_updated = path && is_updated};
+    *cache = (struct prompt_cache){.path = path, .is_writable = path && is_writable};
     if (!path)
         return SUCCEEDED;
-    if (is_updated) {
+    if (is_writable) {
         enum outcome outcome = check_writable(path, settings);
         struct stat file;
         bool is_new = stat(path, &file) ? errno == ENOENT : S_ISREG(file.st_mode) && !file.st_size;
@@ -71,7 +71,7 @@ enum outcome prompt_cache_load(const struct prompt_cache *cache, voltaic_context
     return SUCCEEDED;
 }
 
-enum outcome prompt_cache_update(const struct prompt_cache *cache, voltaic_context *context,
+enum outcome prompt_cache_update(struct prompt_cache *cache, voltaic_context *context,
                                  const voltaic_event *kept)
 {
     /* The last token is computed whatever the file holds. */
@@ -80,8 +80,7 @@ enum outcome prompt_cache_update(const struct prompt_cache *cache, voltaic_conte
     enum outcome outcome = SUCCEEDED;
     if (!is_covered && voltaic_state_save(context, kept->request, cache->path, &error))
         outcome = complain(FAILED, "%s", error.message);
-    else if (!is_covered)
-        say("prompt cache: saved to %s", cache->path);
+    cache->was_saved = !is_covered && !outcome;
     voltaic_release(context, kept->request, NULL);
     return outcome;
 }

@@ -30,12 +30,11 @@ static void say_finish(const struct runner *runner, const voltaic_event *done)
         say("finish: length (the context of %d tokens is full; -c sets it)", runner->info.n_context);
 }
 
-static enum outcome generate(struct runner *runner, const struct prompt *prompt,
-                             const struct prompt_cache *cache)
+static enum outcome generate(struct runner *runner, const struct prompt *prompt, struct prompt_cache *cache)
 {
     voltaic_request_options options = runner->settings->request;
     options.seed = options.temperature > 0 ? choose_seed(runner->settings) : 0; /* or nothing is drawn */
-    options.keep = cache->is_updated;
+    options.keep = cache->is_writable;
 
     double start = clock_seconds(), prompt_end = 0;
     voltaic_event event = {0};
@@ -44,9 +43,7 @@ static enum outcome generate(struct runner *runner, const struct prompt *prompt,
     while (!outcome && event.kind != VOLTAIC_EVENT_DONE) {
         outcome = runner_poll(runner, &event);
         if (!outcome && event.kind == VOLTAIC_EVENT_KEPT) {
-            double save_start = clock_seconds();
             saved = prompt_cache_update(cache, runner->context, &event);
-            start += clock_seconds() - save_start;
             continue;
         }
         if (prompt_end == 0)
@@ -60,7 +57,8 @@ static enum outcome generate(struct runner *runner, const struct prompt *prompt,
     if (outcome)
         return outcome;
     if (cache->path)
-        say("cached: %d of %d tokens", event.n_cached, event.n_prompt);
+        say("cached: %d of %d tokens%s", event.n_cached, event.n_prompt,
+            cache->was_saved ? "; the prompt cache was updated" : "");
     say_rate("prompt", event.n_prompt - event.n_cached, prompt_end - start);
     if (event.n_generated > 1) /* the first token comes with the prompt's last step */
         say_rate("decode", event.n_generated - 1, end - prompt_end);

@@ -60,7 +60,7 @@ TEST(run_computes_only_what_its_cache_lacks)
         output_of(shell(m ? ": >cache" : "rm -f cache"));
         const char *cold = output_of(shell(RUN "%s -p " DIGITS, models[m]));
         struct result first = shell(RUN "%s -p " DIGITS " --prompt-cache cache", models[m]);
-        assert_says(first, 0, "cached: 0 of 40 tokens\n");
+        assert_says(first, 0, "cached: 0 of 40 tokens; the prompt cache was updated\n");
         assert_string_equal(first.out, cold);
 
         const char *inode = output_of(shell("stat -c %%i cache"));
@@ -72,7 +72,8 @@ TEST(run_computes_only_what_its_cache_lacks)
         assert_string_equal(output_of(shell("stat -c %%i cache")), inode);
 
         struct result longer = shell(RUN "%s -p " DIGITS "ABCDE --prompt-cache cache", models[m]);
-        assert_says(longer, 0, "cached: 39 of 45 tokens\n");
+        /* DeltaNet's state is saved before the last token. */
+        assert_says(longer, 0, m ? "cached: 39 of 45 tokens; " : "cached: 40 of 45 tokens; ");
         assert_string_equal(longer.out, output_of(shell(RUN "%s -p " DIGITS "ABCDE", models[m])));
         assert_says(shell(RUN "%s -p " DIGITS "ABCDE --prompt-cache cache", models[m]), 0,
                     "cached: 44 of 45");
@@ -151,7 +152,7 @@ TEST(save_state_leaves_files_that_run_opens)
     run_job(HYBRID "--prefixes 2", 0);
     for (int i = 0; i < 6; i += 5) {
         struct result warm = shell(RUN HYBRID "-p %d" DIGITS "AB --prompt-cache state%d", i, i);
-        assert_says(warm, 0, "cached: 40 of 43 tokens\n");
+        assert_says(warm, 0, "cached: 40 of 43 tokens");
         assert_string_equal(warm.out, output_of(shell(RUN HYBRID "-p %d" DIGITS "AB", i)));
     }
 }
