@@ -31,24 +31,25 @@ static void assert_same_scores(const json_t *got, const json_t *want)
 
 TEST(scored_endings_compute_their_prefix_once)
 {
-    enum { N_ENDINGS = 100, N_PREFIX = SANITIZED ? 200 : 2000 };
+    enum { N_ENDINGS = 100 };
     static const char format[] = "{'prompt': '%0*d%c%c', 'echo': true, 'logprobs': 1, 'max_tokens': 0}";
     static const char *const models[] = {BYTES "-c 4096 --report-json report.json",
                                          HYBRID "-c 4096 --report-json report.json"};
     for (int m = 0; m < 2; m++) {
+        int n_prefix = m && !SANITIZED ? 2000 : 150; /* the full length takes seconds */
         new_job();
         for (int i = 0; i < N_ENDINGS; i++)
-            add_line(format, N_PREFIX, 0, 'A' + i / 10, 'A' + i % 10);
+            add_line(format, n_prefix, 0, 'A' + i / 10, 'A' + i % 10);
         const json_t *records = run_job(models[m], 0);
         int n_cached = 0;
         for (int line = 1; line <= N_ENDINGS; line++)
             n_cached += cached_tokens(body_of_line(records, line));
         assert_int_equal(reported("tokens_cached"), n_cached);
         /* The prefix's last token is what predicts each ending. */
-        assert_in_range(reported("tokens_computed"), N_PREFIX, N_PREFIX + 3 * N_ENDINGS);
+        assert_in_range(reported("tokens_computed"), n_prefix, n_prefix + 3 * N_ENDINGS);
 
         new_job();
-        add_line(format, N_PREFIX, 0, 'J', 'J');
+        add_line(format, n_prefix, 0, 'J', 'J');
         assert_same_scores(body_of_line(records, N_ENDINGS), body_of_line(run_job(models[m], 0), 1));
     }
 }
