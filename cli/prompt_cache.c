@@ -49,6 +49,8 @@ enum outcome prompt_cache_check(struct prompt_cache *cache, const struct setting
     *cache = (struct prompt_cache){.path = path, .is_writable = path && is_writable};
     if (!path)
         return SUCCEEDED;
+    if (!*path)
+        return complain(MISUSED, "--prompt-cache needs the name of a file");
     if (is_writable) {
         enum outcome outcome = check_writable(path, settings);
         struct stat file;

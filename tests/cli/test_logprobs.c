@@ -167,6 +167,16 @@ TEST(each_generated_token_lies_at_its_offset)
     assert_true(n_checked > 20);
 }
 
+TEST(a_model_with_no_tokenizer_takes_and_gives_ids)
+{
+    copy_replacing("mute.gguf", "qwen2.gguf", "tokenizer.", "unrelated.");
+    const json_t *choice =
+        at(answer_to("-m mute.gguf", "{'prompt': [65, 66], 'echo': true, 'logprobs': 0, 'max_tokens': 0}"),
+           "choices.0");
+    assert_json(at(choice, "text"), "''");
+    assert_json(at(choice, "logprobs.tokens"), "['token_id:65', 'token_id:66']");
+}
+
 static void assert_embeds(const json_t *embedding, struct library library, const char *text, int32_t pooling)
 {
     voltaic_token tokens[8];
@@ -230,6 +240,7 @@ int main(void)
         cmocka_unit_test(tokens_that_read_alike_lose_no_alternative),
         cmocka_unit_test(parts_of_characters_have_names_and_offsets),
         cmocka_unit_test(each_generated_token_lies_at_its_offset),
+        cmocka_unit_test(a_model_with_no_tokenizer_takes_and_gives_ids),
         cmocka_unit_test(embeddings_are_the_librarys_at_unit_length),
         cmocka_unit_test(base64_holds_the_same_floats),
     };

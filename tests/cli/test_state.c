@@ -130,6 +130,7 @@ TEST(a_cache_that_does_not_fit_is_refused_before_the_load_and_left_as_it_is)
             assert_null(strstr(result.err, "loaded in"));
             output_of(shell("%s | cmp - bad", cases[i][0]));
         }
+    assert_refused(shell(RUN HYBRID "-p x --prompt-cache ''"), 2, "--prompt-cache needs the name of a file");
     assert_refused(shell(RUN HYBRID "-p x --prompt-cache gone/cache"), 1,
                    "cannot write the prompt cache gone/cache: No such file or directory");
     assert_refused(shell(RUN HYBRID "-p x --prompt-cache both --report-json both"), 1,
