@@ -38,6 +38,6 @@ cli_sources = files(
 # Static, so that the executable needs glibc alone.
 jansson = dependency('jansson', static: true)
 openai = static_library('openai', openai_sources,
-  include_directories: include_directories('../engine'),
+  include_directories: [root, include_directories('../engine')],
   dependencies: jansson)
 cli_deps = [declare_dependency(link_with: openai, dependencies: jansson)]

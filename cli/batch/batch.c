@@ -1,12 +1,12 @@
 /* voltaic batch: keeps a window of lines submitted, and writes each as it ends. */
+#include "cli/batch/output.h"
+#include "cli/batch/progress.h"
 #include "cli/commands.h"
 #include "cli/files.h"
 #include "cli/interrupt.h"
 #include "cli/prompt.h"
 #include "cli/prompt_cache.h"
 #include "cli/runner.h"
-#include "output.h"
-#include "progress.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

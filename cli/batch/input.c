@@ -1,4 +1,4 @@
-#include "input.h"
+#include "cli/batch/input.h"
 #include "cli/openai/fields.h"
 
 #include <errno.h>

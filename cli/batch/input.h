@@ -1,9 +1,9 @@
 /* A job's input: which lines are this shard's, what each is known by, and what it asks for. */
 #pragma once
 
+#include "cli/batch/lines.h"
 #include "cli/openai/api.h"
 #include "cli/settings.h"
-#include "lines.h"
 
 /* Deals runs of lines to the shards in turn. */
 struct dealer {

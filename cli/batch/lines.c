@@ -1,4 +1,4 @@
-#include "lines.h"
+#include "cli/batch/lines.h"
 #include "cli/interrupt.h"
 
 #include <ctype.h>

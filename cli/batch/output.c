@@ -1,4 +1,4 @@
-#include "output.h"
+#include "cli/batch/output.h"
 #include "cli/files.h"
 #include "cli/interrupt.h"
 

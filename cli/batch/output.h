@@ -1,7 +1,7 @@
 /* A job's output, which is also its only record of what is done. */
 #pragma once
 
-#include "input.h"
+#include "cli/batch/input.h"
 
 struct output {
     int fd;

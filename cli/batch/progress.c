@@ -1,4 +1,4 @@
-#include "progress.h"
+#include "cli/batch/progress.h"
 #include "cli/runner.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
 /* A call's life: parsed, submitted, fed with events, answered. */
-#include "call.h"
+#include "cli/openai/call.h"
 
 #include <search.h>
 #include <stdlib.h>

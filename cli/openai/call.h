@@ -1,8 +1,8 @@
 /* What the endpoints share. */
 #pragma once
 
-#include "api.h"
-#include "text.h"
+#include "cli/openai/api.h"
+#include "cli/openai/text.h"
 
 enum { MAX_SAMPLES = 128, MAX_CHOICES = 4096, MAX_CALL_TOKENS = 1 << 24 };
 

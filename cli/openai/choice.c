@@ -1,5 +1,5 @@
 /* A completion's text, and its tokens with their log-probabilities and places in that text. */
-#include "call.h"
+#include "cli/openai/call.h"
 
 #include <math.h>
 #include <stdlib.h>

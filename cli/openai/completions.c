@@ -1,6 +1,6 @@
 /* /v1/completions */
-#include "call.h"
-#include "fields.h"
+#include "cli/openai/call.h"
+#include "cli/openai/fields.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* /v1/embeddings */
-#include "call.h"
-#include "fields.h"
+#include "cli/openai/call.h"
+#include "cli/openai/fields.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Errors in OpenAI's shape, and those of JSON itself. */
-#include "call.h"
+#include "cli/openai/call.h"
 
 #include <stdarg.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "fields.h"
+#include "cli/openai/fields.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Reads a body's fields. One that is absent or null leaves its destination alone. */
 #pragma once
 
-#include "api.h"
+#include "cli/openai/api.h"
 
 /* NULL for a null too. */
 json_t *field_of(const json_t *body, const char *name);

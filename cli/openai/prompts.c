@@ -1,6 +1,6 @@
 /* The four forms of a prompt: text, token ids, and an array of either. */
-#include "call.h"
-#include "fields.h"
+#include "cli/openai/call.h"
+#include "cli/openai/fields.h"
 
 #include <stdlib.h>
 
