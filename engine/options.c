@@ -180,6 +180,11 @@ void voltaic_context_defaults(voltaic_context_options *options, size_t size)
                    &(voltaic_context_options){.size = sizeof *options, .n_parallel = 1, .n_prefixes = -1});
 }
 
+void voltaic_chat_defaults(voltaic_chat_options *options, size_t size)
+{
+    write_defaults(options, size, &(voltaic_chat_options){.size = sizeof *options});
+}
+
 void voltaic_doctor_defaults(voltaic_doctor_options *options, size_t size)
 {
     write_defaults(options, size, &(voltaic_doctor_options){.size = sizeof *options});
@@ -268,6 +273,13 @@ enum status read_context_options(struct context_settings *settings, const voltai
         read_cache_type(&settings->value_type, options.value_type, err))
         return err->status;
     return selection_parse(&settings->selection, options.selectors, err);
+}
+
+enum status read_chat_options(voltaic_chat_options *options, const voltaic_chat_options *given,
+                              struct error *err)
+{
+    voltaic_chat_defaults(options, sizeof *options);
+    return read_options(options, given, err);
 }
 
 enum status read_doctor_options(voltaic_doctor_options *options, const voltaic_doctor_options *given,

@@ -47,6 +47,8 @@ enum status read_load_options(voltaic_load_options *options, const voltaic_load_
                               struct error *err);
 enum status read_context_options(struct context_settings *settings, const voltaic_context_options *given,
                                  struct error *err);
+enum status read_chat_options(voltaic_chat_options *options, const voltaic_chat_options *given,
+                              struct error *err);
 enum status read_doctor_options(voltaic_doctor_options *options, const voltaic_doctor_options *given,
                                 struct error *err);
 enum status read_request_options(voltaic_request_options *options, const voltaic_request_options *given,

@@ -278,6 +278,30 @@ VOLTAIC_API voltaic_status voltaic_token_piece(const voltaic_model *model, volta
                                                voltaic_error *error);
 VOLTAIC_API void voltaic_free(void *memory);
 
+/* ---- Chat ---- */
+
+typedef struct voltaic_chat_options {
+    size_t size;
+    const char *chat_template; /* Jinja, ended by NUL; default NULL: the model's tokenizer.chat_template */
+} voltaic_chat_options;
+
+VOLTAIC_API void voltaic_chat_defaults(voltaic_chat_options *options, size_t size);
+
+/* Renders a conversation as the model's prompt. The model need not be loaded.
+ *
+ * `variables` is a JSON object of the template's variables: `messages`, and optionally `tools`,
+ * `add_generation_prompt` (default true), `enable_thinking` and any other. `bos_token` and `eos_token` are
+ * the model's. Text from the variables never becomes a control token, so submit *tokens, and only show *text.
+ * The tokens begin with one BOS if the model adds it. The text is followed by a NUL. Either pair of outputs
+ * may be NULL; release both with voltaic_free.
+ *
+ * Wrong variables, and a conversation that the template refuses, are VOLTAIC_ERROR_ARGUMENT. A syntax error
+ * is VOLTAIC_ERROR_FORMAT. No template, or Jinja that voltaic lacks, is VOLTAIC_ERROR_UNSUPPORTED. */
+VOLTAIC_API voltaic_status voltaic_chat_render(const voltaic_model *model, const char *variables,
+                                               size_t n_bytes, const voltaic_chat_options *options,
+                                               char **text, size_t *n_text_bytes, voltaic_token **tokens,
+                                               size_t *n_tokens, voltaic_error *error);
+
 /* ---- Contexts ---- */
 
 typedef struct voltaic_context_info {
