@@ -22,14 +22,16 @@ subdir('loader')
 subdir('sched')
 subdir('engine')
 
-pcre2_shared = dependency('libpcre2-8')
+# The libraries link these shared, since Debian's archives are not position-independent.
+shared_deps = [dependency('libpcre2-8'), dependency('jansson')]
+header_deps = declare_dependency(dependencies: shared_deps).partial_dependency(compile_args: true)
 
 # Every symbol of this archive can be linked to, so it is never installed.
 # It holds machine code whatever the options, since objcopy cannot hide symbols in LTO's bytecode.
 libvoltaic_inner = static_library('voltaic_inner', sources, cuda_objects,
   c_args: ['-DVOLTAIC_VERSION="@0@"'.format(meson.project_version()), '-fno-lto'],
   include_directories: root,
-  dependencies: [system_deps, xxhash, pcre2_shared.partial_dependency(compile_args: true)],
+  dependencies: [system_deps, xxhash, header_deps],
   gnu_symbol_visibility: 'hidden',
   override_options: ['c_std=c11'],
   pic: true)
@@ -42,7 +44,8 @@ endif
 # The whole library, linked statically. The tests also reach its inner headers.
 library_dep = declare_dependency(
   link_with: libvoltaic_inner,
-  dependencies: [system_deps, cuda_runtime, xxhash, dependency('libpcre2-8', static: true)])
+  dependencies: [system_deps, cuda_runtime, xxhash,
+    dependency('libpcre2-8', static: true), dependency('jansson', static: true)])
 
 subdir('cli')
 voltaic = executable('voltaic', cli_sources,

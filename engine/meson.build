@@ -1,8 +1,10 @@
 subdir('doctor')
+subdir('template')
 subdir('tokenizer')
 
 sources += files(
   'blocking.c',
+  'chat.c',
   'config.c',
   'context.c',
   'devices.c',

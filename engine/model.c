@@ -161,7 +161,7 @@ voltaic_status voltaic_model_tensor(const voltaic_model *model, int32_t index, v
     return publish(error, write_result(info, &ours, &err), &err);
 }
 
-static enum status need_tokenizer(const voltaic_model *model, struct error *err)
+enum status need_tokenizer(const voltaic_model *model, struct error *err)
 {
     if (model->tokenizer)
         return STATUS_OK;

@@ -31,4 +31,6 @@ enum status blame_file(const char *path, struct error *err);
 
 bool ends_generation(const voltaic_model *model, int32_t token);
 
+enum status need_tokenizer(const voltaic_model *model, struct error *err);
+
 void model_unload(voltaic_model *model);

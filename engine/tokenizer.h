@@ -28,6 +28,11 @@ enum status tokenizer_encode(const struct tokenizer *tokenizer, int32_t **tokens
                              const char *text, size_t n_bytes, struct encode_options options,
                              struct error *err);
 
+/* For a rendered chat. A spelling becomes a control token only if none of its bytes is marked in `is_data`.
+ * Adds BOS as add_special does, but no EOS. */
+enum status tokenizer_encode_chat(const struct tokenizer *tokenizer, int32_t **tokens, size_t *n_tokens,
+                                  const char *text, const bool *is_data, size_t n_bytes, struct error *err);
+
 /* The bytes that a token adds to generated text, which may be part of a character. Control tokens, fillers
  * and ids past the vocabulary add none. They live as long as the tokenizer. */
 struct gguf_string tokenizer_piece(const struct tokenizer *tokenizer, int32_t token);

@@ -10,7 +10,7 @@ configure_file(input: '../engine/voltaic.h', output: 'voltaic.h', copy: true,
 exports = meson.project_source_root() / 'engine/exports.map'
 libvoltaic = shared_library('voltaic',
   link_whole: libvoltaic_inner,
-  dependencies: [system_deps, cuda_runtime, pcre2_shared],
+  dependencies: [system_deps, cuda_runtime, shared_deps],
   link_args: '-Wl,--version-script=' + exports,
   link_depends: exports,
   version: meson.project_version(),
@@ -35,10 +35,10 @@ libvoltaic_static = static_library('voltaic', sealed, pic: true, build_by_defaul
 meson.override_dependency('voltaic', declare_dependency(
   include_directories: include_directories('.'),
   link_with: wants_static ? libvoltaic_static : libvoltaic,
-  dependencies: wants_static ? [system_deps, pcre2_shared] : []))
+  dependencies: wants_static ? [system_deps, shared_deps] : []))
 
 if is_top
   import('pkgconfig').generate(libvoltaic_static,
     description: 'Language-model inference for NVIDIA Volta',
-    libraries_private: [system_deps, pcre2_shared])
+    libraries_private: [system_deps, shared_deps])
 endif

@@ -37,8 +37,8 @@ static enum status add_bos_and_eos(struct encoder *e)
 {
     const struct tokenizer *t = e->tokenizer;
     size_t count = e->n_tokens;
-    bool lacks_bos = t->adds_bos && (count == 0 || e->tokens[0] != t->facts.bos);
-    bool lacks_eos = t->adds_eos && (count == 0 || e->tokens[count - 1] != t->facts.eos);
+    bool lacks_bos = e->adds_bos && (count == 0 || e->tokens[0] != t->facts.bos);
+    bool lacks_eos = e->adds_eos && (count == 0 || e->tokens[count - 1] != t->facts.eos);
     if (lacks_bos) {
         if (emit_token(e, t->facts.bos))
             return e->err->status;
@@ -48,31 +48,53 @@ static enum status add_bos_and_eos(struct encoder *e)
     return lacks_eos ? emit_token(e, t->facts.eos) : STATUS_OK;
 }
 
-enum status tokenizer_encode(const struct tokenizer *tokenizer, int32_t **tokens, size_t *n_tokens,
-                             const char *text, size_t n_bytes, struct encode_options options,
-                             struct error *err)
+static enum status encode(struct encoder *e, int32_t **tokens, size_t *n_tokens, size_t n_bytes)
 {
     *tokens = NULL;
     *n_tokens = 0;
     if (n_bytes > MAX_TEXT_BYTES)
-        return fail(err, ERR_LIMIT, "the text has %zu bytes, over the limit of %d", n_bytes, MAX_TEXT_BYTES);
-    size_t valid = utf8_valid_length(text, n_bytes);
+        return fail(e->err, ERR_LIMIT, "the text has %zu bytes, over the limit of %d", n_bytes,
+                    MAX_TEXT_BYTES);
+    size_t valid = utf8_valid_length(e->text, n_bytes);
     if (valid < n_bytes)
-        return fail(err, ERR_TEXT, "the text is not valid UTF-8 at offset %zu (byte 0x%02X)", valid,
-                    (uint8_t)text[valid]);
+        return fail(e->err, ERR_TEXT, "the text is not valid UTF-8 at offset %zu (byte 0x%02X)", valid,
+                    (uint8_t)e->text[valid]);
 
-    struct encoder e = {
-        .tokenizer = tokenizer, .text = text, .parse_special = options.parse_special, .err = err};
-    bool failed = grow_tokens(&e) || special_encode(&e, (struct gguf_string){text, n_bytes}) ||
-                  (options.add_special && add_bos_and_eos(&e));
-    pcre2_match_data_free(e.match);
-    free(e.symbols);
-    free(e.candidates);
+    bool failed =
+        grow_tokens(e) || special_encode(e, (struct gguf_string){e->text, n_bytes}) || add_bos_and_eos(e);
+    pcre2_match_data_free(e->match);
+    free(e->symbols);
+    free(e->candidates);
     if (failed) {
-        free(e.tokens);
-        return err->status;
+        free(e->tokens);
+        return e->err->status;
     }
-    *tokens = e.tokens;
-    *n_tokens = e.n_tokens;
+    *tokens = e->tokens;
+    *n_tokens = e->n_tokens;
     return STATUS_OK;
+}
+
+enum status tokenizer_encode(const struct tokenizer *tokenizer, int32_t **tokens, size_t *n_tokens,
+                             const char *text, size_t n_bytes, struct encode_options options,
+                             struct error *err)
+{
+    struct encoder e = {.tokenizer = tokenizer,
+                        .text = text,
+                        .parse_special = options.parse_special,
+                        .adds_bos = options.add_special && tokenizer->adds_bos,
+                        .adds_eos = options.add_special && tokenizer->adds_eos,
+                        .err = err};
+    return encode(&e, tokens, n_tokens, n_bytes);
+}
+
+enum status tokenizer_encode_chat(const struct tokenizer *tokenizer, int32_t **tokens, size_t *n_tokens,
+                                  const char *text, const bool *is_data, size_t n_bytes, struct error *err)
+{
+    struct encoder e = {.tokenizer = tokenizer,
+                        .text = text,
+                        .is_data = is_data,
+                        .parse_special = true,
+                        .adds_bos = tokenizer->adds_bos,
+                        .err = err};
+    return encode(&e, tokens, n_tokens, n_bytes);
 }

@@ -105,8 +105,9 @@ struct symbol {
 /* The state of one call of tokenizer_encode. */
 struct encoder {
     const struct tokenizer *tokenizer;
-    const char *text; /* the start, for offsets in messages */
-    bool parse_special;
+    const char *text;    /* the start, for offsets in messages */
+    const bool *is_data; /* NULL, or for each byte of the text whether it is barred from control tokens */
+    bool parse_special, adds_bos, adds_eos;
     struct error *err;
 
     int32_t *tokens;

@@ -60,8 +60,11 @@ static int32_t match_in_group(const struct encoder *e, int32_t group, const char
     struct special_token wanted = {.spelling = {text, first->spelling.length}};
     const struct special_token *found =
         bsearch(&wanted, first, (size_t)(first->group_end - group), sizeof *first, compare_specials);
-    return found && (e->parse_special || t->tokens[found->id].type == TOKEN_USER_DEFINED) ? found->id
-                                                                                          : NO_TOKEN;
+    if (!found)
+        return NO_TOKEN;
+    bool has_data = e->is_data && memchr(e->is_data + (text - e->text), true, found->spelling.length);
+    return t->tokens[found->id].type == TOKEN_USER_DEFINED || (e->parse_special && !has_data) ? found->id
+                                                                                              : NO_TOKEN;
 }
 
 /* Cuts at one group's tokens, and leaves what lies between them to the shorter groups. The recursion is as

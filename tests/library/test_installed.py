@@ -80,8 +80,9 @@ class Installed(TestInFolder):
         self.assertCountEqual(names, ["voltaic", "voltaic.h", "voltaic.pc", "libvoltaic.a", *shared])
         self.assertIn("[libvoltaic.so.0]", run("readelf", "--dynamic", self.libdir / "libvoltaic.so"))
 
-    def test_needs_no_package_but_pcre2(self) -> None:
-        self.assertEqual(self.pkg_config("--print-requires", "--print-requires-private"), ["libpcre2-8"])
+    def test_needs_no_package_but_pcre2_and_jansson(self) -> None:
+        required = self.pkg_config("--print-requires", "--print-requires-private")
+        self.assertEqual(sorted(required), ["jansson", "libpcre2-8"])
 
     def test_exported_symbols(self) -> None:
         listed = (HERE / "symbols.txt").read_text().split()

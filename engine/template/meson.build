@@ -1,0 +1,13 @@
+sources += files(
+  'builtins.c',
+  'evaluate.c',
+  'filters.c',
+  'lexer.c',
+  'operators.c',
+  'parser.c',
+  'print.c',
+  'render.c',
+  'strings.c',
+  'unicode.c',
+  'values.c',
+  'variables.c')
