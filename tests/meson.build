@@ -7,6 +7,7 @@ test_env = {'VOLTAIC_FIXTURES': meson.current_source_dir() / 'fixtures'}
 
 subdir('gguf')
 subdir('tokenizer')
+subdir('template')
 subdir('ops')
 subdir('engine')
 subdir('allocation')

@@ -286,9 +286,10 @@ struct value call_filter(struct render *r, struct call *call)
     for (size_t i = 0; i < COUNT_OF(filters); i++) {
         if (!string_is_among(call->name, filters[i].names))
             continue;
-        render_descend(r); /* map can call map */
+        r->depth++; /* map can call map, with a frame as large as two others */
+        render_descend(r);
         struct value result = filters[i].apply(r, call);
-        r->depth--;
+        r->depth -= 2;
         return call_finish(r, call, result);
     }
     render_fail(r, ERR_UNSUPPORTED, "the filter \"%.*s\" is not supported", STRING_PRINT(call->name));

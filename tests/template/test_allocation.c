@@ -1,0 +1,64 @@
+/* Fails each allocation of a rendering in turn, Jansson's too. The linker's --wrap sends them here, and the
+ * leak sanitizer watches the ways out. */
+#include "tests/template/support.h"
+
+#include <errno.h>
+
+static int n_allocations, doomed_allocation;
+
+void *real_malloc(size_t size) __asm__("__real_malloc");
+void *real_calloc(size_t count, size_t size) __asm__("__real_calloc");
+void *real_realloc(void *block, size_t size) __asm__("__real_realloc");
+void *failing_malloc(size_t size) __asm__("__wrap_malloc");
+void *failing_calloc(size_t count, size_t size) __asm__("__wrap_calloc");
+void *failing_realloc(void *block, size_t size) __asm__("__wrap_realloc");
+
+static bool is_doomed(void)
+{
+    if (++n_allocations != doomed_allocation)
+        return false;
+    errno = ENOMEM;
+    return true;
+}
+
+void *failing_malloc(size_t size)
+{
+    return is_doomed() ? NULL : real_malloc(size);
+}
+
+void *failing_calloc(size_t count, size_t size)
+{
+    return is_doomed() ? NULL : real_calloc(count, size);
+}
+
+void *failing_realloc(void *block, size_t size)
+{
+    return is_doomed() ? NULL : real_realloc(block, size);
+}
+
+static void every_failed_allocation_is_an_error(void **state)
+{
+    const char *source = "{% macro m(a) %}{{ a | tojson }}{{ a }}{% endmacro %}{{ 'long ' * 20 }}"
+                         "{% for x in messages | sort(attribute='role') %}{{ m(x) }}{% endfor %}"
+                         "{% set large = range(3000) %}{{ eos_token }}";
+    /* No string reaches 16 bytes: Jansson 2.14 ignores a failure to grow its buffer for one. */
+    const char *variables = "{\"messages\": [{\"role\": \"user\", \"content\": \"é\"},"
+                            "{\"role\": \"tool\", \"content\": [1, 0.5, null]}]}";
+    n_allocations = 0;
+    struct rendered whole = render(*state, source, variables, true);
+    assert_int_equal(whole.status, VOLTAIC_OK);
+    release(&whole);
+    int total = n_allocations;
+    assert_true(total > 30);
+    for (doomed_allocation = 1; doomed_allocation <= total; doomed_allocation++) {
+        n_allocations = 0;
+        expect_refusal(*state, source, variables, VOLTAIC_ERROR_MEMORY, "out of memory");
+    }
+    doomed_allocation = 0;
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(every_failed_allocation_is_an_error)};
+    return cmocka_run_group_tests(tests, open_model, close_model);
+}
