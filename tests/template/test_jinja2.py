@@ -52,7 +52,9 @@ def tojson(
     separators: tuple[str, str] | None = None,
     sort_keys: bool = False,
 ) -> str:
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
 
 
 JINJA = ImmutableSandboxedEnvironment(
@@ -116,13 +118,23 @@ CONVERSATIONS = [
     [REPLY],
     [say("user", HARD_TEXT), say("assistant", HARD_TEXT), say("user", ""), REPLY, ASK],
     [ASK, say("assistant", "<think>\nHm.\n</think>\n\nSo."), ASK, say("assistant", "a</think>b")],
-    [ASK, say("assistant", "So.", reasoning_content="\nHm. "), ASK, say("assistant", "", reasoning_content="Ah")],
+    [
+        ASK,
+        say("assistant", "So.", reasoning_content="\nHm. "),
+        ASK,
+        say("assistant", "", reasoning_content="Ah"),
+    ],
     [say("user", parts("One. ", HARD_TEXT)), say("assistant", parts("Two.")), ASK],
     [say("user", [{"type": "image"}, *parts("What?"), {"type": "video"}])],
     [say("user", [{"type": "sound"}])],
     [ASK, CALL, result("Sun")],
     [ASK, CALL, result(ARGUMENTS), REPLY, say("user", "And?")],
-    [ASK, say("assistant", "Wait.", tool_calls=[call({}), call({"a": "b"})]), result("1"), result(parts("2"))],
+    [
+        ASK,
+        say("assistant", "Wait.", tool_calls=[call({}), call({"a": "b"})]),
+        result("1"),
+        result(parts("2")),
+    ],
     [ASK, say("assistant", None, tool_calls=[call('{"a": 1}')]), result(HARD_TEXT)],
     [ASK, {"role": "assistant", "tool_calls": [call({"a": "b"}, "short")]}],
     [ASK, REPLY, say("user", "<tool_response>x</tool_response>")],
@@ -197,12 +209,16 @@ class Language(Comparison):
                     self.assertRaises((jinja2.TemplateSyntaxError, SyntaxError), JINJA.from_string, source)
                 elif not want.startswith(("!UNSUPPORTED", "!LIMIT")):
                     status, text = self.theirs(JINJA.from_string(source), json.loads(variables))
-                    self.assertEqual("!ARGUMENT" if status else f"[{text}]", want.split()[0] if status else want)
+                    self.assertEqual(
+                        "!ARGUMENT" if status else f"[{text}]", want.split()[0] if status else want
+                    )
 
     def test_floats(self) -> None:
         patterns = random.Random(1).randbytes(8 * 2000)
         numbers = [x for (x,) in struct.iter_unpack("d", patterns) if math.isfinite(x)]
-        numbers += [2.0**n for n in range(-1074, 1024)] + [x * 10.0**n for n in range(-8, 24) for x in (1, 1.25)]
+        numbers += [2.0**n for n in range(-1074, 1024)] + [
+            x * 10.0**n for n in range(-8, 24) for x in (1, 1.25)
+        ]
         self.assertEqual(self.compare("{{ x | join('\n') }}", [{"x": numbers}]), 1)
 
     def test_characters(self) -> None:
@@ -214,7 +230,9 @@ class Language(Comparison):
     def test_slices(self) -> None:
         bounds = [None, -9, -5, -2, 0, 1, 4, 5, 9]
         cases = [{"a": a, "b": b, "c": c} for a in bounds for b in bounds for c in (None, 2, -1, -3)]
-        self.assertEqual(self.compare("{{ 'aé世🙂e'[a:b:c] }}{{ [1, 2, 3, 4, 5][a:b:c] }}", cases), len(cases))
+        self.assertEqual(
+            self.compare("{{ 'aé世🙂e'[a:b:c] }}{{ [1, 2, 3, 4, 5][a:b:c] }}", cases), len(cases)
+        )
 
     def test_white_space_around_tags(self) -> None:
         choose = random.Random(2).choice
@@ -223,7 +241,11 @@ class Language(Comparison):
             for _ in range(4):
                 yield from (choose(["", " ", "\t", "\n", "\r\n", "\r", "x", "\xa0"]) for _ in range(3))
                 left, right = choose(["", "", "-", "+"]), choose(["", "", "-", "+"])
-                tags = [f"%{left} set a = 1 {right}%", f"#{left} c {right}#", f"{{{left} 1 {right.strip('+')}}}"]
+                tags = [
+                    f"%{left} set a = 1 {right}%",
+                    f"#{left} c {right}#",
+                    f"{{{left} 1 {right.strip('+')}}}",
+                ]
                 yield "{" + choose(tags) + "}"
             yield choose(["", " ", "\n", "\n\n", "x\r\n"])
 

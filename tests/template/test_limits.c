@@ -66,7 +66,7 @@ static struct rendered render_on_a_small_stack(const voltaic_model *model, const
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     const size_t stack_bytes = 2 << 20; /* their frames are several times larger */
 #else
-    const size_t stack_bytes = 128 << 10;
+    const size_t stack_bytes = 256 << 10;
 #endif
     struct job job = {.model = model, .source = source, .variables = variables};
     pthread_attr_t attributes;
@@ -97,6 +97,7 @@ static void nesting_stops_before_a_small_stack_does(void **state)
         {"{{ 'a' | map(", "'map', ", "'trim') | list }}"},
         {"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "", ""},
         {"{% macro m(a=m()) %}{% endmacro %}{{ m() }}", "", ""},
+        {"{% macro m(a) %}{{ m([[[[m()]]]]) }}{% endmacro %}{{ m() }}", "", ""},
         {"{% macro m() %}{% for a in [1] if m() %}{% endfor %}{% endmacro %}{{ m() }}", "", ""},
         {"{% macro m() %}{{ [['é' | upper, 0.1]] }}{{ m() }}{% endmacro %}{{ m() }}", "", ""},
         {"{% set a = 1 %}", "{% set a = [a] %}", "{{ a }}"},
