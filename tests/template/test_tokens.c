@@ -82,7 +82,7 @@ static void harmless_text_is_tokenized_as_a_whole(void **state)
     struct builder b;
     build_sentencepiece(&b);
     voltaic_model *models[] = {*state, open_built(&b)};
-    for (size_t i = 0; i < COUNT(models); i++) {
+    for (size_t i = 0; i < 2; i++) {
         struct rendered got = render(models[i], "a{{ x }}y H{{ y }} {{ eos_token }}{{ y }}",
                                      "{\"messages\": [], \"x\": \"aaa xy x\", \"y\": \"i \"}", true);
         voltaic_token *want;
