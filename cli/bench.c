@@ -83,7 +83,7 @@ static enum outcome deepen(struct bench *bench, int32_t depth)
     if (!outcome)
         outcome = await_requests(bench, 1, 0);
     voltaic_error error;
-    if (!outcome && shallower && voltaic_release(bench->runner.context, shallower, &error))
+    if (!outcome && shallower && voltaic_state_release(bench->runner.context, shallower, &error))
         outcome = library_failure(&error);
     bench->depth = depth;
     return outcome;

@@ -55,7 +55,7 @@ static enum outcome print_tensor_types(const voltaic_model *model, int32_t n_ten
         if (voltaic_model_tensor(model, i, &tensor, &error))
             return library_failure(&error);
         int type = 0;
-        while (type < n_types && strcmp(types[type].first.type, tensor.type) != 0)
+        while (type < n_types && strcmp(types[type].first.type_name, tensor.type_name) != 0)
             type++;
         if (type == MAX_TENSOR_TYPES)
             return complain(FAILED, "the model has more than %d tensor types", MAX_TENSOR_TYPES);
@@ -68,7 +68,7 @@ static enum outcome print_tensor_types(const voltaic_model *model, int32_t n_ten
     if (n_types)
         print("\n%-10s %8s %15s %12s\n", "type", "tensors", "bytes", "size");
     for (int type = 0; type < n_types; type++)
-        print("%-10s %8d %15" PRIu64 " %12s\n", types[type].first.type, types[type].n_tensors,
+        print("%-10s %8d %15" PRIu64 " %12s\n", types[type].first.type_name, types[type].n_tensors,
               types[type].bytes, format_size(types[type].bytes).text);
     return SUCCEEDED;
 }

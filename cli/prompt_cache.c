@@ -83,6 +83,6 @@ enum outcome prompt_cache_update(struct prompt_cache *cache, voltaic_context *co
     if (!is_covered && voltaic_state_save(context, kept->request, cache->path, &error))
         outcome = complain(FAILED, "%s", error.message);
     cache->was_saved = !is_covered && !outcome;
-    voltaic_release(context, kept->request, NULL);
+    voltaic_state_release(context, kept->request, NULL);
     return outcome;
 }

@@ -46,7 +46,7 @@ static enum outcome generate(struct runner *runner, const struct prompt *prompt,
             saved = prompt_cache_update(cache, runner->context, &event);
             continue;
         }
-        if (prompt_end == 0)
+        if (prompt_end == 0 && event.kind != VOLTAIC_EVENT_PROGRESS)
             prompt_end = clock_seconds();
         if (!outcome && event.n_text_bytes) {
             print_generated(event.text, event.n_text_bytes);

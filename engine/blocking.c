@@ -11,6 +11,13 @@ static enum status check_idle(const voltaic_context *context, struct error *err)
     return fail(err, ERR_ARGUMENT, "the context has unfinished requests; poll until it is idle first");
 }
 
+static enum status check_room(size_t n_floats, size_t n_needed, struct error *err)
+{
+    if (n_floats >= n_needed)
+        return STATUS_OK;
+    return fail(err, ERR_ARGUMENT, "the result needs %zu floats, but has room for %zu", n_needed, n_floats);
+}
+
 /* Returns the request's own failure too. */
 static enum status follow(voltaic_context *context, voltaic_request request, voltaic_event_fn on_event,
                           void *user, struct error *err)
@@ -82,7 +89,7 @@ voltaic_status voltaic_score(voltaic_context *context, const voltaic_token *toke
 }
 
 voltaic_status voltaic_embed(voltaic_context *context, const voltaic_token *tokens, size_t n_tokens,
-                             int32_t pooling, float *embedding, voltaic_error *error)
+                             int32_t pooling, float *embedding, size_t n_floats, voltaic_error *error)
 {
     if (!context || (!tokens && n_tokens) || !embedding)
         return refuse_null(error, __func__);
@@ -92,7 +99,7 @@ voltaic_status voltaic_embed(voltaic_context *context, const voltaic_token *toke
     voltaic_request_options options = prompt_only();
     options.pooling = pooling;
     voltaic_request request;
-    if (check_idle(context, &err) ||
+    if (check_room(n_floats, context->model->config.n_embedding, &err) || check_idle(context, &err) ||
         request_submit(context, &request, tokens, n_tokens, &options, NULL, 0, &err) ||
         follow(context, request, NULL, NULL, &err))
         return publish(error, err.status, &err);
@@ -102,7 +109,7 @@ voltaic_status voltaic_embed(voltaic_context *context, const voltaic_token *toke
 }
 
 voltaic_status voltaic_logits(voltaic_context *context, const voltaic_token *tokens, size_t n_tokens,
-                              size_t n_rows, float *logits, voltaic_error *error)
+                              size_t n_rows, float *logits, size_t n_floats, voltaic_error *error)
 {
     if (!context || !tokens || !logits)
         return refuse_null(error, __func__);
@@ -113,7 +120,7 @@ voltaic_status voltaic_logits(voltaic_context *context, const voltaic_token *tok
             &err);
     voltaic_request_options options = prompt_only();
     voltaic_request request;
-    if (check_idle(context, &err) ||
+    if (check_room(n_floats, n_rows * context->model->config.n_vocab, &err) || check_idle(context, &err) ||
         request_submit(context, &request, tokens, n_tokens, &options, logits, n_rows, &err) ||
         follow(context, request, NULL, NULL, &err))
         return publish(error, err.status, &err);

@@ -19,6 +19,7 @@ struct kept {
 struct request {
     struct sequence sequence; /* first, so that the scheduler's news leads back here */
     voltaic_request id;
+    uint64_t tag;
     TAILQ_ENTRY(request) link;
     bool is_cancelled;
     struct text_stream *text;

@@ -62,6 +62,7 @@ static void finish(voltaic_context *context, struct request *request, voltaic_ev
         for (int32_t i = 0; i < context->model->config.n_embedding; i++)
             sequence->sums[i] /= (float)(sequence->end_of_summed - sequence->first_summed);
         event->embedding = sequence->sums;
+        event->n_embedding = context->model->config.n_embedding;
     }
 
     pthread_mutex_lock(&context->lock);
@@ -96,12 +97,18 @@ enum status request_poll(voltaic_context *context, voltaic_event *event, struct 
 
     struct request *request = (struct request *)news.sequence;
     event->request = request->id;
+    event->tag = request->tag;
     event->n_prompt = request->sequence.n_prompt;
     event->n_cached = request->sequence.n_cached;
     event->n_generated = request->sequence.n_drawn;
     if (news.kind == NEWS_DONE) {
         event->kind = VOLTAIC_EVENT_DONE;
         finish(context, request, event);
+        return STATUS_OK;
+    }
+    if (news.kind == NEWS_PROGRESS) {
+        event->kind = VOLTAIC_EVENT_PROGRESS;
+        event->position = news.position;
         return STATUS_OK;
     }
     if (news.kind == NEWS_KEPT) {

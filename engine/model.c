@@ -154,9 +154,9 @@ voltaic_status voltaic_model_tensor(const voltaic_model *model, int32_t index, v
     voltaic_tensor_info ours = {.size = sizeof ours, .bytes = tensor->bytes};
     snprintf(ours.name, sizeof ours.name, "%.*s", (int)tensor->name.length, tensor->name.bytes);
     if (type)
-        snprintf(ours.type, sizeof ours.type, "%s", type->name);
+        snprintf(ours.type_name, sizeof ours.type_name, "%s", type->name);
     else
-        snprintf(ours.type, sizeof ours.type, "id %u", tensor->type);
+        snprintf(ours.type_name, sizeof ours.type_name, "id %u", tensor->type);
     memcpy(ours.shape, tensor->shape, sizeof ours.shape);
     return publish(error, write_result(info, &ours, &err), &err);
 }

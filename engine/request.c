@@ -139,6 +139,7 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
         request_free(request);
         return err->status;
     }
+    request->tag = options.tag;
     *id = request->id = ++context->last_id;
     pthread_mutex_lock(&context->lock);
     TAILQ_INSERT_TAIL(&context->unfinished, request, link);
@@ -206,7 +207,7 @@ enum status find_kept(voltaic_context *context, struct kept **kept, voltaic_requ
     return fail(err, ERR_ARGUMENT, "no state is kept for request %" PRIu64, id);
 }
 
-voltaic_status voltaic_release(voltaic_context *context, voltaic_request kept, voltaic_error *error)
+voltaic_status voltaic_state_release(voltaic_context *context, voltaic_request kept, voltaic_error *error)
 {
     if (!context)
         return refuse_null(error, __func__);

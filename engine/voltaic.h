@@ -1,12 +1,14 @@
 /* libvoltaic: language-model inference for NVIDIA Volta.
  *
- * Errors.  A call that can fail returns a status and, unless `error` is NULL, puts a message there. The
- *          library never prints, exits or aborts, and leaves the caller's current CUDA device alone.
- * Structs. Those that begin with `size` can grow in later releases. Fill options with their defaults
- *          function; before asking for a result, set its `size` to its sizeof. NULL options mean defaults.
- * Threads. Threads may share a model, except while it loads. A context belongs to one thread at a time,
- *          except for voltaic_cancel. Callbacks run on the thread that made the call.
- * Text.    UTF-8 with a length in bytes. NUL is a character like any other. */
+ * Errors.  A call that can fail returns a status and, unless `error` is NULL, puts a message there;
+ *          success leaves it alone, and a failed open leaves a NULL handle. The library never prints, exits
+ * or aborts, and leaves the caller's current CUDA device alone. Structs. Those that begin with `size` can
+ * grow in later releases. Fill options with their defaults function; before asking for a result, set its
+ * `size` to its sizeof. NULL options mean defaults. Threads. Threads may share a model, except while it
+ * loads. A context belongs to one thread at a time, except for voltaic_cancel. Callbacks run on the thread
+ * that made the call. Text.    UTF-8 with a length in bytes, in which NUL is a character like any other.
+ * Strings without a length end at a NUL, and paths are the system's bytes. No call keeps a string or an
+ * array. */
 #ifndef VOLTAIC_H
 #define VOLTAIC_H
 
@@ -174,7 +176,7 @@ enum {
     VOLTAIC_POOL_MEAN = 1,
     VOLTAIC_POOL_FIRST = 2,
     VOLTAIC_POOL_LAST = 3,
-    VOLTAIC_POOL_AS_MODEL = -1, /* the file's rule, or VOLTAIC_POOL_LAST if it has none */
+    VOLTAIC_POOL_AS_MODEL = 4, /* the file's rule, or VOLTAIC_POOL_LAST if it has none */
 };
 
 typedef struct voltaic_request_options {
@@ -194,12 +196,13 @@ typedef struct voltaic_request_options {
     const char *const *stops; /* generation ends before the first of these strings */
     size_t n_stops;
     int32_t score_prompt; /* nonzero: a VOLTAIC_EVENT_SCORE for each prompt token after the first */
-    /* Nonzero: from VOLTAIC_EVENT_KEPT until voltaic_release, the prompt's state is safe from eviction and
-     * can be saved. It takes one of the n_prefixes places. DeltaNet's state cannot go back, so it is kept
-     * before the prompt's last token, which the same prompt would need again. */
+    /* Nonzero: from VOLTAIC_EVENT_KEPT until voltaic_state_release, the prompt's state is safe from eviction
+     * and can be saved. It needs a place, which n_prefixes provides. DeltaNet's state cannot go back, so it
+     * is kept before the prompt's last token, which the same prompt would need again. */
     int32_t keep;
     int32_t n_alternatives; /* the likeliest tokens to list with each score and token; default 0 */
     int32_t pooling;        /* VOLTAIC_POOL_*: gives an embedding, and needs max_tokens to be 0 */
+    uint64_t tag;           /* comes back in each of its events */
 } voltaic_request_options;
 
 /* `size` is sizeof *options. A later release may take the defaults of sampling from a model's file. */
@@ -222,7 +225,7 @@ typedef struct voltaic_model_info {
 
 typedef struct voltaic_tensor_info {
     size_t size;
-    char name[128], type[16];
+    char name[128], type_name[16];
     int64_t shape[4]; /* row length first */
     uint64_t bytes;
 } voltaic_tensor_info;
@@ -344,11 +347,12 @@ VOLTAIC_API voltaic_status voltaic_context_report(voltaic_context *context, volt
 typedef uint64_t voltaic_request; /* never 0, never reused within a context */
 
 enum {
-    VOLTAIC_EVENT_IDLE = 0,  /* no request is left */
-    VOLTAIC_EVENT_SCORE = 1, /* a prompt token and its log-probability */
-    VOLTAIC_EVENT_TOKEN = 2, /* a generated token, its log-probability, and the text that it releases */
-    VOLTAIC_EVENT_DONE = 3,  /* a request's last event, with any text that was still held back */
-    VOLTAIC_EVENT_KEPT = 4,  /* the state that `keep` asked for stays, however the request ends */
+    VOLTAIC_EVENT_IDLE = 0,     /* no request is left */
+    VOLTAIC_EVENT_SCORE = 1,    /* a prompt token and its log-probability */
+    VOLTAIC_EVENT_TOKEN = 2,    /* a generated token, its log-probability, and the text that it releases */
+    VOLTAIC_EVENT_DONE = 3,     /* a request's last event, with any text that was still held back */
+    VOLTAIC_EVENT_KEPT = 4,     /* the state that `keep` asked for stays, however the request ends */
+    VOLTAIC_EVENT_PROGRESS = 5, /* the prompt has been computed up to `position` */
 };
 
 enum {
@@ -378,7 +382,9 @@ typedef struct voltaic_event {
     const voltaic_error *failure;            /* with VOLTAIC_FINISH_FAILURE, also for a cancellation */
     const voltaic_alternative *alternatives; /* with a score or a token; the likeliest first */
     size_t n_alternatives;
-    const float *embedding; /* with VOLTAIC_EVENT_DONE: n_embedding values, not normalised; or NULL */
+    const float *embedding; /* with VOLTAIC_EVENT_DONE, if there was pooling; not normalised */
+    size_t n_embedding;
+    uint64_t tag;
 } voltaic_event;
 
 /* Queues a request, copying the prompt and options. Prompt and generated tokens together never exceed
@@ -388,19 +394,20 @@ VOLTAIC_API voltaic_status voltaic_submit(voltaic_context *context, const voltai
                                           size_t n_prompt, const voltaic_request_options *options,
                                           voltaic_request *request, voltaic_error *error);
 
-/* Runs the queued requests until there is an event; later releases may add kinds, such as for progress within
- * a prompt. A failure here is the device's, and is final. */
+/* Runs the queued requests until there is an event, which each step gives. A failure other than
+ * VOLTAIC_ERROR_ARGUMENT is a device's, and is final: every later request then gets it too. */
 VOLTAIC_API voltaic_status voltaic_poll(voltaic_context *context, voltaic_event *event, voltaic_error *error);
 
 /* Ends a request, or with 0 all that have been submitted, once the steps in flight are done. Any thread may
- * call it, and with 0 so may a signal handler. A request that has finished is ignored. */
+ * call it, and with 0 so may a signal handler. A request that has finished is ignored. The context must
+ * stay open until it returns. */
 VOLTAIC_API void voltaic_cancel(voltaic_context *context, voltaic_request request);
 
 /* ---- Kept and saved state ---- */
 
 /* Gives up a kept state. It may still serve as a prefix until its room is needed. */
-VOLTAIC_API voltaic_status voltaic_release(voltaic_context *context, voltaic_request kept,
-                                           voltaic_error *error);
+VOLTAIC_API voltaic_status voltaic_state_release(voltaic_context *context, voltaic_request kept,
+                                                 voltaic_error *error);
 
 /* Writes a kept state to a file, which any later release opens on any devices. The file appears whole or not
  * at all. One that exists is replaced only if it is a state file, or empty. */
@@ -436,14 +443,15 @@ VOLTAIC_API voltaic_status voltaic_generate(voltaic_context *context, const char
 VOLTAIC_API voltaic_status voltaic_score(voltaic_context *context, const voltaic_token *tokens,
                                          size_t n_tokens, float *logprobs, voltaic_error *error);
 
-/* n_embedding values, not normalised. `pooling` is a VOLTAIC_POOL_* other than NONE. */
+/* The model's n_embedding values, not normalised. `pooling` is a VOLTAIC_POOL_* other than NONE. Here and
+ * below, n_floats is the room in the result; too little is an error. */
 VOLTAIC_API voltaic_status voltaic_embed(voltaic_context *context, const voltaic_token *tokens,
-                                         size_t n_tokens, int32_t pooling, float *embedding,
+                                         size_t n_tokens, int32_t pooling, float *embedding, size_t n_floats,
                                          voltaic_error *error);
 
 /* n_vocab logits for each of the last n_rows tokens. A row can be 1 MB, which is 5 ms on a CMP's link. */
 VOLTAIC_API voltaic_status voltaic_logits(voltaic_context *context, const voltaic_token *tokens,
-                                          size_t n_tokens, size_t n_rows, float *logits,
+                                          size_t n_tokens, size_t n_rows, float *logits, size_t n_floats,
                                           voltaic_error *error);
 
 #ifdef __cplusplus

@@ -228,7 +228,7 @@ static bool add_finite(float *sums, const float *more, int32_t width)
     return are_finite;
 }
 
-static bool next_kept(struct scheduler *scheduler, struct news *news)
+static bool next_settled(struct scheduler *scheduler, struct news *news)
 {
     const struct flight *flight = scheduler->landed;
     while (scheduler->next.settled_span < flight->step.counts->n_spans) {
@@ -245,6 +245,10 @@ static bool next_kept(struct scheduler *scheduler, struct news *news)
             scheduler->gate.slots.at[sequence->kept_slot].n_tokens) {
             *news = (struct news){NEWS_KEPT, sequence, .slot = sequence->kept_slot};
             sequence->kept_slot = NO_SLOT;
+            return true;
+        }
+        if (!sequence->ended && n_landed < sequence->n_prompt) {
+            *news = (struct news){NEWS_PROGRESS, sequence, .position = n_landed};
             return true;
         }
     }
@@ -277,7 +281,8 @@ static bool next_finished(struct scheduler *scheduler, struct news *news)
 enum status scheduler_next(struct scheduler *scheduler, struct news *news, struct error *err)
 {
     if (scheduler->landed) {
-        if (next_cached_score(scheduler, news) || next_result(scheduler, news) || next_kept(scheduler, news))
+        if (next_cached_score(scheduler, news) || next_result(scheduler, news) ||
+            next_settled(scheduler, news))
             return STATUS_OK;
         retire_landed(scheduler);
     }

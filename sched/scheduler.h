@@ -9,12 +9,13 @@ struct scheduler;
 
 struct news {
     enum {
-        NEWS_IDLE,  /* no sequence is left */
-        NEWS_STEP,  /* a step has finished: a chance to end sequences during a long prefill */
-        NEWS_SCORE, /* of a prompt token */
-        NEWS_TOKEN, /* that was drawn */
-        NEWS_KEPT,  /* `slot` is a prefix that the sequence's owner now holds */
-        NEWS_DONE,  /* the sequence is its owner's again */
+        NEWS_IDLE,     /* no sequence is left */
+        NEWS_STEP,     /* a step has finished, and its news follows */
+        NEWS_PROGRESS, /* up to `position`, within a prompt */
+        NEWS_SCORE,    /* of a prompt token */
+        NEWS_TOKEN,    /* that was drawn */
+        NEWS_KEPT,     /* `slot` is a prefix that the sequence's owner now holds */
+        NEWS_DONE,     /* the sequence is its owner's again */
     } kind;
     struct sequence *sequence;
     struct step_result result;

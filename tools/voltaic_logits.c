@@ -37,7 +37,7 @@ int main(int argc, char **argv)
     float *logits = malloc(n_logits * sizeof *logits);
     if (!logits)
         err(1, "holding %zu logits", n_logits);
-    if (voltaic_logits(context, ids, (size_t)n_ids, (size_t)n_ids, logits, &error))
+    if (voltaic_logits(context, ids, (size_t)n_ids, (size_t)n_ids, logits, n_logits, &error))
         errx(1, "%s", error.message);
     write_logits(logits, n_logits);
 

@@ -42,6 +42,7 @@ class RequestOptions(Structure):
         ("keep", c_int32),
         ("n_alternatives", c_int32),
         ("pooling", c_int32),
+        ("tag", c_uint64),
     )
 
 
@@ -67,6 +68,8 @@ class Event(Structure):
         ("alternatives", POINTER(Alternative)),
         ("n_alternatives", c_size_t),
         ("embedding", POINTER(c_float)),
+        ("n_embedding", c_size_t),
+        ("tag", c_uint64),
     )
 
 

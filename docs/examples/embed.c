@@ -12,7 +12,8 @@ static int print_embedding(voltaic_context *context, const voltaic_token *tokens
         *error = (voltaic_error){VOLTAIC_ERROR_MEMORY, "out of memory for the embedding"};
         return 1;
     }
-    int failed = voltaic_embed(context, tokens, n_tokens, VOLTAIC_POOL_AS_MODEL, embedding, error);
+    int failed =
+        voltaic_embed(context, tokens, n_tokens, VOLTAIC_POOL_AS_MODEL, embedding, n_embedding, error);
     for (int32_t i = 0; !failed && i < n_embedding; i++)
         printf("%f\n", embedding[i]);
     free(embedding);

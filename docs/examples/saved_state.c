@@ -20,7 +20,7 @@ static int save(voltaic_context *context, const char *path, const char *prompt, 
     voltaic_request kept = 0;
     return voltaic_generate(context, prompt, strlen(prompt), VOLTAIC_ADD_SPECIAL, &options, note_kept, &kept,
                             error) ||
-           voltaic_state_save(context, kept, path, error) || voltaic_release(context, kept, error);
+           voltaic_state_save(context, kept, path, error) || voltaic_state_release(context, kept, error);
 }
 
 static int32_t print_text(void *stream, const voltaic_event *event)

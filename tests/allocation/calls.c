@@ -89,7 +89,8 @@ voltaic_status score(struct trial *trial)
 
 voltaic_status embed(struct trial *trial)
 {
-    return voltaic_embed(trial->context, tokens, N_TOKENS, VOLTAIC_POOL_MEAN, trial->outcome, &trial->error);
+    return voltaic_embed(trial->context, tokens, N_TOKENS, VOLTAIC_POOL_MEAN, trial->outcome, MAX_OUTCOME,
+                         &trial->error);
 }
 
 static int32_t note_kept(void *kept, const voltaic_event *event)
@@ -107,7 +108,7 @@ voltaic_status keep_prompt(struct trial *trial)
     voltaic_status status = voltaic_generate(trial->context, prompt, strlen(prompt), 0, &options, note_kept,
                                              &trial->kept, &trial->error);
     if (status && trial->kept) /* it stays, however the request ends */
-        voltaic_release(trial->context, trial->kept, NULL);
+        voltaic_state_release(trial->context, trial->kept, NULL);
     return status;
 }
 

@@ -75,7 +75,7 @@ TEST(alternatives_are_the_likeliest_of_the_librarys_logits)
 {
     static float logits[N_VOCAB];
     struct library library = open_library("qwen2.gguf");
-    assert_int_equal(voltaic_logits(library.context, (voltaic_token[]){65, 66}, 2, 1, logits, NULL),
+    assert_int_equal(voltaic_logits(library.context, (voltaic_token[]){65, 66}, 2, 1, logits, N_VOCAB, NULL),
                      VOLTAIC_OK);
     close_library(library);
     double sum = 0;
@@ -183,7 +183,8 @@ static void assert_embeds(const json_t *embedding, struct library library, const
     for (size_t i = 0; text[i]; i++)
         tokens[i] = (unsigned char)text[i];
     float want[N_EMBEDDING];
-    assert_int_equal(voltaic_embed(library.context, tokens, strlen(text), pooling, want, NULL), VOLTAIC_OK);
+    assert_int_equal(voltaic_embed(library.context, tokens, strlen(text), pooling, want, N_EMBEDDING, NULL),
+                     VOLTAIC_OK);
     double length = 0;
     for (int i = 0; i < N_EMBEDDING; i++)
         length = hypot(length, want[i]);

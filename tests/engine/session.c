@@ -73,7 +73,7 @@ float *score(const struct session *session, const voltaic_token *tokens, size_t 
 float *last_logits(const struct session *session, const voltaic_token *tokens, size_t n_tokens, size_t n_rows)
 {
     float *logits = unwritten(n_rows * session->n_vocab);
-    OK(voltaic_logits(session->context, tokens, n_tokens, n_rows, logits, &error));
+    OK(voltaic_logits(session->context, tokens, n_tokens, n_rows, logits, n_rows * session->n_vocab, &error));
     return logits;
 }
 

@@ -170,7 +170,7 @@ CASE(ON_HOST, bad_requests_are_refused_and_leave_nothing_queued)
     EXPECT_BAD_OPTION(temperature, NAN, "temperature");
     EXPECT_BAD_OPTION(min_p, 2, "min_p");
     EXPECT_BAD_OPTION(pooling, VOLTAIC_POOL_MEAN, "pooling needs");
-    EXPECT_BAD_OPTION(pooling, 4, "from -1 to 3");
+    EXPECT_BAD_OPTION(pooling, 5, "from 0 to 4");
     EXPECT_BAD_OPTION(n_alternatives, 21, "from 0 to 20");
     EXPECT_BAD_OPTION(n_stops, 1, "stops is NULL");
     EXPECT_BAD_OPTION(size, 0, "defaults function");
@@ -179,8 +179,10 @@ CASE(ON_HOST, bad_requests_are_refused_and_leave_nothing_queued)
     REFUSED(voltaic_submit(session.context, tokens + 3, 1, NULL, &request, &error), VOLTAIC_ERROR_ARGUMENT,
             "is -1");
     REFUSED(voltaic_submit(session.context, NULL, 1, NULL, &request, &error), VOLTAIC_ERROR_ARGUMENT, "NULL");
-    REFUSED(voltaic_logits(session.context, tokens, 1, 2, &(float){0}, &error), VOLTAIC_ERROR_ARGUMENT,
+    REFUSED(voltaic_logits(session.context, tokens, 1, 2, &(float){0}, 1, &error), VOLTAIC_ERROR_ARGUMENT,
             "2 rows");
+    REFUSED(voltaic_logits(session.context, tokens, 2, 2, &(float){0}, 1, &error), VOLTAIC_ERROR_ARGUMENT,
+            "needs 602 floats");
     assert_int_equal(advance(&session, NULL, 0), VOLTAIC_EVENT_IDLE);
     stop(&session);
 }

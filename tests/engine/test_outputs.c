@@ -10,7 +10,7 @@ static float *embed(const struct session *session, const voltaic_token *tokens, 
                     int32_t pooling)
 {
     float *embedding = temporary(WIDTH * sizeof *embedding);
-    OK(voltaic_embed(session->context, tokens, n_tokens, pooling, embedding, &error));
+    OK(voltaic_embed(session->context, tokens, n_tokens, pooling, embedding, WIDTH, &error));
     return embedding;
 }
 
@@ -69,6 +69,7 @@ CASE(ON_BOTH, embeddings_share_steps_with_other_requests)
     for (voltaic_event event = {.size = sizeof event, .kind = -1}; event.kind != VOLTAIC_EVENT_IDLE;) {
         OK(voltaic_poll(session.context, &event, &error));
         assert_int_equal(event.embedding != NULL, event.kind == VOLTAIC_EVENT_DONE && event.request % 2 == 0);
+        assert_int_equal(event.n_embedding, event.embedding ? WIDTH : 0);
         if (event.embedding)
             memcpy(got[event.request - 1], event.embedding, sizeof *got);
     }
@@ -94,9 +95,11 @@ CASE(ON_CPU, the_files_pooling_rule_is_followed_or_refused)
             assert_memory_equal(embed(&session, tokens, 5, VOLTAIC_POOL_AS_MODEL),
                                 embed(&session, tokens, 5, meanings[rule]), sizeof unused);
         else
-            REFUSED(voltaic_embed(session.context, tokens, 5, VOLTAIC_POOL_AS_MODEL, unused, &error),
+            REFUSED(voltaic_embed(session.context, tokens, 5, VOLTAIC_POOL_AS_MODEL, unused, WIDTH, &error),
                     VOLTAIC_ERROR_UNSUPPORTED, "pooling_type is 4");
-        REFUSED(voltaic_embed(session.context, tokens, 5, VOLTAIC_POOL_NONE, unused, &error),
+        REFUSED(voltaic_embed(session.context, tokens, 5, VOLTAIC_POOL_LAST, unused, WIDTH - 1, &error),
+                VOLTAIC_ERROR_ARGUMENT, "needs 256 floats");
+        REFUSED(voltaic_embed(session.context, tokens, 5, VOLTAIC_POOL_NONE, unused, WIDTH, &error),
                 VOLTAIC_ERROR_ARGUMENT, "other than none");
         stop(&session);
     }
@@ -115,7 +118,7 @@ CASE(ON_CPU, a_model_that_looks_ahead_or_gives_nan_gives_no_embedding)
     scale_as_floats(edit, "output_norm.weight", NAN);
     struct session session = start(edited(edit), device, (struct setup){0});
     float unused[WIDTH];
-    REFUSED(voltaic_embed(session.context, fixture_tokens(5), 5, VOLTAIC_POOL_MEAN, unused, &error),
+    REFUSED(voltaic_embed(session.context, fixture_tokens(5), 5, VOLTAIC_POOL_MEAN, unused, WIDTH, &error),
             VOLTAIC_ERROR_NUMERIC, "NaN");
     stop(&session);
 }

@@ -30,7 +30,7 @@ CASE(ON_BOTH, an_extension_computes_only_its_own_tokens_and_matches)
             expect_within(text_of("%s after %zu", fixture->name, prefixes[i]),
                           worst_difference(logits, reference_logits(fixture), fixture->n_vocab),
                           tolerance(fixture, device).worst_logit);
-            OK(voltaic_release(session.context, kept->request, &error));
+            OK(voltaic_state_release(session.context, kept->request, &error));
         }
         stop(&session);
     }
@@ -75,7 +75,7 @@ CASE(ON_BOTH, endings_share_a_prefix_that_is_released_under_them)
         submit(&session, &outcomes[i], prompts[i], N_PREFIX + 1 + i, drawing(15, i));
     }
     advance(&session, outcomes, N_ENDINGS);
-    OK(voltaic_release(session.context, kept->request, &error));
+    OK(voltaic_state_release(session.context, kept->request, &error));
     submit(&session, &outcomes[N_ENDINGS], prefix + 5, 40, drawing(10, 0)); /* gets what that freed */
     run_all(&session, outcomes, N_ENDINGS + 1);
 
@@ -98,7 +98,7 @@ CASE(ON_CPU, the_longest_prefix_that_can_serve_is_used)
     assert_int_equal(run_one(&session, tokens, 31, keeping())->n_cached, 10);
     const struct outcome *again = run_one(&session, tokens, 31, keeping());
     assert_int_equal(again->n_cached, 30);
-    OK(voltaic_release(session.context, again->request, &error));
+    OK(voltaic_state_release(session.context, again->request, &error));
     assert_int_equal(run_one(&session, tokens, 31, greedy(1))->n_cached, 30);
     assert_int_equal(run_one(&session, tokens, 30, greedy(1))->n_cached,
                      10); /* needs its last row's logits */
@@ -116,8 +116,9 @@ CASE(ON_CPU, a_request_that_kept_ones_crowd_out_fails_and_does_not_hang)
     const struct outcome *refused = run_one(&session, tokens, 20, keeping());
     assert_int_equal(refused->failure.status, VOLTAIC_ERROR_LIMIT);
     expect_phrase(refused->failure.message, "n_prefixes 1; release some");
-    OK(voltaic_release(session.context, kept->request, &error));
-    REFUSED(voltaic_release(session.context, kept->request, &error), VOLTAIC_ERROR_ARGUMENT, "no state");
+    OK(voltaic_state_release(session.context, kept->request, &error));
+    REFUSED(voltaic_state_release(session.context, kept->request, &error), VOLTAIC_ERROR_ARGUMENT,
+            "no state");
     assert_true(run_one(&session, tokens, 20, keeping())->is_kept);
 
     /* Of four pages, one is left. */

@@ -102,6 +102,22 @@ CASE(ON_BOTH, the_next_step_is_queued_before_a_token_is_read)
     stop(&session); /* with a step in flight */
 }
 
+CASE(ON_CPU, each_step_of_a_prompt_gives_an_event_with_the_requests_tag)
+{
+    struct session session = START(LLAMA, device, .chunk_rows = 8);
+    voltaic_request_options options = greedy(1);
+    options.tag = UINT64_MAX - 1;
+    OK(voltaic_submit(session.context, fixture_tokens(30), 30, &options, &(voltaic_request){0}, &error));
+    for (int32_t step = 1; step <= 4; step++) {
+        voltaic_event event = {.size = sizeof event};
+        OK(voltaic_poll(session.context, &event, &error));
+        assert_int_equal(event.kind, step < 4 ? VOLTAIC_EVENT_PROGRESS : VOLTAIC_EVENT_TOKEN);
+        assert_int_equal(event.position, step < 4 ? 8 * step : 30);
+        assert_int_equal(event.tag, options.tag);
+    }
+    stop(&session);
+}
+
 static void expect_cancelled(const struct outcome *outcome, int32_t n_generated)
 {
     assert_int_equal(outcome->failure.status, VOLTAIC_ERROR_CANCELLED);
@@ -146,7 +162,7 @@ CASE(ON_BOTH, cancelling_all_spares_later_requests)
     expect_cancelled(&outcomes[0], 1);
     expect_cancelled(&outcomes[1], 0);
     assert_int_equal(outcomes[2].n_generated, 20);
-    REFUSED(voltaic_release(session.context, outcomes[1].request, &error), VOLTAIC_ERROR_ARGUMENT,
+    REFUSED(voltaic_state_release(session.context, outcomes[1].request, &error), VOLTAIC_ERROR_ARGUMENT,
             "no state");
     stop(&session);
 }

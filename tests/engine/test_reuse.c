@@ -264,7 +264,7 @@ struct crowd {
 
 static int32_t below(struct crowd *crowd, int32_t end)
 {
-    return (int32_t)(nrand48(crowd->seed) % end);
+    return (int32_t)(erand48(crowd->seed) * end);
 }
 
 /* It begins as an earlier one does, often with that one's reply, and goes its own way at any point. */
@@ -305,7 +305,7 @@ static void run_crowd(const struct session *session, struct crowd *crowd)
             voltaic_cancel(session->context, crowd->outcomes[below(crowd, n_joined)].request);
         int32_t kind = advance(session, crowd->outcomes, n_joined);
         if (kind == VOLTAIC_EVENT_KEPT)
-            OK(voltaic_release(session->context, LIST_FIRST(&session->context->kept)->id, &error));
+            OK(voltaic_state_release(session->context, LIST_FIRST(&session->context->kept)->id, &error));
         is_idle = kind == VOLTAIC_EVENT_IDLE;
     }
 }

@@ -147,7 +147,7 @@ CASE(ON_BOTH, timing_covers_each_operation_and_changes_no_bit)
     OK(voltaic_context_open(&session.context, session.model, &options, &error));
     expect_same_outcome(exercise(&session), want);
     OK(voltaic_embed(session.context, fixture_tokens(3), 3, VOLTAIC_POOL_MEAN, temporary(256 * sizeof(float)),
-                     &error));
+                     256, &error));
     OK(voltaic_context_report(session.context, count_timed, &n_timed, &error));
     assert_int_equal(n_timed, 13);
     stop(&session);

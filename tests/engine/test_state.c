@@ -26,7 +26,7 @@ static voltaic_status save(const struct session *session, size_t n_tokens, const
 {
     voltaic_request kept = run_one(session, fixture_tokens(n_tokens), n_tokens, keeping())->request;
     voltaic_status status = voltaic_state_save(session->context, kept, path, &error);
-    assert_int_equal(voltaic_release(session->context, kept, NULL), VOLTAIC_OK);
+    assert_int_equal(voltaic_state_release(session->context, kept, NULL), VOLTAIC_OK);
     return status;
 }
 
@@ -263,7 +263,7 @@ CASE(ON_BOTH, a_state_is_saved_while_its_request_goes_on)
     OK(voltaic_state_save(session.context, outcome->request, path, &error));
     run_all(&session, outcome, 1);
     assert_int_equal(outcome->failure.status, VOLTAIC_ERROR_CANCELLED);
-    OK(voltaic_release(session.context, outcome->request, &error));
+    OK(voltaic_state_release(session.context, outcome->request, &error));
     stop(&session);
     expect_to_resume(path, device);
     remove_with_folder(path);
