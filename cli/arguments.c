@@ -304,6 +304,7 @@ void settings_defaults(struct settings *settings, const struct command *command)
     voltaic_request_defaults(&settings->request, sizeof settings->request);
     settings->context.key_type = settings->context.value_type = "f16";
     settings->doctor_format = "text";
+    settings->chat_template.reasoning = "auto";
 
     /* A single prompt shares nothing, and should pay for no snapshots. */
     unsigned bit = command ? command->bit : NO_COMMAND;

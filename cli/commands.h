@@ -4,7 +4,17 @@
 #include "settings.h"
 
 /* Bits, so that a flag can name the commands that take it. */
-enum { NO_COMMAND = 1, RUN = 2, SCORE = 4, TOKENIZE = 8, INFO = 16, BENCH = 32, DOCTOR = 64, BATCH = 128 };
+enum {
+    NO_COMMAND = 1,
+    RUN = 2,
+    SCORE = 4,
+    TOKENIZE = 8,
+    INFO = 16,
+    BENCH = 32,
+    DOCTOR = 64,
+    BATCH = 128,
+    CHAT = 256,
+};
 
 /* `model` is open, and not yet loaded. The doctor takes none, and gets NULL for both. */
 typedef enum outcome command_fn(const struct settings *settings, voltaic_model *model,

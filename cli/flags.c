@@ -2,7 +2,8 @@
 
 enum {
     READERS = RUN | SCORE | TOKENIZE, /* of a text */
-    SAMPLERS = RUN | BATCH,
+    TEMPLATE_USERS = CHAT | BATCH,
+    SAMPLERS = RUN | CHAT | BATCH,
     LOADERS = SAMPLERS | SCORE | BENCH, /* of the weights */
     PLANNERS = LOADERS | INFO,
     OPENERS = PLANNERS | TOKENIZE, /* of a model */
@@ -38,6 +39,14 @@ const struct flag flags[] = {
      SWITCH(special_tokens, SPECIAL_PARSED)},
     {{"--no-parse-special"}, NULL, READERS | BATCH, "read them as plain text (the default elsewhere)",
      SWITCH(special_tokens, SPECIAL_AS_TEXT)},
+
+    HEADING("Chat template"),
+    {{"--chat-template-file"}, "FILE", TEMPLATE_USERS, "a Jinja template to use in place of the model's",
+     TEXT(chat_template.path)},
+    {{"--chat-template-kwargs"}, "JSON", TEMPLATE_USERS, "an object of further variables for the template",
+     TEXT(chat_template.kwargs)},
+    {{"--reasoning"}, "on|off|auto", TEMPLATE_USERS, "sets enable_thinking; auto leaves it undefined",
+     CHOICE(chat_template.reasoning)},
 
     HEADING("Tests"),
     {{"-p", "--n-prompt"}, "N,...", BENCH, "tokens to prefill; 0: no such test (default 512)",

@@ -18,6 +18,7 @@ cli_sources = files(
   'batch/progress.c',
   'bench.c',
   'bench_output.c',
+  'chat_template.c',
   'console.c',
   'doctor.c',
   'files.c',
@@ -32,6 +33,7 @@ cli_sources = files(
   'run.c',
   'runner.c',
   'score.c',
+  'text_file.c',
   'tokenize.c',
 )
 

@@ -1,21 +1,9 @@
 #include "prompt.h"
+#include "text_file.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-/* Far more than any context holds. It keeps an endless stream from filling memory. */
-enum { MAX_TEXT_MIB = 256 };
-
-struct text {
-    const char *source; /* for messages */
-    char *bytes;
-    size_t length;
-    size_t start; /* past the byte-order mark */
-};
 
 size_t unescape(char *text, size_t length)
 {
@@ -37,55 +25,6 @@ size_t unescape(char *text, size_t length)
         text[n_kept++] = byte;
     }
     return n_kept;
-}
-
-static enum outcome read_stream(struct text *text, int fd)
-{
-    for (size_t capacity = 0;;) {
-        if (text->length > (size_t)MAX_TEXT_MIB << 20)
-            return complain(FAILED, "%s is longer than the limit of %d MiB", text->source, MAX_TEXT_MIB);
-        if (text->length == capacity) {
-            capacity = 2 * capacity + 65536;
-            char *grown = realloc(text->bytes, capacity);
-            if (!grown)
-                return out_of_memory();
-            text->bytes = grown;
-        }
-        size_t room = capacity - text->length;
-        ssize_t n_read = read(fd, text->bytes + text->length, room < 65536 ? room : 65536);
-        if (n_read < 0)
-            return complain(FAILED, "cannot read %s: %s", text->source, strerror(errno));
-        if (n_read == 0)
-            return SUCCEEDED;
-        text->length += (size_t)n_read;
-    }
-}
-
-static bool begins_with(const struct text *text, const char *mark)
-{
-    return text->length >= strlen(mark) && !memcmp(text->bytes, mark, strlen(mark));
-}
-
-/* A NULL path is standard input. */
-static enum outcome read_file(struct text *text, const char *path)
-{
-    text->source = path ? path : "standard input";
-    int fd = path ? open(path, O_RDONLY) : STDIN_FILENO;
-    if (fd < 0)
-        return complain(FAILED, "cannot read %s: %s", path, strerror(errno));
-    if (isatty(fd))
-        say("type the text, and end it with Ctrl-D");
-    enum outcome outcome = read_stream(text, fd);
-    if (path)
-        close(fd);
-    if (outcome)
-        return outcome;
-
-    if (begins_with(text, "\xFF\xFE") || begins_with(text, "\xFE\xFF"))
-        return complain(FAILED, "%s is UTF-16; save it as UTF-8", text->source);
-    if (begins_with(text, "\xEF\xBB\xBF"))
-        text->start = 3;
-    return SUCCEEDED;
 }
 
 static enum outcome copy_argument(struct text *text, const char *argument)
@@ -135,8 +74,8 @@ enum outcome read_prompt(struct prompt *prompt, const struct settings *settings,
 {
     *prompt = (struct prompt){0};
     struct text text = {0};
-    enum outcome outcome =
-        settings->prompt ? copy_argument(&text, settings->prompt) : read_file(&text, settings->prompt_path);
+    enum outcome outcome = settings->prompt ? copy_argument(&text, settings->prompt)
+                                            : read_text_file(&text, settings->prompt_path);
     if (!outcome) {
         if (settings->escape)
             text.length = unescape(text.bytes, text.length);

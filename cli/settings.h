@@ -43,6 +43,10 @@ struct settings {
     const char *prompt_cache_path;
     int32_t prompt_cache_is_read_only;
 
+    struct {
+        const char *path, *kwargs, *reasoning;
+    } chat_template;
+
     int32_t report;
     const char *report_path;
     const char *doctor_format;
