@@ -308,7 +308,7 @@ void settings_defaults(struct settings *settings, const struct command *command)
 
     /* A single prompt shares nothing, and should pay for no snapshots. */
     unsigned bit = command ? command->bit : NO_COMMAND;
-    settings->n_prefixes = bit & (RUN | SCORE | INFO) ? 0 : (int32_t)settings->context.n_prefixes;
+    settings->n_prefixes = bit & (RUN | CHAT | SCORE | INFO) ? 0 : (int32_t)settings->context.n_prefixes;
     if (bit == BATCH) {
         settings->context.n_parallel = 32;
         settings->request.max_tokens = 16;
@@ -331,11 +331,15 @@ static enum outcome complete(struct settings *settings)
         return complain(MISUSED, "%s needs a model: -m FILE", settings->command->name);
     if (settings->prompt && settings->prompt_path)
         return complain(MISUSED, "give the text with -p or with -f, not both");
+    if (settings->chat.messages_path && (settings->prompt || settings->prompt_path))
+        return complain(MISUSED, "give one message with -p or -f, or all with --messages, not both");
+    if (settings->chat.system && settings->chat.system_path)
+        return complain(MISUSED, "give the system message with -sys or with -sysf, not both");
     if (settings->command->bit == BATCH && (!settings->batch.input_path || !settings->batch.output_path))
         return complain(MISUSED, "batch needs -i IN.jsonl and -o OUT.jsonl; either may be - for a stream");
     if (settings->prompt_cache_is_read_only && !settings->prompt_cache_path)
         return complain(MISUSED, "--prompt-cache-ro needs --prompt-cache FILE");
-    if (settings->prompt_cache_path && settings->command->bit == RUN)
+    if (settings->prompt_cache_path && settings->command->bit & (RUN | CHAT))
         settings->n_prefixes = 1;
     if (settings->prompt_cache_path && !settings->n_prefixes)
         return complain(MISUSED, "--prompt-cache needs --prefixes to be 1 or more");

@@ -31,6 +31,7 @@ extern const struct command commands[]; /* ends with a NULL name */
 
 command_fn command_run, command_batch, command_score, command_tokenize, command_info, command_bench,
     command_doctor;
+command_fn command_chat;
 
 /* With NULL, the overall help. */
 void print_help(const struct command *command);

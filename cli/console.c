@@ -54,8 +54,11 @@ enum outcome flush_output(void)
     check_output();
     if (!output_errno)
         return SUCCEEDED;
-    if (was_interrupted())
+    if (was_interrupted()) {
+        clearerr(stdout); /* a conversation goes on */
+        output_errno = 0;
         return INTERRUPTED;
+    }
     return complain(FAILED, "cannot write to standard output: %s", strerror(output_errno));
 }
 

@@ -49,6 +49,8 @@ const char *other_use_of(const char *path, enum file_role role, const struct set
         return "the input";
     if (settings->prompt_path ? is_named(&file, settings->prompt_path) : is_open_as(&file, STDIN_FILENO))
         return "the prompt file";
+    if (is_named(&file, settings->chat.messages_path) || is_named(&file, settings->chat.system_path))
+        return "the messages";
     if (is_named(&file, settings->chat_template.path))
         return "the chat template";
     if (role != FILE_OUTPUT && is_named_or_stream(&file, settings->batch.output_path, STDOUT_FILENO))

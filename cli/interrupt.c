@@ -37,6 +37,11 @@ bool was_interrupted(void)
     return interrupted;
 }
 
+void forget_interrupt(void)
+{
+    interrupted = false;
+}
+
 void cancel_on_interrupt(voltaic_context *context)
 {
     watched = context;

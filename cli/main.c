@@ -7,6 +7,8 @@
 
 const struct command commands[] = {
     {"run", RUN, command_run, TEXT_USAGE, "Continue a raw prompt, and print the new text as it comes"},
+    {"chat", CHAT, command_chat, "-m MODEL [-sys TEXT] [-p TEXT | -f FILE | --messages FILE.json]",
+     "Reply through the model's chat template; on a terminal, converse"},
     {"batch", BATCH, command_batch, "-m MODEL -i IN.jsonl -o OUT.jsonl",
      "Run a file of OpenAI Batch requests, or resume it"},
     {"score", SCORE, command_score, TEXT_USAGE, "Print a text's token count and perplexity"},

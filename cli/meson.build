@@ -18,11 +18,17 @@ cli_sources = files(
   'batch/progress.c',
   'bench.c',
   'bench_output.c',
+  'chat/chat.c',
+  'chat/conversation.c',
+  'chat/editor.c',
+  'chat/message_file.c',
+  'chat/messages.c',
   'chat_template.c',
   'console.c',
   'doctor.c',
   'files.c',
   'flags.c',
+  'generation.c',
   'help.c',
   'info.c',
   'interrupt.c',
@@ -39,6 +45,7 @@ cli_sources = files(
 
 # Static, so that the executable needs glibc alone.
 jansson = dependency('jansson', static: true)
+libedit = dependency('libedit', static: true)
 openai = static_library('openai', openai_sources,
   include_directories: [root, include_directories('../engine')],
   dependencies: jansson)

@@ -1,5 +1,4 @@
 #include "prompt.h"
-#include "text_file.h"
 
 #include <ctype.h>
 #include <stdlib.h>
@@ -27,10 +26,19 @@ size_t unescape(char *text, size_t length)
     return n_kept;
 }
 
-static enum outcome copy_argument(struct text *text, const char *argument)
+enum outcome read_given_text(struct text *text, const char *flag, const char *argument, const char *path,
+                             bool unescapes)
 {
-    *text = (struct text){.source = "-p", .bytes = strdup(argument), .length = strlen(argument)};
-    return text->bytes ? SUCCEEDED : out_of_memory();
+    enum outcome outcome;
+    if (argument) {
+        *text = (struct text){.source = flag, .bytes = strdup(argument), .length = strlen(argument)};
+        outcome = text->bytes ? SUCCEEDED : out_of_memory();
+    } else {
+        outcome = read_text_file(text, path);
+    }
+    if (!outcome && unescapes)
+        text->length = unescape(text->bytes, text->length);
+    return outcome;
 }
 
 static enum outcome tokenize_text(struct prompt *prompt, const struct text *text, const voltaic_model *model,
@@ -46,6 +54,14 @@ static enum outcome tokenize_text(struct prompt *prompt, const struct text *text
     if (text->start)
         voltaic_tokenize(model, text->bytes, text->length, flags, &prompt->tokens, &prompt->n_tokens, &error);
     return complain(FAILED, "%s: %s", text->source, error.message);
+}
+
+enum outcome check_utf8(const struct text *text, const voltaic_model *model)
+{
+    struct prompt unused = {0};
+    enum outcome outcome = tokenize_text(&unused, text, model, 0);
+    voltaic_free(unused.tokens);
+    return outcome;
 }
 
 enum outcome check_stops(const voltaic_request_options *options, const voltaic_model *model)
@@ -73,14 +89,11 @@ enum outcome read_prompt(struct prompt *prompt, const struct settings *settings,
                          enum special_tokens command_default)
 {
     *prompt = (struct prompt){0};
-    struct text text = {0};
-    enum outcome outcome = settings->prompt ? copy_argument(&text, settings->prompt)
-                                            : read_text_file(&text, settings->prompt_path);
-    if (!outcome) {
-        if (settings->escape)
-            text.length = unescape(text.bytes, text.length);
+    struct text text;
+    enum outcome outcome =
+        read_given_text(&text, "-p", settings->prompt, settings->prompt_path, settings->escape);
+    if (!outcome)
         outcome = tokenize_text(prompt, &text, model, tokenizer_flags(settings, command_default));
-    }
     free(text.bytes);
     return outcome;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "settings.h"
+#include "text_file.h"
 
 struct prompt {
     voltaic_token *tokens; /* release with voltaic_free */
@@ -12,6 +13,11 @@ struct prompt {
 uint32_t tokenizer_flags(const struct settings *settings, enum special_tokens command_default);
 enum outcome read_prompt(struct prompt *prompt, const struct settings *settings, const voltaic_model *model,
                          enum special_tokens command_default);
+
+/* The `argument` of a flag, or else the file at `path`, or else standard input. */
+enum outcome read_given_text(struct text *text, const char *flag, const char *argument, const char *path,
+                             bool unescapes);
+enum outcome check_utf8(const struct text *text, const voltaic_model *model);
 
 /* The library would refuse a bad stop string too, but only after the load. */
 enum outcome check_stops(const voltaic_request_options *options, const voltaic_model *model);

@@ -47,6 +47,11 @@ struct settings {
         const char *path, *kwargs, *reasoning;
     } chat_template;
 
+    struct {
+        const char *system, *system_path, *messages_path;
+        int32_t print_prompt;
+    } chat;
+
     int32_t report;
     const char *report_path;
     const char *doctor_format;
