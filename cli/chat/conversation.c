@@ -1,5 +1,6 @@
 #include "cli/chat/conversation.h"
 #include "cli/chat/editor.h"
+#include "cli/chat/reasoning.h"
 #include "cli/generation.h"
 #include "cli/interrupt.h"
 
@@ -63,8 +64,10 @@ static enum outcome reply(struct conversation *conversation, const struct prompt
         say_turn(&conversation->generator, &generation);
     if (outcome == INTERRUPTED)
         say(length ? "[stopped]" : "[stopped; the message was taken back]");
-    if (outcome == SUCCEEDED || (outcome == INTERRUPTED && length))
-        outcome = add_reply(conversation->chat, text, length, is_reasoning);
+    bool stays = outcome == SUCCEEDED || (outcome == INTERRUPTED && length);
+    if (stays &&
+        json_array_append_new(conversation->chat->messages, message_of_reply(text, length, is_reasoning)))
+        outcome = out_of_memory();
     free(text);
     return outcome;
 }
@@ -116,6 +119,7 @@ static enum outcome take_turns(struct conversation *conversation, struct editor 
     while (outcome == SUCCEEDED || outcome == INTERRUPTED) {
         forget_interrupt();
         outcome = editor_read(editor);
+        forget_interrupt(); /* one that came just before the read did not end it */
         if (!outcome && !editor->message)
             break;
         if (!outcome)

@@ -1,35 +1,12 @@
 #include "cli/chat/messages.h"
 #include "cli/chat/message_file.h"
+#include "cli/chat/reasoning.h"
 
 #include <stdlib.h>
-#include <string.h>
-
-static const char think[] = "<think>", end_of_think[] = "</think>";
 
 enum outcome add_message(struct chat *chat, const char *role, const char *text, size_t length)
 {
     json_t *message = json_pack("{s:s, s:s%}", "role", role, "content", text, length);
-    return json_array_append_new(chat->messages, message) ? out_of_memory() : SUCCEEDED;
-}
-
-/* Templates want the reasoning apart, to drop it or to put their own tags around it. */
-enum outcome add_reply(struct chat *chat, const char *text, size_t length, bool is_reasoning)
-{
-    const char *end = text + length, *reasoning = text + strspn(text, "\n");
-    if (!strncmp(reasoning, think, strlen(think)))
-        reasoning += strlen(think);
-    else if (!is_reasoning)
-        return add_message(chat, "assistant", text, length);
-    reasoning += strspn(reasoning, "\n");
-
-    const char *tag = memmem(reasoning, (size_t)(end - reasoning), end_of_think, strlen(end_of_think));
-    const char *content = tag ? tag + strlen(end_of_think) : end;
-    content += strspn(content, "\n");
-    size_t n_reasoning = (size_t)((tag ? tag : end) - reasoning);
-    while (n_reasoning && reasoning[n_reasoning - 1] == '\n')
-        n_reasoning--;
-    json_t *message = json_pack("{s:s, s:s%, s:s%}", "role", "assistant", "content", content,
-                                (size_t)(end - content), "reasoning_content", reasoning, n_reasoning);
     return json_array_append_new(chat->messages, message) ? out_of_memory() : SUCCEEDED;
 }
 
@@ -82,13 +59,6 @@ static enum outcome render(const struct chat *chat, char **text, size_t *n_bytes
     return complain(FAILED, "%s%s", error.message, needs_another ? "; see --chat-template-file" : "");
 }
 
-static bool ends_with_think(const char *text, size_t length)
-{
-    while (length && text[length - 1] == '\n')
-        length--;
-    return length >= strlen(think) && !memcmp(text + length - strlen(think), think, strlen(think));
-}
-
 enum outcome render_prompt(const struct chat *chat, struct prompt *prompt, bool *is_reasoning)
 {
     *prompt = (struct prompt){0};
@@ -96,7 +66,7 @@ enum outcome render_prompt(const struct chat *chat, struct prompt *prompt, bool 
     size_t n_bytes = 0;
     enum outcome outcome = render(chat, &text, &n_bytes, &prompt->tokens, &prompt->n_tokens);
     if (is_reasoning)
-        *is_reasoning = ends_with_think(text, n_bytes);
+        *is_reasoning = opens_reasoning(text, n_bytes);
     voltaic_free(text);
     return outcome;
 }

@@ -13,8 +13,6 @@ struct chat {
 
 /* The text must be valid UTF-8. */
 enum outcome add_message(struct chat *chat, const char *role, const char *text, size_t length);
-/* The text is followed by a NUL. `is_reasoning` is what render_prompt said of its prompt. */
-enum outcome add_reply(struct chat *chat, const char *text, size_t length, bool is_reasoning);
 /* Leaves the first n_messages. */
 void cut_messages(struct chat *chat, size_t n_messages);
 

@@ -5,6 +5,7 @@ cli_test_args = [
 ]
 
 foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 'bench', 'doctor',
+                'chat', 'conversation',
                 'batch', 'resume', 'completions', 'logprobs', 'state', 'bodies']
   test('cli-' + name,
     executable('test_cli_' + name, 'test_' + name + '.c',
@@ -17,3 +18,10 @@ foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 
     suite: 'cli',
     timeout: 600)
 endforeach
+
+test('cli-reasoning',
+  executable('test_cli_reasoning', 'test_reasoning.c', '../../cli/chat/reasoning.c',
+    include_directories: root,
+    dependencies: [test_deps, cli_deps]),
+  env: test_env,
+  suite: 'cli')
