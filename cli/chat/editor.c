@@ -69,6 +69,8 @@ enum outcome editor_read(struct editor *editor)
 {
     drop_message(editor);
     for (bool goes_on = true; goes_on;) {
+        /* Otherwise the prompt shows first, and the terminal swallows a Ctrl-D that follows at once. */
+        el_set(editor->line, EL_PREP_TERM, 1);
         int count;
         const char *line = el_gets(editor->line, &count);
         if (!line)
