@@ -181,7 +181,7 @@ enum {
 
 typedef struct voltaic_request_options {
     size_t size;
-    int32_t max_tokens; /* to generate; -1, the default: until the context is full */
+    int32_t max_tokens; /* to generate; -1, the default: until the context is full, and so alone */
     /* Sampling, in this order: penalties, top_k, top_p, min_p, temperature. */
     int32_t repeat_last_n;    /* tokens that the penalties see; default 64; -1: all */
     float repeat_penalty;     /* default 1 */

@@ -34,6 +34,8 @@ bool settle_marks(struct gate *gate, struct sequence *sequence, int32_t n_landed
 {
     struct slots *slots = &gate->slots;
     int32_t n_before = sequence->n_marks;
+    if (!sequence->failure)
+        sequence->n_sound = n_landed;
     for (int32_t i = n_before - 1; i >= 0 && !sequence->failure; i--) {
         struct mark *mark = &sequence->marks[i];
         if (mark->n_tokens > n_landed)
@@ -54,19 +56,29 @@ static bool has_mark_at(const struct sequence *sequence, int32_t n_tokens)
     return false;
 }
 
+static void mark_turn(struct gate *gate, struct sequence *sequence, int32_t turn, int32_t most)
+{
+    int32_t end = sequence->turns[turn];
+    if (end > sequence->n_cached && end >= MIN_GAIN && !has_mark_at(sequence, end) &&
+        can_mark(gate, sequence, most))
+        add_mark(gate, sequence, end, turn == 0);
+}
+
 /* Recurrent state is left where a later prompt is likely to part from this one: where this one parted from an
- * earlier one, and at the ends of turns. Those are guesses, so they leave half of the slots alone. */
+ * earlier one, and at the ends of turns. Those are guesses, so they never take every slot. The next turn of a
+ * conversation needs the latest, and older ones yield to the latest of those who wait. */
 static void mark_likely_branches(struct gate *gate, struct sequence *sequence, int32_t branch)
 {
+    int32_t most = max_marks(gate);
     for (const struct sequence *other = TAILQ_FIRST(&gate->running); other; other = TAILQ_NEXT(other, link))
         branch = greatest(branch, shared_rows(sequence, other));
     if (branch >= sequence->n_cached + MIN_GAIN && !has_mark_at(sequence, branch) &&
-        can_mark(gate, sequence, max_marks(gate)))
+        can_mark(gate, sequence, most))
         add_mark(gate, sequence, branch, true);
-    for (const int32_t *turn = sequence->turns; turn < sequence->turns + MAX_TURNS; turn++)
-        if (*turn > sequence->n_cached && *turn >= MIN_GAIN && !has_mark_at(sequence, *turn) &&
-            can_mark(gate, sequence, (max_marks(gate) + 1) / 2))
-            add_mark(gate, sequence, *turn, false);
+    mark_turn(gate, sequence, 0, most - (most > 1));
+    bool is_last_waiting = !TAILQ_NEXT(sequence, link);
+    for (int32_t turn = 1; turn < MAX_TURNS && is_last_waiting; turn++)
+        mark_turn(gate, sequence, turn, most / 2);
 }
 
 /* ---- Starting ---- */
@@ -76,16 +88,33 @@ static int32_t tokens_to_keep(const struct gate *gate, const struct sequence *se
     return greatest(1, sequence->n_prompt - gate->slots.capacity.is_recurrent);
 }
 
+/* In tokens, for a sequence that starts from the prefix. */
+static int64_t room_after(const struct slots *slots, struct prefix prefix)
+{
+    int64_t n_pages = slots->n_spare_pages;
+    for (int32_t i = 0; i < prefix.n_tokens / PAGE_TOKENS; i++)
+        n_pages += slots->page_uses[pages_of(slots, prefix.slot)[i]].n_held_slots > 0;
+    return n_pages * PAGE_TOKENS;
+}
+
+/* The longest, unless the sequence fits better by sharing the pages of a kept one. */
+static struct prefix choose_prefix(const struct gate *gate, const struct sequence *sequence)
+{
+    const struct slots *slots = &gate->slots;
+    struct prefix longest = find_prefix(slots, sequence, false);
+    if (gate->n_running || sequence_rows(sequence) <= room_after(slots, longest))
+        return longest;
+    struct prefix held = find_prefix(slots, sequence, true);
+    return room_after(slots, held) > room_after(slots, longest) ? held : longest;
+}
+
 static bool make_room(const struct gate *gate, struct sequence *sequence, struct prefix prefix,
                       int32_t n_slots)
 {
     const struct slots *slots = &gate->slots;
     if (gate->n_running == slots->capacity.max_running || slots->n_spare_slots < n_slots)
         return false;
-    int64_t n_pages = slots->n_spare_pages;
-    for (int32_t i = 0; i < prefix.n_tokens / PAGE_TOKENS; i++)
-        n_pages += slots->page_uses[pages_of(slots, prefix.slot)[i]].n_held_slots > 0;
-    int64_t room = n_pages * PAGE_TOKENS;
+    int64_t room = room_after(slots, prefix);
     if (sequence_rows(sequence) <= room)
         return true;
     if (gate->n_running || sequence->n_prompt > room)
@@ -136,7 +165,7 @@ static struct admission start_after(struct slots *slots, struct sequence *sequen
         copy_records(slots, admission.to_page, admission.from_page, n_copied);
     }
     sequence->slot = admission.slot;
-    sequence->position = sequence->n_cached = prefix.n_tokens;
+    sequence->position = sequence->n_cached = sequence->n_sound = prefix.n_tokens;
     note_tokens(slots, admission.slot, prefix.n_tokens, sequence->prompt + prefix.n_tokens,
                 sequence->n_prompt - prefix.n_tokens);
     return admission;
@@ -172,7 +201,7 @@ static bool start(struct gate *gate, struct admission *admission, struct sequenc
 enum verdict admit(struct gate *gate, struct admission *admission, struct sequence *sequence,
                    struct sequence_list *waiting)
 {
-    struct prefix prefix = find_prefix(&gate->slots, sequence);
+    struct prefix prefix = choose_prefix(gate, sequence);
     struct offer offer = {0};
     if (max_marks(gate))
         offer = find_leader(&gate->running, sequence, gate->slots.capacity.is_recurrent);
@@ -210,9 +239,12 @@ void dismiss(struct gate *gate, struct sequence *sequence)
         drop_mark(gate, sequence, sequence->marks);
     if (sequence->kept_slot != NO_SLOT)
         slot_release(slots, sequence->kept_slot);
-    if (gate->reuses && !sequence->failure && sequence->position >= MIN_GAIN) {
-        slot_shrink(slots, sequence->slot, pages_for(sequence->position));
-        slots->at[sequence->slot].n_tokens = sequence->position;
+    /* After a cancellation, recurrent state may have gone past the rows that are sound. */
+    bool is_usable =
+        !sequence->failure || (sequence->failure == ERR_CANCELLED && !slots->capacity.is_recurrent);
+    if (gate->reuses && is_usable && sequence->n_sound >= MIN_GAIN) {
+        slot_shrink(slots, sequence->slot, pages_for(sequence->n_sound));
+        slots->at[sequence->slot].n_tokens = sequence->n_sound;
         slots->at[sequence->slot].parity = sequence->parity;
         slot_touch(slots, sequence->slot, false);
     }

@@ -33,5 +33,5 @@ enum verdict admit(struct gate *gate, struct admission *admission, struct sequen
 /* Makes prefixes of the marks within the first n_landed rows. True if there were any. */
 bool settle_marks(struct gate *gate, struct sequence *sequence, int32_t n_landed);
 
-/* Ends a running sequence, to which no step in flight may refer. Unless it failed, it stays as a prefix. */
+/* Ends a running sequence, to which no step in flight may refer. What is sound of it stays as a prefix. */
 void dismiss(struct gate *gate, struct sequence *sequence);

@@ -54,13 +54,15 @@ static int32_t scored_rows(const struct slots *slots, int32_t slot, const struct
     return most;
 }
 
-struct prefix find_prefix(const struct slots *slots, const struct sequence *sequence)
+struct prefix find_prefix(const struct slots *slots, const struct sequence *sequence, bool must_be_held)
 {
     struct prefix best = {.slot = NO_SLOT};
     struct match longest = {0};
     int32_t most = skippable_rows(sequence, sequence->n_prompt);
     for (int32_t slot = 0; slot < slots->capacity.n_slots; slot++) {
         const struct slot *entry = &slots->at[slot];
+        if (must_be_held && !entry->n_holds)
+            continue;
         struct match match = match_slot(slots, slot, sequence, longest);
         if (match.n_tokens > longest.n_tokens)
             longest = match;

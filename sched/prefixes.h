@@ -12,7 +12,7 @@ struct prefix {
     int32_t branch;         /* how many tokens could have been skipped, had state been left there */
 };
 
-struct prefix find_prefix(const struct slots *slots, const struct sequence *sequence);
+struct prefix find_prefix(const struct slots *slots, const struct sequence *sequence, bool must_be_held);
 
 /* The tokens that `sequence` could skip if `other`, which is running, left its state at the best place. */
 int32_t shared_rows(const struct sequence *sequence, const struct sequence *other);

@@ -51,6 +51,7 @@ struct sequence {
     int32_t slot, parity;
     int32_t kept_slot;  /* held for the owner, until it has been told */
     int32_t position;   /* of the next row to go into a step */
+    int32_t n_sound;    /* rows that were cached, or landed before any failure */
     int32_t n_replayed; /* cached rows whose scores have been handed out */
     int32_t last_token;
     uint64_t busy_until; /* no step in flight refers to it once this many have retired */

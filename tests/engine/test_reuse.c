@@ -251,6 +251,55 @@ CASE(ON_CPU, followers_go_on_when_their_leader_is_cancelled)
     stop(&judge);
 }
 
+CASE(ON_CPU, a_cancelled_request_leaves_the_rows_that_it_had_finished)
+{
+    const voltaic_token *tokens = fixture_tokens(100);
+    struct session session = START(QWEN2, device, .n_stages = 2, .chunk_rows = 8, .reuses = true);
+    struct session judge = START(QWEN2, device, 0);
+    struct outcome *cancelled = temporary(sizeof *cancelled);
+    submit(&session, cancelled, tokens, 100, greedy(-1));
+    for (int step = 0; step < 5; step++)
+        assert_int_equal(advance(&session, cancelled, 1), VOLTAIC_EVENT_PROGRESS);
+    voltaic_cancel(session.context, 0);
+    run_all(&session, cancelled, 1);
+    const struct outcome *again = run_one(&session, tokens, 100, greedy(3));
+    assert_int_equal(again->n_cached, 40);
+    expect_as_cold(QWEN2, device, &judge, tokens, greedy(3), again);
+    stop(&session);
+    stop(&judge);
+}
+
+/* Each turn drops the reply, as a template drops reasoning, and so needs the mark of the turn before. */
+static void converse(const char *device, int n_conversations, int n_at_once)
+{
+    struct session session =
+        START(QWEN35, device, .n_context = 1024, .n_parallel = n_at_once, .reuses = true);
+    struct text *texts = temporary(n_conversations * sizeof *texts);
+    struct outcome *outcomes = temporary(n_at_once * sizeof *outcomes);
+    for (int round = 0; round < 5; round++) {
+        for (int first = 0; first < n_conversations; first += n_at_once) {
+            for (int i = 0; i < n_at_once; i++) {
+                struct text *text = &texts[first + i];
+                for (int turn = 0; turn < (round ? 2 : 4); turn++)
+                    append_turn(text, 8, text->length * n_conversations + first + i);
+                struct text prompt = *text;
+                append_random(&prompt, 2, UINT16_MAX);
+                submit(&session, &outcomes[i], prompt.tokens, prompt.length, greedy(2));
+            }
+            run_all(&session, outcomes, n_at_once);
+            for (int i = 0; i < n_at_once; i++)
+                assert_int_equal(outcomes[i].n_cached, round ? texts[first + i].length - 16 : 0);
+        }
+    }
+    stop(&session);
+}
+
+CASE(ON_CPU | LENGTHY, conversations_together_or_in_rotation_each_keep_their_latest_turn)
+{
+    converse(device, 4, 4);
+    converse(device, 4, 1);
+}
+
 /* ---- Seeded crowds in cramped contexts ---- */
 
 enum { N_CROWD = 24, MOST_PROMPT = 150 };

@@ -214,6 +214,17 @@ CASE(ON_CPU, a_state_needs_its_model_and_cache_type_and_room)
     remove_with_folder(path);
 }
 
+CASE(ON_CPU, a_prompt_shares_the_kept_copy_of_a_prefix_when_only_that_fits)
+{
+    const char *path = new_path();
+    struct session session = START(QWEN2, device, .n_context = 128, .reuses = true);
+    OK(save(&session, 64, path)); /* which leaves a copy that nothing holds */
+    OK(voltaic_state_load(session.context, path, &(voltaic_request){0}, &error));
+    assert_int_equal(run_one(&session, fixture_tokens(100), 100, greedy(28))->n_generated, 28);
+    stop(&session);
+    remove_with_folder(path);
+}
+
 CASE(ON_CPU, a_save_that_fails_leaves_the_old_file_and_no_other)
 {
     const char *path = new_path();
