@@ -193,6 +193,7 @@ static enum outcome apply_value(struct settings *settings, struct argument argum
         *(const char **)field = value;
         break;
     case FLAG_INTEGER:
+        settings->has_max_tokens |= field == &settings->request.max_tokens;
         return set_integer(field, argument);
     case FLAG_REAL:
         if (!read_real(field, value, strlen(value), flag->min, flag->max))

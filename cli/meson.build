@@ -1,12 +1,17 @@
 openai_sources = files(
   'openai/call.c',
+  'openai/chat.c',
   'openai/choice.c',
   'openai/completions.c',
+  'openai/conversation.c',
   'openai/embeddings.c',
   'openai/errors.c',
   'openai/fields.c',
+  'openai/generation.c',
   'openai/prompts.c',
+  'openai/reply.c',
   'openai/text.c',
+  'openai/tool_call.c',
 )
 
 cli_sources = files(
@@ -40,6 +45,7 @@ cli_sources = files(
   'run.c',
   'runner.c',
   'score.c',
+  'service.c',
   'text_file.c',
   'tokenize.c',
 )

@@ -30,6 +30,7 @@ struct settings {
     voltaic_load_options load;
     voltaic_context_options context;
     voltaic_request_options request;
+    bool has_max_tokens; /* -n was given */
     int32_t n_threads, n_prefixes;
     int32_t gpu_layers; /* negative: all */
     int64_t seed;       /* negative: random */
@@ -66,6 +67,11 @@ struct settings {
         const char *input_path, *output_path, *pooling;
         struct shard shard;
     } batch;
+
+    struct {
+        const char *host, *api_key, *alias;
+        int32_t port, timeout_seconds, max_queue, max_connections;
+    } serve;
 };
 
 /* `command` may be NULL. */

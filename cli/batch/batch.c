@@ -4,13 +4,12 @@
 #include "cli/commands.h"
 #include "cli/files.h"
 #include "cli/interrupt.h"
-#include "cli/prompt.h"
 #include "cli/prompt_cache.h"
 #include "cli/runner.h"
+#include "cli/service.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/queue.h>
 
 /* Requests beyond -np refill places at once, and let the scheduler see which prompts share a prefix. */
@@ -27,7 +26,7 @@ struct task {
 struct job {
     const struct settings *settings;
     voltaic_model *model;
-    struct api_service service;
+    struct service service;
     struct prompt_cache cache;
     struct input input;
     struct output output;
@@ -84,7 +83,7 @@ static enum outcome take_event(struct job *job)
     voltaic_error error;
     if (voltaic_poll(job->runner.context, &event, &error))
         return library_failure(&error);
-    struct task *task = api_collect(&job->service, &event);
+    struct task *task = api_collect(&job->service.api, &event);
     enum outcome outcome = task ? finish_task(job, task) : SUCCEEDED;
     if (!outcome)
         progress_note(&job->progress, &event);
@@ -104,7 +103,7 @@ static enum outcome load_model(struct job *job)
         outcome = prompt_cache_load(&job->cache, job->runner.context, true);
     if (outcome)
         return outcome;
-    job->service.context = job->runner.context;
+    job->service.api.context = job->runner.context;
     progress_start(&job->progress, job->output.fd);
     return SUCCEEDED;
 }
@@ -145,7 +144,7 @@ static enum outcome take_entry(struct job *job, struct entry *entry)
         job->progress.n_failed_before += earlier == REFUSED;
         return SUCCEEDED;
     }
-    struct api_call *call = entry->error.status ? NULL : entry_parse(entry, &job->service);
+    struct api_call *call = entry->error.status ? NULL : entry_parse(entry, &job->service.api);
     return call ? start_task(job, entry, call) : record(job, entry, NULL);
 }
 
@@ -193,58 +192,42 @@ static enum outcome run_lines(struct job *job)
     return runner_close(&job->runner, outcome);
 }
 
-static const char *guard_path(const void *settings, const char *path)
+static const char *guard_path(const void *user, const char *path)
 {
-    return other_use_of(path, FILE_NONE, settings);
+    const struct service *service = user;
+    return other_use_of(path, FILE_NONE, service->settings);
 }
 
-static int32_t pooling_named(const char *name)
+static enum outcome run_files(struct job *job)
 {
-    if (!strcmp(name, "mean"))
-        return VOLTAIC_POOL_MEAN;
-    if (!strcmp(name, "cls"))
-        return VOLTAIC_POOL_FIRST;
-    return !strcmp(name, "last") ? VOLTAIC_POOL_LAST : VOLTAIC_POOL_AS_MODEL;
-}
+    enum outcome outcome = input_open(&job->input, job->settings);
+    if (!outcome) {
+        outcome = output_open(&job->output, job->settings);
+        if (!outcome)
+            outcome = run_lines(job);
+        outcome = output_close(&job->output, outcome);
+    }
+    input_close(&job->input);
 
-static struct api_service service_of(const struct settings *settings, const voltaic_model *model,
-                                     const voltaic_model_info *facts)
-{
-    struct api_service service = {.model = model,
-                                  .facts = facts,
-                                  .model_name = basename(settings->model_path),
-                                  .defaults = settings->request,
-                                  .completion_flags = tokenizer_flags(settings, SPECIAL_PARSED),
-                                  .input_flags = tokenizer_flags(settings, SPECIAL_AS_TEXT),
-                                  .pooling = pooling_named(settings->batch.pooling),
-                                  .guard_path = guard_path,
-                                  .user = settings};
-    service.defaults.seed = choose_seed(settings);
-    return service;
+    int64_t n_failed = job->progress.n_failed + job->progress.n_failed_before;
+    if (!outcome && n_failed)
+        return complain(FAILED, "%" PRId64 " line%s failed; see the errors in %s", n_failed,
+                        n_failed == 1 ? "" : "s", job->output.name);
+    return outcome;
 }
 
 enum outcome command_batch(const struct settings *settings, voltaic_model *model,
                            const voltaic_model_info *facts)
 {
-    struct job job = {.settings = settings, .model = model, .service = service_of(settings, model, facts)};
-    enum outcome outcome = check_stops(&settings->request, model);
+    struct job job = {.settings = settings, .model = model};
+    enum outcome outcome = service_open(&job.service, settings, model, facts);
     if (!outcome)
         outcome = prompt_cache_check(&job.cache, settings, model, false);
-    if (outcome)
-        return outcome;
-
-    outcome = input_open(&job.input, settings);
     if (!outcome) {
-        outcome = output_open(&job.output, settings);
-        if (!outcome)
-            outcome = run_lines(&job);
-        outcome = output_close(&job.output, outcome);
+        job.service.api.guard_path = guard_path;
+        job.service.api.defaults.seed = choose_seed(settings);
+        outcome = run_files(&job);
     }
-    input_close(&job.input);
-
-    int64_t n_failed = job.progress.n_failed + job.progress.n_failed_before;
-    if (!outcome && n_failed)
-        return complain(FAILED, "%" PRId64 " line%s failed; see the errors in %s", n_failed,
-                        n_failed == 1 ? "" : "s", job.output.name);
+    service_close(&job.service);
     return outcome;
 }

@@ -193,7 +193,7 @@ static voltaic_status take_body(json_t **body, json_t *object, struct api_error 
     json_t *given = field_of(object, "body");
     if (given && !json_is_object(given))
         return api_refuse(error, "invalid_value", "body", "body must be an object");
-    if (given && check_fields(object, around_body, error))
+    if (given && check_fields(object, around_body, NULL, error))
         return error->status;
     /* A bare line is its own body. json_copy would drop fields unnoticed if memory ran out. */
     *body = json_object();
@@ -204,6 +204,15 @@ static voltaic_status take_body(json_t **body, json_t *object, struct api_error 
     for (const struct known_field *field = around_body; !given && field->name; field++)
         json_object_del(*body, field->name);
     return VOLTAIC_OK;
+}
+
+static const char *url_implied_by(const json_t *body)
+{
+    if (field_of(body, "prompt"))
+        return "/v1/completions";
+    if (field_of(body, "messages"))
+        return "/v1/chat/completions";
+    return field_of(body, "input") ? "/v1/embeddings" : "/v1/completions";
 }
 
 struct api_call *entry_parse(struct entry *entry, struct api_service *service)
@@ -220,10 +229,8 @@ struct api_call *entry_parse(struct entry *entry, struct api_service *service)
     json_t *body = NULL;
     if (take_body(&body, entry->object, error))
         return NULL;
-    if (!url)
-        url = field_of(body, "input") && !field_of(body, "prompt") ? "/v1/embeddings" : "/v1/completions";
     struct api_call *call;
-    api_parse(&call, service, url, body, entry->identity, error);
+    api_parse(&call, service, url ? url : url_implied_by(body), body, entry->identity, error);
     json_decref(body);
     return call;
 }

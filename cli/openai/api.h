@@ -13,15 +13,29 @@
 /* Returns NULL if a state may be saved at `path`, or else what the file is, such as "the output". */
 typedef const char *api_guard_fn(const void *user, const char *path);
 
+/* Renders the template's `variables`, as voltaic_chat_render does. */
+typedef voltaic_status api_render_fn(const void *user, const json_t *variables, char **text,
+                                     size_t *n_text_bytes, voltaic_token **tokens, size_t *n_tokens,
+                                     voltaic_error *error);
+
+/* Takes the next part of a streamed response, within api_collect. Returns false without memory. */
+typedef bool api_chunk_fn(void *owner, const json_t *chunk);
+
+/* While one thread submits and collects, another may parse calls, and answer and close those that are over.
+ */
 struct api_service {
     const voltaic_model *model;
     const voltaic_model_info *facts;
     const char *model_name;
-    voltaic_request_options defaults;       /* for what a body leaves out */
+    voltaic_request_options defaults; /* for what a body leaves out */
+    bool limits_chats; /* defaults.max_tokens holds for a chat too; otherwise it gets its share of the context
+                        */
     uint32_t completion_flags, input_flags; /* of voltaic_tokenize, for prompts and for texts to embed */
     int32_t pooling;
     api_guard_fn *guard_path; /* NULL forbids save_state */
-    const void *user;
+    api_render_fn *render_chat;
+    const void *user;       /* for both of those */
+    api_chunk_fn *on_chunk; /* NULL forbids stream */
 
     voltaic_context *context; /* needed from the first api_submit on */
     void *unfinished;         /* a search tree of choices, by request */
@@ -47,8 +61,10 @@ voltaic_status api_read_json(json_t **object, const char *bytes, size_t n_bytes,
 
 struct api_call;
 
+bool api_has_url(const char *url);
+
 /* Needs no loaded model. `identity` names the response and, mixed with the default seed, seeds a body that
- * has no seed. The call holds a reference to `body`. */
+ * has no seed. The call holds a reference to `body`, and may rewrite a chat's messages in it. */
 voltaic_status api_parse(struct api_call **call, struct api_service *service, const char *url, json_t *body,
                          uint64_t identity, struct api_error *error);
 
@@ -59,7 +75,10 @@ bool api_submit(struct api_call *call, void *owner);
  */
 void *api_collect(struct api_service *service, const voltaic_event *event);
 
-/* The response to a call that is over. */
+/* Ends a submitted call at once, with that failure. api_collect will not return its owner. */
+void api_abort(struct api_call *call, const voltaic_error *cause);
+
+/* The response to a call that is over. For a streamed one it is the chunk with the usage, or else NULL. */
 voltaic_status api_respond(json_t **body, const struct api_call *call, struct api_error *error);
 
 /* What a call asks of the context. */

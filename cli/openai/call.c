@@ -1,14 +1,15 @@
 /* A call's life: parsed, submitted, fed with events, answered. */
-#include "cli/openai/call.h"
+#include "cli/openai/generation.h"
 
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const struct endpoint *const endpoints[] = {&completions_endpoint, &embeddings_endpoint, NULL};
+static const struct endpoint *const endpoints[] = {&chat_endpoint, &completions_endpoint,
+                                                   &embeddings_endpoint, NULL};
 
-/* SplitMix64's finaliser, over a sum. It decides results, so it must never change. */
-static uint64_t derive_seed(uint64_t seed, uint64_t salt)
+/* SplitMix64's finaliser, over a sum. */
+uint64_t derive_seed(uint64_t seed, uint64_t salt)
 {
     uint64_t bits = seed + (salt + 1) * 0x9E3779B97F4A7C15;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
@@ -17,6 +18,19 @@ static uint64_t derive_seed(uint64_t seed, uint64_t salt)
 }
 
 /* ---- Parsing ---- */
+
+static const struct endpoint *endpoint_at(const char *url)
+{
+    const struct endpoint *const *endpoint = endpoints;
+    while (*endpoint && strcmp((*endpoint)->url, url) != 0)
+        endpoint++;
+    return *endpoint;
+}
+
+bool api_has_url(const char *url)
+{
+    return endpoint_at(url);
+}
 
 static voltaic_status make_choices(struct api_call *call, struct api_error *error)
 {
@@ -34,20 +48,20 @@ voltaic_status api_parse(struct api_call **call, struct api_service *service, co
                          uint64_t identity, struct api_error *error)
 {
     *call = NULL;
-    const struct endpoint *const *endpoint = endpoints;
-    while (*endpoint && strcmp((*endpoint)->url, url) != 0)
-        endpoint++;
-    if (!*endpoint)
-        return api_refuse(error, "invalid_url", "url",
-                          "%.100s is not supported; use /v1/completions or /v1/embeddings", url);
+    const struct endpoint *endpoint = endpoint_at(url);
+    if (!endpoint)
+        return api_refuse(
+            error, "invalid_url", "url",
+            "%.100s is not supported; use /v1/chat/completions, /v1/completions or /v1/embeddings", url);
 
     struct api_call *made = malloc(sizeof *made);
     if (!made)
         return api_out_of_memory(error);
     *made = (struct api_call){.service = service,
-                              .endpoint = *endpoint,
+                              .endpoint = endpoint,
                               .body = json_incref(body),
                               .identity = identity,
+                              .created = time(NULL),
                               .n_samples = 1,
                               .options = service->defaults};
     made->options.seed = derive_seed(service->defaults.seed, identity);
@@ -92,6 +106,21 @@ static void abandon(struct api_call *call)
         }
 }
 
+void api_abort(struct api_call *call, const voltaic_error *cause)
+{
+    api_library_error(&call->failure, NULL, cause);
+    abandon(call);
+}
+
+/* A request reserves room for all that it may generate, so one with no limit would run alone. */
+static int32_t share_of_context(const voltaic_context *context)
+{
+    voltaic_context_info info = {.size = sizeof info};
+    if (voltaic_context_describe(context, &info, NULL))
+        return -1;
+    return info.n_context > info.n_parallel ? info.n_context / info.n_parallel : 1;
+}
+
 static voltaic_status submit_choice(struct api_call *call, size_t index)
 {
     struct choice *choice = &call->choices[index];
@@ -113,6 +142,8 @@ static voltaic_status submit_choice(struct api_call *call, size_t index)
 bool api_submit(struct api_call *call, void *owner)
 {
     call->owner = owner;
+    if (call->takes_share)
+        call->options.max_tokens = share_of_context(call->service->context);
     for (size_t i = 0; i < call->n_choices; i++)
         if (submit_choice(call, i)) {
             abandon(call);
@@ -158,6 +189,22 @@ static void note_end(struct choice *choice, const voltaic_event *event)
     forget(choice);
 }
 
+static void stream_news(struct choice *choice)
+{
+    struct api_call *call = choice->call;
+    json_t *news = call->endpoint->describe_news(choice);
+    if (json_is_null(news))
+        return;
+    json_t *chunk = generation_object(call, appended(json_array(), news));
+    if (call->streams_usage)
+        chunk = with_field(chunk, "usage", json_null());
+    if (!chunk || choice->logprobs.is_incomplete || !call->service->on_chunk(call->owner, chunk))
+        api_out_of_memory(&call->failure);
+    json_decref(chunk);
+    choice->text.length = choice->logprobs.length = 0;
+    choice->has_sent = true;
+}
+
 void *api_collect(struct api_service *service, const voltaic_event *event)
 {
     struct choice **found =
@@ -178,6 +225,9 @@ void *api_collect(struct api_service *service, const voltaic_event *event)
         note_logprobs(choice, event);
     if (event->kind == VOLTAIC_EVENT_DONE)
         note_end(choice, event);
+    if (call->streams && !call->failure.status &&
+        (event->kind == VOLTAIC_EVENT_TOKEN || event->kind == VOLTAIC_EVENT_DONE))
+        stream_news(choice);
     if (call->failure.status)
         abandon(call);
     return call->n_unfinished ? NULL : call->owner;
@@ -208,9 +258,10 @@ voltaic_status api_respond(json_t **body, const struct api_call *call, struct ap
 {
     *body = NULL;
     *error = call->failure;
-    if (error->status)
+    if (error->status || (call->streams && !call->streams_usage))
         return error->status;
-    *body = call->endpoint->respond(call);
+    *body = call->streams ? with_field(generation_object(call, json_array()), "usage", usage_object(call))
+                          : call->endpoint->respond(call);
     return *body ? VOLTAIC_OK : api_out_of_memory(error);
 }
 
@@ -223,6 +274,7 @@ void api_close(struct api_call *call)
         free(call->choices[i].text.bytes);
         free(call->choices[i].logprobs.bytes);
         free(call->choices[i].embedding.bytes);
+        reply_free(&call->choices[i].reply);
     }
     free(call->choices);
     free_prompts(call);

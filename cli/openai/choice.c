@@ -21,6 +21,11 @@ static struct span piece_of(const struct choice *choice, voltaic_token token, ui
 
 /* ---- Text ---- */
 
+static bool shows_prompt(const struct choice *choice)
+{
+    return choice->call->echoes && !choice->has_sent;
+}
+
 static void append_prompt(struct buffer *bytes, const struct choice *choice)
 {
     const struct api_prompt *prompt = choice->prompt;
@@ -35,10 +40,10 @@ static void append_prompt(struct buffer *bytes, const struct choice *choice)
 json_t *choice_text(const struct choice *choice)
 {
     struct buffer bytes = {0};
-    if (choice->call->echoes)
+    if (shows_prompt(choice))
         append_prompt(&bytes, choice);
     buffer_append(&bytes, choice->text.bytes, choice->text.length);
-    json_t *text = bytes.is_incomplete ? NULL : repaired_string(bytes.bytes, bytes.length);
+    json_t *text = buffer_string(&bytes);
     free(bytes.bytes);
     return text;
 }
@@ -92,13 +97,6 @@ static json_t *add_prompt_offsets(json_t *offsets, size_t *n_characters, const s
     return offsets;
 }
 
-static size_t count_characters(const struct buffer *text)
-{
-    struct cursor cursor = {.text = {text->bytes, text->length}};
-    advance(&cursor, text->length);
-    return cursor.n_characters;
-}
-
 /* Row 0 is the first token that has a log-probability. */
 static const voltaic_alternative *row_at(const struct choice *choice, size_t row)
 {
@@ -106,23 +104,48 @@ static const voltaic_alternative *row_at(const struct choice *choice, size_t row
     return (const voltaic_alternative *)choice->logprobs.bytes + row * width;
 }
 
-static json_t *text_offsets(const struct choice *choice, size_t n_scores, size_t n_rows)
+static size_t count_rows(const struct choice *choice)
 {
-    json_t *offsets = json_array();
-    size_t n_echoed = 0;
-    if (choice->call->echoes)
-        offsets = add_prompt_offsets(offsets, &n_echoed, choice);
+    size_t width = 1 + (size_t)choice->call->options.n_alternatives;
+    return choice->logprobs.length / (width * sizeof(voltaic_alternative));
+}
 
+static size_t count_scores(const struct choice *choice)
+{
+    return shows_prompt(choice) ? choice->prompt->n_tokens - 1 : 0;
+}
+
+static struct buffer generated_bytes(const struct choice *choice)
+{
     struct buffer bytes = {0};
-    for (size_t row = n_scores; row < n_rows; row++) {
+    for (size_t row = count_scores(choice); row < count_rows(choice); row++) {
         struct span piece = piece_of(choice, row_at(choice, row)->token, 0);
         buffer_append(&bytes, piece.bytes, piece.length);
     }
+    return bytes;
+}
+
+bool choice_is_settled(const struct choice *choice)
+{
+    struct buffer bytes = generated_bytes(choice);
+    size_t n_drawn = count_characters(bytes.bytes, bytes.length);
+    free(bytes.bytes);
+    return n_drawn == count_characters(choice->text.bytes, choice->text.length);
+}
+
+static json_t *text_offsets(const struct choice *choice)
+{
+    json_t *offsets = json_array();
+    size_t n_before = choice->n_characters_sent;
+    if (shows_prompt(choice))
+        offsets = add_prompt_offsets(offsets, &n_before, choice);
+
+    struct buffer bytes = generated_bytes(choice);
     /* The tokens of a stop string lie past the end of the text. */
-    size_t n_shown = count_characters(&choice->text);
+    size_t n_shown = count_characters(choice->text.bytes, choice->text.length);
     struct cursor cursor = {.text = {bytes.bytes, bytes.length}};
-    for (size_t row = n_scores; row < n_rows; row++) {
-        size_t offset = n_echoed + (cursor.n_characters < n_shown ? cursor.n_characters : n_shown);
+    for (size_t row = count_scores(choice); row < count_rows(choice); row++) {
+        size_t offset = n_before + (cursor.n_characters < n_shown ? cursor.n_characters : n_shown);
         offsets = appended(offsets, bytes.is_incomplete ? NULL : json_integer((json_int_t)offset));
         advance(&cursor, piece_of(choice, row_at(choice, row)->token, 0).length);
     }
@@ -193,21 +216,42 @@ static json_t *top_logprobs(const struct choice *choice, const voltaic_alternati
 json_t *choice_logprobs(const struct choice *choice)
 {
     json_t *names = json_array(), *logprobs = json_array(), *tops = json_array();
-    size_t n_scores = 0;
-    if (choice->call->echoes) {
-        n_scores = choice->prompt->n_tokens - 1;
+    if (shows_prompt(choice)) {
         names = appended(names, token_name(choice, choice->prompt->tokens[0]));
         logprobs = appended(logprobs, json_null());
         tops = appended(tops, json_null());
     }
-    size_t row_bytes = (1 + (size_t)choice->call->options.n_alternatives) * sizeof(voltaic_alternative);
-    size_t n_rows = choice->logprobs.length / row_bytes;
-    for (size_t i = 0; i < n_rows; i++) {
+    for (size_t i = 0; i < count_rows(choice); i++) {
         const voltaic_alternative *row = row_at(choice, i);
         names = appended(names, token_name(choice, row->token));
         logprobs = appended(logprobs, logprob_value(row->logprob));
         tops = appended(tops, top_logprobs(choice, row));
     }
     return json_pack("{s:o, s:o, s:o, s:o}", "tokens", names, "token_logprobs", logprobs, "top_logprobs",
-                     tops, "text_offset", text_offsets(choice, n_scores, n_rows));
+                     tops, "text_offset", text_offsets(choice));
+}
+
+/* ---- The same in a chat's shape ---- */
+
+static json_t *chat_token(const struct choice *choice, voltaic_alternative alternative)
+{
+    struct span piece = piece_of(choice, alternative.token, VOLTAIC_PARSE_SPECIAL);
+    json_t *bytes = json_array();
+    for (size_t i = 0; i < piece.length; i++)
+        bytes = appended(bytes, json_integer((unsigned char)piece.bytes[i]));
+    return json_pack("{s:o, s:o, s:o}", "token", token_name(choice, alternative.token), "logprob",
+                     logprob_value(alternative.logprob), "bytes", bytes);
+}
+
+json_t *choice_chat_logprobs(const struct choice *choice)
+{
+    json_t *tokens = json_array();
+    for (size_t i = 0; tokens && i < count_rows(choice); i++) {
+        const voltaic_alternative *row = row_at(choice, i);
+        json_t *top = json_array();
+        for (int32_t rank = 1; rank <= choice->call->options.n_alternatives && row[rank].token >= 0; rank++)
+            top = appended(top, chat_token(choice, row[rank]));
+        tokens = appended(tokens, with_field(chat_token(choice, *row), "top_logprobs", top));
+    }
+    return json_pack("{s:o}", "content", tokens);
 }

@@ -1,100 +1,20 @@
 /* /v1/completions */
-#include "cli/openai/call.h"
-#include "cli/openai/fields.h"
+#include "cli/openai/generation.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
-
-enum { MAX_STOPS = 64, MAX_STOP_BYTES = 1024 };
-
-/* clang-format off */
-static const struct known_field known_fields[] = {
-    {.name = "prompt"}, {.name = "max_tokens"}, {.name = "n"}, {.name = "best_of"}, {.name = "echo"},
-    {.name = "logprobs"}, {.name = "stop"}, {.name = "seed"}, {.name = "ignore_eos"}, {.name = "save_state"},
-    {.name = "temperature"}, {.name = "top_k"}, {.name = "top_p"}, {.name = "min_p"},
-    {.name = "presence_penalty"}, {.name = "frequency_penalty"}, {.name = "repeat_penalty"},
-    {.name = "repetition_penalty"}, {.name = "repeat_last_n"},
-    /* These change no result. */
-    {.name = "model"}, {.name = "user"}, {.name = "metadata"}, {.name = "cache_prompt"},
-    /* What we lack of OpenAI's, */
-    {"stream", "false"}, {"suffix", "\"\""}, {"logit_bias", "{}"},
-    /* of llama.cpp's */
-    {"grammar", "\"\""}, {"typical_p", "1"}, {"mirostat", "0"}, {"dry_multiplier", "0"},
-    {"xtc_probability", "0"}, {"dynatemp_range", "0"}, {"n_probs", "0"},
-    /* and of vLLM's. */
-    {"min_tokens", "0"}, {"use_beam_search", "false"}, {"length_penalty", "1"}, {"stop_token_ids", "[]"},
-    {"include_stop_str_in_output", "false"}, {"skip_special_tokens", "true"}, {"add_special_tokens", "true"},
-    {"response_format", "{\"type\": \"text\"}"},
+static const struct known_field own_fields[] = {
+    {.name = "prompt"},
+    {.name = "best_of"},
+    {.name = "echo"},
+    {"suffix", "\"\""},
+    {"add_special_tokens", "true"},
     {0},
 };
-/* clang-format on */
-
-static voltaic_status read_seed(uint64_t *seed, const json_t *body, struct api_error *error)
-{
-    const json_t *value = field_of(body, "seed");
-    int64_t number = -1; /* llama.cpp's clients send that for none */
-    if (value && !is_whole_number(value, &number))
-        return api_refuse(error, "invalid_value", "seed", "seed must be a whole number");
-    if (number != -1)
-        *seed = (uint64_t)number;
-    return VOLTAIC_OK;
-}
-
-static voltaic_status read_sampling(voltaic_request_options *options, const json_t *body,
-                                    struct api_error *error)
-{
-    bool ignores_eos = options->ignore_eos;
-    if (read_integer_field(&options->max_tokens, body, "max_tokens", -1, INT32_MAX, error) ||
-        read_real_field(&options->temperature, body, "temperature", 0, 1000, error) ||
-        read_integer_field(&options->top_k, body, "top_k", -1, INT32_MAX, error) ||
-        read_real_field(&options->top_p, body, "top_p", 0, 1, error) ||
-        read_real_field(&options->min_p, body, "min_p", 0, 1, error) ||
-        read_real_field(&options->presence_penalty, body, "presence_penalty", -1000, 1000, error) ||
-        read_real_field(&options->frequency_penalty, body, "frequency_penalty", -1000, 1000, error) ||
-        read_real_field(&options->repeat_penalty, body, "repetition_penalty", 0.001, 1000, error) ||
-        read_real_field(&options->repeat_penalty, body, "repeat_penalty", 0.001, 1000, error) ||
-        read_integer_field(&options->repeat_last_n, body, "repeat_last_n", -1, INT32_MAX, error) ||
-        read_boolean_field(&ignores_eos, body, "ignore_eos", error) || read_seed(&options->seed, body, error))
-        return error->status;
-    options->ignore_eos = ignores_eos;
-    return VOLTAIC_OK;
-}
-
-static voltaic_status read_stops(struct api_call *call, struct api_error *error)
-{
-    const json_t *field = field_of(call->body, "stop");
-    if (!field)
-        return VOLTAIC_OK;
-    size_t n_given = json_is_array(field) ? json_array_size(field) : 1;
-    if (n_given > MAX_STOPS)
-        return api_refuse(error, "limit_exceeded", "stop", "stop holds more than %d strings", MAX_STOPS);
-    call->stops = calloc(n_given + 1, sizeof *call->stops);
-    if (!call->stops)
-        return api_out_of_memory(error);
-    call->options.stops = call->stops;
-    call->options.n_stops = 0;
-    for (size_t i = 0; i < n_given; i++) {
-        const char *stop = c_string_of(json_is_array(field) ? json_array_get(field, i) : field);
-        if (!stop)
-            return api_refuse(error, "invalid_value", "stop",
-                              "stop must be a string or an array of strings, with no NUL");
-        if (strlen(stop) > MAX_STOP_BYTES)
-            return api_refuse(error, "limit_exceeded", "stop", "a stop string is longer than %d bytes",
-                              MAX_STOP_BYTES);
-        if (*stop)
-            call->stops[call->options.n_stops++] = stop;
-    }
-    return VOLTAIC_OK;
-}
 
 static voltaic_status read_shape(struct api_call *call, struct api_error *error)
 {
     const json_t *body = call->body;
     int32_t best_of = 1, n_alternatives = -1;
-    if (read_integer_field(&call->n_samples, body, "n", 1, MAX_SAMPLES, error) ||
-        read_integer_field(&best_of, body, "best_of", 1, INT32_MAX, error) ||
+    if (read_integer_field(&best_of, body, "best_of", 1, INT32_MAX, error) ||
         read_boolean_field(&call->echoes, body, "echo", error) ||
         (!json_is_false(field_of(body, "logprobs")) &&
          read_integer_field(&n_alternatives, body, "logprobs", 0, VOLTAIC_MAX_ALTERNATIVES, error)))
@@ -108,41 +28,45 @@ static voltaic_status read_shape(struct api_call *call, struct api_error *error)
     return VOLTAIC_OK;
 }
 
-static voltaic_status read_state_path(struct api_call *call, struct api_error *error)
+static voltaic_status parse(struct api_call *call, struct api_error *error)
 {
-    if (read_string_field(&call->state_path, call->body, "save_state", error))
+    if (read_generation(call, own_fields, error) || read_shape(call, error) ||
+        read_prompts(call, "prompt", call->service->completion_flags, error))
         return error->status;
-    if (call->state_path && !call->service->guard_path)
-        return api_refuse(error, "unsupported_parameter", "save_state", "save_state is not allowed here");
     if (call->state_path && call->n_prompts > 1)
         return api_refuse(error, "invalid_value", "save_state", "save_state needs a single prompt, not %zu",
                           call->n_prompts);
     return VOLTAIC_OK;
 }
 
-static voltaic_status parse(struct api_call *call, struct api_error *error)
+static json_t *describe(const struct choice *choice)
 {
-    if (check_fields(call->body, known_fields, error) || read_sampling(&call->options, call->body, error) ||
-        read_stops(call, error) || read_shape(call, error) ||
-        read_prompts(call, "prompt", call->service->completion_flags, error) || read_state_path(call, error))
-        return error->status;
-    return VOLTAIC_OK;
+    return json_pack("{s:I, s:o, s:o, s:s?}", "index", (json_int_t)choice_index(choice), "text",
+                     choice_text(choice), "logprobs",
+                     choice->call->lists_logprobs ? choice_logprobs(choice) : json_null(), "finish_reason",
+                     finish_reason(choice));
+}
+
+static json_t *describe_news(struct choice *choice)
+{
+    if (!choice->finish &&
+        (!choice->text.length || (choice->call->lists_logprobs && !choice_is_settled(choice))))
+        return json_null();
+    json_t *news = describe(choice);
+    const json_t *text = json_object_get(news, "text");
+    choice->n_characters_sent += count_characters(json_string_value(text), json_string_length(text));
+    return news;
 }
 
 static json_t *respond(const struct api_call *call)
 {
-    json_t *choices = json_array();
-    for (size_t i = 0; choices && i < call->n_choices; i++) {
-        const struct choice *choice = &call->choices[i];
-        choices = appended(
-            choices, json_pack("{s:I, s:o, s:o, s:s}", "index", (json_int_t)i, "text", choice_text(choice),
-                               "logprobs", call->lists_logprobs ? choice_logprobs(choice) : json_null(),
-                               "finish_reason", choice->finish == VOLTAIC_FINISH_STOP ? "stop" : "length"));
-    }
-    const char *name = call->service->model_name;
-    return json_pack("{s:o, s:s, s:I, s:o, s:o, s:o}", "id", json_sprintf("cmpl-%016" PRIx64, call->identity),
-                     "object", "text_completion", "created", (json_int_t)time(NULL), "model",
-                     repaired_string(name, strlen(name)), "choices", choices, "usage", usage_object(call));
+    return respond_with_choices(call, describe);
 }
 
-const struct endpoint completions_endpoint = {"/v1/completions", parse, respond};
+const struct endpoint completions_endpoint = {.url = "/v1/completions",
+                                              .parse = parse,
+                                              .respond = respond,
+                                              .id_prefix = "cmpl",
+                                              .response_type = "text_completion",
+                                              .chunk_type = "text_completion",
+                                              .describe_news = describe_news};

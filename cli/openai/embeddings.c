@@ -16,7 +16,7 @@ static voltaic_status parse(struct api_call *call, struct api_error *error)
     const struct api_service *service = call->service;
     const char *format = "float";
     int32_t n_dimensions = service->facts->n_embedding;
-    if (check_fields(call->body, known_fields, error) ||
+    if (check_fields(call->body, known_fields, NULL, error) ||
         read_string_field(&format, call->body, "encoding_format", error) ||
         read_integer_field(&n_dimensions, call->body, "dimensions", 1, INT32_MAX, error))
         return error->status;
@@ -97,4 +97,4 @@ static json_t *respond(const struct api_call *call)
                      "data", data, "usage", usage_object(call));
 }
 
-const struct endpoint embeddings_endpoint = {"/v1/embeddings", parse, respond};
+const struct endpoint embeddings_endpoint = {.url = "/v1/embeddings", .parse = parse, .respond = respond};

@@ -23,6 +23,12 @@ const char *c_string_of(const json_t *value)
     return string && strlen(string) == json_string_length(value) ? string : NULL;
 }
 
+bool is_word(const json_t *value, const char *word)
+{
+    const char *string = c_string_of(value);
+    return string && !strcmp(string, word);
+}
+
 voltaic_status read_integer_field(int32_t *number, const json_t *body, const char *name, int32_t min,
                                   int32_t max, struct api_error *error)
 {
@@ -91,17 +97,26 @@ static voltaic_status check_neutral(const json_t *value, const struct known_fiel
                       "%s is not supported; leave it out, or make it %s", field->name, field->neutral);
 }
 
-voltaic_status check_fields(json_t *body, const struct known_field *known, struct api_error *error)
+static const struct known_field *find_field(const struct known_field *known, const char *name)
+{
+    for (; known && known->name; known++)
+        if (!strcmp(known->name, name))
+            return known;
+    return NULL;
+}
+
+voltaic_status check_fields(json_t *body, const struct known_field *known,
+                            const struct known_field *also_known, struct api_error *error)
 {
     for (void *at = json_object_iter(body); at; at = json_object_iter_next(body, at)) {
         const char *name = json_object_iter_key(at);
         const json_t *value = json_object_iter_value(at);
         if (json_is_null(value))
             continue;
-        const struct known_field *field = known;
-        while (field->name && strcmp(field->name, name) != 0)
-            field++;
-        if (!field->name)
+        const struct known_field *field = find_field(known, name);
+        if (!field)
+            field = find_field(also_known, name);
+        if (!field)
             return api_refuse(error, "unsupported_parameter", name,
                               "%.100s is not a parameter that voltaic supports here", name);
         if (field->neutral && check_neutral(value, field, error))

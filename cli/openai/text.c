@@ -65,3 +65,16 @@ json_t *repaired_string(const char *bytes, size_t n_bytes)
     free(text.bytes);
     return string;
 }
+
+json_t *buffer_string(const struct buffer *buffer)
+{
+    return buffer->is_incomplete ? NULL : repaired_string(buffer->bytes, buffer->length);
+}
+
+size_t count_characters(const char *bytes, size_t n_bytes)
+{
+    size_t n_characters = 0;
+    for (size_t offset = 0; offset < n_bytes; n_characters++)
+        offset += first_character(bytes + offset, n_bytes - offset).length;
+    return n_characters;
+}

@@ -1,4 +1,4 @@
-/* Bytes that grow, and bytes that may not be UTF-8. */
+/* Bytes that grow, bytes that may not be UTF-8, and JSON made of them. */
 #pragma once
 
 #include <jansson.h>
@@ -12,6 +12,12 @@ struct buffer {
 
 void buffer_append(struct buffer *buffer, const void *bytes, size_t n_bytes);
 
+/* JSON's white space. */
+static inline bool is_blank(char byte)
+{
+    return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
+}
+
 /* The first character of at least one byte, or else the bytes that one U+FFFD stands for. */
 struct character {
     size_t length;
@@ -19,8 +25,31 @@ struct character {
 };
 struct character first_character(const char *bytes, size_t n_bytes);
 
+size_t count_characters(const char *bytes, size_t n_bytes);
+
 /* The offset of the first byte that is not UTF-8, or n_bytes. */
 size_t valid_length(const char *bytes, size_t n_bytes);
 
 /* A JSON string, with U+FFFD for what is not UTF-8. NULL without memory. */
 json_t *repaired_string(const char *bytes, size_t n_bytes);
+
+/* The same for all of a buffer; NULL too if that is incomplete. */
+json_t *buffer_string(const struct buffer *buffer);
+
+/* Takes both references, and returns the array; NULL if either is NULL. */
+static inline json_t *appended(json_t *array, json_t *item)
+{
+    if (!json_array_append_new(array, item))
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+/* The same for an object. */
+static inline json_t *with_field(json_t *object, const char *name, json_t *value)
+{
+    if (!json_object_set_new(object, name, value))
+        return object;
+    json_decref(object);
+    return NULL;
+}
