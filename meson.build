@@ -50,7 +50,7 @@ library_dep = declare_dependency(
 subdir('cli')
 voltaic = executable('voltaic', cli_sources,
   include_directories: include_directories('engine'),
-  dependencies: [library_dep, cli_deps, libedit],
+  dependencies: [library_dep, cli_deps, libedit, libevent],
   install: true)
 
 subdir('tools')

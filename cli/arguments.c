@@ -315,6 +315,15 @@ void settings_defaults(struct settings *settings, const struct command *command)
         settings->request.max_tokens = 16;
         settings->seed = 0;
     }
+    if (bit == SERVE) {
+        settings->context.n_parallel = 8;
+        settings->request.max_tokens = 16;
+        settings->serve.host = "127.0.0.1";
+        settings->serve.port = 8080;
+        settings->serve.timeout_seconds = 60;
+        settings->serve.max_queue = 256;
+        settings->serve.max_connections = 512;
+    }
 }
 
 static void default_list(struct count_list *list, int32_t value)

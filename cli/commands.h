@@ -14,6 +14,7 @@ enum {
     DOCTOR = 64,
     BATCH = 128,
     CHAT = 256,
+    SERVE = 512,
 };
 
 /* `model` is open, and not yet loaded. The doctor takes none, and gets NULL for both. */
@@ -31,7 +32,7 @@ extern const struct command commands[]; /* ends with a NULL name */
 
 command_fn command_run, command_batch, command_score, command_tokenize, command_info, command_bench,
     command_doctor;
-command_fn command_chat;
+command_fn command_chat, command_serve;
 
 /* With NULL, the overall help. */
 void print_help(const struct command *command);

@@ -2,8 +2,9 @@
 
 enum {
     READERS = RUN | SCORE | TOKENIZE, /* of a text */
-    TEMPLATE_USERS = CHAT | BATCH,
-    SAMPLERS = RUN | CHAT | BATCH,
+    API_USERS = BATCH | SERVE,
+    TEMPLATE_USERS = CHAT | API_USERS,
+    SAMPLERS = RUN | CHAT | API_USERS,
     LOADERS = SAMPLERS | SCORE | BENCH, /* of the weights */
     PLANNERS = LOADERS | INFO,
     OPENERS = PLANNERS | TOKENIZE, /* of a model */
@@ -42,9 +43,9 @@ const struct flag flags[] = {
     {{"--no-escape"}, NULL, READERS | CHAT, "keep backslashes (the default)", SWITCH(escape, 0)},
     {{"--parse-special"}, NULL, READERS, "read control tokens' spellings as tokens (the default in run)",
      SWITCH(special_tokens, SPECIAL_PARSED)},
-    {{"--parse-special"}, NULL, BATCH, "read control tokens' spellings as tokens (the default in prompts)",
+    {{"--parse-special"}, NULL, API_USERS, "read control tokens' spellings as tokens (the default in prompts)",
      SWITCH(special_tokens, SPECIAL_PARSED)},
-    {{"--no-parse-special"}, NULL, READERS | BATCH, "read them as plain text (the default elsewhere)",
+    {{"--no-parse-special"}, NULL, READERS | API_USERS, "read them as plain text (the default elsewhere)",
      SWITCH(special_tokens, SPECIAL_AS_TEXT)},
 
     HEADING("Chat template"),
@@ -54,6 +55,19 @@ const struct flag flags[] = {
      TEXT(chat_template.kwargs)},
     {{"--reasoning"}, "on|off|auto", TEMPLATE_USERS, "sets enable_thinking; auto leaves it undefined",
      CHOICE(chat_template.reasoning)},
+
+    HEADING("Server"),
+    {{"--host"}, "HOST", SERVE, "the address to listen on (default 127.0.0.1)", TEXT(serve.host)},
+    {{"--port"}, "N", SERVE, "0: any that is free", INTEGER(serve.port, 0, 65535)},
+    {{"--api-key"}, "KEY", SERVE, "what clients must send (default: $VOLTAIC_API_KEY, or none)",
+     TEXT(serve.api_key)},
+    {{"-a", "--alias"}, "NAME", SERVE, "the model's name in responses (default: the file's)",
+     TEXT(serve.alias)},
+    {{"-to", "--timeout"}, "N", SERVE, "seconds to wait for a client to send or to read",
+     INTEGER(serve.timeout_seconds, 1, 86400)},
+    {{"--max-queue"}, "N", SERVE, "requests that may run or wait at once", INTEGER(serve.max_queue, 1, 65536)},
+    {{"--max-connections"}, "N", SERVE, "connections that may be open at once",
+     INTEGER(serve.max_connections, 1, 65536)},
 
     HEADING("Tests"),
     {{"-p", "--n-prompt"}, "N,...", BENCH, "tokens to prefill; 0: no such test (default 512)",
@@ -72,7 +86,7 @@ const struct flag flags[] = {
     {{"-o", "--output"}, "text|json", DOCTOR, "text or one JSON object", CHOICE(doctor_format)},
     {{"-o", "--output"}, "FILE", BATCH, "the results, which it adds to; -: standard output",
      TEXT(batch.output_path)},
-    {{"--pooling"}, "model|mean|cls|last", BATCH, "how tokens make one embedding", CHOICE(batch.pooling)},
+    {{"--pooling"}, "model|mean|cls|last", API_USERS, "how tokens make one embedding", CHOICE(batch.pooling)},
     {{"--print-prompt"}, NULL, CHAT, "print the rendered prompt, and load nothing",
      SWITCH(chat.print_prompt, 1)},
     {{"--no-bos"}, NULL, TOKENIZE, "add no BOS or EOS token", SWITCH(no_bos, 1)},
@@ -108,9 +122,10 @@ const struct flag flags[] = {
     HEADING("State"),
     {{"--prompt-cache"}, "FILE", RUN | CHAT, "start from the state in this file, and save the prompt's there",
      TEXT(prompt_cache_path)},
-    {{"--prompt-cache"}, "FILE", BATCH, "a saved state for prompts to start from", TEXT(prompt_cache_path)},
+    {{"--prompt-cache"}, "FILE", API_USERS, "a saved state for prompts to start from",
+     TEXT(prompt_cache_path)},
     {{"--prompt-cache-ro"}, NULL, SAMPLERS, "never write that file", SWITCH(prompt_cache_is_read_only, 1)},
-    {{"--prefixes"}, "N", BATCH | INFO, "prefixes that can stay cached; -1: by the kind of model",
+    {{"--prefixes"}, "N", API_USERS | INFO, "prefixes that can stay cached; -1: by the kind of model",
      INTEGER(n_prefixes, -1, 4096)},
 
     HEADING("Devices"),

@@ -11,6 +11,7 @@ const struct command commands[] = {
      "Reply through the model's chat template; on a terminal, converse"},
     {"batch", BATCH, command_batch, "-m MODEL -i IN.jsonl -o OUT.jsonl",
      "Run a file of OpenAI Batch requests, or resume it"},
+    {"serve", SERVE, command_serve, "-m MODEL [--host HOST] [--port N]", "Answer OpenAI's API over HTTP"},
     {"score", SCORE, command_score, TEXT_USAGE, "Print a text's token count and perplexity"},
     {"tokenize", TOKENIZE, command_tokenize, TEXT_USAGE, "Print a text's token ids, one a line"},
     {"info", INFO, command_info, "-m MODEL", "Print a model's facts and memory plan, without loading it"},

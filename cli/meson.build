@@ -45,12 +45,23 @@ cli_sources = files(
   'run.c',
   'runner.c',
   'score.c',
+  'serve/connections.c',
+  'serve/listener.c',
+  'serve/queue.c',
+  'serve/responses.c',
+  'serve/routes.c',
+  'serve/serve.c',
+  'serve/worker.c',
   'service.c',
   'text_file.c',
   'tokenize.c',
 )
 
 # Static, so that the executable needs glibc alone.
+libevent = [
+  dependency('libevent', version: '>=2.1.12', static: true),
+  dependency('libevent_pthreads', static: true),
+]
 jansson = dependency('jansson', static: true)
 libedit = dependency('libedit', static: true)
 openai = static_library('openai', openai_sources,

@@ -53,6 +53,9 @@ __attribute__((format(printf, 4, 5))) voltaic_status api_refuse(struct api_error
                                                                 const char *param, const char *format, ...);
 voltaic_status api_out_of_memory(struct api_error *error);
 
+/* Otherwise the fault is ours, or the machine's. */
+bool api_blames_request(const struct api_error *error);
+
 /* {"message", "type", "param", "code"}; NULL without memory. */
 json_t *api_error_object(const struct api_error *error);
 

@@ -28,6 +28,11 @@ static bool is_the_requests_fault(voltaic_status status)
            status == VOLTAIC_ERROR_TEXT || status == VOLTAIC_ERROR_LIMIT;
 }
 
+bool api_blames_request(const struct api_error *error)
+{
+    return is_the_requests_fault(error->status);
+}
+
 voltaic_status api_library_error(struct api_error *error, const char *param, const voltaic_error *cause)
 {
     const char *code = is_the_requests_fault(cause->status) ? "invalid_value" : "internal_error";

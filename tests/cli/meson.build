@@ -1,4 +1,5 @@
-cli_harness = static_library('cli_harness', 'harness.c', 'jobs.c', 'terminal.c', dependencies: [cmocka, cli_deps])
+cli_harness = static_library('cli_harness', 'harness.c', 'client.c', 'jobs.c', 'terminal.c',
+  dependencies: [cmocka, cli_deps])
 cli_test_args = [
   '-DVERSION="@0@"'.format(meson.project_version()),
   '-DSANITIZED=@0@'.format((get_option('b_sanitize') != 'none').to_int()),
@@ -6,7 +7,8 @@ cli_test_args = [
 
 foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 'bench', 'doctor',
                 'chat', 'conversation',
-                'batch', 'resume', 'completions', 'logprobs', 'state', 'bodies']
+                'batch', 'resume', 'completions', 'logprobs', 'state', 'bodies',
+                'replies', 'chat_bodies', 'server', 'clients']
   test('cli-' + name,
     executable('test_cli_' + name, 'test_' + name + '.c',
       c_args: cli_test_args,

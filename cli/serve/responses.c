@@ -1,0 +1,101 @@
+/* JSON, errors and server-sent events, on their way out. */
+#include "cli/serve/server.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <stdlib.h>
+#include <string.h>
+
+static json_t *error_body(int status, const struct api_error *error)
+{
+    json_t *object = api_error_object(error);
+    if (status == HTTP_SERVUNAVAIL || status == HTTP_TOO_MANY)
+        object = with_field(object, "type", json_string("server_error"));
+    return json_pack("{s:o}", "error", object);
+}
+
+static void add_headers(struct connection *connection, const char *content_type)
+{
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(connection->request);
+    evhttp_add_header(headers, "Content-Type", content_type);
+    evhttp_add_header(headers, "Cache-Control", "no-cache");
+    if (connection->is_spare || !connection->server->socket)
+        evhttp_add_header(headers, "Connection", "close");
+}
+
+/* Once it has a whole response, evhttp owns the request, and may close the connection at once. */
+static struct evhttp_request *hand_over(struct connection *connection)
+{
+    struct evhttp_request *request = connection->request;
+    connection->request = NULL;
+    return request;
+}
+
+void send_json(struct connection *connection, int status, json_t *body)
+{
+    static const char no_memory[] = "{\"error\":{\"message\":\"out of memory\",\"type\":\"server_error\","
+                                    "\"param\":null,\"code\":\"internal_error\"}}";
+    char *json = json_dumps(body, API_JSON_FORMAT);
+    json_decref(body);
+    struct evbuffer *output = evhttp_request_get_output_buffer(connection->request);
+    if (!json || evbuffer_add(output, json, strlen(json))) {
+        status = HTTP_INTERNAL;
+        evbuffer_add(output, no_memory, strlen(no_memory));
+    }
+    free(json);
+    if (evhttp_request_get_command(connection->request) == EVHTTP_REQ_HEAD)
+        evbuffer_drain(output, evbuffer_get_length(output));
+    add_headers(connection, "application/json");
+    evhttp_send_reply(hand_over(connection), status, NULL, NULL);
+}
+
+void send_events(struct connection *connection, const char *bytes, size_t n_bytes)
+{
+    struct evhttp_request *request = connection->request;
+    if (!connection->is_streaming) {
+        add_headers(connection, "text/event-stream");
+        evhttp_send_reply_start(request, HTTP_OK, NULL);
+        connection->is_streaming = true;
+    }
+    struct evbuffer *output = evhttp_request_get_output_buffer(request);
+    if (n_bytes && evbuffer_add(output, bytes, n_bytes)) /* a stream with a gap must not seem whole */
+        shutdown(bufferevent_getfd(connection->stream), SHUT_RDWR);
+    evhttp_send_reply_chunk(request, output);
+}
+
+void end_stream(struct connection *connection)
+{
+    static const char last_event[] = "data: [DONE]\n\n";
+    send_events(connection, last_event, strlen(last_event));
+    evhttp_send_reply_end(hand_over(connection));
+}
+
+void send_error(struct connection *connection, int status, const struct api_error *error)
+{
+    if (!status)
+        status = api_blames_request(error) ? HTTP_BADREQUEST : HTTP_INTERNAL;
+    json_t *body = error_body(status, error);
+    if (!connection->is_streaming) {
+        send_json(connection, status, body);
+        return;
+    }
+    struct buffer event = {0};
+    if (append_event(&event, body))
+        send_events(connection, event.bytes, event.length);
+    evhttp_send_reply_end(hand_over(connection));
+    free(event.bytes);
+    json_decref(body);
+}
+
+void send_parting_error(struct connection *connection, int status, const struct api_error *error)
+{
+    json_t *body = error_body(status, error);
+    char *json = json_dumps(body, API_JSON_FORMAT);
+    if (json)
+        dprintf(bufferevent_getfd(connection->stream),
+                "HTTP/1.1 %d Refused\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
+                "Connection: close\r\n\r\n%s",
+                status, strlen(json), json);
+    free(json);
+    json_decref(body);
+}

@@ -1,0 +1,212 @@
+/* A request's way from its path to a job, and the job's way back to a response. */
+#include "cli/serve/server.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+/* Over all jobs, since one may hold many prompts. Each is several times the limit of a single call. */
+enum { MAX_QUEUED_CHOICES = 1 << 14, MAX_QUEUED_TOKENS = 1 << 26 };
+
+static void refuse(struct connection *connection, int status, const char *code, const char *message)
+{
+    struct api_error error;
+    api_refuse(&error, code, NULL, "%s", message);
+    send_error(connection, status, &error);
+}
+
+/* ---- Jobs that start ---- */
+
+static uint64_t random_identity(void)
+{
+    uint64_t identity;
+    if (getrandom(&identity, sizeof identity, 0) == sizeof identity)
+        return identity;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec << 30 | (uint64_t)now.tv_nsec;
+}
+
+static voltaic_status parse_call(struct api_call **call, struct connection *connection, const char *path,
+                                 struct api_error *error)
+{
+    struct evbuffer *input = evhttp_request_get_input_buffer(connection->request);
+    size_t n_bytes = evbuffer_get_length(input);
+    const char *bytes = n_bytes ? (const char *)evbuffer_pullup(input, -1) : "";
+    json_t *body = NULL;
+    voltaic_status status = bytes ? api_read_json(&body, bytes, n_bytes, error) : api_out_of_memory(error);
+    evbuffer_drain(input, n_bytes);
+    if (!status)
+        status = api_parse(call, connection->server->service, path, body, random_identity(), error);
+    json_decref(body);
+    return status;
+}
+
+static void start_job(struct connection *connection, const char *path)
+{
+    struct server *server = connection->server;
+    if (server->n_jobs >= server->settings->serve.max_queue ||
+        server->load.n_requests >= MAX_QUEUED_CHOICES || server->load.n_prompt_tokens >= MAX_QUEUED_TOKENS) {
+        refuse(connection, HTTP_TOO_MANY, "queue_full", "the queue of requests is full; try again later");
+        return;
+    }
+    struct api_error error;
+    struct job *job = calloc(1, sizeof *job);
+    if (!job)
+        api_out_of_memory(&error);
+    if (!job || parse_call(&job->call, connection, path, &error)) {
+        free(job);
+        send_error(connection, 0, &error);
+        return;
+    }
+    job->queue = &server->queue;
+    job->connection = connection;
+    job->load = api_load_of(job->call);
+    connection->job = job;
+    server->n_jobs++;
+    server->load.n_requests += job->load.n_requests;
+    server->load.n_prompt_tokens += job->load.n_prompt_tokens;
+    queue_order(job, ORDER_RUN);
+}
+
+/* ---- Jobs that answer ---- */
+
+static void pass_on_events(struct connection *connection, const struct buffer *events)
+{
+    if (evbuffer_get_length(bufferevent_get_output(connection->stream)) <= (size_t)MAX_UNSENT_MIB << 20) {
+        send_events(connection, events->bytes, events->length);
+        return;
+    }
+    withdraw_job(connection);
+    struct api_error error;
+    api_refuse(&error, "limit_exceeded", NULL, "the client fell behind the stream by more than %d MiB",
+               MAX_UNSENT_MIB);
+    send_error(connection, 0, &error);
+}
+
+static void answer(struct connection *connection, const struct api_call *call)
+{
+    connection->job = NULL;
+    json_t *body;
+    struct api_error error;
+    struct buffer usage = {0};
+    if (api_respond(&body, call, &error)) {
+        send_error(connection, 0, &error);
+    } else if (!connection->is_streaming) {
+        send_json(connection, HTTP_OK, json_incref(body));
+    } else if (body && !append_event(&usage, body)) {
+        api_out_of_memory(&error);
+        send_error(connection, 0, &error);
+    } else {
+        send_events(connection, usage.bytes, usage.length);
+        end_stream(connection);
+    }
+    free(usage.bytes);
+    json_decref(body);
+}
+
+static void job_free(struct server *server, struct job *job)
+{
+    server->n_jobs--;
+    server->load.n_requests -= job->load.n_requests;
+    server->load.n_prompt_tokens -= job->load.n_prompt_tokens;
+    api_close(job->call);
+    free(job);
+}
+
+void deliver_news(struct server *server)
+{
+    /* A worker that keeps posting must not keep the loop from its sockets. */
+    for (int32_t n_left = server->n_jobs; n_left; n_left--) {
+        struct buffer events;
+        bool is_over;
+        struct job *job = queue_take_news(&server->queue, &events, &is_over);
+        if (!job)
+            return;
+        if (job->connection && events.length)
+            pass_on_events(job->connection, &events);
+        free(events.bytes);
+        if (job->connection && is_over)
+            answer(job->connection, job->call);
+        if (is_over)
+            job_free(server, job);
+    }
+    if (server->n_jobs)
+        event_add(server->queue.wakes_loop, &(struct timeval){0});
+}
+
+/* ---- Paths ---- */
+
+static void send_health(struct connection *connection, const char *path)
+{
+    (void)path;
+    send_json(connection, HTTP_OK,
+              json_pack("{s:s, s:i}", "status", "ok", "requests", connection->server->n_jobs));
+}
+
+static void send_models(struct connection *connection, const char *path)
+{
+    (void)path;
+    const struct server *server = connection->server;
+    const char *name = server->service->model_name;
+    send_json(connection, HTTP_OK,
+              json_pack("{s:s, s:[{s:o, s:s, s:I, s:s}]}", "object", "list", "data", "id",
+                        repaired_string(name, strlen(name)), "object", "model", "created",
+                        (json_int_t)server->started, "owned_by", "voltaic"));
+}
+
+typedef void route_fn(struct connection *connection, const char *path);
+
+static route_fn *route_at(const char *path)
+{
+    if (!strcmp(path, "/health"))
+        return send_health;
+    if (!strcmp(path, "/v1/models"))
+        return send_models;
+    return api_has_url(path) ? start_job : NULL;
+}
+
+/* Its time does not depend on how much of a guess is right. */
+static bool has_key(struct evhttp_request *request, const char *key)
+{
+    static const char scheme[] = "Bearer ";
+    const char *given = evhttp_find_header(evhttp_request_get_input_headers(request), "Authorization");
+    if (!given || strncasecmp(given, scheme, strlen(scheme)) != 0)
+        return false;
+    given += strlen(scheme);
+    size_t length = strlen(key), n_given = strlen(given), difference = length ^ n_given;
+    for (size_t i = 0; i < n_given; i++)
+        difference |= (unsigned char)(given[i] ^ key[i % length]);
+    return !difference;
+}
+
+void route_request(struct evhttp_request *request, void *user)
+{
+    struct server *server = user;
+    struct connection *connection = begin_answer(server, request);
+    if (!connection) {
+        evhttp_send_error(request, HTTP_INTERNAL, NULL);
+        return;
+    }
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    route_fn *route = path ? route_at(path) : NULL;
+    unsigned methods = route == start_job ? EVHTTP_REQ_POST : EVHTTP_REQ_GET | EVHTTP_REQ_HEAD;
+
+    if (connection->is_spare)
+        refuse(connection, HTTP_SERVUNAVAIL, "too_many_connections", "too many connections are open");
+    else if (server->api_key && route != send_health && !has_key(request, server->api_key))
+        refuse(connection, HTTP_UNAUTHORIZED, "invalid_api_key", "give the key as Authorization: Bearer KEY");
+    else if (!route)
+        refuse(connection, HTTP_NOTFOUND, "invalid_url",
+               "the paths are /v1/chat/completions, /v1/completions, /v1/embeddings, /v1/models and /health");
+    else if (!(evhttp_request_get_command(request) & methods))
+        refuse(connection, HTTP_BADMETHOD, "invalid_method", route == start_job ? "use POST" : "use GET");
+    else if (!server->socket)
+        refuse(connection, HTTP_SERVUNAVAIL, "shutting_down", "the server is shutting down");
+    else if (!server->is_ready) /* not even the tokenizer may be used while the model loads */
+        refuse(connection, HTTP_SERVUNAVAIL, "model_loading", "the model is still loading");
+    else
+        route(connection, path);
+}

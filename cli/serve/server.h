@@ -1,0 +1,88 @@
+/* The event loop's side of the server. Once the loop runs, other threads touch only the queue, `is_ready`,
+ * and events. */
+#pragma once
+
+#include "cli/serve/queue.h"
+#include "cli/settings.h"
+
+#include <event2/event.h>
+#include <event2/http.h>
+#include <stdatomic.h>
+
+enum { MAX_BODY_MIB = 16, MAX_HEADER_KIB = 64, MAX_UNSENT_MIB = 8 };
+enum { SPARE_CONNECTIONS = 64 }; /* accepted past the limit, only to be told so */
+
+struct server {
+    const struct settings *settings;
+    struct api_service *service;
+    const char *api_key; /* NULL if none is needed */
+    time_t started;
+    atomic_bool is_ready;
+
+    struct event_base *base;
+    struct evhttp *http;
+    struct evhttp_bound_socket *socket; /* NULL once it drains */
+    LIST_HEAD(, connection) connections;
+    int32_t n_connections;
+
+    struct queue queue;
+    int32_t n_jobs;
+    struct api_load load; /* of those jobs */
+};
+
+struct connection {
+    LIST_ENTRY(connection) link;
+    struct server *server;
+    struct bufferevent *stream;
+    struct evhttp_connection *http;
+    struct event *check, *deadline, *hang_up;
+    bool is_spare, is_receiving, was_answered;
+
+    bool is_answering;              /* from a whole request until its response is written */
+    struct evhttp_request *request; /* until all of the response is handed over */
+    struct job *job;
+    bool is_streaming;
+};
+
+/* ---- connections.c: their lives and limits ---- */
+
+/* For evhttp_set_bevcb. */
+struct bufferevent *accept_connection(struct event_base *base, void *user);
+
+/* Notes that a request is whole, and watches for its client to leave. NULL without memory. */
+struct connection *begin_answer(struct server *server, struct evhttp_request *request);
+
+/* Cancels the connection's job, if it has one. */
+void withdraw_job(struct connection *connection);
+
+/* Takes no more connections, and ends the loop when the last one has its answer. */
+void drain_connections(struct server *server);
+
+/* ---- routes.c: what a request asks for ---- */
+
+/* For evhttp_set_gencb. */
+void route_request(struct evhttp_request *request, void *user);
+
+/* Sends what the worker has produced, and frees the jobs that are over. */
+void deliver_news(struct server *server);
+
+/* ---- responses.c ---- */
+
+enum {
+    HTTP_UNAUTHORIZED = 401,
+    HTTP_TIMEOUT = 408,
+    HTTP_TOO_MANY = 429,
+};
+
+/* Takes the reference to `body`, where NULL means that memory ran out. */
+void send_json(struct connection *connection, int status, json_t *body);
+
+/* Within a stream, this is its last event. A status of 0 follows from the error. */
+void send_error(struct connection *connection, int status, const struct api_error *error);
+
+/* The first events begin a stream. */
+void send_events(struct connection *connection, const char *bytes, size_t n_bytes);
+void end_stream(struct connection *connection);
+
+/* For a connection that has no whole request, and is about to be closed. */
+void send_parting_error(struct connection *connection, int status, const struct api_error *error);

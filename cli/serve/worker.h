@@ -1,0 +1,8 @@
+/* The thread that owns the context. It never waits for a client. */
+#pragma once
+
+#include "cli/console.h"
+#include "cli/serve/queue.h"
+
+/* Runs orders until the queue is closed. If the device fails, so does every job, and `drain` is activated. */
+enum outcome work(struct queue *queue, struct api_service *service, struct event *drain);
