@@ -1,0 +1,281 @@
+/* Reasoning and tool calls. The test models write neither, so their events are given other text. */
+#include "cli/openai/api.h"
+#include "cli/openai/reply.h"
+#include "client.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char tools_text[] =
+    "[{\"function\": {\"name\": \"g\"}}, {\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {"
+    "\"s\": {\"type\": \"string\"}, \"i\": {\"type\": \"integer\"}, \"x\": {\"type\": \"number\"}, "
+    "\"b\": {\"type\": \"boolean\"}, \"o\": {\"type\": \"object\"}, \"e\": {\"enum\": [\"1\", 2]}, "
+    "\"n\": {\"type\": [\"string\", \"null\"]}, "
+    "\"a\": {\"anyOf\": [{\"type\": \"array\"}, {\"type\": \"string\"}]}}}}}]";
+static json_t *tools;
+
+#define CALL(body) "<tool_call>\n" body "\n</tool_call>"
+#define TAGGED(parameters) CALL("<function=f>\n" parameters "</function>")
+#define VALUE(key, text) "<parameter=" key ">\n" text "\n</parameter>\n"
+#define PLAIN CALL("{\"name\": \"g\", \"arguments\": {}}")
+
+struct example {
+    const char *text, *reasoning, *content;
+    const char *calls; /* each one's name, and then its arguments */
+    bool is_in_reasoning, has_no_tools;
+};
+
+/* ---- The parser ---- */
+
+static void take(char *sum, const char *bytes, size_t n_bytes)
+{
+    assert_int_equal(valid_length(bytes, n_bytes), n_bytes);
+    if (n_bytes)
+        strncat(sum, bytes, n_bytes);
+}
+
+struct sums {
+    char reasoning[512], content[512], calls[512];
+};
+
+static void take_news(struct sums *sums, struct reply *reply)
+{
+    take(sums->reasoning, reply->reasoning.bytes, reply->reasoning.length);
+    take(sums->content, reply->content.bytes, reply->content.length);
+    for (size_t i = 0; i < json_array_size(reply->functions); i++) {
+        const json_t *function = json_array_get(reply->functions, i);
+        sprintf(strchr(sums->calls, 0), "%s%s", text_at(function, "name"), text_at(function, "arguments"));
+    }
+    assert_false(reply_is_incomplete(reply));
+    reply_empty(reply);
+}
+
+/* The first piece has n_first bytes, and the others n_each. Like the library's, they end with a character. */
+static void check_pieces(const struct example *example, size_t n_first, size_t n_each)
+{
+    struct reply reply = {0};
+    struct sums sums = {0};
+    reply_begin(&reply, example->is_in_reasoning, example->has_no_tools ? NULL : tools);
+    size_t n_bytes = n_first;
+    for (const char *rest = example->text; *rest; rest += n_bytes, n_bytes = n_each) {
+        n_bytes = strnlen(rest, n_bytes);
+        while ((rest[n_bytes] & 0xC0) == 0x80)
+            n_bytes++;
+        reply_push(&reply, rest, n_bytes);
+        take_news(&sums, &reply);
+    }
+    reply_end(&reply);
+    take_news(&sums, &reply);
+    reply_free(&reply);
+    assert_string_equal(sums.reasoning, example->reasoning ? example->reasoning : "");
+    assert_string_equal(sums.content, example->content ? example->content : "");
+    assert_string_equal(sums.calls, example->calls ? example->calls : "");
+}
+
+static void check_every_split(const struct example *examples)
+{
+    for (const struct example *example = examples; example->text; example++)
+        for (size_t n_bytes = 1; n_bytes <= strlen(example->text); n_bytes++) {
+            check_pieces(example, n_bytes, SIZE_MAX / 2);
+            check_pieces(example, n_bytes, n_bytes);
+        }
+}
+
+TEST(reasoning_is_what_a_reply_begins_with)
+{
+    check_every_split((const struct example[]){
+        {.text = "\n<think>\n é < b\n\nc\n</think>\n\nd \n", .reasoning = "é < b\n\nc", .content = "d \n"},
+        {.text = "a</thin</think>b</think>",
+         .reasoning = "a</thin",
+         .content = "b</think>",
+         .is_in_reasoning = true},
+        {.text = "<think>\n\n</think>\n\nb", .content = "b"},
+        {.text = "<think>cut off</thi", .reasoning = "cut off</thi"},
+        {.text = " a <think>b</think>", .content = " a <think>b</think>"},
+        {.text = " <thin", .content = " <thin"},
+        {.text = " \n", .content = " \n"},
+        {.text = "<think>" PLAIN "</think>" PLAIN, .reasoning = PLAIN, .calls = "g{}"},
+        {0}});
+}
+
+TEST(calls_in_json_are_found)
+{
+    check_every_split((const struct example[]){
+        {.text = "Now 😀.\n\n" CALL("{\"name\": \"f\", \"arguments\": {\"s\": \"é\", \"x\": 0.1}}") "\n" PLAIN
+                                                                                                   "\n",
+         .content = "Now 😀.",
+         .calls = "f{\"s\": \"é\", \"x\": 0.1}g{}"},
+        {.text = CALL("{\"arguments\": {\"s\": \"\\\"</tool_call>\\\\\"}, \"name\": \"f\"}"),
+         .calls = "f{\"s\": \"\\\"</tool_call>\\\\\"}"},
+        {.text = CALL("{\"name\": \"f\", \"arguments\": \"{\\\"x\\\": 0.30000000000000004}\"}"),
+         .calls = "f{\"x\": 0.30000000000000004}"},
+        {.text = "a\n" CALL("{\"name\": \"g\"}") "\nb", .content = "a\nb", .calls = "g{}"},
+        {.text = "<" PLAIN, .content = "<", .calls = "g{}"},
+        {.text = "a <tool_call> is " PLAIN, .content = "a <tool_call> is", .calls = "g{}"},
+        {.text = CALL("{\"name\": \"f}") PLAIN, .content = CALL("{\"name\": \"f}"), .calls = "g{}"},
+        {.text = PLAIN, .content = PLAIN, .has_no_tools = true},
+        {0}});
+}
+
+TEST(calls_in_tags_are_typed_by_the_schema)
+{
+    check_every_split((const struct example[]){
+        {.text = TAGGED(VALUE("s", "12") VALUE("i", "12") VALUE("x", "-0.5") VALUE("b", "True")
+                            VALUE("o", "{\"k\": [1]}")),
+         .calls = "f{\"s\": \"12\", \"i\": 12, \"x\": -0.5, \"b\": true, \"o\": {\"k\": [1]}}"},
+        {.text = TAGGED(VALUE("n", "None") VALUE("a", "[1]") VALUE("e", "2") VALUE("other", "false")),
+         .calls = "f{\"n\": null, \"a\": [1], \"e\": 2, \"other\": false}"},
+        {.text = TAGGED(VALUE("n", "7") VALUE("a", "{}") VALUE("e", "1") VALUE("i", "many") VALUE("s", "")),
+         .calls = "f{\"n\": \"7\", \"a\": \"{}\", \"e\": \"1\", \"i\": \"many\", \"s\": \"\"}"},
+        {.text = TAGGED(VALUE("s", "  \"é\n</function></tool_call>\n")),
+         .calls = "f{\"s\": \"  \\\"é\\n</function></tool_call>\\n\"}"},
+        {.text = "a\n</think>\n\nb\n\n" TAGGED("") "\n" PLAIN,
+         .reasoning = "a",
+         .content = "b",
+         .calls = "f{}g{}",
+         .is_in_reasoning = true},
+        {0}});
+}
+
+static void check_stays_content(const char *text)
+{
+    check_every_split((const struct example[]){{.text = text, .content = text}, {0}});
+}
+
+TEST(a_malformed_call_stays_content)
+{
+    static const char *const texts[] = {
+        "a\n" CALL("{\"name\": \"f\", \"arguments\": {\"i\": }}") "\nb",
+        CALL("{\"name\": \"unknown\", \"arguments\": {}}"),
+        CALL("{\"name\": \"f\", \"arguments\": [1]}"),
+        CALL("{\"name\": \"f\", \"arguments\": \"{\"}"),
+        CALL("{\"name\": \"f\", \"parameters\": {\"i\": 1}}"),
+        CALL("{\"name\": \"g\"} and more"),
+        CALL(""),
+        CALL("<function=unknown>\n</function>"),
+        CALL("<function=f>\n" VALUE("i", "1")),
+        TAGGED("stray\n"),
+        TAGGED(VALUE("i", "1") VALUE("i", "2")),
+        TAGGED("<parameter=i>\n1\n" VALUE("s", "a")),
+    };
+    for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
+        check_stays_content(texts[i]);
+}
+
+TEST(a_call_that_is_cut_off_anywhere_stays_content)
+{
+    char texts[][128] = {"a\n" PLAIN, "a\n" TAGGED(VALUE("i", "1"))};
+    for (int i = 0; i < 2; i++)
+        for (size_t length = strlen(texts[i]); length--;) {
+            texts[i][length] = '\0';
+            check_stays_content(texts[i]);
+        }
+}
+
+/* ---- Responses ---- */
+
+static voltaic_model *model;
+static voltaic_model_info facts = {.size = sizeof facts};
+
+static voltaic_status render(const void *user, const json_t *variables, char **text, size_t *n_text_bytes,
+                             voltaic_token **tokens, size_t *n_tokens, voltaic_error *error)
+{
+    (void)user;
+    voltaic_chat_options options = {sizeof options, "A<think>\n"};
+    char *json = json_dumps(variables, 0);
+    voltaic_status status =
+        voltaic_chat_render(model, json, strlen(json), &options, text, n_text_bytes, tokens, n_tokens, error);
+    free(json);
+    return status;
+}
+
+static bool keep_chunk(void *chunks, const json_t *chunk)
+{
+    return !json_array_append_new(chunks, json_deep_copy(chunk));
+}
+
+static struct api_service service = {
+    .facts = &facts, .model_name = "test", .render_chat = render, .on_chunk = keep_chunk};
+
+/* The response or, for a stream, the chunks of a reply whose two tokens part `text` at `split`. */
+static json_t *respond_with(const char *text, size_t split, int32_t finish, bool streams, const char *choice)
+{
+    json_t *body = kept_json(json_pack("{s:[{s:s, s:s}], s:O, s:s, s:b, s:i, s:b}", "messages", "role",
+                                       "user", "content", "A", "tools", tools, "tool_choice", choice,
+                                       "stream", streams, "max_tokens", 2, "ignore_eos", true));
+    json_t *chunks = kept_json(json_array()), *response;
+    struct api_call *call;
+    struct api_error error;
+    assert_int_equal(api_parse(&call, &service, CHAT_PATH, body, 1, &error), VOLTAIC_OK);
+    assert_true(api_submit(call, chunks));
+    voltaic_event event = {.size = sizeof event};
+    do {
+        assert_int_equal(voltaic_poll(service.context, &event, NULL), VOLTAIC_OK);
+        event.text = text;
+        event.n_text_bytes = event.kind == VOLTAIC_EVENT_TOKEN ? strnlen(text, split) : 0;
+        event.finish = event.finish ? finish : 0;
+        text += event.n_text_bytes;
+        split = event.kind == VOLTAIC_EVENT_TOKEN ? strlen(text) : split;
+    } while (!api_collect(&service, &event));
+    assert_int_equal(api_respond(&response, call, &error), VOLTAIC_OK);
+    api_close(call);
+    return streams ? chunks : kept_json(response);
+}
+
+TEST(a_response_holds_the_calls_and_a_stream_adds_up_to_it)
+{
+    static const char text[] = "a\n</think>\n\n" PLAIN "\n" TAGGED("");
+    const json_t *whole = respond_with(text, 0, VOLTAIC_FINISH_STOP, false, "auto");
+    const json_t *message = at(whole, "choices.0.message"), *calls = at(message, "tool_calls");
+    assert_json(at(whole, "choices.0.finish_reason"), "'tool_calls'");
+    assert_json(at(message, "reasoning_content"), "'a'");
+    assert_json(at(message, "content"), "null");
+    assert_json(at(calls, "0.type"), "'function'");
+    assert_json(at(calls, "0.function"), "{'name': 'g', 'arguments': '{}'}");
+    assert_json(at(calls, "1.function"), "{'name': 'f', 'arguments': '{}'}");
+    assert_string_not_equal(text_at(calls, "0.id"), text_at(calls, "1.id"));
+    for (size_t split = 0; split < sizeof text; split++)
+        assert_adds_up(respond_with(text, split, VOLTAIC_FINISH_STOP, true, "auto"), whole);
+
+    assert_json(at(respond_with(text, 0, VOLTAIC_FINISH_LENGTH, false, "auto"), "choices.0.finish_reason"),
+                "'length'");
+    whole = respond_with(text, 0, VOLTAIC_FINISH_STOP, false, "none");
+    assert_json(at(whole, "choices.0.finish_reason"), "'stop'");
+    assert_string_equal(text_at(whole, "choices.0.message.content"), strstr(text, "<tool_call>"));
+}
+
+static int open_service(void **state)
+{
+    voltaic_load_options load;
+    voltaic_load_defaults(&load, sizeof load);
+    load.devices = "CPU";
+    load.n_threads = 1;
+    voltaic_request_defaults(&service.defaults, sizeof service.defaults);
+    tools = kept_json(json_loads(tools_text, 0, NULL));
+    int has_failed = enter_scratch(state) || voltaic_model_open(&model, "qwen2.gguf", NULL) ||
+                     voltaic_model_describe(model, &facts, NULL) ||
+                     voltaic_model_load(model, &load, NULL, NULL) ||
+                     voltaic_context_open(&service.context, model, NULL, NULL);
+    service.model = model;
+    return has_failed;
+}
+
+static int close_service(void **state)
+{
+    voltaic_context_close(service.context);
+    voltaic_model_close(model);
+    return leave_jobs(state);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(reasoning_is_what_a_reply_begins_with),
+        cmocka_unit_test(calls_in_json_are_found),
+        cmocka_unit_test(calls_in_tags_are_typed_by_the_schema),
+        cmocka_unit_test(a_malformed_call_stays_content),
+        cmocka_unit_test(a_call_that_is_cut_off_anywhere_stays_content),
+        cmocka_unit_test(a_response_holds_the_calls_and_a_stream_adds_up_to_it),
+    };
+    return cmocka_run_group_tests(tests, open_service, close_service);
+}
