@@ -212,8 +212,8 @@ void *api_collect(struct api_service *service, const voltaic_event *event)
     if (event->kind == VOLTAIC_EVENT_KEPT) {
         if (found)
             save_state((*found)->call, event->request);
-        voltaic_state_release(service->context, event->request,
-                              NULL); /* the next prompt may need the place */
+        /* The next prompt may need the place. */
+        voltaic_state_release(service->context, event->request, NULL);
     }
     if (!found)
         return NULL;
