@@ -14,8 +14,8 @@ int server_port;
 
 void write_template(void)
 {
-    write_literal("chat.jinja", "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>"
-                                "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n"
+    write_literal("chat.jinja", "{% for m in messages %}<|im_start|>{{ m.role[0] }}{{ m.content }}<|im_end|>"
+                                "{% endfor %}{% if add_generation_prompt %}<|im_start|>a"
                                 "{% if enable_thinking %}<think>\n{% endif %}{% endif %}");
 }
 

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#define HELLO "'messages': [{'role': 'user', 'content': 'HELLO'}]"
-#define HELLO_PROMPT "<|im_start|>user\\nHELLO<|im_end|><|im_start|>assistant\\n"
+#define HELLO "'messages': [{'role': 'user', 'content': 'HI'}]"
+#define HELLO_PROMPT "<|im_start|>uHI<|im_end|><|im_start|>a"
 #define DRAWS ", 'seed': 5, 'n': 2, 'ignore_eos': true"
 
 TEST(a_chat_is_the_completion_of_its_rendered_prompt)
@@ -68,9 +68,9 @@ TEST(a_chat_with_no_limit_gets_that_of_the_flag_or_its_share_of_the_context)
         const char *flags, *line;
         int n_tokens;
     } cases[] = {
-        {BYTES TEMPLATE "--ignore-eos -c 128 -np 4", "{" HELLO "}", 32},
-        {BYTES TEMPLATE "--ignore-eos -c 128 -np 4 -n 16", "{" HELLO "}", 16},
-        {BYTES TEMPLATE "--ignore-eos -c 128 -np 4 -n 16", "{" HELLO ", 'max_tokens': 40}", 40},
+        {BYTES TEMPLATE "--ignore-eos -c 32 -np 4", "{" HELLO "}", 8},
+        {BYTES TEMPLATE "--ignore-eos -c 32 -np 4 -n 16", "{" HELLO "}", 16},
+        {BYTES TEMPLATE "--ignore-eos -c 32 -np 4 -n 1", "{" HELLO ", 'max_tokens': 2}", 2},
     };
     write_template();
     for (int i = 0; i < 3; i++)

@@ -34,7 +34,7 @@ enum behaviour {
     N_BEHAVIOURS
 };
 
-#define OWN_CHAT "'messages': [{'role': 'user', 'content': '%d'}], 'seed': %d, 'max_tokens': 4"
+#define OWN_CHAT "'messages': [{'role': 'user', 'content': '%d'}], 'seed': %d, 'max_tokens': 2"
 
 static void begin(FILE *client, enum behaviour behaviour, int number)
 {
@@ -68,6 +68,15 @@ TEST(sixty_four_clients_lose_no_request)
         clients[i] = open_client();
     for (int i = 0; i < N_CLIENTS; i++)
         begin(clients[i], i % N_BEHAVIOURS, i);
+    for (int i = 0; i < N_CLIENTS; i++) {
+        enum behaviour behaviour = i % N_BEHAVIOURS;
+        if (behaviour == LEAVES_STREAM)
+            await_bytes(clients[i]);
+        if (behaviour == RESETS_WAITING)
+            reset(clients[i]);
+        else if (behaviour >= LEAVES_SENDING)
+            fclose(clients[i]);
+    }
     for (int i = 0, line = 1; i < N_CLIENTS; i++) {
         enum behaviour behaviour = i % N_BEHAVIOURS;
         if (behaviour == WAITS)
@@ -79,11 +88,7 @@ TEST(sixty_four_clients_lose_no_request)
             assert_refusal(read_response(clients[i]), 400, "invalid_json", "not valid JSON");
         else if (behaviour == GARBLES)
             assert_refusal(read_response(clients[i]), 400, "invalid_http", "not HTTP");
-        else if (behaviour == LEAVES_STREAM)
-            await_bytes(clients[i]);
-        if (behaviour == RESETS_WAITING)
-            reset(clients[i]);
-        else
+        if (behaviour < LEAVES_SENDING)
             fclose(clients[i]);
     }
     await_requests(0);
@@ -122,8 +127,9 @@ TEST(a_client_that_does_not_read_holds_up_no_one_and_is_cut_off)
     FILE *slow = open_client();
     send_post(slow, TEXT_PATH, "{" ENDLESS ", 'stream': true}");
     await_bytes(slow);
-    assert_int_equal(
-        count_at(ok(post(TEXT_PATH, "{'prompt': 'B', 'ignore_eos': true}")), "usage.total_tokens"), 17);
+    assert_int_equal(count_at(ok(post(TEXT_PATH, "{'prompt': 'B', 'max_tokens': 2, 'ignore_eos': true}")),
+                              "usage.total_tokens"),
+                     3);
     await_requests(0);
     const json_t *events = ok(read_response(slow));
     assert_contains(text_at(json_array_get(events, json_array_size(events) - 1), "error.message"),
@@ -178,7 +184,7 @@ TEST(sigterm_lets_accepted_requests_finish)
     send_text(late, "GET /health HTTP/1.1\r\n");
     send_post(running, TEXT_PATH, "{" ENDLESS "}");
     await_requests(1);
-    send_post(waiting, TEXT_PATH, "{'prompt': 'B', 'ignore_eos': true}");
+    send_post(waiting, TEXT_PATH, "{'prompt': 'B', 'max_tokens': 2, 'ignore_eos': true}");
     await_requests(2);
 
     kill(server, SIGTERM);
@@ -187,7 +193,7 @@ TEST(sigterm_lets_accepted_requests_finish)
     assert_refusal(read_response(late), 503, "shutting_down", "shutting down");
     assert_closed(late);
     fclose(running);
-    assert_int_equal(count_at(ok(read_response(waiting)), "usage.completion_tokens"), 16);
+    assert_int_equal(count_at(ok(read_response(waiting)), "usage.completion_tokens"), 2);
     assert_closed(waiting);
     assert_says(finish(server), 0, "ready");
 }

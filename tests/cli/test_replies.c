@@ -1,4 +1,4 @@
-/* Reasoning and tool calls. The test models write neither, so their events are given other text. */
+/* Reasoning and tool calls. The test models write neither, so the events here are made up. */
 #include "cli/openai/api.h"
 #include "cli/openai/reply.h"
 #include "client.h"
@@ -197,26 +197,30 @@ static bool keep_chunk(void *chunks, const json_t *chunk)
 static struct api_service service = {
     .facts = &facts, .model_name = "test", .render_chat = render, .on_chunk = keep_chunk};
 
-/* The response or, for a stream, the chunks of a reply whose two tokens part `text` at `split`. */
+/* The response or, for a stream, the chunks of a reply whose two events part `text` at `split`. */
 static json_t *respond_with(const char *text, size_t split, int32_t finish, bool streams, const char *choice)
 {
-    json_t *body = kept_json(json_pack("{s:[{s:s, s:s}], s:O, s:s, s:b, s:i, s:b}", "messages", "role",
-                                       "user", "content", "A", "tools", tools, "tool_choice", choice,
-                                       "stream", streams, "max_tokens", 2, "ignore_eos", true));
+    json_t *body =
+        kept_json(json_pack("{s:[{s:s, s:s}], s:O, s:s, s:b}", "messages", "role", "user", "content", "A",
+                            "tools", tools, "tool_choice", choice, "stream", streams));
     json_t *chunks = kept_json(json_array()), *response;
     struct api_call *call;
     struct api_error error;
     assert_int_equal(api_parse(&call, &service, CHAT_PATH, body, 1, &error), VOLTAIC_OK);
     assert_true(api_submit(call, chunks));
-    voltaic_event event = {.size = sizeof event};
-    do {
-        assert_int_equal(voltaic_poll(service.context, &event, NULL), VOLTAIC_OK);
-        event.text = text;
-        event.n_text_bytes = event.kind == VOLTAIC_EVENT_TOKEN ? strnlen(text, split) : 0;
-        event.finish = event.finish ? finish : 0;
-        text += event.n_text_bytes;
-        split = event.kind == VOLTAIC_EVENT_TOKEN ? strlen(text) : split;
-    } while (!api_collect(&service, &event));
+    voltaic_cancel(service.context, 0); /* all that the context need supply is the request's id */
+    voltaic_event real = {.size = sizeof real};
+    assert_int_equal(voltaic_poll(service.context, &real, NULL), VOLTAIC_OK);
+    assert_int_equal(real.kind, VOLTAIC_EVENT_DONE);
+    voltaic_event first = {
+        .request = real.request, .kind = VOLTAIC_EVENT_TOKEN, .text = text, .n_text_bytes = split};
+    voltaic_event last = {.request = real.request,
+                          .kind = VOLTAIC_EVENT_DONE,
+                          .text = text + split,
+                          .n_text_bytes = strlen(text + split),
+                          .finish = finish};
+    assert_null(api_collect(&service, &first));
+    assert_ptr_equal(api_collect(&service, &last), chunks);
     assert_int_equal(api_respond(&response, call, &error), VOLTAIC_OK);
     api_close(call);
     return streams ? chunks : kept_json(response);

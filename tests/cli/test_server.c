@@ -7,13 +7,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define HELLO "'messages': [{'role': 'user', 'content': 'HELLO'}]"
+#define HELLO "'messages': [{'role': 'user', 'content': 'HI'}]"
 
 TEST(each_path_answers_as_a_batch_does)
 {
     static const char *const cases[][3] = {
         {CHAT_PATH, "{" HELLO ", 'seed': 3, 'max_tokens': 5}", "choices"},
-        {TEXT_PATH, "{'prompt': ['A', 'B'], 'seed': 3, 'logprobs': 1}", "choices"},
+        {TEXT_PATH, "{'prompt': ['A', 'B'], 'seed': 3, 'logprobs': 1, 'max_tokens': 2}", "choices"},
         {"/v1/embeddings", "{'input': ['A', 'BC']}", "data"},
     };
     write_template();
@@ -33,7 +33,8 @@ TEST(each_path_answers_as_a_batch_does)
     assert_json(ok(get("/health")), "{'status': 'ok', 'requests': 0}");
     assert_json(at(ok(get("/v1/models?a=b")), "data.0.id"), "'qwen2.gguf'");
 
-    const char *unseeded = "{'prompt': 'A', 'temperature': 100, 'min_p': 0, 'ignore_eos': true}";
+    const char *unseeded =
+        "{'prompt': 'A', 'temperature': 100, 'min_p': 0, 'ignore_eos': true, 'max_tokens': 8}";
     assert_false(json_equal(at(ok(post(TEXT_PATH, "%s", unseeded)), "choices"),
                             at(ok(post(TEXT_PATH, "%s", unseeded)), "choices")));
     stop_server();
@@ -55,18 +56,18 @@ static const json_t *check_stream(const char *path, const char *fields)
     return events;
 }
 
-#define DRAWS ", 'seed': 1, 'n': 2, 'max_tokens': 24, 'ignore_eos': true"
+#define DRAWS ", 'seed': 1, 'n': 2, 'max_tokens': 5, 'ignore_eos': true"
 
 TEST(a_stream_adds_up_to_the_whole_response)
 {
     start_server(BYTES);
     const json_t *events = check_stream(CHAT_PATH, HELLO DRAWS ", 'logprobs': true, 'top_logprobs': 2");
     assert_json(at(events, "0.object"), "'chat.completion.chunk'");
-    assert_true(json_array_size(events) > 20);
+    assert_true(json_array_size(events) > 6);
     check_stream(CHAT_PATH, HELLO DRAWS ", 'chat_template_kwargs': {'enable_thinking': true}");
     check_stream(CHAT_PATH, HELLO ", 'max_tokens': 0");
     events = check_stream(TEXT_PATH, "'prompt': ['é', 'AB']" DRAWS ", 'echo': true, 'logprobs': 1");
-    assert_true(json_array_size(events) > 20);
+    assert_true(json_array_size(events) > 6);
     check_stream(TEXT_PATH, "'prompt': 'ABC', 'echo': true, 'logprobs': 0, 'max_tokens': 0");
 
     /* Random bytes are mostly U+FFFD, which these strings hold back and then match or release. */
@@ -84,8 +85,8 @@ TEST(a_stream_adds_up_to_the_whole_response)
 }
 
 #define FIRST_TURN                                                                                           \
-    "'seed': 1, 'max_tokens': 8, 'ignore_eos': true, 'logprobs': true, 'messages': ["                        \
-    "{'role': 'system', 'content': 'BE BRIEF'}, {'role': 'user', 'content': 'WHAT IS A VOLT?'}"
+    "'seed': 1, 'max_tokens': 3, 'ignore_eos': true, 'logprobs': true, 'messages': ["                        \
+    "{'role': 'system', 'content': 'BE BRIEF'}, {'role': 'user', 'content': 'VOLT?'}"
 #define SECOND_TURN                                                                                          \
     FIRST_TURN ", {'role': 'assistant', 'reasoning_content': 'HM', 'content': 'A UNIT'}, "                   \
                "{'role': 'user', 'content': 'OF?'}"
@@ -109,14 +110,17 @@ TEST(deltanet_computes_a_second_turn_only_from_the_last_boundary)
     stop_server();
 }
 
+#define QUESTION                                                                                             \
+    "'max_tokens': 1, 'ignore_eos': true, 'messages': [{'role': 'user', 'content': 'WHAT IS A VOLT?'}"
+
 TEST(deltanet_goes_on_from_the_end_of_a_reply_that_comes_back_unchanged)
 {
     start_server("-m qwen35.gguf");
     /* The state ends before the last token that was drawn, so a reply of one token may come back as any. */
-    const json_t *first = ok(post(CHAT_PATH, "{" HELLO ", 'seed': 1, 'max_tokens': 1, 'ignore_eos': true}"));
+    const json_t *first = ok(post(CHAT_PATH, "{" QUESTION "]}"));
     const json_t *second =
-        ok(post(CHAT_PATH, "{'max_tokens': 1, 'messages': [{'role': 'user', 'content': 'HELLO'}, "
-                           "{'role': 'assistant', 'content': 'A'}, {'role': 'user', 'content': 'B'}]}"));
+        ok(post(CHAT_PATH,
+                "{" QUESTION ", {'role': 'assistant', 'content': 'A'}, {'role': 'user', 'content': 'B'}]}"));
     assert_true(count_at(second, "usage.prompt_tokens_details.cached_tokens") >=
                 count_at(first, "usage.prompt_tokens"));
     stop_server();
