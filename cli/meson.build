@@ -61,6 +61,7 @@ cli_sources = files(
 libevent = [
   dependency('libevent', version: '>=2.1.12', static: true),
   dependency('libevent_pthreads', static: true),
+  dependency('libmd', static: true), # for arc4random, which it finds in libedit's libbsd
 ]
 jansson = dependency('jansson', static: true)
 libedit = dependency('libedit', static: true)
