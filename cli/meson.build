@@ -28,7 +28,6 @@ cli_sources = files(
   'chat/editor.c',
   'chat/message_file.c',
   'chat/messages.c',
-  'chat/reasoning.c',
   'chat_template.c',
   'console.c',
   'doctor.c',

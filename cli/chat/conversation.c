@@ -1,8 +1,8 @@
 #include "cli/chat/conversation.h"
 #include "cli/chat/editor.h"
-#include "cli/chat/reasoning.h"
 #include "cli/generation.h"
 #include "cli/interrupt.h"
+#include "cli/openai/reply.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -45,6 +45,21 @@ static void say_turn(const struct generator *generator, const struct generation 
         n_used, n_context);
     if (done->finish == VOLTAIC_FINISH_LENGTH && done->n_generated != generator->options.max_tokens)
         say("the context is full; /undo or /clear makes room, and -c sets its size");
+}
+
+/* Templates want a reply's reasoning apart, to drop it or to put their own tags around it. */
+static json_t *message_of_reply(const char *text, size_t length, bool is_reasoning)
+{
+    struct reply parts = {0};
+    reply_begin(&parts, is_reasoning, NULL);
+    reply_push(&parts, text, length);
+    reply_end(&parts);
+    json_t *message = reply_is_incomplete(&parts) ? NULL : json_pack("{s:s}", "role", "assistant");
+    message = with_field(message, "content", buffer_string(&parts.content));
+    if (parts.reasoning.length)
+        message = with_field(message, "reasoning_content", buffer_string(&parts.reasoning));
+    reply_free(&parts);
+    return message;
 }
 
 /* What Ctrl-C cuts short stays as the reply, unless there was none of it yet. */

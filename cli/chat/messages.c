@@ -1,6 +1,6 @@
 #include "cli/chat/messages.h"
 #include "cli/chat/message_file.h"
-#include "cli/chat/reasoning.h"
+#include "cli/openai/reply.h"
 
 #include <stdlib.h>
 
@@ -66,7 +66,7 @@ enum outcome render_prompt(const struct chat *chat, struct prompt *prompt, bool 
     size_t n_bytes = 0;
     enum outcome outcome = render(chat, &text, &n_bytes, &prompt->tokens, &prompt->n_tokens);
     if (is_reasoning)
-        *is_reasoning = opens_reasoning(text, n_bytes);
+        *is_reasoning = prompt_opens_reasoning(text, n_bytes);
     voltaic_free(text);
     return outcome;
 }

@@ -62,6 +62,9 @@ json_t *api_error_object(const struct api_error *error);
 /* Reads one JSON object. */
 voltaic_status api_read_json(json_t **object, const char *bytes, size_t n_bytes, struct api_error *error);
 
+/* Turns OpenAI's messages, in place, into those that templates expect. */
+voltaic_status api_adapt_messages(const json_t *messages, struct api_error *error);
+
 struct api_call;
 
 bool api_has_url(const char *url);

@@ -93,7 +93,7 @@ static voltaic_status adapt_message(json_t *message, size_t index, struct api_er
     return join_content(message, index, error);
 }
 
-static voltaic_status adapt_messages(const json_t *messages, struct api_error *error)
+voltaic_status api_adapt_messages(const json_t *messages, struct api_error *error)
 {
     if (!messages)
         return api_refuse(error, "missing_parameter", "messages", "messages is missing");
@@ -158,7 +158,7 @@ voltaic_status read_conversation(struct api_call *call, struct api_error *error)
 {
     json_t *messages = field_of(call->body, "messages"),
            *extra = field_of(call->body, "chat_template_kwargs");
-    if (adapt_messages(messages, error) || read_tools(call, error))
+    if (api_adapt_messages(messages, error) || read_tools(call, error))
         return error->status;
     if (extra &&
         (!json_is_object(extra) || json_object_get(extra, "messages") || json_object_get(extra, "tools")))

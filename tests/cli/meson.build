@@ -20,10 +20,3 @@ foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 
     suite: 'cli',
     timeout: 600)
 endforeach
-
-test('cli-reasoning',
-  executable('test_cli_reasoning', 'test_reasoning.c', '../../cli/chat/reasoning.c',
-    include_directories: root,
-    dependencies: [test_deps, cli_deps]),
-  env: test_env,
-  suite: 'cli')

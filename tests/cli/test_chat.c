@@ -58,7 +58,8 @@ TEST(messages_take_the_form_that_templates_expect)
     write_literal("list",
                   "[{\"role\": \"user\", \"content\": [{\"type\": \"text\", \"text\": \"a\"},"
                   "{\"type\": \"text\", \"text\": \"b\"}]}, {\"role\": \"assistant\", \"content\": null,"
-                  "\"tool_calls\": [{\"function\": {\"arguments\": \"{\\\"city\\\": \\\"Oslo\\\"}\"}}]}]");
+                  "\"tool_calls\": [{\"function\": {\"name\": \"f\", \"arguments\": \"{\\\"city\\\": "
+                  "\\\"Oslo\\\"}\"}}]}]");
     assert_string_equal(output_of(shell(CHAT "--chat-template-file dump --messages list --print-prompt")),
                         "a\nb||Oslo");
 }
@@ -82,13 +83,14 @@ TEST(errors_come_before_the_load)
          "a prompt of 20 tokens leaves no room in a context of 8; shorten it or raise -c"},
         {"{}", "--messages f", 1, "f must be a JSON array of one message or more"},
         {"[\n{", "--messages f", 1, "f, line 2: string or '}' expected near end of file"},
-        {"[3]", "--messages f", 1, "f: message 1 is no object with a role"},
+        {"[3]", "--messages f", 1, "f: messages[0] must be an object with a role"},
         {"[{\"role\": \"user\"}]", "--messages f", 1,
-         "f: message 1 needs content: a string, or an array of parts"},
+         "f: messages[0] needs a content that is a string or an array of parts"},
         {"[{\"role\": \"user\", \"content\": [{\"type\": \"image_url\"}]}]", "--messages f", 1,
-         "f: message 1 has a part that is not text, and voltaic reads text only"},
-        {"[{\"role\": \"assistant\", \"tool_calls\": [{\"function\": {\"arguments\": \"{\"}}]}]",
-         "--messages f", 1, "f: message 1 has a tool call whose arguments are not JSON"},
+         "f: messages[0].content[0] is not text, and voltaic reads text only"},
+        {"[{\"role\": \"assistant\", \"tool_calls\": [{\"function\": {\"name\": \"f\", \"arguments\": "
+         "\"{\"}}]}]",
+         "--messages f", 1, "f: messages[0] has a tool call whose arguments are not a JSON object"},
         {"[{\"role\": \"system\", \"content\": \"\"}]", "-sys x --messages f", 2,
          "f begins with a system message; give no other"},
     };
