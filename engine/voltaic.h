@@ -1,14 +1,14 @@
 /* libvoltaic: language-model inference for NVIDIA Volta.
  *
- * Errors.  A call that can fail returns a status and, unless `error` is NULL, puts a message there;
- *          success leaves it alone, and a failed open leaves a NULL handle. The library never prints, exits
- * or aborts, and leaves the caller's current CUDA device alone. Structs. Those that begin with `size` can
- * grow in later releases. Fill options with their defaults function; before asking for a result, set its
- * `size` to its sizeof. NULL options mean defaults. Threads. Threads may share a model, except while it
- * loads. A context belongs to one thread at a time, except for voltaic_cancel. Callbacks run on the thread
- * that made the call. Text.    UTF-8 with a length in bytes, in which NUL is a character like any other.
- * Strings without a length end at a NUL, and paths are the system's bytes. No call keeps a string or an
- * array. */
+ * Errors.  A call that can fail returns a status and, unless `error` is NULL, puts a message there.
+ *          Success leaves it alone, and a failed open leaves a NULL handle. The library never prints,
+ *          exits or aborts, and leaves the caller's current CUDA device alone.
+ * Structs. Those that begin with `size` can grow in later releases. Fill options with their defaults
+ *          function; before asking for a result, set its `size` to its sizeof. NULL options mean defaults.
+ * Threads. Threads may share a model, except while it loads. A context belongs to one thread at a time,
+ *          except for voltaic_cancel. Callbacks run on the thread that made the call.
+ * Text.    UTF-8 with a length in bytes, in which NUL is a character like any other. Strings without a
+ *          length end at a NUL, and paths are the system's bytes. No call keeps a string or an array. */
 #ifndef VOLTAIC_H
 #define VOLTAIC_H
 

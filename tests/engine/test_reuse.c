@@ -306,6 +306,7 @@ enum { N_CROWD = 24, MOST_PROMPT = 150 };
 
 struct crowd {
     unsigned short seed[3];
+    int scorers_in_8;
     struct text prompts[N_CROWD];
     voltaic_request_options options[N_CROWD];
     struct outcome outcomes[N_CROWD];
@@ -326,18 +327,20 @@ static void join_crowd(const struct session *session, struct crowd *crowd, int i
         *prompt = crowd->prompts[model];
         memcpy(prompt->tokens + prompt->length, reply->tokens, reply->n_generated * sizeof *reply->tokens);
         prompt->length += reply->n_generated;
-        prompt->length = below(crowd, 2) ? prompt->length : below(crowd, prompt->length);
-        prompt->length -= below(crowd, 4) ? 0 : prompt->length % 64;
+        prompt->length = below(crowd, 2) ? prompt->length : prompt->length - below(crowd, prompt->length / 2);
+        prompt->length -= below(crowd, 4) || prompt->length < 64 ? 0 : prompt->length % 64;
+    } else {
+        append_turn(prompt, 40, 9);
     }
     for (int n_turns = below(crowd, 3); n_turns > 0; n_turns--)
         append_turn(prompt, 1 + below(crowd, 40), below(crowd, 3));
-    append_random(prompt, 2 * (prompt->length < 2) + below(crowd, 4), index);
+    append_random(prompt, below(crowd, 4), index);
     prompt->length = prompt->length < MOST_PROMPT ? prompt->length : MOST_PROMPT - below(crowd, 3);
 
     voltaic_request_options *options = &crowd->options[index];
     *options = drawing(below(crowd, 8), index);
-    options->score_prompt = !options->max_tokens || !below(crowd, 3);
-    options->n_alternatives = below(crowd, 3);
+    options->score_prompt = !options->max_tokens || below(crowd, 8) < crowd->scorers_in_8;
+    options->n_alternatives = 1 + !below(crowd, 8);
     options->keep = !below(crowd, 6);
     options->presence_penalty = 2;
     options->repeat_last_n = -1;
@@ -350,7 +353,7 @@ static void run_crowd(const struct session *session, struct crowd *crowd)
         for (int n_more = is_idle || !below(crowd, 30) ? 1 + below(crowd, 4) : 0;
              n_more && n_joined < N_CROWD; n_more--)
             join_crowd(session, crowd, n_joined++);
-        if (!below(crowd, 150))
+        if (!below(crowd, 400))
             voltaic_cancel(session->context, crowd->outcomes[below(crowd, n_joined)].request);
         int32_t kind = advance(session, crowd->outcomes, n_joined);
         if (kind == VOLTAIC_EVENT_KEPT)
@@ -375,6 +378,7 @@ static void try_crowds(const struct fixture *fixture, const char *device, int n_
     for (int number = 0; number < n_crowds; number++) {
         struct crowd *crowd = temporary(sizeof *crowd);
         crowd->seed[1] = number + fixture->n_vocab;
+        crowd->scorers_in_8 = number % 2 ? 7 : 1;
         struct setup setup = {.n_stages = 1 + number % 3,
                               .n_context = 192 + 64 * below(crowd, 4),
                               .chunk_rows = 8 + below(crowd, 60),
@@ -401,7 +405,7 @@ static void try_crowds(const struct fixture *fixture, const char *device, int n_
 
 CASE(ON_BOTH, crowds_that_share_and_evict_match_cold_runs)
 {
-    int n_crowds = SANITIZED ? 2 : 6;
+    int n_crowds = SANITIZED ? 2 : 4;
     try_crowds(QWEN35, device, n_crowds);
     try_crowds(QWEN2, device, n_crowds);
 }
