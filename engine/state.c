@@ -155,11 +155,13 @@ static void move_caches(struct transfer t)
     free(t.plain);
 }
 
-static enum status pause_context(voltaic_context *context, struct slots **slots, struct error *err)
+/* NULL if a device has failed. */
+static struct slots *pause_context(voltaic_context *context, struct error *err)
 {
+    struct slots *slots = NULL;
     if (!context->failure.status)
-        scheduler_pause(context->scheduler, slots, &context->failure);
-    return check_device(context, err);
+        scheduler_pause(context->scheduler, &slots, &context->failure);
+    return check_device(context, err) ? NULL : slots;
 }
 
 /* ---- Saving ---- */
@@ -171,8 +173,8 @@ voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept
         return refuse_null(error, __func__);
     struct error err;
     struct kept *found;
-    struct slots *slots;
-    if (find_kept(context, &found, kept, &err) || pause_context(context, &slots, &err))
+    struct slots *slots = find_kept(context, &found, kept, &err) ? NULL : pause_context(context, &err);
+    if (!slots)
         return publish(error, err.status, &err);
 
     int32_t n_tokens = slots->at[found->slot].n_tokens;
@@ -230,8 +232,8 @@ voltaic_status voltaic_state_load(voltaic_context *context, const char *path, vo
     if (!context || !path)
         return refuse_null(error, __func__);
     struct error err;
-    struct slots *slots;
-    if (pause_context(context, &slots, &err))
+    struct slots *slots = pause_context(context, &err);
+    if (!slots)
         return publish(error, err.status, &err);
     struct kept *hold = calloc(1, sizeof *hold);
     if (!hold)
