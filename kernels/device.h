@@ -17,7 +17,8 @@ struct graph;
 #define KERNELS(X)                                                                                           \
     X(matmul_dp4a)                                                                                           \
     X(matvec_dp4a)                                                                                           \
-    X(matmul_float) X(matmul_tensor) X(attention_mma) X(attention_prefill) X(attention_decode) X(delta_net)
+    X(matmul_float)                                                                                          \
+    X(matmul_tensor) X(attention_mma) X(attention_prefill) X(attention_decode) X(delta_net) X(experts)
 
 enum tally {
 #define X(name) TALLY_##name,

@@ -10,6 +10,11 @@
 #include "kernels/step.h"
 
 enum { MATRIX_ROW_GROUP = 32, MAX_PRODUCTS = 4, CONV_TAPS = 4 };
+enum { MAX_EXPERTS = 1024, MAX_USED_EXPERTS = 32 };
+
+/* gelu(x) = x · σ(GELU_LINEAR · x + GELU_CUBIC · x³), which is its tanh form. */
+#define GELU_LINEAR 1.5957691216F
+#define GELU_CUBIC (0.044715F * GELU_LINEAR)
 
 /* n_out rows of n_in values, in the layout that `repack` makes. */
 struct matrix {
@@ -29,12 +34,13 @@ struct embed_op {
 /* Rows formed from x, in this order:
  *   u = x[picks ? picks[r].row : r]
  *   u = norm ⊙ u / sqrt(mean(u²) + epsilon)     if norm is set; each run of norm_width values by itself
- *   u = u ⊙ silu(gate[r])                       if gate is set */
+ *   u = u ⊙ silu(gate[r])                       if gate is set; or gelu(gate[r]), with `gelu` */
 struct input {
     const float *x;
     const struct step_output *picks;
     const float *norm; /* [norm_width] */
     const float *gate;
+    bool gelu;
     int32_t width;
     int32_t norm_width; /* the whole width, or the size of a DeltaNet head */
     float epsilon;
@@ -58,6 +64,40 @@ struct matmul_op {
     /* If set, all but F32 weights go to the tensor cores, as FP16. Padding rows may then be written. */
     struct blas *blas;
     struct matrix upcoming; /* a hint, if it has data: the weights that will be read next */
+};
+
+/* Matrices of one shape and type lie this far apart when they form a stack. */
+static inline size_t stack_pitch(size_t matrix_bytes)
+{
+    return (matrix_bytes + 255) / 256 * 256;
+}
+
+/* Each row uses n_used of n_experts feed-forward networks, which go from `width` values to n_hidden and back.
+ */
+struct experts_shape {
+    int32_t n_experts, n_used, width, n_hidden;
+};
+
+/* With u = input[r], and T the n_used experts of greatest scores[r], the lower index first among equals:
+ *   out[r] += Σ_{e ∈ T} softmax_T(scores[r])_e · down_e (silu(gate_e u) ⊙ up_e u), summed in T's order
+ *   out[r] += σ(shared_scores[r]) · shared[r]        if shared is set
+ * A score that is NaN makes its row NaN. out may be the input's x. */
+struct experts_op {
+    float *out;
+    struct input input;           /* with no picks or gate */
+    const float *scores;          /* [row][n_experts] */
+    struct matrix gate, up, down; /* expert 0's; each heads a stack */
+    const float *shared, *shared_scores;
+    struct experts_shape shape;
+    void *scratch; /* experts_scratch_bytes */
+};
+
+/* In place: x = gain · x, and then x = cap · tanh(x / cap), unless cap is 0 or x is not finite. */
+struct rescale_op {
+    float *x;
+    float gain, cap;
+    int32_t width, max_rows;
+    const int32_t *n_rows;
 };
 
 /* Query head h reads KV head h / (n_heads / n_kv_heads). */
@@ -87,7 +127,9 @@ struct page_conversion {
 
 /* Each head of q and k is normalised, if q_norm and k_norm are set, and rotated: pair i < n_pairs, which is
  * (2i, 2i + 1), or (i, i + n_pairs) with `halves`, turns by position · turns[i] / 2^64 of a circle and is
- * multiplied by `magnitude`. q changes in place; k and v go to the cache at each row's position. */
+ * multiplied by `magnitude`. With a temperature, all of q is multiplied by
+ * 1 + temperature · ln(1 + ⌊position / temperature_period⌋).
+ * q changes in place; k and v go to the cache at each row's position. */
 struct rope_store_op {
     float *q;
     const float *k, *v;
@@ -96,18 +138,22 @@ struct rope_store_op {
     const uint64_t *turns;
     int32_t n_pairs;
     bool halves;
-    float magnitude;
+    float magnitude, temperature;
+    int32_t temperature_period;
     struct attention_shape shape;
     struct kv_cache cache;
     struct step step;
 };
 
 /* out[r][h] = Σ_t softmax_t(scale · q[r][h] · k_t) v_t over t ≤ the row's position, ⊙ σ(gate) if gated.
- * Whatever the cache holds past a span's end, NaN included, has no effect. */
+ * With a window, t is also greater than that position less the window.
+ * Whatever the cache holds past a span's end, or before its first row's window, NaN included, has no effect.
+ */
 struct attention_op {
     float *out; /* [row][n_heads][head_size] */
     const float *q;
     float scale;
+    int32_t window;             /* 0: none */
     bool on_tensor_cores;       /* for spans of several rows, on a card */
     bool skip_unit_rescale;     /* changes no bit of the result */
     uint64_t *rescales_skipped; /* is added to */
@@ -196,6 +242,7 @@ struct op_table {
     size_t (*matmul_scratch_bytes)(int32_t max_rows, int32_t width);
     size_t (*attention_scratch_bytes)(const struct device *device, const struct attention_shape *shape,
                                       int32_t max_rows);
+    size_t (*experts_scratch_bytes)(const struct experts_shape *shape, int32_t max_rows);
     size_t (*sample_scratch_bytes)(int32_t max_spans, int32_t max_outputs, int32_t n_vocab);
 
     size_t (*matrix_bytes)(const struct matrix *matrix);
@@ -208,7 +255,10 @@ struct op_table {
 
     void (*embed)(struct queue *queue, const struct embed_op *op);
     void (*form_input)(struct queue *queue, float *out, const struct input *input);
+    void (*add_input)(struct queue *queue, float *out, const struct input *input); /* onto out */
+    void (*rescale)(struct queue *queue, const struct rescale_op *op);
     void (*matmul)(struct queue *queue, const struct matmul_op *op);
+    void (*experts)(struct queue *queue, const struct experts_op *op);
     void (*rope_store)(struct queue *queue, const struct rope_store_op *op);
     void (*attention)(struct queue *queue, const struct attention_op *op);
     void (*delta_net)(struct queue *queue, const struct delta_net_op *op);

@@ -94,14 +94,24 @@ enum status cpu_capture_end(struct queue *queue, struct graph **graph, struct er
 void cpu_graph_replay(struct queue *queue, struct graph *graph);
 void cpu_graph_close(struct device *device, struct graph *graph);
 
+/* For commands that are running: rows.c, matrix.c. */
+enum status cpu_form_rows(struct cpu_device *device, float *out, const struct input *input,
+                          struct error *err);
+enum status cpu_multiply(struct cpu_device *device, struct product product, const float *input, size_t n_rows,
+                         struct error *err);
+
 /* The operations. */
 size_t cpu_matrix_bytes(const struct matrix *matrix);
 size_t cpu_matmul_scratch_bytes(int32_t max_rows, int32_t width);
+size_t cpu_experts_scratch_bytes(const struct experts_shape *shape, int32_t max_rows);
 void cpu_repack(struct queue *queue, const struct matrix *matrix, const void *file_rows, int32_t first_row,
                 int32_t n_rows);
 void cpu_embed(struct queue *queue, const struct embed_op *op);
 void cpu_form_input(struct queue *queue, float *out, const struct input *input);
+void cpu_add_input(struct queue *queue, float *out, const struct input *input);
+void cpu_rescale(struct queue *queue, const struct rescale_op *op);
 void cpu_matmul(struct queue *queue, const struct matmul_op *op);
+void cpu_experts(struct queue *queue, const struct experts_op *op);
 void cpu_rope_store(struct queue *queue, const struct rope_store_op *op);
 void cpu_attention(struct queue *queue, const struct attention_op *op);
 void cpu_delta_net(struct queue *queue, const struct delta_net_op *op);

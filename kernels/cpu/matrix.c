@@ -81,65 +81,6 @@ void cpu_embed(struct queue *queue, const struct embed_op *op)
     cpu_enqueue(queue, run_embed, op, sizeof *op);
 }
 
-struct forming {
-    float *out;
-    struct input input;
-};
-
-static enum status check_forming(struct cpu_device *device, const struct forming *op, struct error *err)
-{
-    const struct input *in = &op->input;
-    size_t max_rows = in->max_rows, bytes = in->width * sizeof(float);
-    if (CHECK_REGIONS(device, "input", err, {"n_rows", in->n_rows, sizeof(int32_t)},
-                      {"picks", in->picks, in->picks ? max_rows * sizeof *in->picks : 0},
-                      {"norm", in->norm, in->norm ? in->norm_width * sizeof(float) : 0},
-                      {"gate", in->gate, in->gate ? max_rows * bytes : 0},
-                      {"out or scratch", op->out, max_rows * bytes}))
-        return err->status;
-    if (*in->n_rows < 0 || *in->n_rows > in->max_rows)
-        return fail(err, ERR_DEVICE, "input: %d rows exceed the bound of %d", *in->n_rows, in->max_rows);
-    if (in->norm && (in->norm_width < 1 || in->width % in->norm_width))
-        return fail(err, ERR_DEVICE, "input: a norm of %d values does not divide %d", in->norm_width,
-                    in->width);
-    size_t x_rows = in->picks ? 0 : max_rows;
-    for (int32_t r = 0; in->picks && r < *in->n_rows; r++)
-        if ((uint32_t)in->picks[r].row >= x_rows)
-            x_rows = (size_t)(uint32_t)in->picks[r].row + 1;
-    return CHECK_REGIONS(device, "input", err, {"x", in->x, x_rows * bytes});
-}
-
-static void form_row(const void *context, size_t row, float *workspace)
-{
-    (void)workspace;
-    const struct forming *op = context;
-    const struct input *in = &op->input;
-    size_t width = in->width;
-    const float *x = in->x + (in->picks ? (size_t)in->picks[row].row : row) * width;
-    float *out = op->out + row * width;
-    if (in->norm)
-        for (size_t i = 0; i < width; i += in->norm_width)
-            normalize_rms(out + i, x + i, in->norm, in->norm_width, in->epsilon);
-    else
-        memmove(out, x, width * sizeof(float));
-    if (in->gate)
-        for (size_t i = 0; i < width; i++)
-            out[i] *= silu(in->gate[row * width + i]);
-}
-
-static enum status run_forming(struct cpu_device *device, const void *args, struct error *err)
-{
-    const struct forming *op = args;
-    if (check_forming(device, op, err))
-        return err->status;
-    return pool_run(device->pool, form_row, op, *op->input.n_rows, 0, err);
-}
-
-void cpu_form_input(struct queue *queue, float *out, const struct input *input)
-{
-    struct forming op = {out, *input};
-    cpu_enqueue(queue, run_forming, &op, sizeof op);
-}
-
 struct multiplying {
     const struct product *product;
     const float *input;
@@ -168,10 +109,18 @@ static void multiply_outputs(const void *context, size_t task, float *decoded)
     }
 }
 
+enum status cpu_multiply(struct cpu_device *device, struct product product, const float *input, size_t n_rows,
+                         struct error *err)
+{
+    size_t n_tasks = n_rows ? (product.weight.n_out + TASK_OUTPUTS - 1) / TASK_OUTPUTS : 0;
+    return pool_run(device->pool, multiply_outputs, &(struct multiplying){&product, input, n_rows}, n_tasks,
+                    (size_t)TASK_OUTPUTS * SLICE_VALUES, err);
+}
+
 static enum status run_matmul(struct cpu_device *device, const void *args, struct error *err)
 {
     const struct matmul_op *op = args;
-    if (run_forming(device, &(struct forming){op->scratch, op->input}, err))
+    if (cpu_form_rows(device, op->scratch, &op->input, err))
         return err->status;
     for (int32_t i = 0; i < op->n_products && *op->input.n_rows; i++) {
         const struct product *product = &op->products[i];
@@ -179,13 +128,11 @@ static enum status run_matmul(struct cpu_device *device, const void *args, struc
         if (product->weight.n_in != op->input.width)
             return fail(err, ERR_DEVICE, "matmul: the input has %d columns and weight %d has %d",
                         op->input.width, i, product->weight.n_in);
-        struct multiplying m = {product, op->scratch, *op->input.n_rows};
         if (CHECK_REGIONS(device, "matmul", err,
                           {"out", product->out, op->input.max_rows * n_out * sizeof(float)},
                           {"weight", product->weight.data, cpu_matrix_bytes(&product->weight)},
                           {"bias", product->bias, product->bias ? n_out * sizeof(float) : 0}) ||
-            pool_run(device->pool, multiply_outputs, &m, (n_out + TASK_OUTPUTS - 1) / TASK_OUTPUTS,
-                     (size_t)TASK_OUTPUTS * SLICE_VALUES, err))
+            cpu_multiply(device, *product, op->scratch, *op->input.n_rows, err))
             return err->status;
     }
     return STATUS_OK;

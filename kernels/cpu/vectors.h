@@ -1,6 +1,8 @@
 /* The arithmetic that the CPU operations share. */
 #pragma once
 
+#include "kernels/ops.h"
+
 #include <math.h>
 #include <stddef.h>
 
@@ -27,4 +29,9 @@ static inline float sigmoid(float x)
 static inline float silu(float x)
 {
     return x * sigmoid(x);
+}
+
+static inline float gelu(float x)
+{
+    return x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x));
 }

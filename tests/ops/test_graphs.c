@@ -88,8 +88,8 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
     struct queue *queue = tested.queue;
     struct step step = m->step.device;
     struct kv_cache cache = {p->keys, p->values, m->pages.device};
-    struct input normed = {
-        p->x, NULL, m->norm, NULL, WIDTH, WIDTH, 1e-5F, step.shape.max_rows, &step.counts->n_rows};
+    struct input normed = {p->x,  .norm = m->norm,     .width = WIDTH,      WIDTH,
+                           1e-5F, step.shape.max_rows, &step.counts->n_rows};
     struct input mixed = normed, picked = normed;
     mixed.x = p->recalled, mixed.gate = p->attended, mixed.norm_width = HEAD_SIZE;
     picked.picks = step.outputs, picked.max_rows = step.shape.max_outputs,
@@ -103,10 +103,11 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
                                            3,
                                            p->scratch,
                                            .blas = NULL});
-    ops->rope_store(queue, &(struct rope_store_op){p->q, p->k, p->v, NULL, NULL, 0, m->turns, N_PAIRS, true,
-                                                   1, attention, cache, step});
-    ops->attention(queue, &(struct attention_op){p->attended, p->q, 0.1F, false, true, p->rescales_skipped,
-                                                 attention, cache, step, p->scratch});
+    ops->rope_store(queue,
+                    &(struct rope_store_op){p->q, p->k, p->v, .turns = m->turns, N_PAIRS, .halves = true,
+                                            .magnitude = 1, .shape = attention, cache, step});
+    ops->attention(queue, &(struct attention_op){p->attended, p->q, 0.1F, .skip_unit_rescale = true,
+                                                 p->rescales_skipped, attention, cache, step, p->scratch});
     ops->matmul(queue, &(struct matmul_op){normed,
                                            {{.out = p->qkv, .weight = m->qkv},
                                             {.out = p->alpha, .weight = m->alpha},

@@ -1,0 +1,141 @@
+/* Routed experts. Each expert's rows are gathered, so that its weights are decoded once a step. */
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/vectors.h"
+
+#include <string.h>
+
+/* A row has n_used choices, the best first. */
+struct choice {
+    int32_t expert;
+    float weight;
+};
+
+struct work {
+    float *formed;               /* [row][width] */
+    float *gathered, *gate, *up; /* the rows of one expert */
+    float *results;              /* [choice][width] */
+    struct choice *choices;
+    size_t bytes;
+};
+
+static void *take(struct work *work, char *scratch, size_t bytes)
+{
+    work->bytes += bytes;
+    return scratch ? scratch + work->bytes - bytes : NULL;
+}
+
+static struct work lay_out(char *scratch, const struct experts_shape *shape, size_t max_rows)
+{
+    size_t wide = max_rows * shape->width * sizeof(float),
+           hidden = max_rows * shape->n_hidden * sizeof(float);
+    struct work work = {0};
+    work.formed = take(&work, scratch, wide);
+    work.gathered = take(&work, scratch, wide);
+    work.gate = take(&work, scratch, hidden);
+    work.up = take(&work, scratch, hidden);
+    work.results = take(&work, scratch, wide * shape->n_used);
+    work.choices = take(&work, scratch, max_rows * shape->n_used * sizeof(struct choice));
+    return work;
+}
+
+size_t cpu_experts_scratch_bytes(const struct experts_shape *shape, int32_t max_rows)
+{
+    return lay_out(NULL, shape, max_rows).bytes;
+}
+
+static void choose(struct choice *choices, const float *scores, const struct experts_shape *shape)
+{
+    bool is_taken[MAX_EXPERTS] = {0};
+    float total = 0;
+    for (int32_t k = 0; k < shape->n_used; k++) {
+        int32_t best = -1;
+        for (int32_t e = 0; e < shape->n_experts; e++)
+            if (!is_taken[e] && (best < 0 || scores[e] > scores[best] || isnan(scores[e])))
+                best = e;
+        is_taken[best] = true;
+        choices[k].expert = best;
+        choices[k].weight = expf(scores[best] - scores[choices[0].expert]);
+        total += choices[k].weight;
+    }
+    for (int32_t k = 0; k < shape->n_used; k++)
+        choices[k].weight /= total;
+}
+
+static struct product of_expert(float *out, struct matrix stack, int32_t expert)
+{
+    stack.data = (char *)stack.data + expert * stack_pitch(cpu_matrix_bytes(&stack));
+    return (struct product){.out = out, .weight = stack};
+}
+
+static enum status run_expert(struct cpu_device *device, const struct experts_op *op, const struct work *work,
+                              int32_t expert, struct error *err)
+{
+    size_t width = op->shape.width, n_used = op->shape.n_used, n_choices = *op->input.n_rows * n_used;
+    size_t n_rows = 0;
+    for (size_t c = 0; c < n_choices; c++)
+        if (work->choices[c].expert == expert)
+            memcpy(work->gathered + n_rows++ * width, work->formed + c / n_used * width,
+                   width * sizeof(float));
+
+    if (cpu_multiply(device, of_expert(work->gate, op->gate, expert), work->gathered, n_rows, err) ||
+        cpu_multiply(device, of_expert(work->up, op->up, expert), work->gathered, n_rows, err))
+        return err->status;
+    for (size_t i = 0; i < n_rows * op->shape.n_hidden; i++)
+        work->up[i] *= silu(work->gate[i]);
+    if (cpu_multiply(device, of_expert(work->gathered, op->down, expert), work->up, n_rows, err))
+        return err->status;
+
+    for (size_t c = 0, row = 0; c < n_choices; c++)
+        if (work->choices[c].expert == expert)
+            memcpy(work->results + c * width, work->gathered + row++ * width, width * sizeof(float));
+    return STATUS_OK;
+}
+
+static void add_results(const struct experts_op *op, const struct work *work, size_t row)
+{
+    size_t width = op->shape.width, n_used = op->shape.n_used;
+    float *out = op->out + row * width, shared_weight = op->shared ? sigmoid(op->shared_scores[row]) : 0;
+    for (size_t c = row * n_used; c < (row + 1) * n_used; c++)
+        for (size_t i = 0; i < width; i++)
+            out[i] += work->choices[c].weight * work->results[c * width + i];
+    for (size_t i = 0; op->shared && i < width; i++)
+        out[i] += shared_weight * op->shared[row * width + i];
+}
+
+static struct region stack_region(const char *name, const struct matrix *stack, size_t n_experts)
+{
+    size_t bytes = cpu_matrix_bytes(stack);
+    return (struct region){name, stack->data, (n_experts - 1) * stack_pitch(bytes) + bytes};
+}
+
+static enum status run_experts(struct cpu_device *device, const void *args, struct error *err)
+{
+    const struct experts_op *op = args;
+    size_t max_rows = op->input.max_rows, n_experts = op->shape.n_experts;
+    size_t column_bytes = max_rows * sizeof(float), shared_bytes = op->shared ? column_bytes : 0;
+    struct work work = lay_out(op->scratch, &op->shape, max_rows);
+    if (CHECK_REGIONS(device, "experts", err, {"out", op->out, column_bytes * op->shape.width},
+                      {"scores", op->scores, column_bytes * n_experts},
+                      {"shared", op->shared, shared_bytes * op->shape.width},
+                      {"shared_scores", op->shared_scores, shared_bytes},
+                      {"scratch", op->scratch, work.bytes}, stack_region("gate", &op->gate, n_experts),
+                      stack_region("up", &op->up, n_experts), stack_region("down", &op->down, n_experts)) ||
+        cpu_form_rows(device, work.formed, &op->input, err))
+        return err->status;
+
+    size_t n_rows = *op->input.n_rows;
+    for (size_t row = 0; row < n_rows; row++)
+        choose(work.choices + row * op->shape.n_used, op->scores + row * n_experts, &op->shape);
+    for (int32_t expert = 0; expert < op->shape.n_experts; expert++)
+        if (run_expert(device, op, &work, expert, err))
+            return err->status;
+    for (size_t row = 0; row < n_rows; row++)
+        add_results(op, &work, row);
+    return STATUS_OK;
+}
+
+void cpu_experts(struct queue *queue, const struct experts_op *op)
+{
+    queue->tallies[TALLY_experts]++;
+    cpu_enqueue(queue, run_experts, op, sizeof *op);
+}
