@@ -46,20 +46,43 @@ static size_t step_head(const struct tile *t, size_t query)
            query % t->group;
 }
 
-static void decode_page(struct tile *t, const void *pool, enum tensor_type type, size_t start,
-                        size_t n_tokens)
+static size_t window_start(const struct attention_op *op, size_t position)
 {
-    size_t index = paged_index(t->op->cache.pages, t->slot, start);
-    decode_blocks(t->page, type, (const char *)pool + kv_offset(&t->op->shape, type, index, t->kv_head),
-                  n_tokens * t->head_size);
+    return op->window && position >= (size_t)op->window ? position + 1 - op->window : 0;
+}
+
+/* Tokens [first, end) of a page. */
+struct token_range {
+    size_t first, end;
+};
+
+/* What n_rows rows from `position` see of the page at `start`, between them. */
+static struct token_range visible(const struct tile *t, size_t start, size_t position, size_t n_rows)
+{
+    size_t first = window_start(t->op, position), end = position + n_rows;
+    return (struct token_range){first > start ? min_size(PAGE_TOKENS, first - start) : 0,
+                                end > start ? min_size(PAGE_TOKENS, end - start) : 0};
+}
+
+static void decode_page(struct tile *t, const void *pool, enum tensor_type type, size_t start,
+                        struct token_range tokens)
+{
+    size_t index = paged_index(t->op->cache.pages, t->slot, start + tokens.first);
+    memset(t->page, 0, tokens.first * t->head_size * sizeof(float));
+    decode_blocks(t->page + tokens.first * t->head_size, type,
+                  (const char *)pool + kv_offset(&t->op->shape, type, index, t->kv_head),
+                  (tokens.end - tokens.first) * t->head_size);
 }
 
 /* Turns a query's products with the page's keys into weights, which are 0 for the keys it may not see. */
-static void weigh_keys(struct tile *t, size_t query, size_t n_visible)
+static void weigh_keys(struct tile *t, size_t query, struct token_range seen)
 {
     float *weights = t->weights + query * PAGE_TOKENS, greatest = t->greatest[query];
-    memset(weights + n_visible, 0, (PAGE_TOKENS - n_visible) * sizeof(float));
-    for (size_t i = 0; i < n_visible; i++)
+    memset(weights, 0, seen.first * sizeof(float));
+    memset(weights + seen.end, 0, (PAGE_TOKENS - seen.end) * sizeof(float));
+    if (seen.first == seen.end) /* before a query's first key, the factor would be exp(−∞ + ∞) */
+        return;
+    for (size_t i = seen.first; i < seen.end; i++)
         if (weights[i] > greatest)
             greatest = weights[i];
 
@@ -70,9 +93,9 @@ static void weigh_keys(struct tile *t, size_t query, size_t n_visible)
         for (size_t d = 0; d < t->head_size; d++)
             t->sums[query * t->head_size + d] *= factor;
 
-    for (size_t i = 0; i < n_visible; i++)
+    for (size_t i = seen.first; i < seen.end; i++)
         weights[i] = expf(weights[i] - greatest);
-    for (size_t i = 0; i < n_visible; i++)
+    for (size_t i = seen.first; i < seen.end; i++)
         mass += weights[i];
     t->mass[query] = t->mass[query] * factor + mass;
     t->greatest[query] = greatest;
@@ -81,22 +104,21 @@ static void weigh_keys(struct tile *t, size_t query, size_t n_visible)
 static void attend_to_page(struct tile *t, size_t start)
 {
     const struct attention_op *op = t->op;
-    size_t size = t->head_size, n_tokens = min_size(PAGE_TOKENS, t->position + t->n_rows - start);
+    size_t size = t->head_size;
+    struct token_range tokens = visible(t, start, t->position, t->n_rows);
 
-    decode_page(t, op->cache.keys, op->shape.key_type, start, n_tokens);
+    decode_page(t, op->cache.keys, op->shape.key_type, start, tokens);
     memset(t->weights, 0, t->n_queries * PAGE_TOKENS * sizeof(float));
     add_dots(t->weights, PAGE_TOKENS, (struct vectors){t->queries, t->n_queries, size},
-             (struct vectors){t->page, n_tokens, size}, size);
-    for (size_t query = 0; query < t->n_queries; query++) {
-        size_t end = t->position + query / t->group + 1;
-        weigh_keys(t, query, end > start ? min_size(n_tokens, end - start) : 0);
-    }
+             (struct vectors){t->page, tokens.end, size}, size);
+    for (size_t query = 0; query < t->n_queries; query++)
+        weigh_keys(t, query, visible(t, start, t->position + query / t->group, 1));
 
     /* Padded to a whole page, so that the order of a sum does not depend on where the span ends. */
-    decode_page(t, op->cache.values, op->shape.value_type, start, n_tokens);
+    decode_page(t, op->cache.values, op->shape.value_type, start, tokens);
     for (size_t d = 0; d < size; d++)
         for (size_t i = 0; i < PAGE_TOKENS; i++)
-            t->columns[d * PAGE_TOKENS + i] = i < n_tokens ? t->page[i * size + d] : 0;
+            t->columns[d * PAGE_TOKENS + i] = i < tokens.end ? t->page[i * size + d] : 0;
     add_dots(t->sums, size, (struct vectors){t->weights, t->n_queries, PAGE_TOKENS},
              (struct vectors){t->columns, size, PAGE_TOKENS}, PAGE_TOKENS);
 }
@@ -114,7 +136,8 @@ static void attend(struct tile *t)
         t->greatest[query] = -INFINITY;
         t->mass[query] = 0;
     }
-    for (size_t start = 0; start < t->position + t->n_rows; start += PAGE_TOKENS)
+    size_t first_page = window_start(op, t->position) / PAGE_TOKENS;
+    for (size_t start = first_page * PAGE_TOKENS; start < t->position + t->n_rows; start += PAGE_TOKENS)
         attend_to_page(t, start);
     for (size_t query = 0; query < t->n_queries; query++) {
         size_t head = step_head(t, query);
@@ -159,6 +182,8 @@ static enum status run_attention(struct cpu_device *device, const void *args, st
     const struct attention_op *op = args;
     const struct attention_shape *shape = &op->shape;
     size_t max_heads = (size_t)op->step.shape.max_rows * shape->n_heads;
+    if (op->window < 0)
+        return fail(err, ERR_DEVICE, "attention: a window of %d positions", op->window);
     if (cpu_check_cache(device, "attention", &op->step, shape, &op->cache, err) ||
         CHECK_REGIONS(
             device, "attention", err, {"out", op->out, max_heads * shape->head_size * sizeof(float)},

@@ -47,6 +47,12 @@ static void rotate_head(float *head, const float *norm, const float *cosines, co
     }
 }
 
+static float query_gain(const struct rope_store_op *op, int32_t position)
+{
+    int32_t n_periods = op->temperature != 0 ? position / op->temperature_period : 0;
+    return 1 + op->temperature * logf((float)(1 + n_periods));
+}
+
 static void store_row(const void *context, size_t r, float *workspace)
 {
     const struct rope_store_op *op = context;
@@ -61,8 +67,13 @@ static void store_row(const void *context, size_t r, float *workspace)
         cosines[i] = (float)(op->magnitude * cos(angle));
         sines[i] = (float)(op->magnitude * sin(angle));
     }
-    for (int32_t h = 0; h < shape->n_heads; h++)
-        rotate_head(op->q + (r * shape->n_heads + h) * query_pitch(shape), op->q_norm, cosines, sines, op);
+    float gain = query_gain(op, row.position);
+    for (int32_t h = 0; h < shape->n_heads; h++) {
+        float *query = op->q + (r * shape->n_heads + h) * query_pitch(shape);
+        rotate_head(query, op->q_norm, cosines, sines, op);
+        for (size_t d = 0; d < head_size; d++)
+            query[d] *= gain;
+    }
 
     size_t index = paged_index(op->cache.pages, row.slot, row.position);
     for (int32_t h = 0; h < shape->n_kv_heads; h++) {
@@ -84,6 +95,8 @@ static enum status run_rope_store(struct cpu_device *device, const void *args, s
     if (op->n_pairs < 0 || op->n_pairs > shape->head_size / 2)
         return fail(err, ERR_DEVICE, "rope_store: a head of %d has no %d pairs", shape->head_size,
                     op->n_pairs);
+    if (op->temperature != 0 && op->temperature_period < 1)
+        return fail(err, ERR_DEVICE, "rope_store: a temperature with a period of %d", op->temperature_period);
     if (cpu_check_cache(device, "rope_store", &op->step, shape, &op->cache, err) ||
         CHECK_REGIONS(device, "rope_store", err,
                       {"q", op->q, max_rows * shape->n_heads * query_pitch(shape) * sizeof(float)},

@@ -21,7 +21,9 @@ struct attention_plan {
     struct attention_shape shape;
     int32_t n_pairs;
     bool halves, normed;
-    float magnitude;
+    float magnitude, temperature;
+    int32_t temperature_period;
+    int32_t window; /* with one, the pages form a ring, and what precedes a span's window is left as NaN */
     enum attention_data data;
     struct step_plan step; /* the positions before each span are stored first */
     int32_t first_page;
@@ -49,6 +51,12 @@ void make_value(float *value, const struct attention_inputs *in, int slot, int p
 static inline size_t query_floats(const struct attention_shape *shape)
 {
     return (size_t)shape->head_size * (shape->gated ? 2 : 1);
+}
+
+/* The first position that the row at `position` sees. */
+static inline int32_t first_seen(const struct attention_plan *plan, int32_t position)
+{
+    return plan->window && position >= plan->window ? position - plan->window + 1 : 0;
 }
 
 /* attention_oracle.c. These take host copies of q after rope_store, and of attention's output. */

@@ -61,6 +61,15 @@ static void rotate(double *out, const float *head, const float *norm, const stru
     }
 }
 
+static void rotate_query(double *out, const float *head, int position, const struct rotation *r,
+                         const struct attention_inputs *in)
+{
+    const struct attention_plan *plan = in->plan;
+    rotate(out, head, in->q_norm, r, in);
+    for (int d = 0; plan->temperature != 0 && d < plan->shape.head_size; d++)
+        out[d] *= 1 + plan->temperature * log1p(floor((double)position / plan->temperature_period));
+}
+
 void check_rotated_queries(const float *got, const struct attention_inputs *in, const struct step *step)
 {
     const struct attention_shape *shape = &in->plan->shape;
@@ -72,7 +81,7 @@ void check_rotated_queries(const float *got, const struct attention_inputs *in, 
         rotation_at(rotation, in, step->rows[r].position);
         for (int h = 0; h < shape->n_heads; h++) {
             size_t at = ((size_t)r * shape->n_heads + h) * pitch;
-            rotate(want, in->q + at, in->q_norm, rotation, in);
+            rotate_query(want, in->q + at, step->rows[r].position, rotation, in);
             double greatest = 0;
             for (int d = 0; d < size; d++)
                 greatest = fabs(want[d]) > greatest ? fabs(want[d]) : greatest;
@@ -164,8 +173,8 @@ static void start_query(struct query *query, const struct attention_inputs *in, 
     query->position = step->rows[row].position;
     struct rotation rotation = {0};
     rotation_at(&rotation, in, query->position);
-    rotate(query->q, in->q + ((size_t)row * shape->n_heads + head) * query_floats(shape), in->q_norm,
-           &rotation, in);
+    rotate_query(query->q, in->q + ((size_t)row * shape->n_heads + head) * query_floats(shape),
+                 query->position, &rotation, in);
     for (int d = 0; d < shape->head_size; d++)
         query->q[d] *= in->scale;
     if (sums_in_half() && shape->key_type == TYPE_Q8_0)
@@ -181,7 +190,8 @@ static void compare_query(struct comparison *c, const float *got, const struct q
     /* Where values share a sign, a partial sum grows with the run's length and not with its root. */
     double drift = sums_in_half() ? query->pp * HALF_VARIANCE * HALF_RUN * HALF_RUN / 3 : 0;
     /* Errors that all terms may share: of equal weights, or scales, rounded alike, and of a long FP32 sum. */
-    double shared = (is_card ? 2 * HALF_ROUNDING : 0) + (32 + sqrt(query->position)) * FLOAT_ROUNDING;
+    int n_earlier = query->position - first_seen(in->plan, query->position);
+    double shared = (is_card ? 2 * HALF_ROUNDING : 0) + (32 + sqrt(n_earlier)) * FLOAT_ROUNDING;
     for (size_t d = 0; d < size; d++) {
         double out = query->pv[d] / query->p;
         double variance = query->nvv[d] - 2 * out * query->nv[d] + out * out * (query->n + drift);
@@ -197,7 +207,8 @@ static void check_group(struct comparison *c, const float *got, const struct att
 {
     const struct attention_shape *shape = &in->plan->shape;
     int group = shape->n_heads / shape->n_kv_heads, end = span->position + span->n_rows;
-    int n_all = span->n_rows * group, n_queries = SPAN_BUDGET / shape->n_kv_heads / end / shape->head_size;
+    int start = first_seen(in->plan, span->position), n_all = span->n_rows * group;
+    int n_queries = SPAN_BUDGET / shape->n_kv_heads / (end - start) / shape->head_size;
     n_queries = n_queries < LEAST_QUERIES ? LEAST_QUERIES : n_queries;
     n_queries = n_queries < n_all ? n_queries : n_all;
 
@@ -211,13 +222,13 @@ static void check_group(struct comparison *c, const float *got, const struct att
 
     struct token token = {0};
     struct rotation rotation = {0}, one_position = {0};
-    rotation_at(&rotation, in, 0);
+    rotation_at(&rotation, in, start);
     rotation_at(&one_position, in, 1);
-    for (int position = 0; position < end; position++) {
+    for (int position = start; position < end; position++) {
         load_token(&token, in, &rotation, span->slot, position, kv_head);
         compose(&rotation, &one_position, in->plan->n_pairs);
         for (int i = 0; i < n_queries; i++)
-            if (position <= queries[i].position)
+            if (position >= first_seen(in->plan, queries[i].position) && position <= queries[i].position)
                 attend(&queries[i], &token, shape->head_size);
     }
     for (int i = 0; i < n_queries; i++)

@@ -63,7 +63,7 @@ static void store_history(struct rope_store_op op, const struct attention_inputs
     allocate_rows(&op, max_rows, &tokens);
     tested.api->zero(tested.queue, op.q, max_rows * query_row_bytes(&op.shape));
     for (const struct span_plan *span = in->plan->step.spans; span->n_rows; span++) {
-        for (int32_t done = 0; done < span->position; done += max_rows) {
+        for (int32_t done = first_seen(in->plan, span->position); done < span->position; done += max_rows) {
             int32_t n_rows = span->position - done < max_rows ? span->position - done : max_rows;
             plan_step(&step, &(struct step_plan){.spans = {{n_rows, done, span->slot}}});
             store(op, in, &step, &tokens);
@@ -76,7 +76,7 @@ static struct rope_store_op make_store_op(const struct attention_inputs *in)
     const struct attention_plan *plan = in->plan;
     const struct attention_shape *shape = &plan->shape;
     size_t head_bytes = shape->head_size * sizeof(float);
-    struct test_pages pages = assign_pages(&plan->step, plan->first_page);
+    struct test_pages pages = assign_rings(&plan->step, plan->first_page, plan->window);
     return (struct rope_store_op){
         .q_norm = in->q_norm ? device_input(in->q_norm, head_bytes) : NULL,
         .k_norm = in->k_norm ? device_input(in->k_norm, head_bytes) : NULL,
@@ -85,6 +85,8 @@ static struct rope_store_op make_store_op(const struct attention_inputs *in)
         .n_pairs = plan->n_pairs,
         .halves = plan->halves,
         .magnitude = plan->magnitude,
+        .temperature = plan->temperature,
+        .temperature_period = plan->temperature_period,
         .shape = *shape,
         .cache = {device_output("keys", pages.n_pages * kv_page_bytes(shape, shape->key_type)),
                   device_output("values", pages.n_pages * kv_page_bytes(shape, shape->value_type)),
@@ -134,12 +136,13 @@ static void describe_trial(const struct attention_plan *plan)
 {
     static const char *const names[] = {"random", "census", "sink", "rising", "key bias", "large values"};
     const struct attention_shape *shape = &plan->shape;
-    begin_trial("%s; heads %d/%d of %d%s%s, K %s, V %s; %d pairs%s x %g; rows@position %s%s",
+    begin_trial("%s; heads %d/%d of %d%s%s, K %s, V %s; %d pairs%s x %g; temperature %g; window %d; "
+                "rows@position %s%s",
                 names[plan->data], shape->n_heads, shape->n_kv_heads, shape->head_size,
                 shape->gated ? ", gated" : "", plan->normed ? ", normed" : "",
                 type_info(shape->key_type)->name, type_info(shape->value_type)->name, plan->n_pairs,
-                plan->halves ? " in halves" : "", plan->magnitude, describe_plan(&plan->step),
-                plan->general_shape ? ", general shape" : "");
+                plan->halves ? " in halves" : "", plan->magnitude, plan->temperature, plan->window,
+                describe_plan(&plan->step), plan->general_shape ? ", general shape" : "");
 }
 
 void try_attention(const struct attention_plan *plan)
@@ -168,6 +171,7 @@ void try_attention(const struct attention_plan *plan)
 
     struct attention_op op = {.q = store_op.q,
                               .scale = in.scale,
+                              .window = plan->window,
                               .shape = *shape,
                               .cache = store_op.cache,
                               .step = step.device,

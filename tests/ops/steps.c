@@ -66,20 +66,36 @@ static int32_t count_pages(const struct span_plan *span)
     return (span->position + span->n_rows + PAGE_TOKENS - 1) / PAGE_TOKENS;
 }
 
+/* The last page may be the first again, if the two use different parts of it. */
+static int32_t count_ring_pages(const struct span_plan *span, int32_t window)
+{
+    if (!window || window > span->position)
+        return count_pages(span);
+    return (window - 1 + span->n_rows + PAGE_TOKENS - 1) / PAGE_TOKENS;
+}
+
 struct test_pages assign_pages(const struct step_plan *plan, int32_t first_page)
+{
+    return assign_rings(plan, first_page, 0);
+}
+
+struct test_pages assign_rings(const struct step_plan *plan, int32_t first_page, int32_t window)
 {
     int32_t n_slots = 0, pages_per_slot = 0, n_pages = SPARE_PAGES;
     for (const struct span_plan *span = plan->spans; span->n_rows; span++) {
         n_slots = span->slot < n_slots ? n_slots : span->slot + 1;
         pages_per_slot = count_pages(span) < pages_per_slot ? pages_per_slot : count_pages(span);
-        n_pages += count_pages(span);
+        n_pages += count_ring_pages(span, window);
     }
     size_t bytes = (size_t)n_slots * pages_per_slot * sizeof(int32_t);
     int32_t *entries = memset(host_zeros(bytes), 0xff, bytes);
     const int32_t *order = random_order(n_pages);
-    for (const struct span_plan *span = plan->spans; span->n_rows; span++)
+    for (const struct span_plan *span = plan->spans; span->n_rows; span++) {
+        int32_t ring_pages = count_ring_pages(span, window);
         for (int32_t i = 0; i < count_pages(span); i++)
-            entries[span->slot * pages_per_slot + i] = first_page + *order++;
+            entries[span->slot * pages_per_slot + i] = first_page + order[i % ring_pages];
+        order += ring_pages;
+    }
     return (struct test_pages){{entries, pages_per_slot},
                                {device_input(entries, bytes), pages_per_slot},
                                n_slots,

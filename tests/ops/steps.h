@@ -34,3 +34,5 @@ struct test_pages {
 /* Gives each span's slot the pages up to the span's end, shuffled, from first_page on. Other entries are −1.
  */
 struct test_pages assign_pages(const struct step_plan *plan, int32_t first_page);
+/* Likewise, but each slot's pages wrap round the smallest ring that holds its span and the span's window. */
+struct test_pages assign_rings(const struct step_plan *plan, int32_t first_page, int32_t window);

@@ -151,6 +151,76 @@ static void test_repeats(int kind)
     try_attention(&plan);
 }
 
+static void try_window(int kind, int32_t window, const struct step_plan *step)
+{
+    struct attention_plan plan = plan_for(kind, step);
+    plan.window = window;
+    try_both_ways(plan);
+}
+
+/* Windows that start on, before and after the edge of a tile, and that have only just left position 0. */
+static void test_windows(int kind)
+{
+    static const int32_t windows[] = {1, 5, 63, 64, 65, INT32_MAX};
+    for (int i = 0; i < COUNT(windows); i++) {
+        int32_t w = windows[i] < INT32_MAX ? windows[i] : 9;
+        struct step_plan step = {{{1, w - 1, 5},
+                                  {1, w, 2},
+                                  {1, w + 62, 0},
+                                  {1, w + 63, 7},
+                                  {1, w + 64, 8},
+                                  {1, w + 100, 3},
+                                  {w + 3, 0, 1},
+                                  {37, w + 50, 4},
+                                  {2, w + 126, 6}},
+                                 3};
+        try_window(kind, windows[i], &step);
+    }
+}
+
+/* Few spans, so that a card splits each window among blocks; and one chunk longer than its window. */
+static void test_deep_windows(int kind)
+{
+    try_window(kind, 512, &(struct step_plan){.spans = {{1, 131071, 1}}});
+    try_window(kind, 1024, &(struct step_plan){.spans = {{1, 700, 2}, {1, 5000, 0}, {20, 100030, 1}}});
+    try_window(kind, 512, &(struct step_plan){.spans = {{70, 480, 0}}});
+    try_window(kind, 40, &(struct step_plan){{{200, 9001, 0}}, 56});
+}
+
+static void test_window_extremes(int kind)
+{
+    for (enum attention_data data = RISING; data <= LARGE_VALUES; data++) {
+        struct attention_plan plan = unrotated_tail(kind, &mixed_step, data);
+        plan.window = 24;
+        plan.repeat = data == RISING;
+        try_attention(&plan);
+    }
+}
+
+/* A whole group's rows, and so a block's, span more positions than the window or a tile does. */
+static void test_window_groups(int kind)
+{
+    static const int32_t groups[] = {1, 3, 16};
+    for (int i = 0; i < COUNT(groups); i++) {
+        struct attention_plan plan =
+            plan_for(kind, &(struct step_plan){.spans = {{1, 170, 1}, {70, 150, 0}}});
+        plan.shape.n_kv_heads = 1;
+        plan.shape.n_heads = groups[i];
+        plan.window = 7;
+        try_both_ways(plan);
+    }
+}
+
+static void test_temperatures(int kind)
+{
+    struct attention_plan plan =
+        plan_for(kind, &(struct step_plan){.spans = {{1, 49, 1}, {1, 50, 2}, {1, 262143, 3}, {5, 147, 0}}});
+    plan.window = 100;
+    plan.temperature = 0.1F;
+    plan.temperature_period = 50;
+    try_attention(&plan);
+}
+
 static void test_longest_context(int kind)
 {
     enum { CONTEXT = 262144 };
@@ -198,12 +268,17 @@ void add_attention_cases(void)
         add_case(ON_BOTH, test_chunks, kind, "attention/%s/chunks", name);
         add_case(ON_BOTH, test_mixed, kind, "attention/%s/mixed", name);
         add_case(ON_BOTH, test_deep, kind, "attention/%s/large_depths", name);
+        add_case(ON_CPU, test_deep_windows, kind, "attention/%s/deep_windows", name);
         if (kinds[kind].key_type != kinds[kind].value_type)
             continue;
         add_case(ON_BOTH, test_groups, kind, "attention/%s/groups", name);
         add_case(ON_BOTH, test_rotations, kind, "attention/%s/rotations", name);
         add_case(ON_BOTH, test_extremes, kind, "attention/%s/extremes", name);
         add_case(ON_BOTH, test_repeats, kind, "attention/%s/repeats", name);
+        add_case(ON_CPU, test_windows, kind, "attention/%s/windows", name);
+        add_case(ON_CPU, test_window_groups, kind, "attention/%s/window_groups", name);
+        add_case(ON_CPU, test_window_extremes, kind, "attention/%s/window_extremes", name);
+        add_case(ON_CPU, test_temperatures, kind, "attention/%s/temperatures", name);
         add_case(ON_BOTH, test_chunk_edges, kind, "attention/%s/large_chunks", name);
         add_case(ON_BOTH, test_full_steps, kind, "attention/%s/large_steps", name);
         if (kinds[kind].head_size != 128)
