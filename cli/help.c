@@ -21,7 +21,8 @@ static void append(char term[TERM_CAPACITY], const char *separator, const char *
     snprintf(term + length, TERM_CAPACITY - length, "%s%s", length ? separator : "", word);
 }
 
-static void print_flag(const struct flag *flag, const struct settings *defaults)
+static void print_flag(const struct flag *flag, const struct settings *defaults,
+                       const struct settings *resolved)
 {
     char term[TERM_CAPACITY] = "";
     for (int i = 0; i < MAX_SPELLINGS && flag->spellings[i]; i++)
@@ -30,11 +31,13 @@ static void print_flag(const struct flag *flag, const struct settings *defaults)
         append(term, " ", flag->value_name);
     print_entry(term, flag->help);
 
-    const void *field = (const char *)defaults + flag->offset;
+    const void *field = (const char *)resolved + flag->offset;
+    bool follows_model = memcmp(field, (const char *)defaults + flag->offset, sizeof(int32_t)) != 0;
+    const char *lead = follows_model ? "default: the model's, or" : "default";
     if (flag->kind == FLAG_INTEGER)
-        print(" (default %d)", *(const int32_t *)field);
+        print(" (%s %d)", lead, *(const int32_t *)field);
     else if (flag->kind == FLAG_REAL)
-        print(" (default %g)", *(const float *)field);
+        print(" (%s %g)", lead, *(const float *)field);
     else if (flag->kind == FLAG_CHOICE)
         print(" (default %s)", *(const char *const *)field);
     print("\n");
@@ -56,6 +59,8 @@ static void print_flags(const struct command *command)
 {
     struct settings defaults;
     settings_defaults(&defaults, command);
+    struct settings resolved = defaults;
+    voltaic_request_resolve(NULL, &resolved.request, NULL);
     const char *heading = NULL; /* held back until it has a flag to stand over */
     bool takes_selectors = false;
     for (const struct flag *flag = flags; flag < flags + n_flags; flag++) {
@@ -66,7 +71,7 @@ static void print_flags(const struct command *command)
         if (heading)
             print("\n%s:\n", heading);
         heading = NULL;
-        print_flag(flag, &defaults);
+        print_flag(flag, &defaults, &resolved);
         takes_selectors |= flag->kind == FLAG_SELECTOR;
     }
     if (takes_selectors)

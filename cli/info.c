@@ -40,6 +40,19 @@ static void print_facts(const voltaic_model_info *facts)
         print("%-18s%d\n", "EOS token:", facts->eos);
 }
 
+static void print_sampling(const voltaic_model *model)
+{
+    voltaic_request_options options;
+    voltaic_request_defaults(&options, sizeof options);
+    voltaic_error error;
+    if (voltaic_request_resolve(model, &options, &error))
+        say("warning: %s", error.message);
+    else
+        print("%-18s--temp %g --top-k %d --top-p %g --min-p %g --repeat-penalty %g --repeat-last-n %d\n",
+              "sampling:", options.temperature, options.top_k, options.top_p, options.min_p,
+              options.repeat_penalty, options.repeat_last_n);
+}
+
 static enum outcome print_tensor_types(const voltaic_model *model, int32_t n_tensors)
 {
     struct {
@@ -90,6 +103,7 @@ enum outcome command_info(const struct settings *settings, voltaic_model *model,
                           const voltaic_model_info *facts)
 {
     print_facts(facts);
+    print_sampling(model);
     enum outcome outcome = print_tensor_types(model, facts->n_tensors);
     if (!outcome)
         outcome = flush_output(); /* so that the facts precede whatever the planner says */

@@ -32,7 +32,17 @@ static enum outcome check_gpu_layers(const struct settings *settings, int32_t n_
                     settings->gpu_layers, n_layers);
 }
 
-static enum outcome execute_command(const struct settings *settings)
+/* Before the load, so that a malformed key is found at once. bench does the same work for every file. */
+static enum outcome resolve_sampling(struct settings *settings, const voltaic_model *model)
+{
+    bool follows_file = settings->command->bit & (RUN | CHAT | BATCH | SERVE);
+    voltaic_error error;
+    if (voltaic_request_resolve(follows_file ? model : NULL, &settings->request, &error))
+        return library_failure(&error);
+    return SUCCEEDED;
+}
+
+static enum outcome execute_command(struct settings *settings)
 {
     if (!settings->model_path)
         return settings->command->execute(settings, NULL, NULL);
@@ -46,12 +56,14 @@ static enum outcome execute_command(const struct settings *settings)
     else
         outcome = check_gpu_layers(settings, facts.n_layers);
     if (!outcome)
+        outcome = resolve_sampling(settings, model);
+    if (!outcome)
         outcome = settings->command->execute(settings, model, &facts);
     voltaic_model_close(model);
     return outcome;
 }
 
-static enum outcome execute(const struct settings *settings)
+static enum outcome execute(struct settings *settings)
 {
     switch (settings->question) {
     case ASKS_HELP:

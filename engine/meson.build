@@ -20,6 +20,7 @@ sources += files(
   'request.c',
   'rig.c',
   'routes.c',
+  'sampling.c',
   'state.c',
   'state_file.c',
   'support.c',

@@ -1,5 +1,7 @@
 #include "engine/options.h"
 
+#include "engine/sampling.h"
+
 #include <assert.h>
 #include <inttypes.h>
 #include <stdarg.h>
@@ -194,12 +196,12 @@ void voltaic_request_defaults(voltaic_request_options *options, size_t size)
 {
     static const voltaic_request_options defaults = {.size = sizeof defaults,
                                                      .max_tokens = -1,
-                                                     .repeat_last_n = 64,
-                                                     .repeat_penalty = 1,
-                                                     .top_k = 40,
-                                                     .top_p = 0.95F,
-                                                     .min_p = 0.05F,
-                                                     .temperature = 0.8F};
+                                                     .repeat_last_n = VOLTAIC_AS_MODEL,
+                                                     .repeat_penalty = VOLTAIC_AS_MODEL,
+                                                     .top_k = VOLTAIC_AS_MODEL,
+                                                     .top_p = VOLTAIC_AS_MODEL,
+                                                     .min_p = VOLTAIC_AS_MODEL,
+                                                     .temperature = VOLTAIC_AS_MODEL};
     write_defaults(options, size, &defaults);
 }
 
@@ -290,11 +292,13 @@ enum status read_doctor_options(voltaic_doctor_options *options, const voltaic_d
 }
 
 enum status read_request_options(voltaic_request_options *options, const voltaic_request_options *given,
-                                 struct error *err)
+                                 const voltaic_model *model, struct error *err)
 {
     const float huge = 1e30F;
     voltaic_request_defaults(options, sizeof *options);
+    /* A malformed key should not stop a request that draws nothing. */
     if (read_options(options, given, err) ||
+        resolve_sampling(options, options->max_tokens ? model : NULL, err) ||
         check_count("max_tokens", options->max_tokens, -1, INT32_MAX, err) ||
         check_count("repeat_last_n", options->repeat_last_n, -1, INT32_MAX, err) ||
         check_count("n_alternatives", options->n_alternatives, 0, VOLTAIC_MAX_ALTERNATIVES, err) ||
@@ -310,4 +314,18 @@ enum status read_request_options(voltaic_request_options *options, const voltaic
     if (options->n_stops && !options->stops)
         return fail(err, ERR_ARGUMENT, "n_stops is %zu, but stops is NULL", options->n_stops);
     return STATUS_OK;
+}
+
+voltaic_status voltaic_request_resolve(const voltaic_model *model, voltaic_request_options *options,
+                                       voltaic_error *error)
+{
+    if (!options)
+        return refuse_null(error, __func__);
+    struct error err;
+    voltaic_request_options resolved;
+    voltaic_request_defaults(&resolved, sizeof resolved);
+    if (read_options(&resolved, options, &err) || resolve_sampling(&resolved, model, &err))
+        return publish(error, err.status, &err);
+    copy_fields(options, &resolved);
+    return VOLTAIC_OK;
 }

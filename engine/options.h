@@ -52,7 +52,7 @@ enum status read_chat_options(voltaic_chat_options *options, const voltaic_chat_
 enum status read_doctor_options(voltaic_doctor_options *options, const voltaic_doctor_options *given,
                                 struct error *err);
 enum status read_request_options(voltaic_request_options *options, const voltaic_request_options *given,
-                                 struct error *err);
+                                 const voltaic_model *model, struct error *err);
 
 /* Copies as much of a result as the caller's struct has room for. Both begin with their size. */
 enum status check_result(const void *theirs, struct error *err);

@@ -115,7 +115,7 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
                            size_t n_logit_rows, struct error *err)
 {
     voltaic_request_options options;
-    if (check_device(context, err) || read_request_options(&options, given, err) ||
+    if (check_device(context, err) || read_request_options(&options, given, context->model, err) ||
         check_prompt(context, prompt, n_prompt, options.max_tokens != 0, err))
         return err->status;
     if (options.n_stops && !context->model->tokenizer)

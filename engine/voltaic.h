@@ -179,18 +179,22 @@ enum {
     VOLTAIC_POOL_AS_MODEL = 4, /* the file's rule, or VOLTAIC_POOL_LAST if it has none */
 };
 
+/* The default of six options of sampling, whether integers or floats. It stands for the publisher's value, in
+ * the file's general.sampling keys, if there is one. */
+enum { VOLTAIC_AS_MODEL = INT32_MIN };
+
 typedef struct voltaic_request_options {
     size_t size;
     int32_t max_tokens; /* to generate; -1, the default: until the context is full, and so alone */
     /* Sampling, in this order: penalties, top_k, top_p, min_p, temperature. */
-    int32_t repeat_last_n;    /* tokens that the penalties see; default 64; -1: all */
-    float repeat_penalty;     /* default 1 */
+    int32_t repeat_last_n;    /* tokens that the penalties see; -1: all. The model's, else 64 */
+    float repeat_penalty;     /* 1: off. The model's, else 1 */
     float presence_penalty;   /* default 0 */
     float frequency_penalty;  /* default 0 */
-    int32_t top_k;            /* default 40; 0 or less: off */
-    float top_p;              /* default 0.95; 1: off */
-    float min_p;              /* default 0.05; 0: off */
-    float temperature;        /* default 0.8; 0 or less: the most likely token */
+    int32_t top_k;            /* 0 or less: off. The model's, else 40 */
+    float top_p;              /* 1: off. The model's, else 0.95 */
+    float min_p;              /* 0: off. The model's, else 0.05 */
+    float temperature;        /* 0 or less: the most likely token. The model's, else 0.8 */
     int32_t ignore_eos;       /* nonzero: tokens that end generation are never drawn */
     uint64_t seed;            /* default 0 */
     const char *const *stops; /* generation ends before the first of these strings */
@@ -205,10 +209,15 @@ typedef struct voltaic_request_options {
     uint64_t tag;           /* comes back in each of its events */
 } voltaic_request_options;
 
-/* `size` is sizeof *options. A later release may take the defaults of sampling from a model's file. */
+/* `size` is sizeof *options. */
 VOLTAIC_API void voltaic_load_defaults(voltaic_load_options *options, size_t size);
 VOLTAIC_API void voltaic_context_defaults(voltaic_context_options *options, size_t size);
 VOLTAIC_API void voltaic_request_defaults(voltaic_request_options *options, size_t size);
+
+/* Replaces each VOLTAIC_AS_MODEL with the value that a request would get; for a NULL model, as if
+ * its file had no such keys. A malformed key is VOLTAIC_ERROR_FORMAT, unless its option is set. */
+VOLTAIC_API voltaic_status voltaic_request_resolve(const voltaic_model *model,
+                                                   voltaic_request_options *options, voltaic_error *error);
 
 /* ---- Models ---- */
 

@@ -5,7 +5,7 @@ cli_test_args = [
   '-DSANITIZED=@0@'.format((get_option('b_sanitize') != 'none').to_int()),
 ]
 
-foreach name : ['usage', 'text', 'run', 'score', 'models', 'streams', 'report', 'bench', 'doctor',
+foreach name : ['usage', 'text', 'run', 'sampling', 'score', 'models', 'streams', 'report', 'bench', 'doctor',
                 'chat', 'conversation',
                 'batch', 'resume', 'completions', 'logprobs', 'state', 'bodies',
                 'replies', 'chat_bodies', 'server', 'clients']

@@ -18,7 +18,8 @@ TEST(a_commands_help_has_its_own_flags_defaults_and_selectors)
 {
     const char *run = output_of(shell("voltaic run --help"));
     assert_contains(run, "-r, --reverse-prompt TEXT");
-    assert_contains(run, "most likely token (default 0.8)\n");
+    assert_contains(run, "most likely token (default: the model's, or 0.8)\n");
+    assert_contains(run, "each occurrence (default 0)\n");
     assert_contains(run, "\n  graphs=on|off ");
 
     const char *bench = output_of(shell("voltaic bench --help"));
