@@ -10,6 +10,7 @@ openai_sources = files(
   'openai/generation.c',
   'openai/prompts.c',
   'openai/reply.c',
+  'openai/schema.c',
   'openai/text.c',
   'openai/tool_call.c',
 )

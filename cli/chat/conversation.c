@@ -51,7 +51,7 @@ static void say_turn(const struct generator *generator, const struct generation 
 static json_t *message_of_reply(const char *text, size_t length, bool is_reasoning)
 {
     struct reply parts = {0};
-    reply_begin(&parts, is_reasoning, NULL);
+    reply_begin(&parts, is_reasoning, NULL, false);
     reply_push(&parts, text, length);
     reply_end(&parts);
     json_t *message = reply_is_incomplete(&parts) ? NULL : json_pack("{s:s}", "role", "assistant");

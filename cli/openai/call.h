@@ -63,7 +63,7 @@ struct api_call {
 
     /* Of a chat. */
     bool takes_share; /* of the context, for lack of a max_tokens */
-    bool begins_in_reasoning;
+    bool begins_in_reasoning, allows_many_calls;
     const json_t *tools; /* NULL if none may be called */
 
     struct choice *choices; /* prompt by prompt */

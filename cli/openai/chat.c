@@ -6,11 +6,11 @@
 /* clang-format off */
 static const struct known_field own_fields[] = {
     {.name = "messages"}, {.name = "tools"}, {.name = "tool_choice"}, {.name = "chat_template_kwargs"},
-    {.name = "max_completion_tokens"}, {.name = "top_logprobs"},
+    {.name = "max_completion_tokens"}, {.name = "top_logprobs"}, {.name = "parallel_tool_calls"},
     /* These change no result. */
     {.name = "store"}, {.name = "service_tier"}, {.name = "prompt_cache_key"}, {.name = "safety_identifier"},
     /* What we lack. */
-    {"parallel_tool_calls", "true"}, {"modalities", "[\"text\"]"}, {"echo", "false"},
+    {"modalities", "[\"text\"]"}, {"echo", "false"},
     {"add_generation_prompt", "true"}, {"continue_final_message", "false"},
     {0},
 };
@@ -37,8 +37,9 @@ static voltaic_status parse(struct api_call *call, struct api_error *error)
 
 static void parse_text(struct reply *reply, const struct choice *choice)
 {
+    const struct api_call *call = choice->call;
     if (!choice->has_sent)
-        reply_begin(reply, choice->call->begins_in_reasoning, choice->call->tools);
+        reply_begin(reply, call->begins_in_reasoning, call->tools, call->allows_many_calls);
     reply_push(reply, choice->text.bytes, choice->text.length);
     if (choice->finish)
         reply_end(reply);
@@ -80,7 +81,9 @@ static json_t *message_of(const struct reply *reply, const struct choice *choice
 static json_t *describe_reply(const struct reply *reply, const struct choice *choice)
 {
     const struct api_call *call = choice->call;
-    bool awaits_tools = reply->n_functions && choice->finish == VOLTAIC_FINISH_STOP;
+    bool awaits_tools = reply->place == REPLY_OVER
+                            ? choice->finish != VOLTAIC_FINISH_NONE
+                            : reply->n_functions && choice->finish == VOLTAIC_FINISH_STOP;
     return json_pack("{s:I, s:o, s:o, s:s?}", "index", (json_int_t)choice_index(choice),
                      call->streams ? "delta" : "message", message_of(reply, choice), "logprobs",
                      call->lists_logprobs ? choice_chat_logprobs(choice) : json_null(), "finish_reason",

@@ -1,6 +1,7 @@
 /* OpenAI's messages and tools, as the variables that templates expect, and then as a prompt. */
 #include "cli/openai/call.h"
 #include "cli/openai/fields.h"
+#include "cli/openai/schema.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -120,13 +121,18 @@ static voltaic_status read_tools(struct api_call *call, struct api_error *error)
         if (!c_string_of(json_object_get(function, "name")))
             return api_refuse(error, "invalid_value", "tools", "tools[%zu] must be a function with a name",
                               i);
-        if (json_is_true(json_object_get(function, "strict")))
-            return api_refuse(error, "unsupported_parameter", "tools",
-                              "tools[%zu].function.strict is not supported; leave it out, or make it false",
-                              i);
+        const char *keyword = json_is_true(field_of(function, "strict"))
+                                  ? schema_unchecked_keyword(field_of(function, "parameters"))
+                                  : NULL;
+        if (keyword)
+            return api_refuse(
+                error, "unsupported_parameter", "tools",
+                "tools[%zu] is strict, and voltaic cannot check its \"%.100s\"; leave out one or the other",
+                i, keyword);
     }
     call->tools = json_array_size(tools) && !is_word(choice, "none") ? tools : NULL;
-    return VOLTAIC_OK;
+    call->allows_many_calls = true;
+    return read_boolean_field(&call->allows_many_calls, call->body, "parallel_tool_calls", error);
 }
 
 /* ---- The prompt ---- */

@@ -19,9 +19,10 @@ bool prompt_opens_reasoning(const char *prompt, size_t n_bytes)
     return ends_with(prompt, n_bytes, reasoning_start);
 }
 
-void reply_begin(struct reply *reply, bool is_in_reasoning, const json_t *tools)
+void reply_begin(struct reply *reply, bool is_in_reasoning, const json_t *tools, bool allows_many_calls)
 {
     reply->tools = tools;
+    reply->allows_many_calls = allows_many_calls;
     reply->place = is_in_reasoning ? REPLY_REASONING : REPLY_START;
     reply->follows_tag = is_in_reasoning;
 }
@@ -71,7 +72,7 @@ static void finish_call(struct reply *reply)
     reply->functions = appended(reply->functions ? reply->functions : json_array(), function);
     reply->lacks_memory |= !reply->functions;
     reply->n_functions++;
-    drop_held(reply, REPLY_CONTENT);
+    drop_held(reply, reply->allows_many_calls ? REPLY_CONTENT : REPLY_OVER);
 }
 
 static void scan_json(struct call_scan *scan, char byte)
@@ -148,7 +149,7 @@ static void take_text_byte(struct reply *reply, char byte)
 
 void reply_push(struct reply *reply, const char *bytes, size_t n_bytes)
 {
-    for (size_t i = 0; i < n_bytes; i++)
+    for (size_t i = 0; i < n_bytes && reply->place != REPLY_OVER; i++)
         if (reply->place != REPLY_CALL || !take_call_byte(reply, bytes[i]))
             take_text_byte(reply, bytes[i]);
 }

@@ -1,10 +1,11 @@
 /* Splits generated text into reasoning, content and tool calls. It takes a byte at a time, so the result does
- * not depend on how the text arrives. Only tags, and the white space beside them, are ever dropped. */
+ * not depend on how the text arrives. Before its end, only tags and the white space beside them are dropped.
+ */
 #pragma once
 
 #include "cli/openai/text.h"
 
-enum reply_place { REPLY_START, REPLY_REASONING, REPLY_CONTENT, REPLY_CALL };
+enum reply_place { REPLY_START, REPLY_REASONING, REPLY_CONTENT, REPLY_CALL, REPLY_OVER };
 
 /* How far a tool call has come. A closing tag within a string or a value does not end it. */
 struct call_scan {
@@ -19,6 +20,7 @@ struct reply {
     size_t n_functions; /* since the start */
 
     const json_t *tools;
+    bool allows_many_calls;
     enum reply_place place;
     struct buffer held; /* n_blanks of white space, then what may become a tag or a call */
     size_t n_blanks;
@@ -30,8 +32,9 @@ struct reply {
 
 bool prompt_opens_reasoning(const char *prompt, size_t n_bytes);
 
-/* For a zeroed reply. Without `tools`, OpenAI's array, there are no calls. */
-void reply_begin(struct reply *reply, bool is_in_reasoning, const json_t *tools);
+/* For a zeroed reply. Without `tools`, OpenAI's array, there are no calls. Unless many are allowed, the first
+ * ends the reply. */
+void reply_begin(struct reply *reply, bool is_in_reasoning, const json_t *tools, bool allows_many_calls);
 void reply_push(struct reply *reply, const char *bytes, size_t n_bytes);
 void reply_end(struct reply *reply);
 

@@ -1,5 +1,6 @@
 #include "cli/openai/tool_call.h"
 #include "cli/openai/fields.h"
+#include "cli/openai/schema.h"
 #include "cli/openai/text.h"
 
 #include <stdlib.h>
@@ -85,32 +86,6 @@ static bool take_until(struct span *text, const char *tag, struct span *taken)
     return taken->end;
 }
 
-static bool has_type(const json_t *value, const json_t *type)
-{
-    static const char *const names[] = {
-        [JSON_OBJECT] = "object",   [JSON_ARRAY] = "array", [JSON_STRING] = "string",
-        [JSON_INTEGER] = "integer", [JSON_REAL] = "number", [JSON_TRUE] = "boolean",
-        [JSON_FALSE] = "boolean",   [JSON_NULL] = "null"};
-    int64_t whole;
-    return is_word(type, names[json_typeof(value)]) || (is_word(type, "number") && json_is_number(value)) ||
-           (is_word(type, "integer") && is_whole_number(value, &whole));
-}
-
-/* Looks at types alone. A schema that names none allows all. */
-static bool allows(const json_t *schema, const json_t *value)
-{
-    const json_t *type = field_of(schema, "type"), *members = field_of(schema, "enum");
-    const json_t *options = field_of(schema, field_of(schema, "anyOf") ? "anyOf" : "oneOf");
-    bool is_allowed = has_type(value, type) || (!type && !members && !options);
-    for (size_t i = 0; i < json_array_size(type); i++)
-        is_allowed |= has_type(value, json_array_get(type, i));
-    for (size_t i = 0; i < json_array_size(members); i++)
-        is_allowed |= json_equal(value, json_array_get(members, i));
-    for (size_t i = 0; i < json_array_size(options); i++)
-        is_allowed |= allows(json_array_get(options, i), value);
-    return is_allowed;
-}
-
 /* Templates print earlier calls' constants as Python does, and so the model may. */
 static json_t *parse_literal(struct reader *reader, struct span text)
 {
@@ -119,19 +94,19 @@ static json_t *parse_literal(struct reader *reader, struct span text)
     return is_only(text, "None") ? json_null() : parse_json(reader, text);
 }
 
-static json_t *typed_value(struct reader *reader, struct span text, const json_t *schema)
+static json_t *typed_value(struct reader *reader, struct span text, const json_t *root, const json_t *schema)
 {
     /* The format puts a value on lines of its own. All other white space belongs to it. */
     text.start += length_of(text) && text.start[0] == '\n';
     text.end -= length_of(text) && text.end[-1] == '\n';
     json_t *value = parse_literal(reader, text);
-    if (value && !json_is_string(value) && allows(schema, value))
+    if (value && !json_is_string(value) && schema_allows_type(root, schema, value))
         return value;
     json_decref(value);
     return made(reader, repaired_string(text.start, length_of(text)));
 }
 
-static bool read_parameter(struct reader *reader, json_t *arguments, const json_t *schemas)
+static bool read_parameter(struct reader *reader, json_t *arguments, const json_t *root)
 {
     static const char next_parameter[] = "\n" PARAMETER_START; /* within a value, it shows a missing end */
     struct span key, text;
@@ -139,7 +114,8 @@ static bool read_parameter(struct reader *reader, json_t *arguments, const json_
         memchr(key.start, '\n', length_of(key)) || json_object_getn(arguments, key.start, length_of(key)) ||
         memmem(text.start, length_of(text), next_parameter, strlen(next_parameter)))
         return false;
-    json_t *value = typed_value(reader, text, json_object_getn(schemas, key.start, length_of(key)));
+    const json_t *schema = json_object_getn(field_of(root, "properties"), key.start, length_of(key));
+    json_t *value = typed_value(reader, text, root, schema);
     reader->lacks_memory |= json_object_setn_new(arguments, key.start, length_of(key), value) != 0;
     return true;
 }
@@ -150,12 +126,11 @@ static json_t *read_tagged_call(struct reader *reader)
     if (!take_until(&reader->rest, ">", &spelling))
         return NULL;
     json_t *name = made(reader, repaired_string(spelling.start, length_of(spelling)));
-    const json_t *function = find_function(reader->tools, name);
-    const json_t *schemas = field_of(field_of(function, "parameters"), "properties");
+    const json_t *schema = field_of(find_function(reader->tools, name), "parameters");
     json_t *arguments = made(reader, json_object());
     bool is_well_formed = true;
     while (is_well_formed && skip_past(&reader->rest, PARAMETER_START))
-        is_well_formed = read_parameter(reader, arguments, schemas);
+        is_well_formed = read_parameter(reader, arguments, schema);
     json_t *call = made(reader, json_pack("{s:o, s:o}", "name", name, "arguments", arguments));
     if (is_well_formed && is_only(reader->rest, "</function>"))
         return call;
@@ -180,6 +155,13 @@ static json_t *arguments_string(const json_t *arguments)
     return string;
 }
 
+static bool accepts(const json_t *function, const json_t *arguments)
+{
+    return function && json_is_object(arguments) &&
+           (!json_is_true(field_of(function, "strict")) ||
+            schema_is_met(field_of(function, "parameters"), arguments));
+}
+
 bool read_tool_call(json_t **function, const char *bytes, size_t n_bytes, const json_t *tools)
 {
     struct reader reader = {.rest = {bytes, bytes + n_bytes}, .tools = tools};
@@ -188,7 +170,7 @@ bool read_tool_call(json_t **function, const char *bytes, size_t n_bytes, const 
     json_t *name = json_object_get(call, "name"), *arguments = json_object_get(call, "arguments");
     *function = NULL;
     /* Any third field would be lost. */
-    if (json_object_size(call) == 2 && find_function(tools, name) && json_is_object(arguments))
+    if (json_object_size(call) == 2 && accepts(find_function(tools, name), arguments))
         *function =
             made(&reader, json_pack("{s:O, s:o}", "name", name, "arguments", arguments_string(arguments)));
     json_decref(call);

@@ -1,4 +1,5 @@
-cli_harness = static_library('cli_harness', 'harness.c', 'client.c', 'jobs.c', 'terminal.c',
+cli_harness = static_library('cli_harness', 'harness.c', 'client.c', 'jobs.c', 'service.c', 'terminal.c',
+  include_directories: [root, include_directories('../../engine')],
   dependencies: [cmocka, cli_deps])
 cli_test_args = [
   '-DVERSION="@0@"'.format(meson.project_version()),
@@ -8,7 +9,7 @@ cli_test_args = [
 foreach name : ['usage', 'text', 'run', 'sampling', 'score', 'models', 'streams', 'report', 'bench', 'doctor',
                 'chat', 'conversation',
                 'batch', 'resume', 'completions', 'logprobs', 'state', 'bodies',
-                'replies', 'chat_bodies', 'server', 'clients']
+                'replies', 'schema', 'chat_bodies', 'server', 'clients']
   test('cli-' + name,
     executable('test_cli_' + name, 'test_' + name + '.c',
       c_args: cli_test_args,

@@ -1,13 +1,15 @@
 /* Reasoning and tool calls. The test models write neither, so the events here are made up. */
-#include "cli/openai/api.h"
 #include "cli/openai/reply.h"
 #include "client.h"
+#include "service.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 static const char tools_text[] =
-    "[{\"function\": {\"name\": \"g\"}}, {\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {"
+    "[{\"function\": {\"name\": \"h\", \"strict\": true, \"parameters\": {\"required\": [\"r\"], "
+    "\"properties\": {\"r\": {\"$ref\": \"#/$defs/R\"}}, \"$defs\": {\"R\": {\"enum\": [\"1\"]}}}}}, "
+    "{\"function\": {\"name\": \"g\"}}, {\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {"
     "\"s\": {\"type\": \"string\"}, \"i\": {\"type\": \"integer\"}, \"x\": {\"type\": \"number\"}, "
     "\"b\": {\"type\": \"boolean\"}, \"o\": {\"type\": \"object\"}, \"e\": {\"enum\": [\"1\", 2]}, "
     "\"n\": {\"type\": [\"string\", \"null\"]}, "
@@ -22,7 +24,7 @@ static json_t *tools;
 struct example {
     const char *text, *reasoning, *content;
     const char *calls; /* each one's name, and then its arguments */
-    bool is_in_reasoning, has_no_tools;
+    bool is_in_reasoning, has_no_tools, has_one_call;
 };
 
 /* ---- The parser ---- */
@@ -55,7 +57,8 @@ static void check_pieces(const struct example *example, size_t n_first, size_t n
 {
     struct reply reply = {0};
     struct sums sums = {0};
-    reply_begin(&reply, example->is_in_reasoning, example->has_no_tools ? NULL : tools);
+    reply_begin(&reply, example->is_in_reasoning, example->has_no_tools ? NULL : tools,
+                !example->has_one_call);
     size_t n_bytes = n_first;
     for (const char *rest = example->text; *rest; rest += n_bytes, n_bytes = n_each) {
         n_bytes = strnlen(rest, n_bytes);
@@ -162,6 +165,25 @@ TEST(a_malformed_call_stays_content)
         check_stays_content(texts[i]);
 }
 
+TEST(a_strict_tool_gets_only_calls_that_meet_its_schema)
+{
+    check_every_split((const struct example[]){
+        {.text = CALL("{\"name\": \"h\", \"arguments\": {\"r\": \"1\"}}"), .calls = "h{\"r\": \"1\"}"},
+        {.text = CALL("<function=h>\n" VALUE("r", "1") "</function>"), .calls = "h{\"r\": \"1\"}"},
+        {0}});
+    check_stays_content(CALL("{\"name\": \"h\", \"arguments\": {\"r\": 1}}"));
+    check_stays_content(CALL("<function=h>\n</function>"));
+}
+
+TEST(a_reply_may_end_with_its_first_call)
+{
+    check_every_split((const struct example[]){{.text = "a\n" CALL("") PLAIN "\nb" TAGGED("") "<tool",
+                                                .content = "a\n" CALL(""),
+                                                .calls = "g{}",
+                                                .has_one_call = true},
+                                               {0}});
+}
+
 TEST(a_call_that_is_cut_off_anywhere_stays_content)
 {
     char texts[][128] = {"a\n" PLAIN, "a\n" TAGGED(VALUE("i", "1"))};
@@ -174,17 +196,14 @@ TEST(a_call_that_is_cut_off_anywhere_stays_content)
 
 /* ---- Responses ---- */
 
-static voltaic_model *model;
-static voltaic_model_info facts = {.size = sizeof facts};
-
 static voltaic_status render(const void *user, const json_t *variables, char **text, size_t *n_text_bytes,
                              voltaic_token **tokens, size_t *n_tokens, voltaic_error *error)
 {
     (void)user;
     voltaic_chat_options options = {sizeof options, "A<think>\n"};
     char *json = json_dumps(variables, 0);
-    voltaic_status status =
-        voltaic_chat_render(model, json, strlen(json), &options, text, n_text_bytes, tokens, n_tokens, error);
+    voltaic_status status = voltaic_chat_render(service.model, json, strlen(json), &options, text,
+                                                n_text_bytes, tokens, n_tokens, error);
     free(json);
     return status;
 }
@@ -194,15 +213,12 @@ static bool keep_chunk(void *chunks, const json_t *chunk)
     return !json_array_append_new(chunks, json_deep_copy(chunk));
 }
 
-static struct api_service service = {
-    .facts = &facts, .model_name = "test", .render_chat = render, .on_chunk = keep_chunk};
-
 /* The response or, for a stream, the chunks of a reply whose two events part `text` at `split`. */
-static json_t *respond_with(const char *text, size_t split, int32_t finish, bool streams, const char *choice)
+static json_t *respond_with(const char *text, size_t split, int32_t finish, bool streams, const char *fields)
 {
-    json_t *body =
-        kept_json(json_pack("{s:[{s:s, s:s}], s:O, s:s, s:b}", "messages", "role", "user", "content", "A",
-                            "tools", tools, "tool_choice", choice, "stream", streams));
+    json_t *body = kept_json(json_pack("{s:[{s:s, s:s}], s:O, s:b}", "messages", "role", "user", "content",
+                                       "A", "tools", tools, "stream", streams));
+    assert_int_equal(json_object_update_new(body, json_loads(fields, 0, NULL)), 0);
     json_t *chunks = kept_json(json_array()), *response;
     struct api_call *call;
     struct api_error error;
@@ -229,7 +245,7 @@ static json_t *respond_with(const char *text, size_t split, int32_t finish, bool
 TEST(a_response_holds_the_calls_and_a_stream_adds_up_to_it)
 {
     static const char text[] = "a\n</think>\n\n" PLAIN "\n" TAGGED("");
-    const json_t *whole = respond_with(text, 0, VOLTAIC_FINISH_STOP, false, "auto");
+    const json_t *whole = respond_with(text, 0, VOLTAIC_FINISH_STOP, false, "{}");
     const json_t *message = at(whole, "choices.0.message"), *calls = at(message, "tool_calls");
     assert_json(at(whole, "choices.0.finish_reason"), "'tool_calls'");
     assert_json(at(message, "reasoning_content"), "'a'");
@@ -239,36 +255,20 @@ TEST(a_response_holds_the_calls_and_a_stream_adds_up_to_it)
     assert_json(at(calls, "1.function"), "{'name': 'f', 'arguments': '{}'}");
     assert_string_not_equal(text_at(calls, "0.id"), text_at(calls, "1.id"));
     for (size_t split = 0; split < sizeof text; split++)
-        assert_adds_up(respond_with(text, split, VOLTAIC_FINISH_STOP, true, "auto"), whole);
+        assert_adds_up(respond_with(text, split, VOLTAIC_FINISH_STOP, true, "{}"), whole);
 
-    assert_json(at(respond_with(text, 0, VOLTAIC_FINISH_LENGTH, false, "auto"), "choices.0.finish_reason"),
+    assert_json(at(respond_with(text, 0, VOLTAIC_FINISH_LENGTH, false, "{}"), "choices.0.finish_reason"),
                 "'length'");
-    whole = respond_with(text, 0, VOLTAIC_FINISH_STOP, false, "none");
+    whole = respond_with(text, 0, VOLTAIC_FINISH_STOP, false, "{\"tool_choice\": \"none\"}");
     assert_json(at(whole, "choices.0.finish_reason"), "'stop'");
     assert_string_equal(text_at(whole, "choices.0.message.content"), strstr(text, "<tool_call>"));
-}
 
-static int open_service(void **state)
-{
-    voltaic_load_options load;
-    voltaic_load_defaults(&load, sizeof load);
-    load.devices = "CPU";
-    load.n_threads = 1;
-    voltaic_request_defaults(&service.defaults, sizeof service.defaults);
-    tools = kept_json(json_loads(tools_text, 0, NULL));
-    int has_failed = enter_scratch(state) || voltaic_model_open(&model, "qwen2.gguf", NULL) ||
-                     voltaic_model_describe(model, &facts, NULL) ||
-                     voltaic_model_load(model, &load, NULL, NULL) ||
-                     voltaic_context_open(&service.context, model, NULL, NULL);
-    service.model = model;
-    return has_failed;
-}
-
-static int close_service(void **state)
-{
-    voltaic_context_close(service.context);
-    voltaic_model_close(model);
-    return leave_jobs(state);
+    static const char one_call[] = "{\"parallel_tool_calls\": false}";
+    whole = respond_with(text, 0, VOLTAIC_FINISH_LENGTH, false, one_call);
+    assert_json(at(whole, "choices.0.finish_reason"), "'tool_calls'");
+    assert_int_equal(json_array_size(at(whole, "choices.0.message.tool_calls")), 1);
+    for (size_t split = 0; split < sizeof text; split++)
+        assert_adds_up(respond_with(text, split, VOLTAIC_FINISH_LENGTH, true, one_call), whole);
 }
 
 int main(void)
@@ -278,8 +278,13 @@ int main(void)
         cmocka_unit_test(calls_in_json_are_found),
         cmocka_unit_test(calls_in_tags_are_typed_by_the_schema),
         cmocka_unit_test(a_malformed_call_stays_content),
+        cmocka_unit_test(a_strict_tool_gets_only_calls_that_meet_its_schema),
+        cmocka_unit_test(a_reply_may_end_with_its_first_call),
         cmocka_unit_test(a_call_that_is_cut_off_anywhere_stays_content),
         cmocka_unit_test(a_response_holds_the_calls_and_a_stream_adds_up_to_it),
     };
+    tools = kept_json(json_loads(tools_text, 0, NULL));
+    service.render_chat = render;
+    service.on_chunk = keep_chunk;
     return cmocka_run_group_tests(tests, open_service, close_service);
 }

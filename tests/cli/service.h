@@ -1,0 +1,11 @@
+/* OpenAI's bodies in the test's own process, over a small model on the CPU. */
+#pragma once
+
+#include "cli/openai/api.h"
+#include "jobs.h"
+
+extern struct api_service service;
+
+/* A group's setup and teardown, which also enter and leave the scratch folder. */
+int open_service(void **state);
+int close_service(void **state);
