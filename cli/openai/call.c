@@ -112,13 +112,15 @@ void api_abort(struct api_call *call, const voltaic_error *cause)
     abandon(call);
 }
 
-/* A request reserves room for all that it may generate, so one with no limit would run alone. */
-static int32_t share_of_context(const voltaic_context *context)
+/* A request reserves room for all that it may generate, so one with no limit would run alone. The share
+ * includes the prompt, so that all of -np fit, unless that would leave the reply less than half of it. */
+static int32_t share_of_context(const voltaic_context *context, size_t n_prompt)
 {
     voltaic_context_info info = {.size = sizeof info};
     if (voltaic_context_describe(context, &info, NULL))
         return -1;
-    return info.n_context > info.n_parallel ? info.n_context / info.n_parallel : 1;
+    int32_t share = info.n_context > info.n_parallel ? info.n_context / info.n_parallel : 1;
+    return n_prompt <= (size_t)share / 2 ? share - (int32_t)n_prompt : share;
 }
 
 static voltaic_status submit_choice(struct api_call *call, size_t index)
@@ -143,7 +145,7 @@ bool api_submit(struct api_call *call, void *owner)
 {
     call->owner = owner;
     if (call->takes_share)
-        call->options.max_tokens = share_of_context(call->service->context);
+        call->options.max_tokens = share_of_context(call->service->context, call->prompts->n_tokens);
     for (size_t i = 0; i < call->n_choices; i++)
         if (submit_choice(call, i)) {
             abandon(call);

@@ -114,6 +114,18 @@ TEST(a_bad_or_unsupported_parameter_is_named)
     }
 }
 
+TEST(chats_with_no_limit_run_side_by_side)
+{
+    write_template();
+    new_job();
+    add_line("{" HELLO "}");
+    add_line("{'messages': [{'role': 'user', 'content': '%080d'}]}", 0);
+    const json_t *records = run_job(BYTES TEMPLATE "--ignore-eos -c 512 -np 2", 0);
+    assert_int_equal(count_at(records, "0.line"), 2); /* whose reply is the shorter */
+    assert_int_equal(count_at(body_of_line(records, 1), "usage.total_tokens"), 256);
+    assert_int_equal(count_at(body_of_line(records, 2), "usage.total_tokens"), 256);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -122,6 +134,7 @@ int main(void)
         cmocka_unit_test(the_template_gets_what_templates_expect),
         cmocka_unit_test(a_chat_with_no_limit_gets_that_of_the_flag_or_its_share_of_the_context),
         cmocka_unit_test(a_bad_or_unsupported_parameter_is_named),
+        cmocka_unit_test(chats_with_no_limit_run_side_by_side),
     };
     return run_jobs_in_scratch(tests);
 }
