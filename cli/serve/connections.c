@@ -116,7 +116,7 @@ void drain_connections(struct server *server)
 
 /* ---- What evhttp refuses by itself ---- */
 
-/* evhttp would gather a chunk's size for as long as its line went on. */
+/* evhttp would gather a chunk's size for as long as its line went on, and whatever comes while it writes. */
 static bool has_excess_input(const struct connection *connection)
 {
     return evbuffer_get_length(bufferevent_get_input(connection->stream)) > (size_t)(MAX_BODY_MIB + 1) << 20;
@@ -201,6 +201,8 @@ static void on_check(evutil_socket_t fd, short what, void *user)
         adopt(connection);
     else if (!connection->is_answering)
         replace_error_page(connection);
+    else if (has_excess_input(connection))
+        evhttp_connection_free(connection->http);
 }
 
 struct bufferevent *accept_connection(struct event_base *base, void *user)

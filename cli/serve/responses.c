@@ -49,14 +49,25 @@ void send_json(struct connection *connection, int status, json_t *body)
     evhttp_send_reply(hand_over(connection), status, NULL, NULL);
 }
 
+static void start_stream(struct connection *connection)
+{
+    struct evhttp_request *request = connection->request;
+    /* To keep an HTTP/1.0 connection, evhttp would announce an empty body. HTTP/1.1 keeps one anyway. */
+    struct evkeyvalq *given = evhttp_request_get_input_headers(request);
+    const char *wish = evhttp_find_header(given, "Connection");
+    if (wish && strcasestr(wish, "keep-alive"))
+        evhttp_remove_header(given, "Connection");
+    add_headers(connection, "text/event-stream");
+    evhttp_add_header(evhttp_request_get_output_headers(request), "X-Accel-Buffering", "no"); /* for nginx */
+    evhttp_send_reply_start(request, HTTP_OK, NULL);
+    connection->is_streaming = true;
+}
+
 void send_events(struct connection *connection, const char *bytes, size_t n_bytes)
 {
     struct evhttp_request *request = connection->request;
-    if (!connection->is_streaming) {
-        add_headers(connection, "text/event-stream");
-        evhttp_send_reply_start(request, HTTP_OK, NULL);
-        connection->is_streaming = true;
-    }
+    if (!connection->is_streaming)
+        start_stream(connection);
     struct evbuffer *output = evhttp_request_get_output_buffer(request);
     if (n_bytes && evbuffer_add(output, bytes, n_bytes)) /* a stream with a gap must not seem whole */
         shutdown(bufferevent_getfd(connection->stream), SHUT_RDWR);

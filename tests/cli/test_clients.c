@@ -3,6 +3,7 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 
 static void await_bytes(FILE *client)
@@ -177,6 +178,38 @@ TEST(the_queue_and_the_connections_have_limits)
     stop_server();
 }
 
+/* Four requests of 128 samples for each of that many prompts fill the queue, and three do not. */
+static void assert_four_fill_the_queue(int n_prompts, int n_tokens)
+{
+    char *prompts;
+    size_t length;
+    FILE *list = open_memstream(&prompts, &length);
+    for (int i = 0; i < n_prompts; i++)
+        fprintf(list, "%s'%0*d'", i ? "," : "", n_tokens, 0);
+    fclose(list);
+    FILE *clients[4];
+    for (int i = 0; i < 4; i++) {
+        clients[i] = open_client();
+        send_post(clients[i], TEXT_PATH, "{'prompt': [%s], 'n': 128, 'max_tokens': -1, 'ignore_eos': true}",
+                  prompts);
+        await_requests(i + 1);
+    }
+    free(prompts);
+    assert_refusal(post(TEXT_PATH, "{'prompt': 'A'}"), 429, "queue_full", "try again");
+    for (int i = 0; i < 4; i++)
+        fclose(clients[i]);
+    await_requests(0);
+    ok(post(TEXT_PATH, "{'prompt': 'A', 'max_tokens': 1}"));
+}
+
+TEST(the_queue_counts_choices_and_tokens_too)
+{
+    start_server(BYTES "-c 8200");
+    assert_four_fill_the_queue(32, 1);
+    assert_four_fill_the_queue(16, 8192);
+    stop_server();
+}
+
 TEST(sigterm_lets_accepted_requests_finish)
 {
     start_server(BYTES "-np 1");
@@ -198,6 +231,20 @@ TEST(sigterm_lets_accepted_requests_finish)
     assert_says(finish(server), 0, "ready");
 }
 
+TEST(a_client_that_keeps_sending_during_a_stream_is_cut_off)
+{
+    static const char junk[1 << 16];
+    start_server(BYTES);
+    FILE *client = open_client();
+    send_post(client, TEXT_PATH, "{" ENDLESS ", 'stream': true}");
+    await_bytes(client);
+    for (size_t n_sent = 0; send(fileno(client), junk, sizeof junk, MSG_NOSIGNAL) > 0; n_sent += sizeof junk)
+        assert_true(n_sent < 128 << 20);
+    fclose(client);
+    await_requests(0);
+    stop_server();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -206,7 +253,9 @@ int main(void)
         server_test(a_client_that_does_not_read_holds_up_no_one_and_is_cut_off),
         server_test(idle_and_stalled_clients_time_out),
         server_test(the_queue_and_the_connections_have_limits),
+        server_test(the_queue_counts_choices_and_tokens_too),
         server_test(sigterm_lets_accepted_requests_finish),
+        server_test(a_client_that_keeps_sending_during_a_stream_is_cut_off),
     };
     return run_jobs_in_scratch(tests);
 }

@@ -199,6 +199,36 @@ TEST(ctrl_c_does_not_wait_for_requests)
     fclose(client);
 }
 
+TEST(an_http_1_0_stream_ends_with_its_connection)
+{
+    start_server(BYTES);
+    FILE *client = open_client();
+    send_text(client, "POST " TEXT_PATH " HTTP/1.0\r\nConnection: Keep-Alive\r\nContent-Length: 43\r\n\r\n"
+                      "{\"prompt\":\"A\",\"max_tokens\":0,\"stream\":true}");
+    char response[1024] = "";
+    assert_true(fread(response, 1, sizeof response - 1, client) && feof(client));
+    assert_null(strstr(response, "Content-Length"));
+    assert_contains(response, "data: [DONE]");
+    fclose(client);
+    stop_server();
+}
+
+TEST(it_warns_off_loopback_unless_it_has_a_key)
+{
+    /* In a network of its own, which nothing can reach. */
+    if (shell("unshare -rn true").status)
+        skip();
+    for (int has_key = 0; has_key < 2; has_key++) {
+        server = start("unshare -rn " SERVE BYTES "--host 0.0.0.0 %s", has_key ? "--api-key sesame" : "");
+        await_text(server, "err", "\nready\n");
+        assert_int_equal(!strstr(read_text("err"), "warning: without --api-key"), has_key);
+        stop_server();
+    }
+    start_server(BYTES);
+    assert_null(strstr(read_text("err"), "--api-key"));
+    stop_server();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -210,6 +240,8 @@ int main(void)
         server_test(a_key_guards_all_but_health),
         server_test(the_port_is_bound_before_the_load),
         server_test(ctrl_c_does_not_wait_for_requests),
+        server_test(an_http_1_0_stream_ends_with_its_connection),
+        server_test(it_warns_off_loopback_unless_it_has_a_key),
     };
     return run_jobs_in_scratch(tests);
 }
