@@ -61,17 +61,20 @@ voltaic_status read_prompts(struct api_call *call, const char *name, uint32_t fl
     call->n_prompts = n_prompts;
 
     const struct api_service *service = call->service;
+    /* A response lists every alternative of every score, and is held whole. */
+    size_t n_alternatives = call->options.score_prompt ? (size_t)call->options.n_alternatives : 0;
+    size_t n_copies = n_samples * (n_alternatives ? n_alternatives : 1);
     for (size_t i = 0, n_tokens = 0; i < n_prompts; i++) {
         const json_t *given = is_list ? json_array_get(field, i) : field;
         struct api_prompt *prompt = &call->prompts[i];
         if (json_is_string(given) ? read_text(prompt, given, service->model, flags, name, error)
                                   : read_ids(prompt, given, service->facts->n_vocab, name, error))
             return error->status;
-        n_tokens += prompt->n_tokens * n_samples;
+        n_tokens += prompt->n_tokens * n_copies;
         if (n_tokens > MAX_CALL_TOKENS)
             return api_refuse(error, "limit_exceeded", name,
-                              "the tokens of %s, times n, pass the limit of %d in one request", name,
-                              MAX_CALL_TOKENS);
+                              "the tokens of %s, times n%s, pass the limit of %d in one request", name,
+                              n_copies > n_samples ? " and logprobs" : "", MAX_CALL_TOKENS);
     }
     return VOLTAIC_OK;
 }

@@ -170,6 +170,16 @@ TEST(wrong_usage_is_status_2)
         assert_refused(shell(BATCH "-m absent %s", cases[i][0]), 2, cases[i][1]);
 }
 
+TEST(the_alternatives_of_scores_count_towards_a_lines_tokens)
+{
+    new_job();
+    add_line("{'prompt': '%07000d', 'n': 128, 'logprobs': 20, 'echo': true}", 0);
+    add_line("{'prompt': '%07000d', 'n': 128, 'logprobs': 20}", 0);
+    const json_t *records = run_job(BYTES, 1);
+    assert_error(records, 1, "limit_exceeded", "times n and logprobs, pass the limit of 16777216");
+    assert_error(records, 2, "context_length_exceeded", "7000 tokens");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -182,6 +192,7 @@ int main(void)
         cmocka_unit_test(shards_share_out_the_whole_jobs_results),
         cmocka_unit_test(progress_is_redrawn_only_on_a_terminal),
         cmocka_unit_test(wrong_usage_is_status_2),
+        cmocka_unit_test(the_alternatives_of_scores_count_towards_a_lines_tokens),
     };
     return run_jobs_in_scratch(tests);
 }
