@@ -21,6 +21,18 @@ static voltaic_status render_chat(const void *user, const json_t *variables, cha
                                 n_tokens, error);
 }
 
+/* Otherwise it would show only after the load, and would fail every chat of a batch for good. */
+static enum outcome check_syntax(const struct service *service)
+{
+    json_t *variables = json_pack("{s:[]}", "messages");
+    voltaic_error error;
+    voltaic_status status = render_chat(service, variables, NULL, NULL, NULL, NULL, &error);
+    json_decref(variables);
+    if (status != VOLTAIC_ERROR_FORMAT)
+        return SUCCEEDED;
+    return complain(FAILED, "%s: %s", service->settings->chat_template.path, error.message);
+}
+
 enum outcome service_open(struct service *service, const struct settings *settings,
                           const voltaic_model *model, const voltaic_model_info *facts)
 {
@@ -37,7 +49,9 @@ enum outcome service_open(struct service *service, const struct settings *settin
                                         .user = service},
                                 .settings = settings};
     enum outcome outcome = check_stops(&settings->request, model);
-    return outcome ? outcome : chat_template_open(&service->template, settings);
+    if (!outcome)
+        outcome = chat_template_open(&service->template, settings);
+    return outcome || !settings->chat_template.path ? outcome : check_syntax(service);
 }
 
 void service_close(struct service *service)

@@ -126,6 +126,17 @@ TEST(chats_with_no_limit_run_side_by_side)
     assert_int_equal(count_at(body_of_line(records, 2), "usage.total_tokens"), 256);
 }
 
+TEST(a_syntax_error_in_a_template_file_is_found_before_any_line)
+{
+    write_literal("broken.jinja", "a\n{% if b %}");
+    new_job();
+    add_line("{" HELLO "}");
+    static const char *const commands[] = {BATCH FILES, SERVE};
+    for (int i = 0; i < 2; i++)
+        assert_refused(shell("%s" BYTES "--chat-template-file broken.jinja", commands[i]), 1,
+                       "broken.jinja: chat template, line 2: the template ends, expected endif");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -135,6 +146,7 @@ int main(void)
         cmocka_unit_test(a_chat_with_no_limit_gets_that_of_the_flag_or_its_share_of_the_context),
         cmocka_unit_test(a_bad_or_unsupported_parameter_is_named),
         cmocka_unit_test(chats_with_no_limit_run_side_by_side),
+        cmocka_unit_test(a_syntax_error_in_a_template_file_is_found_before_any_line),
     };
     return run_jobs_in_scratch(tests);
 }
