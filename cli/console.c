@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -62,6 +63,16 @@ enum outcome flush_output(void)
     return complain(FAILED, "cannot write to standard output: %s", strerror(output_errno));
 }
 
+void make_printable(char *text)
+{
+    for (unsigned char *at = (unsigned char *)text; *at; at++) {
+        if (at[0] == 0xC2 && at[1] >= 0x80 && at[1] < 0xA0) /* U+0080 to U+009F */
+            at[0] = at[1] = '?';
+        else if (*at < ' ' || *at == 0x7F)
+            *at = '?';
+    }
+}
+
 void say(const char *format, ...)
 {
     if (bar_is_drawn)
@@ -71,11 +82,13 @@ void say(const char *format, ...)
         fputc('\n', isatty(STDOUT_FILENO) ? stdout : stderr);
     bar_is_drawn = line_is_open = false;
 
+    char line[2 * PATH_MAX];
     va_list values;
     va_start(values, format);
-    vfprintf(stderr, format, values);
+    vsnprintf(line, sizeof line, format, values);
     va_end(values);
-    fputc('\n', stderr);
+    make_printable(line);
+    fprintf(stderr, "%s\n", line);
 }
 
 void say_log_line(void *user, int32_t level, const char *line)

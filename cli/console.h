@@ -16,7 +16,10 @@ __attribute__((format(printf, 1, 2))) void print(const char *format, ...);
 void print_generated(const char *bytes, size_t n_bytes); /* what is said next starts a new line */
 enum outcome flush_output(void);
 
-/* One line on standard error. */
+/* Replaces control characters with '?', since a terminal would obey those in a name or a message. */
+void make_printable(char *text);
+
+/* One line on standard error, made printable. */
 __attribute__((format(printf, 1, 2))) void say(const char *format, ...);
 
 /* A voltaic_log_fn. */

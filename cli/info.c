@@ -2,13 +2,17 @@
 #include "commands.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { MAX_TENSOR_TYPES = 64 }; /* GGUF defines about forty */
 
 static void print_text(const char *label, const char *text)
 {
-    print("%-18s%s\n", label, text && *text ? text : "none");
+    char shown[1024];
+    snprintf(shown, sizeof shown, "%s", text && *text ? text : "none");
+    make_printable(shown);
+    print("%-18s%s\n", label, shown);
 }
 
 /* Leaves out what the file lacks. */

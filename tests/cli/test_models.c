@@ -53,10 +53,10 @@ TEST(info_plans_for_assumed_cards)
 
 TEST(info_prints_the_facts_of_a_model_that_it_cannot_plan)
 {
-    copy_replacing("alien.gguf", "qwen3.gguf", "qwen3", "alien");
-    struct result info = shell("voltaic info -m alien.gguf" ON_CPU);
-    assert_says(info, 1, "alien");
-    assert_contains(info.out, "architecture:     alien\n");
+    copy_replacing("other.gguf", "qwen3.gguf", "qwen3", "mamba");
+    struct result info = shell("voltaic info -m other.gguf" ON_CPU);
+    assert_says(info, 1, "mamba");
+    assert_contains(info.out, "architecture:     mamba\n");
     assert_contains(info.out, "\nQ6_K ");
     assert_null(strstr(info.out, "plan:"));
 }
@@ -122,6 +122,14 @@ TEST(with_no_card_asking_for_one_says_which_driver_to_get)
     assert_string_equal(list.out, "CPU\n");
 }
 
+TEST(control_characters_of_a_file_never_reach_the_terminal)
+{
+    copy_replacing("odd.gguf", "qwen3.gguf", "qwen3", "\033\n\xC2\x9B\x7F");
+    struct result info = shell("voltaic info -m odd.gguf" ON_CPU);
+    assert_contains(info.out, "name:             ????? fixture\narchitecture:     ?????\n");
+    assert_says(info, 1, "?????");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -136,6 +144,7 @@ int main(void)
         cmocka_unit_test(text_needs_a_tokenizer),
         cmocka_unit_test(with_no_card_the_cpu_runs_and_a_notice_says_so),
         cmocka_unit_test(with_no_card_asking_for_one_says_which_driver_to_get),
+        cmocka_unit_test(control_characters_of_a_file_never_reach_the_terminal),
     };
     return run_in_scratch(tests);
 }
