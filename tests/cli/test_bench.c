@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 #include <math.h>
+#include <string.h>
 
 #define BENCH "voltaic bench -m qwen35.gguf" ON_CPU
 
@@ -84,6 +85,13 @@ TEST(no_test_and_too_large_a_test_are_wrong_usage)
                    "these tests need a context of 4000000000 tokens; the limit is 2147483647");
 }
 
+TEST(a_test_that_does_not_fit_gets_advice_that_bench_can_take)
+{
+    struct result result = shell("voltaic bench" BYTES ON_CPU "-p 16000000 -np 128");
+    assert_says(result, 1, "; lower -p, -n, -d or -np\n");
+    assert_null(strstr(result.err, " -c "));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -93,6 +101,7 @@ int main(void)
         cmocka_unit_test(each_depth_is_computed_once),
         cmocka_unit_test(no_tokenizer_is_needed),
         cmocka_unit_test(no_test_and_too_large_a_test_are_wrong_usage),
+        cmocka_unit_test(a_test_that_does_not_fit_gets_advice_that_bench_can_take),
     };
     return run_in_scratch(tests);
 }
