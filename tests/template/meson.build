@@ -3,8 +3,7 @@ template_test_support = [tokenizer_test_support, files('support.c')]
 foreach name : ['allocation', 'call', 'language', 'limits', 'tokens']
   test('template-' + name,
     executable('test_template_' + name, 'test_' + name + '.c', template_test_support,
-      dependencies: test_deps,
-      link_args: name == 'allocation' ? wrap_allocation : []),
+      dependencies: [test_deps, name == 'allocation' ? doomed_allocation : []]),
     env: test_env + {'VOLTAIC_TEMPLATE_CASES': meson.current_source_dir() / 'cases.txt'},
     suite: 'template',
     timeout: 120)

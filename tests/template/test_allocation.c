@@ -1,40 +1,6 @@
-/* Fails each allocation of a rendering in turn, Jansson's too. The linker's --wrap sends them here, and the
- * leak sanitizer watches the ways out. */
+/* Fails each allocation of a rendering in turn, Jansson's too. The leak sanitizer watches the ways out. */
 #include "tests/template/support.h"
-
-#include <errno.h>
-
-static int n_allocations, doomed_allocation;
-
-void *real_malloc(size_t size) __asm__("__real_malloc");
-void *real_calloc(size_t count, size_t size) __asm__("__real_calloc");
-void *real_realloc(void *block, size_t size) __asm__("__real_realloc");
-void *failing_malloc(size_t size) __asm__("__wrap_malloc");
-void *failing_calloc(size_t count, size_t size) __asm__("__wrap_calloc");
-void *failing_realloc(void *block, size_t size) __asm__("__wrap_realloc");
-
-static bool is_doomed(void)
-{
-    if (++n_allocations != doomed_allocation)
-        return false;
-    errno = ENOMEM;
-    return true;
-}
-
-void *failing_malloc(size_t size)
-{
-    return is_doomed() ? NULL : real_malloc(size);
-}
-
-void *failing_calloc(size_t count, size_t size)
-{
-    return is_doomed() ? NULL : real_calloc(count, size);
-}
-
-void *failing_realloc(void *block, size_t size)
-{
-    return is_doomed() ? NULL : real_realloc(block, size);
-}
+#include "tests/tokenizer/doomed.h"
 
 static void every_failed_allocation_is_an_error(void **state)
 {

@@ -1,31 +1,7 @@
-/* Fails each allocation in turn, from parsing to streaming. The linker's --wrap sends them here, and the
- * leak sanitizer watches the ways out. */
+/* Fails each allocation in turn, from parsing to streaming. The leak sanitizer watches the ways out. */
 #include "engine/text_stream.h"
+#include "tests/tokenizer/doomed.h"
 #include "tests/tokenizer/vocabulary.h"
-
-static int n_allocations, doomed_allocation;
-
-void *real_malloc(size_t size) __asm__("__real_malloc");
-void *real_calloc(size_t count, size_t size) __asm__("__real_calloc");
-void *real_realloc(void *block, size_t size) __asm__("__real_realloc");
-void *failing_malloc(size_t size) __asm__("__wrap_malloc");
-void *failing_calloc(size_t count, size_t size) __asm__("__wrap_calloc");
-void *failing_realloc(void *block, size_t size) __asm__("__wrap_realloc");
-
-void *failing_malloc(size_t size)
-{
-    return ++n_allocations == doomed_allocation ? NULL : real_malloc(size);
-}
-
-void *failing_calloc(size_t count, size_t size)
-{
-    return ++n_allocations == doomed_allocation ? NULL : real_calloc(count, size);
-}
-
-void *failing_realloc(void *block, size_t size)
-{
-    return ++n_allocations == doomed_allocation ? NULL : real_realloc(block, size);
-}
 
 static enum status use_everything(const struct builder *b, struct error *err)
 {
