@@ -15,7 +15,7 @@ from gguf_writer import Array, Format, Tensor, write_gguf
 from random_model import Model, random_values
 
 N_CONTEXT = 262144
-N_VOCAB = {"qwen35": 248320, "llama": 128256}
+N_VOCAB = {"qwen35": 248320, "qwen35moe": 248320, "llama": 128256}
 POOL_BYTES = 16 << 20
 
 # fmt: off
@@ -26,6 +26,10 @@ MODELS = {
     "qwen35-27b": Model(architecture="qwen35", n_layers=64, n_embedding=5120, n_feed_forward=17408,
                         n_heads=24, n_kv_heads=4, head_size=256, rope_base=1e7,
                         n_delta_key_heads=16, n_delta_value_heads=48),
+    "qwen35-35b-a3b": Model(architecture="qwen35moe", n_layers=40, n_embedding=2048, n_feed_forward=512,
+                            n_heads=16, n_kv_heads=2, head_size=256, rope_base=1e7,
+                            n_delta_key_heads=16, n_delta_value_heads=32,
+                            n_experts=256, n_used_experts=8, n_shared_hidden=512),
     "llama-8b": Model(architecture="llama", n_layers=32, n_embedding=4096, n_feed_forward=14336,
                       n_heads=32, n_kv_heads=8, head_size=128, rope_base=1e6),
 }
@@ -34,11 +38,11 @@ MODELS = {
 
 def recipe(role: str, layer: int) -> Format:
     """Much as in a published Q4_K_M file."""
-    if role in ("output", "attn_v") or (role == "ffn_down" and layer % 2 == 0):
+    if role in ("output", "attn_v") or (role in ("ffn_down", "ffn_down_exps") and layer % 2 == 0):
         return Format.Q6_K
     if role in ("attn_qkv", "ssm_out"):
         return Format.Q5_K
-    return Format.Q8_0 if role in ("ssm_alpha", "ssm_beta") else Format.Q4_K
+    return Format.Q8_0 if role in ("ssm_alpha", "ssm_beta") or role.endswith("_shexp") else Format.Q4_K
 
 
 def rms(values: Array) -> float:

@@ -9,7 +9,6 @@ from gguf_writer import Array, Format, Tensor, Value
 
 DELTA_HEAD_SIZE = 128
 CONVOLUTION_TAPS = 4
-ATTENTION_INTERVAL = 4
 
 # From a matrix's role, such as "attn_q", and its layer (0 outside the layers) to its format.
 Recipe = Callable[[str, int], Format]
@@ -27,12 +26,17 @@ class Model:
     head_size: int
     n_delta_key_heads: int = 0
     n_delta_value_heads: int = 0
+    attention_interval: int = 4
+    n_experts: int = 0  # each as wide as n_feed_forward
+    n_used_experts: int = 0
+    n_shared_hidden: int = 0  # the shared expert's width
+    fused_layers: tuple[int, ...] = ()  # those whose experts have gate and up in one tensor
     rope_base: float
     tied: bool = False
 
     @property
     def is_hybrid(self) -> bool:
-        return self.architecture == "qwen35"
+        return self.architecture in ("qwen35", "qwen35moe")
 
     def metadata(self, n_context: int, n_vocab: int) -> dict[str, Value]:
         keys: dict[str, Value] = {
@@ -52,13 +56,19 @@ class Model:
         if self.is_hybrid:
             keys |= {
                 "rope.dimension_sections": [11, 11, 10, 0],
-                "full_attention_interval": ATTENTION_INTERVAL,
+                "full_attention_interval": self.attention_interval,
                 "ssm.conv_kernel": CONVOLUTION_TAPS,
                 "ssm.state_size": DELTA_HEAD_SIZE,
                 "ssm.group_count": self.n_delta_key_heads,
                 "ssm.time_step_rank": self.n_delta_value_heads,
                 "ssm.inner_size": self.n_delta_value_heads * DELTA_HEAD_SIZE,
             }
+        if self.n_experts:
+            keys |= {"expert_count": self.n_experts, "expert_used_count": self.n_used_experts}
+        if self.architecture.endswith("moe"):
+            keys["expert_feed_forward_length"] = self.n_feed_forward
+        if self.n_shared_hidden:
+            keys["expert_shared_feed_forward_length"] = self.n_shared_hidden
         prefixed = {f"{self.architecture}.{key}": value for key, value in keys.items()}
         return {"general.architecture": self.architecture, **prefixed}
 
@@ -69,11 +79,12 @@ class Model:
         if not self.tied:
             yield Tensor("output.weight", (width, n_vocab), recipe("output", 0))
         for layer in range(self.n_layers):
-            is_recurrent = self.is_hybrid and (layer + 1) % ATTENTION_INTERVAL != 0
+            is_recurrent = self.is_hybrid and (layer + 1) % self.attention_interval != 0
             mixer = self._delta_net() if is_recurrent else self._attention()
-            for name, shape in ({"attn_norm.weight": (width,)} | mixer | self._feed_forward()).items():
+            ffn = self._experts(layer) if self.n_experts else self._feed_forward(self.n_feed_forward)
+            for name, shape in ({"attn_norm.weight": (width,)} | mixer | self._later_norms() | ffn).items():
                 role = name.partition(".")[0]
-                is_matrix = len(shape) == 2 and role != "ssm_conv1d"
+                is_matrix = len(shape) > 1 and role not in ("ssm_conv1d", "ffn_gate_inp")
                 yield Tensor(f"blk.{layer}.{name}", shape, recipe(role, layer) if is_matrix else Format.F32)
 
     def _attention(self) -> Shapes:
@@ -87,7 +98,7 @@ class Model:
         }
         if self.architecture == "qwen2":
             shapes |= {"attn_q.bias": (queries,), "attn_k.bias": (keys,), "attn_v.bias": (keys,)}
-        if self.architecture in ("qwen3", "qwen35"):
+        if self.architecture not in ("llama", "mistral3", "qwen2"):
             shapes |= {"attn_q_norm.weight": (self.head_size,), "attn_k_norm.weight": (self.head_size,)}
         return shapes
 
@@ -107,13 +118,30 @@ class Model:
             "ssm_out.weight": (values, self.n_embedding),
         }
 
-    def _feed_forward(self) -> Shapes:
+    def _later_norms(self) -> Shapes:
+        names = ["post_attention_norm"] if self.is_hybrid else ["ffn_norm"]
+        if self.architecture == "gemma3":
+            names += ["post_attention_norm", "post_ffw_norm"]
+        return {f"{name}.weight": (self.n_embedding,) for name in names}
+
+    def _feed_forward(self, n_hidden: int, suffix: str = "") -> Shapes:
         return {
-            "post_attention_norm.weight" if self.is_hybrid else "ffn_norm.weight": (self.n_embedding,),
-            "ffn_gate.weight": (self.n_embedding, self.n_feed_forward),
-            "ffn_up.weight": (self.n_embedding, self.n_feed_forward),
-            "ffn_down.weight": (self.n_feed_forward, self.n_embedding),
+            f"ffn_gate{suffix}.weight": (self.n_embedding, n_hidden),
+            f"ffn_up{suffix}.weight": (self.n_embedding, n_hidden),
+            f"ffn_down{suffix}.weight": (n_hidden, self.n_embedding),
         }
+
+    def _experts(self, layer: int) -> Shapes:
+        one = self._feed_forward(self.n_feed_forward, "_exps")
+        if layer in self.fused_layers:
+            del one["ffn_gate_exps.weight"], one["ffn_up_exps.weight"]
+            one["ffn_gate_up_exps.weight"] = (self.n_embedding, 2 * self.n_feed_forward)
+        shapes: Shapes = {name: (*shape, self.n_experts) for name, shape in one.items()}
+        shapes["ffn_gate_inp.weight"] = (self.n_embedding, self.n_experts)
+        if self.n_shared_hidden:
+            shapes["ffn_gate_inp_shexp.weight"] = (self.n_embedding,)
+            shapes |= self._feed_forward(self.n_shared_hidden, "_shexp")
+        return shapes
 
 
 def random_values(rng: np.random.Generator, tensor: Tensor) -> Array:
