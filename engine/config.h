@@ -6,13 +6,17 @@
 
 enum { MAX_LAYERS = 512, MAX_HEAD_SIZE = 1024, MAX_WIDTH = 1 << 18, MAX_VOCAB = 1 << 22 };
 
+enum experts_kind { NO_EXPERTS, OPTIONAL_EXPERTS, ROUTED_EXPERTS, ROUTED_AND_SHARED_EXPERTS };
+
 struct architecture {
     const char *name;
-    const char *ffn_norm; /* that tensor's name in a layer */
-    bool rotates_halves;  /* RoPE pairs i with i + n_pairs, and not 2i with 2i + 1 */
-    bool has_qkv_bias;    /* other biases are optional everywhere */
+    enum experts_kind experts;
+    bool rotates_halves; /* RoPE pairs i with i + n_pairs, and not 2i with 2i + 1 */
+    bool has_qkv_bias;   /* other biases are optional everywhere */
     bool has_head_norms;
-    bool is_hybrid; /* DeltaNet layers between gated attention layers */
+    bool is_hybrid;  /* DeltaNet layers between gated attention layers */
+    bool is_gemma;   /* local layers, scaled embeddings, GELU, and a norm on all that joins the residual */
+    bool is_mistral; /* may have a temperature, and its own magnitude for YaRN */
 };
 
 extern const struct architecture architectures[]; /* ends with a NULL name */
@@ -20,20 +24,30 @@ extern const struct architecture architectures[]; /* ends with a NULL name */
 /* NULL if it is none of them. */
 const struct architecture *find_architecture(struct gguf_string name);
 
+struct rope {
+    float magnitude;
+    uint64_t turns[MAX_HEAD_SIZE / 2]; /* each pair's angle a position, in 2^-64 of a circle */
+};
+
 struct config {
     const struct architecture *architecture;
     int32_t n_blocks; /* the layers, then any for multi-token prediction, which ordinary decoding skips */
-    int32_t n_layers, n_recurrent_layers;
-    int32_t n_vocab, n_context, n_embedding, n_feed_forward;
+    int32_t n_layers, n_recurrent_layers, n_local_layers;
+    int32_t n_vocab, n_context, n_embedding;
+    int32_t n_feed_forward; /* in a mixture, the shared expert's, or 0 */
     int32_t n_heads, n_kv_heads, head_size;
+    int32_t window; /* the positions that a local layer sees; 0 if there is none */
     struct delta_shape delta;
-    float epsilon;
+    struct experts_shape experts; /* zeros in a dense model */
+    float epsilon, score_scale;
+    float logit_cap; /* or 0 */
     int32_t pooling; /* GGUF's number for it; 0 if the file has no rule */
-    bool is_recurrent[MAX_LAYERS];
+    bool is_recurrent[MAX_LAYERS], is_local[MAX_LAYERS];
 
     int32_t n_rope_pairs;
-    float rope_magnitude;
-    uint64_t rope_turns[MAX_HEAD_SIZE / 2]; /* each pair's angle a position, in 2^-64 of a circle */
+    struct rope rope, local_rope;
+    float temperature; /* of attention; see rope_store_op */
+    int32_t temperature_period;
 };
 
 /* On failure, the numbers that it had read by then are set and the rest are 0. */
@@ -48,6 +62,11 @@ static inline struct attention_shape config_attention(const struct config *confi
                                     .gated = config->architecture->is_hybrid,
                                     .key_type = key_type,
                                     .value_type = value_type};
+}
+
+static inline bool has_shared_expert(const struct config *config)
+{
+    return config->experts.n_experts && config->n_feed_forward;
 }
 
 /* Values in a row: of attention's result; of q with its gates; of k or v; of DeltaNet's result. */

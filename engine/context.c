@@ -15,22 +15,45 @@ static bool need_same_memory(const struct context_settings *a, const struct cont
            is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
 }
 
+/* NULL for want of memory. */
+static int32_t *make_ring_table(const struct capacity *capacity)
+{
+    int32_t *table = calloc((size_t)capacity->n_slots * capacity->pages_per_slot, sizeof *table),
+            *entry = table;
+    for (int32_t slot = 0; table && slot < capacity->n_slots; slot++)
+        for (int32_t i = 0; i < capacity->pages_per_slot; i++)
+            *entry++ = ring_page(capacity, slot, i);
+    return table;
+}
+
 static enum status fill_tables(const voltaic_model *model, struct device *device,
                                const struct program *program, struct error *err)
 {
     const struct device_api *api = device->api;
     const struct tables *tables = &program->tables;
+    const struct capacity *capacity = &program->dims->capacity;
+    int32_t *ring_table = tables->ring_table ? make_ring_table(capacity) : NULL;
+    if (tables->ring_table && !ring_table)
+        return fail(err, ERR_MEMORY, "out of memory for the context");
     struct queue *queue;
-    if (api->queue_open(device, &queue, err))
+    if (api->queue_open(device, &queue, err)) {
+        free(ring_table);
         return err->status;
+    }
+    size_t rope_bytes = model->config.n_rope_pairs * sizeof(uint64_t);
     api->zero(queue, tables->counters, sizeof *tables->counters);
-    api->upload(queue, tables->rope_turns, model->config.rope_turns,
-                model->config.n_rope_pairs * sizeof(uint64_t));
+    api->upload(queue, tables->rope_turns, model->config.rope.turns, rope_bytes);
+    if (tables->local_rope_turns)
+        api->upload(queue, tables->local_rope_turns, model->config.local_rope.turns, rope_bytes);
+    if (ring_table)
+        api->upload(queue, tables->ring_table, ring_table,
+                    sizeof *ring_table * capacity->n_slots * capacity->pages_per_slot);
     if (program->range.is_last && program->dims->n_stop_tokens)
         api->upload(queue, tables->stop_tokens, model->stop_tokens,
                     program->dims->n_stop_tokens * sizeof(int32_t));
     enum status status = api->queue_wait(queue, err);
     api->queue_close(queue);
+    free(ring_table);
     return status;
 }
 

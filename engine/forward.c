@@ -55,13 +55,6 @@ static struct product into(float *out, const struct linear *linear)
     return (struct product){.out = out, .weight = linear->weight, .bias = linear->bias};
 }
 
-static struct product onto_residual(const struct pass *p, const struct linear *linear)
-{
-    struct product product = into(p->scratch->residual, linear);
-    product.accumulate = true;
-    return product;
-}
-
 static void multiply_unfused(const struct pass *p, const struct matmul_op *op)
 {
     struct matmul_op single = {.input = op->input, .n_products = 1, .scratch = op->scratch, .blas = op->blas};
@@ -96,6 +89,27 @@ static void multiply(const struct pass *p, enum operation role, struct matmul_op
     multiply(p, OPERATION_##role,                                                                            \
              (struct matmul_op){.input = (source), .products = {__VA_ARGS__}, .upcoming = (next)})
 
+/* Adds linear · source to the residual. With a norm, it passes through `spare` and that norm first. */
+static void add_product(const struct pass *p, enum operation role, struct matrix upcoming,
+                        struct input source, const struct linear *linear, const float *norm, float *spare)
+{
+    struct product product = into(norm ? spare : p->scratch->residual, linear);
+    product.accumulate = !norm;
+    multiply(p, role, (struct matmul_op){.input = source, .products = {product}, .upcoming = upcoming});
+    if (!norm)
+        return;
+    struct input normed = rows_of(p, spare, p->config->n_embedding);
+    normed.norm = norm;
+    p->ops->add_input(p->queue, p->scratch->residual, &normed);
+    book_time(p, OPERATION_post_norm);
+}
+
+/* The first that a layer's second half reads. */
+static struct matrix ffn_matrix(const struct pass *p, const struct layer_weights *layer)
+{
+    return p->config->experts.n_experts ? layer->experts.router.weight : layer->gate.weight;
+}
+
 /* ---- The model ---- */
 
 static void embed(const struct pass *p)
@@ -104,11 +118,17 @@ static void embed(const struct pass *p)
                                                .table = p->program->ends->embedding,
                                                .last_drawn = p->program->tables.last_drawn,
                                                .step = p->step});
+    if (p->config->architecture->is_gemma)
+        p->ops->rescale(p->queue, &(struct rescale_op){.x = p->scratch->residual,
+                                                       .gain = sqrtf((float)p->config->n_embedding),
+                                                       .width = p->config->n_embedding,
+                                                       .max_rows = p->step.shape.max_rows,
+                                                       .n_rows = &p->step.counts->n_rows});
     book_time(p, OPERATION_embed);
 }
 
 static void add_attention(const struct pass *p, const struct layer_weights *layer,
-                          const struct layer_cache *cache)
+                          const struct layer_cache *cache, bool is_local)
 {
     const struct attention_weights *w = &layer->attention;
     const struct config *config = p->config;
@@ -116,6 +136,10 @@ static void add_attention(const struct pass *p, const struct layer_weights *laye
     float *q = p->scratch->attention.q, *k = p->scratch->attention.k, *v = p->scratch->attention.v;
     float *mixed = p->scratch->attention.mixed;
     struct kv_cache kv = {cache->keys, cache->values, p->pages};
+    if (is_local && tables->ring_table)
+        kv.pages.entries = tables->ring_table;
+    const uint64_t *turns = is_local ? tables->local_rope_turns : tables->rope_turns;
+    const struct rope *rope = is_local ? &config->local_rope : &config->rope;
 
     MULTIPLY(p, matmul_qkv, w->out.weight, normed_residual(p, layer->mixer_norm), into(q, &w->q),
              into(k, &w->k), into(v, &w->v));
@@ -126,10 +150,12 @@ static void add_attention(const struct pass *p, const struct layer_weights *laye
                                                          .q_norm = w->q_norm,
                                                          .k_norm = w->k_norm,
                                                          .epsilon = config->epsilon,
-                                                         .turns = tables->rope_turns,
+                                                         .turns = turns,
                                                          .n_pairs = config->n_rope_pairs,
                                                          .halves = config->architecture->rotates_halves,
-                                                         .magnitude = config->rope_magnitude,
+                                                         .magnitude = rope->magnitude,
+                                                         .temperature = config->temperature,
+                                                         .temperature_period = config->temperature_period,
                                                          .shape = p->program->dims->attention,
                                                          .cache = kv,
                                                          .step = p->step});
@@ -138,7 +164,8 @@ static void add_attention(const struct pass *p, const struct layer_weights *laye
     p->ops->attention(p->queue,
                       &(struct attention_op){.out = mixed,
                                              .q = q,
-                                             .scale = 1 / sqrtf((float)config->head_size),
+                                             .scale = config->score_scale,
+                                             .window = is_local ? config->window : 0,
                                              .on_tensor_cores = p->program->route.tensor_attention,
                                              .skip_unit_rescale = is_selected(p, SELECT_UNIT_RESCALE),
                                              .rescales_skipped = &tables->counters->rescales_skipped,
@@ -148,8 +175,9 @@ static void add_attention(const struct pass *p, const struct layer_weights *laye
                                              .scratch = p->scratch->workspace});
     book_time(p, OPERATION_attention);
 
-    MULTIPLY(p, matmul_attention_out, layer->gate.weight, rows_of(p, mixed, attention_width(config)),
-             onto_residual(p, &w->out));
+    add_product(p, OPERATION_matmul_attention_out, ffn_matrix(p, layer),
+                rows_of(p, mixed, attention_width(config)), &w->out, layer->post_mixer_norm,
+                p->scratch->attention.out);
 }
 
 static void add_delta_net(const struct pass *p, const struct layer_weights *layer,
@@ -180,18 +208,50 @@ static void add_delta_net(const struct pass *p, const struct layer_weights *laye
     gated.norm = w->norm;
     gated.norm_width = p->config->delta.head_size;
     gated.gate = z;
-    MULTIPLY(p, matmul_delta_out, layer->gate.weight, gated, onto_residual(p, &w->out));
+    add_product(p, OPERATION_matmul_delta_out, ffn_matrix(p, layer), gated, &w->out, NULL, NULL);
 }
 
-static void add_swiglu(const struct pass *p, const struct layer_weights *layer, struct matrix upcoming)
+static struct input ffn_hidden(const struct pass *p)
 {
-    float *gate = p->scratch->ffn.gate, *up = p->scratch->ffn.up;
-    MULTIPLY(p, matmul_ffn_up, layer->down.weight, normed_residual(p, layer->ffn_norm),
-             into(gate, &layer->gate), into(up, &layer->up));
+    struct input gated = rows_of(p, p->scratch->ffn.up, p->config->n_feed_forward);
+    gated.gate = p->scratch->ffn.gate;
+    gated.gelu = p->config->architecture->is_gemma;
+    return gated;
+}
 
-    struct input gated = rows_of(p, up, p->config->n_feed_forward);
-    gated.gate = gate;
-    MULTIPLY(p, matmul_ffn_down, upcoming, gated, onto_residual(p, &layer->down));
+static void add_feed_forward(const struct pass *p, const struct layer_weights *layer, struct matrix upcoming)
+{
+    MULTIPLY(p, matmul_ffn_up, layer->down.weight, normed_residual(p, layer->ffn_norm),
+             into(p->scratch->ffn.gate, &layer->gate), into(p->scratch->ffn.up, &layer->up));
+    add_product(p, OPERATION_matmul_ffn_down, upcoming, ffn_hidden(p), &layer->down, layer->post_ffn_norm,
+                p->scratch->ffn.out);
+}
+
+static void add_experts(const struct pass *p, const struct layer_weights *layer)
+{
+    const struct experts_weights *w = &layer->experts;
+    const struct matrix unknown = {0}; /* the scores say which weights come next */
+    struct input normed = normed_residual(p, layer->ffn_norm);
+    float *scores = p->scratch->ffn.scores, *shared_scores = p->scratch->ffn.shared_scores;
+    if (has_shared_expert(p->config)) {
+        MULTIPLY(p, matmul_router, layer->down.weight, normed, into(scores, &w->router),
+                 into(shared_scores, &w->shared_router), into(p->scratch->ffn.gate, &layer->gate),
+                 into(p->scratch->ffn.up, &layer->up));
+        MULTIPLY(p, matmul_ffn_down, unknown, ffn_hidden(p), into(p->scratch->ffn.out, &layer->down));
+    } else {
+        MULTIPLY(p, matmul_router, unknown, normed, into(scores, &w->router));
+    }
+    p->ops->experts(p->queue, &(struct experts_op){.out = p->scratch->residual,
+                                                   .input = normed,
+                                                   .scores = scores,
+                                                   .gate = w->gate,
+                                                   .up = w->up,
+                                                   .down = w->down,
+                                                   .shared = p->scratch->ffn.out,
+                                                   .shared_scores = shared_scores,
+                                                   .shape = p->config->experts,
+                                                   .scratch = p->scratch->workspace});
+    book_time(p, OPERATION_experts);
 }
 
 static struct matrix matrix_after(const struct pass *p, int32_t layer)
@@ -211,6 +271,15 @@ static void compute_logits(const struct pass *p)
     picked.max_rows = p->step.shape.max_outputs;
     picked.n_rows = &p->step.counts->n_outputs;
     MULTIPLY(p, matmul_logits, (struct matrix){0}, picked, into(p->scratch->end.logits, &ends->output));
+    if (p->config->logit_cap == 0)
+        return;
+    p->ops->rescale(p->queue, &(struct rescale_op){.x = p->scratch->end.logits,
+                                                   .gain = 1,
+                                                   .cap = p->config->logit_cap,
+                                                   .width = p->config->n_vocab,
+                                                   .max_rows = picked.max_rows,
+                                                   .n_rows = picked.n_rows});
+    book_time(p, OPERATION_matmul_logits);
 }
 
 /* Also for a step with no outputs, whose tokens the penalties may need later. */
@@ -258,8 +327,11 @@ void forward_pass(const void *program, struct queue *queue, struct step step)
         if (p->config->is_recurrent[l])
             add_delta_net(p, &stage->weights[l], &stage->caches[l]);
         else
-            add_attention(p, &stage->weights[l], &stage->caches[l]);
-        add_swiglu(p, &stage->weights[l], matrix_after(p, l));
+            add_attention(p, &stage->weights[l], &stage->caches[l], p->config->is_local[l]);
+        if (p->config->experts.n_experts)
+            add_experts(p, &stage->weights[l]);
+        else
+            add_feed_forward(p, &stage->weights[l], matrix_after(p, l));
     }
     if (stage->range.is_last && step.shape.max_outputs)
         compute_logits(p);
@@ -287,8 +359,11 @@ void copy_prefix(const void *program, struct queue *queue, const struct admissio
     for (int32_t l = stage->range.first_layer; l < stage->range.first_layer + stage->range.n_layers; l++) {
         const struct layer_cache *cache = &stage->caches[l];
         copy_item(queue, cache->state, state_bytes, admission->slot, admission->from_slot);
-        copy_item(queue, cache->keys, kv_page_bytes(shape, shape->key_type), to_page, from_page);
-        copy_item(queue, cache->values, kv_page_bytes(shape, shape->value_type), to_page, from_page);
+        bool is_ring = has_rings(stage->dims, l);
+        size_t n_pages = is_ring ? stage->dims->capacity.ring_pages : 1;
+        int32_t to = is_ring ? admission->slot : to_page, from = is_ring ? admission->from_slot : from_page;
+        copy_item(queue, cache->keys, n_pages * kv_page_bytes(shape, shape->key_type), to, from);
+        copy_item(queue, cache->values, n_pages * kv_page_bytes(shape, shape->value_type), to, from);
     }
     copy_item(queue, stage->tables.tokens, PAGE_TOKENS * sizeof(int32_t), to_page, from_page);
 }

@@ -83,8 +83,8 @@ static enum status place_weights(voltaic_model *model, struct binder *binder, st
 static enum status upload_weights(voltaic_model *model, const voltaic_load_options *options,
                                   struct error *err)
 {
-    /* Tied embeddings can go to two stages. */
-    struct upload *uploads = calloc(model->file.n_tensors + 1, sizeof *uploads);
+    /* Tied embeddings can go to two stages, and fused experts make two stacks. */
+    struct upload *uploads = calloc(2 * model->file.n_tensors, sizeof *uploads);
     model->layers = calloc(model->config.n_layers, sizeof *model->layers);
     struct binder binder = {&model->file, &model->config, .uploads = uploads};
     struct load_settings settings = {is_on(&model->selection, SELECT_PARALLEL_LOAD), options->progress,

@@ -3,7 +3,9 @@
 enum {
     USUAL_OUTPUTS = 128,
     USUAL_PREFIXES = 128,
-    USUAL_RECURRENT_PREFIXES = 8, /* each has a state, of 50 MiB in a 9B */
+    USUAL_SNAPSHOTS = 8, /* each has a recurrent state, of 50 MiB in a 9B, or windows */
+    LEAST_SNAPSHOTS = 2, /* what a conversation uses */
+    USUAL_WINDOWS_BYTES = 1 << 30,
     MAX_LOGITS_BYTES = 256 << 20, /* past this, decodes take turns */
 };
 
@@ -17,25 +19,45 @@ static size_t smaller(size_t a, size_t b)
     return a < b ? a : b;
 }
 
+static int32_t usual_prefixes(const struct config *config)
+{
+    if (!config->window)
+        return config->n_recurrent_layers ? USUAL_SNAPSHOTS : USUAL_PREFIXES;
+    size_t token_bytes = 2 * type_bytes(TYPE_F16, kv_width(config)) * config->n_local_layers;
+    size_t n_fitting = USUAL_WINDOWS_BYTES / token_bytes / config->window;
+    return (int32_t)larger(LEAST_SNAPSHOTS, smaller(USUAL_SNAPSHOTS, n_fitting));
+}
+
+/* 0 in a short context, where the pool's pages, which slots share, take less memory than a ring for each. */
+static int32_t choose_ring_pages(const struct capacity *capacity)
+{
+    int32_t even_share = capacity->max_rows / capacity->max_running;
+    int32_t span = least(capacity->max_rows, greatest(LEAST_RING_SPAN, even_share));
+    int32_t n_pages = pages_for(capacity->window) + pages_for(span);
+    bool is_smaller =
+        n_pages < capacity->pages_per_slot && (int64_t)n_pages * capacity->n_slots < capacity->n_pages;
+    return capacity->window && is_smaller ? n_pages : 0;
+}
+
 struct dimensions dimensions_of(const struct config *config, const struct context_settings *settings,
                                 int32_t n_stop_tokens)
 {
     size_t n_outputs = larger(USUAL_OUTPUTS, settings->n_parallel);
     n_outputs = smaller(n_outputs, MAX_LOGITS_BYTES / (config->n_vocab * sizeof(float)));
     bool is_recurrent = config->n_recurrent_layers > 0;
-    int32_t n_prefixes = settings->n_prefixes;
-    if (n_prefixes < 0)
-        n_prefixes = is_recurrent ? USUAL_RECURRENT_PREFIXES : USUAL_PREFIXES;
-    /* Each further sequence may leave one more page partly empty. So may a recurrent state's prefix, which
+    int32_t n_prefixes = settings->n_prefixes < 0 ? usual_prefixes(config) : settings->n_prefixes;
+    /* Each further sequence may leave one more page partly empty. So may a snapshot's prefix, which
      * should survive a sequence that reserves the whole context. */
-    int32_t n_partial_pages = settings->n_parallel - 1 + (is_recurrent ? n_prefixes : 0);
+    int32_t n_partial_pages = settings->n_parallel - 1 + (is_recurrent || config->window ? n_prefixes : 0);
     struct capacity capacity = {.n_slots = settings->n_parallel + n_prefixes,
                                 .n_pages = pages_for(settings->n_context) + n_partial_pages,
                                 .pages_per_slot = pages_for(settings->n_context),
                                 .max_rows = settings->chunk_rows,
                                 .max_outputs = (int32_t)smaller(n_outputs, settings->chunk_rows),
                                 .max_running = settings->n_parallel,
-                                .is_recurrent = is_recurrent};
+                                .is_recurrent = is_recurrent,
+                                .window = config->window};
+    capacity.ring_pages = choose_ring_pages(&capacity);
     return (struct dimensions){config, *settings, capacity,
                                config_attention(config, settings->key_type, settings->value_type),
                                n_stop_tokens};
@@ -45,7 +67,9 @@ void lay_out_cache(struct arena *arena, struct layer_cache *cache, const struct 
                    int32_t layer)
 {
     const struct attention_shape *shape = &dims->attention;
-    size_t n_pages = dims->capacity.n_pages, n_slots = dims->capacity.n_slots;
+    size_t n_slots = dims->capacity.n_slots;
+    size_t n_pages =
+        has_rings(dims, layer) ? n_slots * dims->capacity.ring_pages : (size_t)dims->capacity.n_pages;
     *cache = (struct layer_cache){0};
     if (dims->config->is_recurrent[layer]) {
         cache->state = arena_take(arena, n_slots * delta_state_floats(&dims->config->delta) * sizeof(float));
@@ -62,6 +86,10 @@ void lay_out_tables(struct arena *arena, struct tables *tables, const struct dim
     tables->counters = arena_take(arena, sizeof *tables->counters);
     tables->rope_turns = arena_take(arena, dims->config->n_rope_pairs * sizeof(uint64_t));
     tables->page_table = arena_take(arena, n_slots * dims->capacity.pages_per_slot * sizeof(int32_t));
+    if (dims->config->window)
+        tables->local_rope_turns = arena_take(arena, dims->config->n_rope_pairs * sizeof(uint64_t));
+    if (dims->capacity.ring_pages)
+        tables->ring_table = arena_take(arena, n_slots * dims->capacity.pages_per_slot * sizeof(int32_t));
     tables->last_drawn = arena_take(arena, n_slots * sizeof(int32_t));
     if (is_last) {
         tables->stop_tokens = arena_take(arena, dims->n_stop_tokens * sizeof(int32_t));
@@ -85,6 +113,8 @@ static void lay_out_activations(struct arena *arena, struct scratch *scratch, co
     scratch->attention.k = take_rows(&attention, n_rows, kv_width(config));
     scratch->attention.v = take_rows(&attention, n_rows, kv_width(config));
     scratch->attention.mixed = take_rows(&attention, n_rows, attention_width(config));
+    if (config->architecture->is_gemma)
+        scratch->attention.out = take_rows(&attention, n_rows, config->n_embedding);
 
     scratch->delta_net.qkv = take_rows(&delta_net, n_rows, delta_channels(&config->delta));
     scratch->delta_net.z = take_rows(&delta_net, n_rows, delta_width(config));
@@ -94,6 +124,11 @@ static void lay_out_activations(struct arena *arena, struct scratch *scratch, co
 
     scratch->ffn.gate = take_rows(&ffn, n_rows, config->n_feed_forward);
     scratch->ffn.up = take_rows(&ffn, n_rows, config->n_feed_forward);
+    scratch->ffn.scores = take_rows(&ffn, n_rows, config->experts.n_experts);
+    if (has_shared_expert(config))
+        scratch->ffn.shared_scores = take_rows(&ffn, n_rows, 1);
+    if (has_shared_expert(config) || config->architecture->is_gemma)
+        scratch->ffn.out = take_rows(&ffn, n_rows, config->n_embedding);
 
     if (is_last) {
         scratch->end.logits = take_rows(&end, dims->capacity.max_outputs, config->n_vocab);
@@ -114,6 +149,9 @@ void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct 
     size_t workspace_bytes = ops->matmul_scratch_bytes(most.max_rows, (int32_t)widest_input);
     workspace_bytes =
         larger(workspace_bytes, ops->attention_scratch_bytes(device, &dims->attention, most.max_rows));
+    if (config->experts.n_experts)
+        workspace_bytes =
+            larger(workspace_bytes, ops->experts_scratch_bytes(&config->experts, most.max_rows));
     if (range.is_last)
         workspace_bytes = larger(
             workspace_bytes, ops->sample_scratch_bytes(most.max_spans, most.max_outputs, config->n_vocab));

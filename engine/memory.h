@@ -6,7 +6,8 @@
 #include "engine/weights.h"
 #include "sched/pack.h"
 
-/* What the report times. A matmul's time includes forming its input. */
+/* What the report times. A matmul's time includes forming its input, and the router's the first half of a
+ * shared expert. Scaling counts with the embedding or the logits. */
 #define OPERATIONS(X)                                                                                        \
     X(embed)                                                                                                 \
     X(matmul_qkv)                                                                                            \
@@ -18,6 +19,9 @@
     X(matmul_delta_out)                                                                                      \
     X(matmul_ffn_up)                                                                                         \
     X(matmul_ffn_down)                                                                                       \
+    X(matmul_router)                                                                                         \
+    X(experts)                                                                                               \
+    X(post_norm)                                                                                             \
     X(matmul_logits)                                                                                         \
     X(sample)                                                                                                \
     X(pool)
@@ -35,14 +39,15 @@ struct counters {
 };
 
 struct layer_cache {
-    void *keys, *values; /* [page], for attention */
+    void *keys, *values; /* [page], for attention; in a layer with rings, [slot][ring_pages] */
     float *state;        /* [slot], for DeltaNet */
 };
 
 struct tables {
     struct counters *counters;
-    uint64_t *rope_turns;
+    uint64_t *rope_turns, *local_rope_turns;
     int32_t *page_table;
+    int32_t *ring_table; /* a page table that never changes, if there are rings */
     int32_t *last_drawn; /* [slot] */
     int32_t *tokens;     /* [page][PAGE_TOKENS], for the penalties */
     int32_t *stop_tokens;
@@ -61,17 +66,23 @@ struct scratch {
     /* These four take turns in the same memory. */
     struct {
         float *q, *k, *v, *mixed;
+        float *out; /* if it is normalised before it joins the residual */
     } attention;
     struct {
         float *qkv, *z, *alpha, *beta, *mixed;
     } delta_net;
     struct {
         float *gate, *up;
+        float *out; /* likewise, or the shared expert's */
+        float *scores, *shared_scores;
     } ffn;
     struct {
         float *logits, *normed, *sums;
     } end;
 };
+
+/* Each sequence's ring has room for its window and a span, so long spans cost memory. */
+enum { LEAST_RING_SPAN = 256 };
 
 /* All that a layout depends on. */
 struct dimensions {
@@ -85,6 +96,12 @@ struct dimensions {
 /* The settings have their context and chunk chosen. */
 struct dimensions dimensions_of(const struct config *config, const struct context_settings *settings,
                                 int32_t n_stop_tokens);
+
+/* Whether a layer's cache is a ring for each slot, instead of pages from the pool. */
+static inline bool has_rings(const struct dimensions *dims, int32_t layer)
+{
+    return dims->capacity.ring_pages && dims->config->is_local[layer];
+}
 
 void lay_out_cache(struct arena *arena, struct layer_cache *cache, const struct dimensions *dims,
                    int32_t layer);

@@ -1,3 +1,4 @@
+subdir('config')
 subdir('doctor')
 subdir('template')
 subdir('tokenizer')
@@ -5,7 +6,6 @@ subdir('tokenizer')
 sources += files(
   'blocking.c',
   'chat.c',
-  'config.c',
   'context.c',
   'devices.c',
   'events.c',

@@ -30,7 +30,8 @@ static char *copy_string(const struct gguf *file, const char *key)
 static enum status open_tokenizer(voltaic_model *model, struct error *err)
 {
     enum status status = tokenizer_open(&model->tokenizer, &model->file, err);
-    return status == ERR_UNSUPPORTED ? check_support(&model->file, err->message, err) : status;
+    return status == ERR_UNSUPPORTED ? check_support(&model->file, &model->config, err->message, err)
+                                     : status;
 }
 
 static enum status collect_stop_tokens(voltaic_model *model, struct error *err)
@@ -58,13 +59,13 @@ static enum status read_model(voltaic_model *model, const char *path, struct err
     const struct gguf *file = &model->file;
     if (gguf_open(&model->file, path, err)) /* the system's refusals name the path already */
         return strncmp(err->message, "cannot ", strlen("cannot ")) == 0 ? err->status : blame_file(path, err);
-    if (check_is_model(file, err) || open_tokenizer(model, err))
+    config_read(&model->config, file, &model->unrunnable);
+    if (check_is_model(file, &model->config, err) || open_tokenizer(model, err))
         return blame_file(path, err);
 
     /* What is unsupported is the likelier cause of a configuration that makes no sense, so it has priority.
      */
-    config_read(&model->config, file, &model->unrunnable);
-    if (!check_support(file, NULL, &model->unrunnable) && !file->n_tensors)
+    if (!check_support(file, &model->config, NULL, &model->unrunnable) && !file->n_tensors)
         error_set(&model->unrunnable, ERR_FORMAT, "this file has no tensors, so it can at most tokenize");
     model->blueprint = (struct blueprint){.file = file, .config = &model->config};
 
@@ -122,7 +123,8 @@ voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_
                                .n_vocab = config->n_vocab || !facts ? config->n_vocab : facts->n_tokens,
                                .n_context = config->n_context,
                                .n_embedding = config->n_embedding,
-                               .n_feed_forward = config->n_feed_forward,
+                               .n_feed_forward = config->experts.n_experts ? config->experts.n_hidden
+                                                                           : config->n_feed_forward,
                                .n_layers = config->n_layers,
                                .n_recurrent_layers = config->n_recurrent_layers,
                                .n_heads = config->n_heads,

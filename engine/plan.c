@@ -78,16 +78,21 @@ static void measure_context(struct planner *planner)
 }
 
 /* To prefill one token, in DP4A's multiply-adds. On Volta those of attention, in FP16, take twice as long,
- * and those of the recurrence, in FP32, four times. The output matrix is left out: a prompt uses it once. */
+ * and those of the recurrence and the router, in FP32, four times. The output matrix is left out: a prompt
+ * uses it once. */
 static double layer_work(const struct config *config, int32_t layer, int32_t n_context)
 {
-    double n_matrix_rows = 3.0 * config->n_feed_forward, mixing;
+    const struct experts_shape *experts = &config->experts;
+    double n_hidden = config->n_feed_forward + (double)experts->n_used * experts->n_hidden;
+    double n_matrix_rows = 3 * n_hidden + 4.0 * experts->n_experts, mixing;
     if (config->is_recurrent[layer]) {
         n_matrix_rows += (double)delta_channels(&config->delta) + 2.0 * delta_width(config);
         mixing = 4 * 4.0 * delta_width(config) * config->delta.head_size;
     } else {
         n_matrix_rows += query_width(config) + 2.0 * kv_width(config) + attention_width(config);
-        mixing = 2 * 2.0 * attention_width(config) * fmin(n_context, TYPICAL_PROMPT) / 2;
+        double n_tokens = fmin(n_context, TYPICAL_PROMPT);
+        double most_seen = config->is_local[layer] ? fmin(config->window, n_tokens) : n_tokens;
+        mixing = 2 * 2.0 * attention_width(config) * most_seen * (1 - most_seen / n_tokens / 2);
     }
     return n_matrix_rows * config->n_embedding + mixing;
 }
@@ -252,14 +257,26 @@ static bool has_modest_scratch(const struct plan *plan)
     return true;
 }
 
+static int32_t best_chunk(const struct plan *plan, const struct config *config)
+{
+    if (!plan->stages[0].device->is_card)
+        return CPU_CHUNK;
+    if (config->experts.n_experts) /* an expert gets few of a step's rows, and its tiles must fill */
+        return CARD_CHUNK;
+    if (plan->n_stages > 1)
+        return plan->n_stages >= LONG_PIPELINE ? LONG_PIPELINE_CHUNK : SHORTER_CHUNK;
+    int32_t chunk_rows = CARD_CHUNK;
+    while (config->window &&
+           chunk_rows > greatest(SHORTER_CHUNK, plan->settings.n_parallel * LEAST_RING_SPAN))
+        chunk_rows /= 2;
+    return chunk_rows;
+}
+
+/* A shorter one leaves more memory for a context of n_context. */
 static int32_t choose_chunk(struct planner *planner, int32_t n_context)
 {
     const struct plan *plan = planner->plan;
-    int32_t chunk_rows = plan->n_stages > 1 ? SHORTER_CHUNK : CARD_CHUNK;
-    if (plan->n_stages >= LONG_PIPELINE)
-        chunk_rows = LONG_PIPELINE_CHUNK;
-    if (!plan->stages[0].device->is_card)
-        chunk_rows = CPU_CHUNK;
+    int32_t chunk_rows = best_chunk(plan, planner->model->config);
     for (; chunk_rows > 1; chunk_rows /= 2) {
         bool is_settled = fits(planner, n_context, chunk_rows) || chunk_rows <= SHORTER_CHUNK;
         if (is_settled && has_modest_scratch(plan))
@@ -286,7 +303,11 @@ static enum status size_context(struct planner *planner, const struct context_se
     int32_t n_context = wanted->n_context ? wanted->n_context : planner->model->config->n_context;
     if (!wanted->n_context && n_context < wanted->min_context)
         n_context = wanted->min_context;
-    int32_t chunk_rows = wanted->chunk_rows ? wanted->chunk_rows : choose_chunk(planner, n_context);
+    /* A mixture loses too much by short chunks to buy a context that nobody asked for with them. */
+    bool prefers_chunk = planner->model->config->experts.n_experts && !wanted->n_context;
+    int32_t n_needed =
+        prefers_chunk ? least(n_context, greatest(wanted->min_context, TYPICAL_PROMPT)) : n_context;
+    int32_t chunk_rows = wanted->chunk_rows ? wanted->chunk_rows : choose_chunk(planner, n_needed);
     if (fits(planner, n_context, chunk_rows))
         return STATUS_OK;
     int32_t largest = largest_context(planner, n_context, chunk_rows);

@@ -65,7 +65,7 @@ static void report_counts(const struct reporter *reporter)
         {.name = "graph_replays", .count = counts->pipeline.graph_replays},
         {.name = "bridge_transfers", .count = counts->pipeline.bridge_transfers},
         {.name = "link_bytes", .count = counts->pipeline.link_bytes},
-        /* No supported architecture has experts. */
+        /* Every expert stays on its device, so there is no cache of them to count. */
         {.name = "expert_hits"},
         {.name = "expert_misses"},
         {.name = "expert_evictions"},

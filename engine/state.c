@@ -23,13 +23,22 @@ static size_t history_floats(const struct delta_shape *shape)
     return (CONV_TAPS - 1) * delta_channels(shape);
 }
 
+/* The first position that the file has of a layer: for a local one, what the last token saw. */
+static int32_t first_saved(const struct config *config, int32_t n_tokens, bool is_local)
+{
+    return is_local ? greatest(0, n_tokens - config->window) : 0;
+}
+
 static uint64_t expected_bytes(const struct config *config, const struct state_header *header)
 {
     uint64_t kv_bytes =
         type_bytes(header->key_type, kv_width(config)) + type_bytes(header->value_type, kv_width(config));
     uint64_t token_bytes = sizeof(int32_t) + (config->n_layers - config->n_recurrent_layers) * kv_bytes;
     uint64_t state_bytes = (matrix_floats(&config->delta) + history_floats(&config->delta)) * sizeof(float);
-    return state_file_bytes(header->n_tokens * token_bytes + config->n_recurrent_layers * state_bytes);
+    uint64_t n_left_out =
+        (uint64_t)config->n_local_layers * first_saved(config, (int32_t)header->n_tokens, true);
+    return state_file_bytes(header->n_tokens * token_bytes - n_left_out * kv_bytes +
+                            config->n_recurrent_layers * state_bytes);
 }
 
 static const char *cache_type_name(uint32_t type)
@@ -94,22 +103,28 @@ static void move_recurrent_state(const struct transfer *t, float *states)
     move_floats(t, matrices + current_history, history_floats(shape));
 }
 
-static void move_pages(const struct transfer *t, char *pool, bool holds_values)
+static void move_pages(const struct transfer *t, int32_t layer, char *pool, bool holds_values)
 {
-    const struct attention_shape *shape = &t->context->dims.attention;
+    const struct dimensions *dims = &t->context->dims;
+    const struct attention_shape *shape = &dims->attention;
     struct page_conversion conversion = {t->native, t->plain, *shape, holds_values, t->is_saving};
     size_t page_bytes = kv_page_bytes(shape, holds_values ? shape->value_type : shape->key_type);
     int32_t n_tokens = (int32_t)t->file->header.n_tokens;
-    for (int32_t i = 0; i < pages_for(n_tokens) && !t->file->failure.status; i++) {
-        char *page = pool + pages_of(t->slots, t->slot)[i] * page_bytes;
-        size_t n_used = page_bytes / PAGE_TOKENS * least(PAGE_TOKENS, n_tokens - i * PAGE_TOKENS);
+    int32_t first = first_saved(dims->config, n_tokens, dims->config->is_local[layer]);
+    for (int32_t i = first / PAGE_TOKENS; i < pages_for(n_tokens) && !t->file->failure.status; i++) {
+        int32_t index =
+            has_rings(dims, layer) ? ring_page(&dims->capacity, t->slot, i) : pages_of(t->slots, t->slot)[i];
+        int32_t start = greatest(0, first - i * PAGE_TOKENS),
+                end = least(PAGE_TOKENS, n_tokens - i * PAGE_TOKENS);
+        char *page = pool + index * page_bytes, *used = (char *)t->plain + page_bytes / PAGE_TOKENS * start;
+        size_t n_used = page_bytes / PAGE_TOKENS * (end - start);
         if (t->is_saving)
             cross_link(t, page, t->native, page_bytes);
         else
-            state_file_read(t->file, t->plain, n_used);
+            state_file_read(t->file, used, n_used);
         t->queue->device->ops->convert_page(&conversion);
         if (t->is_saving)
-            state_file_write(t->file, t->plain, n_used);
+            state_file_write(t->file, used, n_used);
         else
             cross_link(t, page, t->native, page_bytes);
     }
@@ -122,8 +137,8 @@ static void move_stage(const struct transfer *t, const struct program *stage)
         if (cache->state) {
             move_recurrent_state(t, cache->state);
         } else {
-            move_pages(t, cache->keys, false);
-            move_pages(t, cache->values, true);
+            move_pages(t, l, cache->keys, false);
+            move_pages(t, l, cache->values, true);
         }
     }
     /* The penalties read the tokens there. */
@@ -210,6 +225,13 @@ static void check_room(struct state_file *file, const voltaic_context *context, 
                   "running requests and kept state leave no room for a state of %u tokens", header->n_tokens);
 }
 
+static int32_t shortest_saved_cut(const struct config *config, int32_t n_tokens)
+{
+    if (config->n_recurrent_layers)
+        return n_tokens;
+    return first_saved(config, n_tokens, config->window > 0) ? n_tokens - 1 : 0;
+}
+
 /* Returns a held slot, which is a prefix unless the file has failed. */
 static int32_t load_prefix(struct state_file *file, const voltaic_context *context, struct slots *slots)
 {
@@ -221,6 +243,7 @@ static int32_t load_prefix(struct state_file *file, const voltaic_context *conte
     }
     move_caches((struct transfer){file, false, context, slots, .slot = slot});
     slots->at[slot].n_tokens = file->failure.status ? 0 : n_tokens;
+    slots->at[slot].n_needed = shortest_saved_cut(&context->model->config, n_tokens);
     slots->at[slot].is_explicit = true;
     slot_touch(slots, slot, true);
     return slot;

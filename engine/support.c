@@ -1,9 +1,8 @@
 #include "engine/support.h"
 
-#include "engine/config.h"
-
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_NAMED_TYPES = 24 }; /* leaves room in a message for the rest */
@@ -15,8 +14,46 @@ static bool key_is(const struct gguf *file, const char *key, const char *text)
     return !gguf_get_string(file, key, &value, &ignored) && gguf_string_is(value, text);
 }
 
-enum status check_is_model(const struct gguf *file, struct error *err)
+static bool starts_with(struct gguf_string string, const char *start)
 {
+    return string.length >= strlen(start) && memcmp(string.bytes, start, strlen(start)) == 0;
+}
+
+/* -1 for a tensor outside the blocks. */
+static long block_of(struct gguf_string name)
+{
+    char start[32];
+    snprintf(start, sizeof start, "%.*s", GGUF_PRINT(name));
+    return starts_with(name, "blk.") ? strtol(start + strlen("blk."), NULL, 10) : -1;
+}
+
+static bool is_in_mtp_block(const struct config *config, struct gguf_string name)
+{
+    return block_of(name) >= config->n_layers && block_of(name) < config->n_blocks;
+}
+
+bool is_skipped_tensor(const struct config *config, struct gguf_string name)
+{
+    return is_in_mtp_block(config, name) || starts_with(name, "v.") || starts_with(name, "mm.") ||
+           starts_with(name, "mtp.");
+}
+
+static bool has_only_mtp_blocks(const struct gguf *file, const struct config *config)
+{
+    size_t n_in_blocks = 0, n_in_mtp_blocks = 0;
+    for (size_t t = 0; t < file->n_tensors; t++) {
+        n_in_blocks += block_of(file->tensors[t].name) >= 0;
+        n_in_mtp_blocks += is_in_mtp_block(config, file->tensors[t].name);
+    }
+    return n_in_blocks && n_in_mtp_blocks == n_in_blocks;
+}
+
+enum status check_is_model(const struct gguf *file, const struct config *config, struct error *err)
+{
+    if (has_only_mtp_blocks(file, config))
+        return fail(err, ERR_FORMAT,
+                    "this is an MTP file, the part of a model that drafts tokens; get the model's main GGUF, "
+                    "the one whose name does not begin with \"mtp-\"");
     if (key_is(file, "general.type", "mmproj") || key_is(file, "general.architecture", "clip"))
         return fail(err, ERR_FORMAT,
                     "this is an mmproj file, the vision part of a model; get the model's main GGUF, the one "
@@ -28,16 +65,6 @@ enum status check_is_model(const struct gguf *file, struct error *err)
         return fail(err, ERR_FORMAT,
                     "this is an importance matrix, an aid to quantizing; get the model's GGUF");
     return STATUS_OK;
-}
-
-static bool starts_with(struct gguf_string string, const char *start)
-{
-    return string.length >= strlen(start) && memcmp(string.bytes, start, strlen(start)) == 0;
-}
-
-bool is_side_tensor(struct gguf_string name)
-{
-    return starts_with(name, "v.") || starts_with(name, "mm.") || starts_with(name, "mtp.");
 }
 
 __attribute__((format(printf, 2, 3))) static void append(struct error *err, const char *format, ...)
@@ -71,14 +98,14 @@ static void check_architecture(const struct gguf *file, struct error *complaints
         append(complaints, "%s %s", architecture == architectures ? "" : ",", architecture->name);
 }
 
-static void check_types(const struct gguf *file, struct error *complaints)
+static void check_types(const struct gguf *file, const struct config *config, struct error *complaints)
 {
     uint32_t named[MAX_NAMED_TYPES];
     int n_named = 0;
     for (size_t t = 0; t < file->n_tensors && n_named < MAX_NAMED_TYPES; t++) {
         const struct gguf_tensor *tensor = &file->tensors[t];
         const struct type_info *type = type_info(tensor->type);
-        bool is_news = !(type && type->supported) && !is_side_tensor(tensor->name);
+        bool is_news = !(type && type->supported) && !is_skipped_tensor(config, tensor->name);
         for (int i = 0; i < n_named; i++)
             is_news &= named[i] != tensor->type;
         if (!is_news)
@@ -100,7 +127,8 @@ static void check_types(const struct gguf *file, struct error *complaints)
 #undef X
 }
 
-enum status check_support(const struct gguf *file, const char *also, struct error *err)
+enum status check_support(const struct gguf *file, const struct config *config, const char *also,
+                          struct error *err)
 {
     struct error complaints = {0};
     check_architecture(file, &complaints);
@@ -108,7 +136,7 @@ enum status check_support(const struct gguf *file, const char *also, struct erro
         begin_complaint(&complaints);
         append(&complaints, "%s", also);
     }
-    check_types(file, &complaints);
+    check_types(file, config, &complaints);
     if (complaints.status)
         *err = complaints;
     return complaints.status;

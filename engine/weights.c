@@ -28,43 +28,69 @@ static bool has_tensor(const struct binder *binder, struct name name)
     return gguf_find_tensor(binder->file, name.text) != NULL;
 }
 
+/* n_stacked is 1 for a plain matrix. */
 static enum status check_tensor(const struct gguf_tensor *tensor, struct name name, int32_t n_in,
-                                int32_t n_out, struct error *err)
+                                int32_t n_out, int32_t n_stacked, struct error *err)
 {
     if (!tensor)
         return fail(err, ERR_FORMAT, "the tensor %s is missing", name.text);
     const int64_t *shape = tensor->shape;
+    if (shape[0] == n_in && shape[1] == n_out && shape[2] == n_stacked && shape[3] == 1)
+        return STATUS_OK;
+    if (n_stacked > 1 && shape[3] == 1)
+        return fail(err, ERR_FORMAT,
+                    "%s has the shape [%" PRId64 ", %" PRId64 ", %" PRId64 "], expected [%d, %d, %d]",
+                    name.text, shape[0], shape[1], shape[2], n_in, n_out, n_stacked);
     if (shape[2] != 1 || shape[3] != 1)
-        return fail(err, ERR_FORMAT, "%s has %d dimensions, expected the shape [%d, %d]", name.text,
-                    tensor->rank, n_in, n_out);
-    if (shape[0] != n_in || shape[1] != n_out)
-        return fail(err, ERR_FORMAT, "%s has the shape [%" PRId64 ", %" PRId64 "], expected [%d, %d]",
-                    name.text, shape[0], shape[1], n_in, n_out);
-    return STATUS_OK;
+        return fail(err, ERR_FORMAT, "%s has %d dimensions, expected %d", name.text, tensor->rank,
+                    n_stacked > 1 ? 3 : 2);
+    return fail(err, ERR_FORMAT, "%s has the shape [%" PRId64 ", %" PRId64 "], expected [%d, %d]", name.text,
+                shape[0], shape[1], n_in, n_out);
+}
+
+/* Each of the tensor's n_stacked matrices is cut into n_parts of n_out rows, of which `part` is wanted. */
+struct binding {
+    int32_t n_in, n_out, n_stacked;
+    int32_t part, n_parts;
+    bool as_floats;
+};
+
+static struct matrix bind_part(struct binder *binder, struct name name, struct binding wanted)
+{
+    const struct op_table *ops = binder->device->ops;
+    const struct gguf_tensor *tensor = gguf_find_tensor(binder->file, name.text);
+    if (binder->failure.status || check_tensor(tensor, name, wanted.n_in, wanted.n_out * wanted.n_parts,
+                                               wanted.n_stacked, &binder->failure))
+        return (struct matrix){0};
+
+    struct matrix matrix = {
+        .type = (enum tensor_type)tensor->type, .n_in = wanted.n_in, .n_out = wanted.n_out};
+    struct error refusal;
+    if (!wanted.as_floats && ops->check_matrix(&matrix, &refusal)) {
+        error_set(&binder->failure, refusal.status, "%s: %s", name.text, refusal.message);
+        return matrix;
+    }
+    size_t n_values = (size_t)matrix.n_in * matrix.n_out, file_bytes = type_bytes(matrix.type, n_values);
+    size_t bytes = wanted.as_floats ? n_values * sizeof(float) : ops->matrix_bytes(&matrix);
+    matrix.data = arena_take(&binder->arena, wanted.n_stacked * stack_pitch(bytes));
+    if (binder->uploads)
+        binder->uploads[binder->n_uploads++] =
+            (struct upload){.device = binder->device,
+                            .file_rows = tensor->data + wanted.part * file_bytes,
+                            .matrix = matrix,
+                            .as_floats = wanted.as_floats,
+                            .n_stacked = wanted.n_stacked,
+                            .file_pitch = wanted.n_parts * file_bytes};
+    if (binder->is_bound)
+        binder->is_bound[tensor - binder->file->tensors] = true;
+    return matrix;
 }
 
 static struct matrix bind_tensor(struct binder *binder, struct name name, int32_t n_in, int32_t n_out,
                                  bool as_floats)
 {
-    const struct op_table *ops = binder->device->ops;
-    const struct gguf_tensor *tensor = gguf_find_tensor(binder->file, name.text);
-    if (binder->failure.status || check_tensor(tensor, name, n_in, n_out, &binder->failure))
-        return (struct matrix){0};
-
-    struct matrix matrix = {.type = (enum tensor_type)tensor->type, .n_in = n_in, .n_out = n_out};
-    struct error refusal;
-    if (!as_floats && ops->check_matrix(&matrix, &refusal)) {
-        error_set(&binder->failure, refusal.status, "%s: %s", name.text, refusal.message);
-        return matrix;
-    }
-    size_t bytes = as_floats ? (size_t)n_in * n_out * sizeof(float) : ops->matrix_bytes(&matrix);
-    matrix.data = arena_take(&binder->arena, bytes);
-    if (binder->uploads)
-        binder->uploads[binder->n_uploads++] =
-            (struct upload){binder->device, tensor->data, matrix, as_floats};
-    if (binder->is_bound)
-        binder->is_bound[tensor - binder->file->tensors] = true;
-    return matrix;
+    return bind_part(binder, name,
+                     (struct binding){n_in, n_out, .n_stacked = 1, .n_parts = 1, .as_floats = as_floats});
 }
 
 static const float *bind_vector(struct binder *binder, int32_t layer, const char *name, int32_t length)
@@ -123,20 +149,61 @@ static void bind_delta_net(struct binder *binder, struct delta_net_weights *weig
     weights->alpha_bias = bind_vector(binder, layer, is_ollamas ? "ssm_dt" : "ssm_dt.bias", n_heads);
 }
 
+static void bind_experts(struct binder *binder, struct experts_weights *weights, int32_t layer)
+{
+    const struct experts_shape *shape = &binder->config->experts;
+    weights->router = bind_linear(binder, layer, "ffn_gate_inp", shape->width, shape->n_experts);
+    if (has_shared_expert(binder->config))
+        weights->shared_router = bind_linear(binder, layer, "ffn_gate_inp_shexp", shape->width, 1);
+
+    struct name fused = name_of(layer, "ffn_gate_up_exps", ".weight");
+    bool is_fused = has_tensor(binder, fused);
+    struct binding gate = {shape->width, shape->n_hidden, shape->n_experts, .n_parts = is_fused ? 2 : 1};
+    struct binding up = gate, down = {shape->n_hidden, shape->width, shape->n_experts, .n_parts = 1};
+    up.part = up.n_parts - 1;
+    weights->gate = bind_part(binder, is_fused ? fused : name_of(layer, "ffn_gate_exps", ".weight"), gate);
+    weights->up = bind_part(binder, is_fused ? fused : name_of(layer, "ffn_up_exps", ".weight"), up);
+    weights->down = bind_part(binder, name_of(layer, "ffn_down_exps", ".weight"), down);
+}
+
+static void bind_feed_forward(struct binder *binder, struct layer_weights *weights, int32_t layer)
+{
+    int32_t n_embedding = binder->config->n_embedding, n_hidden = binder->config->n_feed_forward;
+    bool is_shared = has_shared_expert(binder->config);
+    weights->gate =
+        bind_linear(binder, layer, is_shared ? "ffn_gate_shexp" : "ffn_gate", n_embedding, n_hidden);
+    weights->up = bind_linear(binder, layer, is_shared ? "ffn_up_shexp" : "ffn_up", n_embedding, n_hidden);
+    weights->down =
+        bind_linear(binder, layer, is_shared ? "ffn_down_shexp" : "ffn_down", n_hidden, n_embedding);
+}
+
+static void bind_norms(struct binder *binder, struct layer_weights *weights, int32_t layer)
+{
+    const struct architecture *architecture = binder->config->architecture;
+    int32_t width = binder->config->n_embedding;
+    weights->mixer_norm = bind_vector(binder, layer, "attn_norm.weight", width);
+    /* The hybrids and Gemma use one name for different norms. */
+    weights->ffn_norm = bind_vector(
+        binder, layer, architecture->is_hybrid ? "post_attention_norm.weight" : "ffn_norm.weight", width);
+    if (architecture->is_gemma) {
+        weights->post_mixer_norm = bind_vector(binder, layer, "post_attention_norm.weight", width);
+        weights->post_ffn_norm = bind_vector(binder, layer, "post_ffw_norm.weight", width);
+    }
+}
+
 void bind_layer(struct binder *binder, struct layer_weights *weights, int32_t layer)
 {
     const struct config *config = binder->config;
-    int32_t n_embedding = config->n_embedding, n_hidden = config->n_feed_forward;
     memset(weights, 0, sizeof *weights);
-    weights->mixer_norm = bind_vector(binder, layer, "attn_norm.weight", n_embedding);
+    bind_norms(binder, weights, layer);
     if (config->is_recurrent[layer])
         bind_delta_net(binder, &weights->delta_net, layer);
     else
         bind_attention(binder, &weights->attention, layer);
-    weights->ffn_norm = bind_vector(binder, layer, config->architecture->ffn_norm, n_embedding);
-    weights->gate = bind_linear(binder, layer, "ffn_gate", n_embedding, n_hidden);
-    weights->up = bind_linear(binder, layer, "ffn_up", n_embedding, n_hidden);
-    weights->down = bind_linear(binder, layer, "ffn_down", n_hidden, n_embedding);
+    if (config->n_feed_forward)
+        bind_feed_forward(binder, weights, layer);
+    if (config->experts.n_experts)
+        bind_experts(binder, &weights->experts, layer);
 }
 
 void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_range range)
@@ -157,16 +224,10 @@ void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_ran
             range.is_first ? ends->embedding : bind_tensor(binder, table, n_embedding, n_vocab, false);
 }
 
-/* Blocks past the last layer are for multi-token prediction, and the configuration has rope_freqs. */
+/* The configuration has rope_freqs. */
 static bool may_stay_unbound(const struct config *config, struct gguf_string name)
 {
-    struct name start;
-    snprintf(start.text, sizeof start.text, "%.*s", (int)(name.length < 32 ? name.length : 32), name.bytes);
-    if (strncmp(start.text, "blk.", strlen("blk.")) == 0) {
-        long block = strtol(start.text + strlen("blk."), NULL, 10);
-        return block >= config->n_layers && block < config->n_blocks;
-    }
-    return is_side_tensor(name) || gguf_string_is(name, "rope_freqs.weight");
+    return is_skipped_tensor(config, name) || gguf_string_is(name, "rope_freqs.weight");
 }
 
 enum status check_weights(const struct gguf *file, const struct config *config, struct device *device,

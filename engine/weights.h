@@ -26,13 +26,20 @@ struct delta_net_weights {
     const float *conv, *decay, *alpha_bias, *norm;
 };
 
+struct experts_weights {
+    struct linear router, shared_router; /* the second has one row, if there is a shared expert */
+    struct matrix gate, up, down;        /* stacks */
+};
+
 struct layer_weights {
     const float *mixer_norm, *ffn_norm;
+    const float *post_mixer_norm, *post_ffn_norm; /* or NULL */
     union {
         struct attention_weights attention;
         struct delta_net_weights delta_net;
     };
-    struct linear gate, up, down;
+    struct linear gate, up, down; /* in a mixture, the shared expert */
+    struct experts_weights experts;
 };
 
 struct end_weights {
@@ -46,7 +53,7 @@ struct binder {
     const struct config *config;
     struct device *device;
     struct arena arena;
-    struct upload *uploads; /* if set, takes one for each tensor that is placed */
+    struct upload *uploads; /* if set, takes one for each matrix or stack that is placed */
     size_t n_uploads;
     bool *is_bound;       /* if set, [tensor of the file] */
     struct error failure; /* the first */

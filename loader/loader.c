@@ -1,5 +1,6 @@
-/* Tensors are cut into pieces of whole row groups. A worker copies a piece from the mapping to one of its
- * pinned slots, which is when the disk is read, while the piece in its other slot crosses the link. */
+/* Tensors are cut into pieces of whole row groups, or of several small matrices. A worker copies a piece from
+ * the mapping to one of its pinned slots, which is when the disk is read, while the piece in its other slot
+ * crosses the link. */
 #include "loader/loader.h"
 
 #include <pthread.h>
@@ -30,13 +31,15 @@ struct feed {
     struct device *device;
     size_t slot_bytes;
     const struct upload *next, *end;
-    int32_t next_row;
+    int32_t next_matrix, next_row;
     pthread_t threads[WORKERS_PER_DEVICE];
     int n_threads;
 };
 
+/* The same rows of each of some matrices, which lie a stack_pitch apart while they are staged. */
 struct piece {
     const struct upload *upload;
+    int32_t first_matrix, n_matrices;
     int32_t first_row, n_rows;
 };
 
@@ -60,12 +63,31 @@ static size_t staged_row_bytes(const struct upload *upload)
     return upload->as_floats ? upload->matrix.n_in * sizeof(float) : file_row_bytes(upload);
 }
 
-static int32_t piece_rows(const struct upload *upload, int32_t first_row)
+static size_t staged_pitch(struct piece piece)
 {
-    size_t n_groups = PIECE_BYTES / (MATRIX_ROW_GROUP * staged_row_bytes(upload));
-    int32_t most = (int32_t)(n_groups ? n_groups : 1) * MATRIX_ROW_GROUP;
-    int32_t left = upload->matrix.n_out - first_row;
-    return left < most ? left : most;
+    return stack_pitch(piece.n_rows * staged_row_bytes(piece.upload));
+}
+
+static size_t staged_bytes(struct piece piece)
+{
+    return (piece.n_matrices - 1) * staged_pitch(piece) + piece.n_rows * staged_row_bytes(piece.upload);
+}
+
+/* How many of those that are left go into a piece: at least one. */
+static int32_t count_fitting(size_t bytes_of_one, int32_t n_left)
+{
+    int32_t most = bytes_of_one < PIECE_BYTES ? (int32_t)(PIECE_BYTES / bytes_of_one) : 1;
+    return n_left < most ? n_left : most;
+}
+
+static struct piece piece_at(const struct upload *upload, int32_t first_matrix, int32_t first_row)
+{
+    int32_t n_left = upload->matrix.n_out - first_row;
+    int32_t most_rows = MATRIX_ROW_GROUP * count_fitting(MATRIX_ROW_GROUP * staged_row_bytes(upload), n_left);
+    struct piece piece = {upload, first_matrix, 1, first_row, n_left < most_rows ? n_left : most_rows};
+    if (piece.n_rows == upload->matrix.n_out)
+        piece.n_matrices = count_fitting(staged_pitch(piece), upload->n_stacked - first_matrix);
+    return piece;
 }
 
 static void note_failure(struct load *load, const struct error *err)
@@ -84,15 +106,26 @@ static bool take_piece(struct feed *feed, struct piece *piece, size_t arrived_by
     load->done_bytes += arrived_bytes;
     bool found = !load->failure.status && feed->next < feed->end;
     if (found) {
-        *piece = (struct piece){feed->next, feed->next_row, piece_rows(feed->next, feed->next_row)};
-        feed->next_row += piece->n_rows;
-        if (feed->next_row == feed->next->matrix.n_out) {
-            feed->next++;
-            feed->next_row = 0;
-        }
+        *piece = piece_at(feed->next, feed->next_matrix, feed->next_row);
+        feed->next_row = (piece->first_row + piece->n_rows) % piece->upload->matrix.n_out;
+        if (!feed->next_row)
+            feed->next_matrix = (piece->first_matrix + piece->n_matrices) % piece->upload->n_stacked;
+        feed->next += !feed->next_row && !feed->next_matrix;
     }
     pthread_mutex_unlock(&load->lock);
     return found;
+}
+
+static void repack_piece(const struct worker *worker, struct piece piece)
+{
+    const struct op_table *ops = worker->queue->device->ops;
+    struct matrix matrix = piece.upload->matrix;
+    size_t pitch = stack_pitch(ops->matrix_bytes(&matrix));
+    for (int32_t i = 0; i < piece.n_matrices; i++) {
+        matrix.data = (char *)piece.upload->matrix.data + (piece.first_matrix + i) * pitch;
+        ops->repack(worker->queue, &matrix, (char *)worker->staging + i * staged_pitch(piece),
+                    piece.first_row, piece.n_rows);
+    }
 }
 
 static void send_piece(const struct worker *worker, struct slot *slot, struct piece piece)
@@ -100,19 +133,21 @@ static void send_piece(const struct worker *worker, struct slot *slot, struct pi
     const struct device *device = worker->queue->device;
     const struct upload *upload = piece.upload;
     const struct matrix *matrix = &upload->matrix;
-    const uint8_t *rows = upload->file_rows + piece.first_row * file_row_bytes(upload);
-    size_t bytes = piece.n_rows * staged_row_bytes(upload);
+    const uint8_t *rows = upload->file_rows + piece.first_matrix * upload->file_pitch +
+                          piece.first_row * file_row_bytes(upload);
+    size_t file_bytes = piece.n_rows * file_row_bytes(upload);
     if (upload->as_floats) {
         float *to = (float *)matrix->data + (size_t)piece.first_row * matrix->n_in;
         decode_blocks(slot->pinned, matrix->type, rows, (size_t)piece.n_rows * matrix->n_in);
-        device->api->upload(worker->queue, to, slot->pinned, bytes);
+        device->api->upload(worker->queue, to, slot->pinned, staged_bytes(piece));
     } else {
-        memcpy(slot->pinned, rows, bytes);
-        device->api->upload(worker->queue, worker->staging, slot->pinned, bytes);
-        device->ops->repack(worker->queue, matrix, worker->staging, piece.first_row, piece.n_rows);
+        for (int32_t i = 0; i < piece.n_matrices; i++)
+            memcpy((char *)slot->pinned + i * staged_pitch(piece), rows + i * upload->file_pitch, file_bytes);
+        device->api->upload(worker->queue, worker->staging, slot->pinned, staged_bytes(piece));
+        repack_piece(worker, piece);
     }
     device->api->event_record(worker->queue, slot->emptied);
-    slot->file_bytes = piece.n_rows * file_row_bytes(upload);
+    slot->file_bytes = piece.n_matrices * file_bytes;
 }
 
 static enum status send_pieces(struct worker *worker, struct feed *feed, struct error *err)
@@ -214,10 +249,10 @@ static size_t make_feeds(struct feed *feeds, struct load *load, const struct upl
         if (!n_feeds || feeds[n_feeds - 1].device != upload->device)
             feeds[n_feeds++] = (struct feed){.load = load, .device = upload->device, .next = upload};
         struct feed *feed = &feeds[n_feeds - 1];
-        size_t piece_bytes = piece_rows(upload, 0) * staged_row_bytes(upload);
+        size_t piece_bytes = staged_bytes(piece_at(upload, 0, 0));
         feed->slot_bytes = piece_bytes > feed->slot_bytes ? piece_bytes : feed->slot_bytes;
         feed->end = upload + 1;
-        load->total_bytes += upload->matrix.n_out * file_row_bytes(upload);
+        load->total_bytes += file_row_bytes(upload) * upload->matrix.n_out * upload->n_stacked;
     }
     return n_feeds;
 }

@@ -8,6 +8,8 @@ struct upload {
     const uint8_t *file_rows;
     struct matrix matrix; /* where it goes, with the file's type and shape */
     bool as_floats;       /* decoded to plain FP32 rows, instead of repacked */
+    int32_t n_stacked;    /* 1, unless `matrix` heads a stack, which is never as floats */
+    size_t file_pitch;    /* from one of a stack's matrices to the next, in the file */
 };
 
 struct load_settings {

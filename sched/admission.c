@@ -30,21 +30,28 @@ static void drop_mark(struct gate *gate, struct sequence *sequence, struct mark 
     gate->n_marks--;
 }
 
-bool settle_marks(struct gate *gate, struct sequence *sequence, int32_t n_landed)
+static void settle_marks(struct gate *gate, struct sequence *sequence)
 {
     struct slots *slots = &gate->slots;
-    int32_t n_before = sequence->n_marks;
-    if (!sequence->failure)
-        sequence->n_sound = n_landed;
-    for (int32_t i = n_before - 1; i >= 0 && !sequence->failure; i--) {
+    for (int32_t i = sequence->n_marks - 1; i >= 0; i--) {
         struct mark *mark = &sequence->marks[i];
-        if (mark->n_tokens > n_landed)
+        if (mark->n_tokens > sequence->n_sound)
             continue;
         slot_share(slots, mark->slot, sequence->slot, pages_for(mark->n_tokens));
         slots->at[mark->slot].n_tokens = mark->n_tokens;
+        slots->at[mark->slot].n_needed = shortest_cut(&slots->capacity, sequence, mark->n_tokens);
         slot_touch(slots, mark->slot, !TAILQ_EMPTY(&sequence->followers));
         drop_mark(gate, sequence, mark);
     }
+}
+
+bool note_landing(struct gate *gate, struct sequence *sequence, int32_t n_landed)
+{
+    if (sequence->failure)
+        return false;
+    int32_t n_before = sequence->n_marks;
+    sequence->n_sound = n_landed;
+    settle_marks(gate, sequence);
     return sequence->n_marks < n_before;
 }
 
@@ -59,12 +66,13 @@ static bool has_mark_at(const struct sequence *sequence, int32_t n_tokens)
 static void mark_turn(struct gate *gate, struct sequence *sequence, int32_t turn, int32_t most)
 {
     int32_t end = sequence->turns[turn];
-    if (end > sequence->n_cached && end >= MIN_GAIN && !has_mark_at(sequence, end) &&
+    bool stays_in_reach = end > shortest_cut(&gate->slots.capacity, sequence, sequence_rows(sequence));
+    if (end > sequence->n_cached && end >= MIN_GAIN && !stays_in_reach && !has_mark_at(sequence, end) &&
         can_mark(gate, sequence, most))
         add_mark(gate, sequence, end, turn == 0);
 }
 
-/* Recurrent state is left where a later prompt is likely to part from this one: where this one parted from an
+/* A snapshot is left where a later prompt is likely to part from this one: where this one parted from an
  * earlier one, and at the ends of turns. Those are guesses, so they never take every slot. The next turn of a
  * conversation needs the latest, and older ones yield to the latest of those who wait. */
 static void mark_likely_branches(struct gate *gate, struct sequence *sequence, int32_t branch)
@@ -140,7 +148,8 @@ static struct admission start_after(struct slots *slots, struct sequence *sequen
     if (prefix.slot == NO_SLOT) {
         admission.slot = slot_take(slots);
     } else {
-        int32_t parity = slots->at[prefix.slot].parity;
+        sequence->parity = slots->at[prefix.slot].parity;
+        sequence->n_needed = slots->at[prefix.slot].n_needed;
         admission.from_page = n_copied ? pages_of(slots, prefix.slot)[n_shared] : -1;
         slot_touch(slots, prefix.slot, true);
         slot_hold(slots, prefix.slot);
@@ -154,7 +163,6 @@ static struct admission start_after(struct slots *slots, struct sequence *sequen
             slot_shrink(slots, prefix.slot, n_shared);
             slots->at[prefix.slot] = (struct slot){.n_pages = n_shared, .n_holds = 1};
         }
-        sequence->parity = parity;
     }
     slot_grow(slots, admission.slot, admission.n_pages);
 
@@ -193,7 +201,7 @@ static bool start(struct gate *gate, struct admission *admission, struct sequenc
     }
     if (sequence->keep)
         slots->at[sequence->kept_slot].is_explicit = true;
-    if (slots->capacity.is_recurrent)
+    if (takes_snapshots(&slots->capacity))
         mark_likely_branches(gate, sequence, prefix.branch);
     return true;
 }
@@ -204,7 +212,7 @@ enum verdict admit(struct gate *gate, struct admission *admission, struct sequen
     struct prefix prefix = choose_prefix(gate, sequence);
     struct offer offer = {0};
     if (max_marks(gate))
-        offer = find_leader(&gate->running, sequence, gate->slots.capacity.is_recurrent);
+        offer = find_leader(&gate->running, sequence, takes_snapshots(&gate->slots.capacity));
     if (offer.leader && offer.n_tokens >= prefix.n_tokens + MIN_GAIN) {
         if (!offer.needs_mark || can_mark(gate, offer.leader, INT32_MAX)) {
             if (offer.needs_mark)
@@ -234,17 +242,19 @@ enum verdict admit(struct gate *gate, struct admission *admission, struct sequen
 void dismiss(struct gate *gate, struct sequence *sequence)
 {
     struct slots *slots = &gate->slots;
-    settle_marks(gate, sequence, sequence->position);
+    note_landing(gate, sequence, sequence->position);
     while (sequence->n_marks)
         drop_mark(gate, sequence, sequence->marks);
     if (sequence->kept_slot != NO_SLOT)
         slot_release(slots, sequence->kept_slot);
-    /* After a cancellation, recurrent state may have gone past the rows that are sound. */
+    /* After a cancellation, recurrent state or a ring may have gone past the rows that are sound. */
+    int32_t n_needed = shortest_cut(&slots->capacity, sequence, sequence->position);
     bool is_usable =
         !sequence->failure || (sequence->failure == ERR_CANCELLED && !slots->capacity.is_recurrent);
-    if (gate->reuses && is_usable && sequence->n_sound >= MIN_GAIN) {
+    if (gate->reuses && is_usable && sequence->n_sound >= greatest(MIN_GAIN, n_needed)) {
         slot_shrink(slots, sequence->slot, pages_for(sequence->n_sound));
         slots->at[sequence->slot].n_tokens = sequence->n_sound;
+        slots->at[sequence->slot].n_needed = n_needed;
         slots->at[sequence->slot].parity = sequence->parity;
         slot_touch(slots, sequence->slot, false);
     }

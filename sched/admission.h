@@ -8,7 +8,7 @@
 /* What each stage must do before a sequence's first row. */
 struct admission {
     int32_t slot, n_pages;      /* upload that much of the slot's page table */
-    int32_t from_slot;          /* copy this slot's recurrent state, unless it is NO_SLOT */
+    int32_t from_slot;          /* copy this slot's recurrent state or rings, unless it is NO_SLOT */
     int32_t from_page, to_page; /* copy a prefix's partly filled page, unless they are -1 */
 };
 
@@ -30,8 +30,9 @@ enum verdict {
 enum verdict admit(struct gate *gate, struct admission *admission, struct sequence *sequence,
                    struct sequence_list *waiting);
 
-/* Makes prefixes of the marks within the first n_landed rows. True if there were any. */
-bool settle_marks(struct gate *gate, struct sequence *sequence, int32_t n_landed);
+/* Unless the sequence has failed, its first n_landed rows are sound, and the marks within them become
+ * prefixes. True if there were any. */
+bool note_landing(struct gate *gate, struct sequence *sequence, int32_t n_landed);
 
 /* Ends a running sequence, to which no step in flight may refer. What is sound of it stays as a prefix. */
 void dismiss(struct gate *gate, struct sequence *sequence);

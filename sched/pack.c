@@ -17,22 +17,22 @@ static bool next_token_is_known(const struct sequence *sequence)
     return sequence->position < sequence->n_prompt + sequence->n_drawn;
 }
 
-/* Recurrent state exists only at the end of a span, so a span ends at a mark. */
-static int32_t end_of_chunk(const struct sequence *sequence, bool is_recurrent)
+/* A snapshot can only be taken at the end of a span, so a span ends at a mark. */
+static int32_t end_of_chunk(const struct sequence *sequence, const struct capacity *capacity)
 {
     int32_t end = sequence->n_prompt;
-    for (int32_t i = 0; is_recurrent && i < sequence->n_marks; i++)
+    for (int32_t i = 0; takes_snapshots(capacity) && i < sequence->n_marks; i++)
         if (sequence->marks[i].n_tokens > sequence->position)
             end = least(end, sequence->marks[i].n_tokens);
     return end;
 }
 
-static int32_t rows_on_offer(const struct sequence *sequence, bool run_ahead, bool is_recurrent)
+static int32_t rows_on_offer(const struct sequence *sequence, bool run_ahead, const struct capacity *capacity)
 {
     if (sequence->ended || sequence->position == sequence_rows(sequence))
         return 0;
     if (sequence->position < sequence->n_prompt)
-        return end_of_chunk(sequence, is_recurrent) - sequence->position;
+        return least(end_of_chunk(sequence, capacity) - sequence->position, longest_span(capacity));
     return run_ahead || next_token_is_known(sequence);
 }
 
@@ -71,8 +71,8 @@ struct step_counts choose_shares(struct share *shares, const struct sequence_lis
              sequence = TAILQ_NEXT(sequence, link)) {
             if ((sequence->position < sequence->n_prompt) != prompts)
                 continue;
-            int32_t n_rows = least(rows_on_offer(sequence, packing.run_ahead, capacity->is_recurrent),
-                                   max_rows - counts.n_rows);
+            int32_t n_rows =
+                least(rows_on_offer(sequence, packing.run_ahead, capacity), max_rows - counts.n_rows);
             int32_t outputs_left = capacity->max_outputs - counts.n_outputs;
             if (count_outputs(sequence, n_rows) > outputs_left)
                 n_rows = greatest(0, sequence->first_output - sequence->position) + outputs_left;

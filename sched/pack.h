@@ -7,7 +7,7 @@
 struct share {
     struct sequence *sequence;
     int32_t n_rows;
-    int32_t snapshot_slot; /* takes a copy of the recurrent state afterwards, unless it is NO_SLOT */
+    int32_t snapshot_slot; /* takes a copy of its state or rings afterwards, unless it is NO_SLOT */
 };
 
 struct packing {

@@ -70,7 +70,7 @@ struct prefix find_prefix(const struct slots *slots, const struct sequence *sequ
         if (n_tokens > best.n_tokens && scores_prompt(sequence))
             n_tokens = scored_rows(slots, slot, sequence, n_tokens);
         if (n_tokens > best.n_tokens && (n_tokens >= MIN_GAIN || entry->is_explicit) &&
-            (n_tokens == entry->n_tokens || !slots->capacity.is_recurrent))
+            n_tokens >= entry->n_needed)
             best = (struct prefix){.slot = slot, .n_tokens = n_tokens};
     }
     best.branch = skippable_rows(sequence, longest.n_tokens);
@@ -88,25 +88,27 @@ static bool has_scores_for(const struct sequence *leader, const struct sequence 
     return scores_prompt(leader) && leader->sampling.n_alternatives >= sequence->sampling.n_alternatives;
 }
 
-static struct offer offer_of(struct sequence *leader, const struct sequence *sequence, bool is_recurrent)
+static struct offer offer_of(struct sequence *leader, const struct sequence *sequence, bool takes_snapshots)
 {
     if (leader->ended || (scores_prompt(sequence) && !has_scores_for(leader, sequence)))
         return (struct offer){0};
     int32_t n_shared = shared_rows(sequence, leader), n_marked = 0;
     for (const struct mark *mark = leader->marks; mark < leader->marks + leader->n_marks; mark++)
-        if (!is_recurrent || mark->n_tokens <= n_shared)
+        if (!takes_snapshots || mark->n_tokens <= n_shared)
             n_marked = greatest(n_marked, least(mark->n_tokens, n_shared));
-    if (n_shared - n_marked < MIN_GAIN || (is_recurrent && n_shared <= leader->position))
+    if (n_shared < leader->n_needed)
+        return (struct offer){0};
+    if (n_shared - n_marked < MIN_GAIN || (takes_snapshots && n_shared <= leader->position))
         return (struct offer){leader, n_marked, false};
     return (struct offer){leader, n_shared, true};
 }
 
 struct offer find_leader(const struct sequence_list *running, const struct sequence *sequence,
-                         bool is_recurrent)
+                         bool takes_snapshots)
 {
     struct offer best = {0};
     for (struct sequence *other = TAILQ_FIRST(running); other; other = TAILQ_NEXT(other, link)) {
-        struct offer offer = offer_of(other, sequence, is_recurrent);
+        struct offer offer = offer_of(other, sequence, takes_snapshots);
         if (offer.n_tokens > best.n_tokens)
             best = offer;
     }

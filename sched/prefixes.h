@@ -1,5 +1,6 @@
 /* Finds how much of a prompt need not be computed: what a slot holds already, or a running sequence soon
- * will. Pages of KV serve up to any token, but recurrent state only at the very token where it was left. */
+ * will. Pages of KV serve up to any token, a ring as far back as it still has a whole window, and recurrent
+ * state only at the very token where it was left. */
 #pragma once
 
 #include "sched/slots.h"
@@ -25,4 +26,4 @@ struct offer {
 
 /* The running sequence that can give the most. */
 struct offer find_leader(const struct sequence_list *running, const struct sequence *sequence,
-                         bool is_recurrent);
+                         bool takes_snapshots);

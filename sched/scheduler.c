@@ -127,11 +127,11 @@ static void admit_waiting(struct scheduler *scheduler, struct flight *flight)
     }
 }
 
-/* The slot that takes a copy of the recurrent state after the span that has just been written. */
+/* The slot that takes a copy of the state or the rings after the span that has just been written. */
 static int32_t snapshot_slot(struct slots *slots, const struct sequence *sequence)
 {
     for (const struct mark *mark = sequence->marks; mark < sequence->marks + sequence->n_marks; mark++) {
-        if (slots->capacity.is_recurrent && mark->n_tokens == sequence->position) {
+        if (takes_snapshots(&slots->capacity) && mark->n_tokens == sequence->position) {
             slots->at[mark->slot].parity = sequence->parity;
             return mark->slot;
         }
@@ -239,7 +239,7 @@ static bool next_settled(struct scheduler *scheduler, struct news *news)
         if (span->n_summed && !sequence->ended &&
             !add_finite(sequence->sums, flight->sums + index * width, width))
             fail_at(scheduler, sequence, n_landed - 1);
-        if (settle_marks(&scheduler->gate, sequence, n_landed))
+        if (note_landing(&scheduler->gate, sequence, n_landed))
             wake_followers(scheduler, sequence);
         if (!sequence->failure && sequence->kept_slot != NO_SLOT &&
             scheduler->gate.slots.at[sequence->kept_slot].n_tokens) {

@@ -13,6 +13,8 @@ struct capacity {
     int32_t max_rows, max_outputs; /* in one step */
     int32_t max_running;           /* the other slots are for prefixes */
     bool is_recurrent;             /* a slot has state that cannot be cut short */
+    int32_t window;                /* the positions that some layers see, or 0 */
+    int32_t ring_pages;            /* of a slot's own, in which those layers overwrite old positions, or 0 */
 };
 
 /* A promise to leave the first n_tokens of a running sequence in a slot, as a prefix for others. */
@@ -52,6 +54,7 @@ struct sequence {
     int32_t kept_slot;  /* held for the owner, until it has been told */
     int32_t position;   /* of the next row to go into a step */
     int32_t n_sound;    /* rows that were cached, or landed before any failure */
+    int32_t n_needed;   /* of the prefix that it started from; see struct slot */
     int32_t n_replayed; /* cached rows whose scores have been handed out */
     int32_t last_token;
     uint64_t busy_until; /* no step in flight refers to it once this many have retired */
@@ -70,6 +73,34 @@ static inline int32_t greatest(int32_t a, int32_t b)
 static inline int32_t pages_for(int32_t n_tokens)
 {
     return n_tokens / PAGE_TOKENS + (n_tokens % PAGE_TOKENS > 0);
+}
+
+/* The page that serves as a slot's i-th in a layer with rings. */
+static inline int32_t ring_page(const struct capacity *capacity, int32_t slot, int32_t i)
+{
+    return slot * capacity->ring_pages + i % capacity->ring_pages;
+}
+
+/* Whether a slot has contents that later rows overwrite, so that a mark needs a copy of them. */
+static inline bool takes_snapshots(const struct capacity *capacity)
+{
+    return capacity->is_recurrent || capacity->ring_pages;
+}
+
+/* A span must not overwrite what its first row sees. */
+static inline int32_t longest_span(const struct capacity *capacity)
+{
+    return capacity->ring_pages ? capacity->ring_pages * PAGE_TOKENS - capacity->window : capacity->max_rows;
+}
+
+/* The fewest tokens that a sequence can be cut back to, once n_rows have been written to its slot. */
+static inline int32_t shortest_cut(const struct capacity *capacity, const struct sequence *sequence,
+                                   int32_t n_rows)
+{
+    if (capacity->is_recurrent)
+        return n_rows;
+    int32_t n_lost = capacity->ring_pages ? n_rows - capacity->ring_pages * PAGE_TOKENS : 0;
+    return greatest(sequence->n_needed, n_lost > 0 ? n_lost + capacity->window - 1 : 0);
 }
 
 /* The last token that is drawn is never fed back. */

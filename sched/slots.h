@@ -9,6 +9,7 @@ struct slot {
     int32_t n_pages, n_holds;
     /* A prefix's. */
     int32_t n_tokens; /* 0 if it is none */
+    int32_t n_needed; /* it cannot be cut to fewer tokens than these */
     int32_t parity;
     bool is_explicit; /* it was kept or loaded, and so serves however short it is */
     uint64_t worth;

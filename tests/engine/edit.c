@@ -49,6 +49,11 @@ void set_integers(struct edit *edit, const char *key, const int32_t *integers, s
     value->count = count;
 }
 
+void set_flag(struct edit *edit, const char *key, bool flag)
+{
+    set_value(edit, key, GGUF_BOOL, &flag, sizeof flag);
+}
+
 void set_real(struct edit *edit, const char *key, float real)
 {
     set_value(edit, key, GGUF_F32, &real, sizeof real);
@@ -100,7 +105,7 @@ void copy_tensor(struct edit *edit, const char *name, const char *new_name)
 static void *replace_data(struct gguf_tensor *tensor, enum tensor_type type)
 {
     tensor->type = type;
-    tensor->bytes = type_bytes(type, tensor->shape[0] * tensor->shape[1]);
+    tensor->bytes = type_bytes(type, tensor->shape[0] * tensor->shape[1] * tensor->shape[2]);
     void *data = temporary(tensor->bytes);
     tensor->data = data;
     return data;

@@ -4,6 +4,8 @@
 #include "gguf/gguf.h"
 #include "tests/engine/harness.h"
 
+enum { TYPE_ID_TQ1_0 = 34, TYPE_ID_UNDEFINED = 1234 }; /* neither is supported */
+
 struct edit {
     struct gguf original;
     struct gguf_value values[64];
@@ -15,6 +17,7 @@ struct edit *edit_fixture(const char *name);
 
 void set_integer(struct edit *edit, const char *key, int64_t integer);
 void set_integers(struct edit *edit, const char *key, const int32_t *integers, size_t count);
+void set_flag(struct edit *edit, const char *key, bool flag);
 void set_real(struct edit *edit, const char *key, float real);
 void set_string(struct edit *edit, const char *key, const char *text);
 void drop_keys(struct edit *edit, const char *start_of_key);

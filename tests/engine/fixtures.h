@@ -3,7 +3,8 @@
 
 #include "tests/engine/harness.h"
 
-enum { N_REFERENCE_TOKENS = 130, N_FIXTURES = 4 };
+/* The basic fixtures come first, and between them take every path of plain attention and of the matmuls. */
+enum { N_REFERENCE_TOKENS = 130, N_FIXTURES = 9, N_BASIC_FIXTURES = 4 };
 
 /* Absolute differences, in nats. */
 struct distance {
@@ -22,6 +23,11 @@ extern const struct fixture fixtures[N_FIXTURES];
 #define QWEN2 (&fixtures[1])
 #define QWEN3 (&fixtures[2])
 #define QWEN35 (&fixtures[3])
+#define QWEN35MOE (&fixtures[4])
+#define QWEN3MOE (&fixtures[5])
+#define LLAMA_MOE (&fixtures[6])
+#define MISTRAL3 (&fixtures[7])
+#define GEMMA3 (&fixtures[8])
 
 voltaic_model *open_fixture(const struct fixture *fixture);
 

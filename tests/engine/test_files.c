@@ -1,38 +1,9 @@
-/* Files that cannot run are refused by name before any upload, and valid variants run. */
-#include "tests/engine/edit.h"
+/* Files that cannot run are refused by name before any upload. */
+#include "tests/engine/refusal.h"
 #include "tests/engine/session.h"
 
 #include <fcntl.h>
-#include <math.h>
 #include <unistd.h>
-
-enum { TYPE_ID_IQ4_NL = 20, TYPE_ID_UNDEFINED = 1234 };
-
-static int32_t forbid_upload(void *n_calls, uint64_t done_bytes, uint64_t total_bytes)
-{
-    (void)done_bytes, (void)total_bytes;
-    return ++*(int *)n_calls;
-}
-
-/* By the plan and the load alike. The message stays in `error`. */
-static void expect_refusal_on(const char *device, struct edit *edit, voltaic_status status,
-                              const char *phrase)
-{
-    voltaic_model *model = edited(edit);
-    int n_calls = 0;
-    voltaic_load_options load = load_options(device, (struct setup){0});
-    load.progress = forbid_upload;
-    load.user = &n_calls;
-    REFUSED(voltaic_model_plan(model, &load, NULL, NULL, NULL, &error), status, phrase);
-    REFUSED(voltaic_model_load(model, &load, NULL, &error), status, phrase);
-    assert_int_equal(n_calls, 0);
-    voltaic_model_close(model);
-}
-
-static void expect_refusal(struct edit *edit, voltaic_status status, const char *phrase)
-{
-    expect_refusal_on("CPU", edit, status, phrase);
-}
 
 CASE(ON_HOST, a_cut_file_is_incomplete_and_named)
 {
@@ -71,6 +42,20 @@ CASE(ON_HOST, side_files_say_what_they_are)
         voltaic_model *model;
         REFUSED(open_edited(&model, edit), VOLTAIC_ERROR_FORMAT, kinds[i][2]);
     }
+}
+
+CASE(ON_HOST, a_lone_mtp_file_says_what_it_is)
+{
+    struct edit *edit = edit_fixture("qwen35");
+    set_integer(edit, "qwen35.nextn_predict_layers", 1);
+    for (size_t i = edit->n_tensors; i-- > 0;) {
+        const char *name = text_of("%.*s", GGUF_PRINT(edit->tensors[i].name));
+        if (strstr(name, "blk.") && !strstr(name, "blk.3."))
+            drop_tensor(edit, name);
+    }
+    voltaic_model *model;
+    REFUSED(open_edited(&model, edit), VOLTAIC_ERROR_FORMAT, "an MTP file");
+    expect_phrase(error.message, "get the model's main GGUF");
 }
 
 /* The first part has the keys and no tensors. */
@@ -117,17 +102,17 @@ static struct edit *with_unknown_architecture_and_types(void)
 {
     struct edit *edit = edit_fixture("qwen2");
     set_string(edit, "general.architecture", "mamba");
-    tensor_named(edit, "blk.0.attn_q.weight")->type = TYPE_ID_IQ4_NL;
-    tensor_named(edit, "blk.0.attn_k.weight")->type = TYPE_ID_IQ4_NL;
+    tensor_named(edit, "blk.0.attn_q.weight")->type = TYPE_ID_TQ1_0;
+    tensor_named(edit, "blk.0.attn_k.weight")->type = TYPE_ID_TQ1_0;
     tensor_named(edit, "output.weight")->type = TYPE_ID_UNDEFINED;
     return edit;
 }
 
 CASE(ON_HOST, all_that_is_unsupported_is_named_at_once)
 {
-    const char *architecture =
-        "the architecture \"mamba\" is not supported; supported: llama, qwen2, qwen3, qwen35";
-    const char *types = "IQ4_NL (as in blk.0.attn_k.weight), id 1234; supported: F32, F16, BF16, Q4_0,";
+    const char *architecture = "the architecture \"mamba\" is not supported; supported: gemma3, llama, "
+                               "mistral3, qwen2, qwen3, qwen3moe, qwen35, qwen35moe";
+    const char *types = "TQ1_0 (as in blk.0.attn_k.weight), id 1234; supported: F32, F16, BF16, Q";
     expect_refusal(with_unknown_architecture_and_types(), VOLTAIC_ERROR_UNSUPPORTED, architecture);
     expect_phrase(error.message, types);
 
@@ -165,6 +150,8 @@ CASE(ON_HOST, each_missing_tensor_is_named)
             const char *name = text_of("%.*s", GGUF_PRINT(edit->tensors[i].name));
             n_tensors = edit->n_tensors;
             drop_tensor(edit, name);
+            if (strstr(name, "gate_up")) /* has an alternative */
+                name = "blk.0.ffn_gate_exps.weight";
             if (strcmp(name, "output.weight") == 0 || strcmp(name, "rope_freqs.weight") == 0)
                 gguf_close(&edit->original);
             else
@@ -191,6 +178,16 @@ CASE(ON_HOST, a_tensor_of_the_wrong_shape_is_named_with_both_shapes)
     up->shape[2] = 2;
     expect_refusal(edit, VOLTAIC_ERROR_FORMAT, "blk.0.ffn_up.weight has 3 dimensions");
 
+    edit = edit_fixture("qwen35moe");
+    tensor_named(edit, "blk.0.ffn_gate_up_exps.weight")->shape[1] = 64;
+    expect_refusal(edit, VOLTAIC_ERROR_FORMAT,
+                   "blk.0.ffn_gate_up_exps.weight has the shape [256, 64, 8], expected [256, 128, 8]");
+
+    edit = edit_fixture("qwen3moe");
+    tensor_named(edit, "blk.1.ffn_down_exps.weight")->shape[2] = 3;
+    expect_refusal(edit, VOLTAIC_ERROR_FORMAT,
+                   "blk.1.ffn_down_exps.weight has the shape [256, 256, 3], expected [256, 256, 4]");
+
     edit = edit_fixture("llama");
     tensor_named(edit, "rope_freqs.weight")->shape[0] = 16;
     expect_refusal(edit, VOLTAIC_ERROR_FORMAT, "rope_freqs.weight must hold 32 F32 values");
@@ -204,66 +201,9 @@ CASE(ON_HOST, a_tensor_that_nothing_uses_is_not_ignored)
     edit = edit_fixture("llama");
     set_integer(edit, "llama.block_count", 2);
     expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED, "blk.2.");
-}
-
-CASE(ON_HOST, a_bad_number_names_its_key)
-{
-    static const struct {
-        const char *key;
-        int64_t value;
-        voltaic_status status;
-    } cases[] = {
-        {"block_count", 0, VOLTAIC_ERROR_FORMAT},
-        {"block_count", 513, VOLTAIC_ERROR_LIMIT},
-        {"nextn_predict_layers", 4, VOLTAIC_ERROR_LIMIT},
-        {"context_length", 1LL << 31, VOLTAIC_ERROR_LIMIT},
-        {"embedding_length", (1 << 18) + 1, VOLTAIC_ERROR_LIMIT},
-        {"embedding_length", (1LL << 32) + 256, VOLTAIC_ERROR_LIMIT},
-        {"feed_forward_length", -1, VOLTAIC_ERROR_FORMAT},
-        {"attention.head_count", 0, VOLTAIC_ERROR_FORMAT},
-        {"attention.head_count", 1025, VOLTAIC_ERROR_LIMIT},
-        {"attention.head_count", 3, VOLTAIC_ERROR_FORMAT},
-        {"attention.head_count_kv", 0, VOLTAIC_ERROR_FORMAT},
-        {"attention.key_length", 1025, VOLTAIC_ERROR_LIMIT},
-        {"attention.value_length", 128, VOLTAIC_ERROR_UNSUPPORTED},
-        {"attention.layer_norm_rms_epsilon", -1, VOLTAIC_ERROR_FORMAT},
-        {"attention.recurrent_layers", 1, VOLTAIC_ERROR_FORMAT},
-        {"expert_count", 8, VOLTAIC_ERROR_UNSUPPORTED},
-        {"full_attention_interval", 0, VOLTAIC_ERROR_FORMAT},
-        {"rope.dimension_count", 258, VOLTAIC_ERROR_LIMIT},
-        {"rope.dimension_count", 63, VOLTAIC_ERROR_FORMAT},
-        {"rope.freq_base", 0, VOLTAIC_ERROR_FORMAT},
-        {"rope.scaling.attn_factor", 2, VOLTAIC_ERROR_UNSUPPORTED},
-        {"rope.scaling.type", 1, VOLTAIC_ERROR_FORMAT},
-        {"ssm.conv_kernel", 3, VOLTAIC_ERROR_UNSUPPORTED},
-        {"ssm.group_count", 0, VOLTAIC_ERROR_FORMAT},
-        {"ssm.state_size", INT64_MAX, VOLTAIC_ERROR_LIMIT},
-    };
-    for (size_t i = 0; i < COUNT(cases); i++) {
-        struct edit *edit = edit_fixture("qwen35");
-        set_integer(edit, text_of("qwen35.%s", cases[i].key), cases[i].value);
-        expect_refusal(edit, cases[i].status, cases[i].key);
-    }
-}
-
-CASE(ON_HOST, a_key_that_is_missing_or_of_another_kind_is_named)
-{
-    struct edit *edit = edit_fixture("qwen3");
-    drop_keys(edit, "qwen3.embedding_length");
-    expect_refusal(edit, VOLTAIC_ERROR_FORMAT, "the key qwen3.embedding_length is missing");
-    edit = edit_fixture("qwen3");
-    set_string(edit, "qwen3.block_count", "2");
-    expect_refusal(edit, VOLTAIC_ERROR_FORMAT, "qwen3.block_count is not a whole number");
-    edit = edit_fixture("qwen3");
-    set_real(edit, "qwen3.rope.scaling.factor", NAN);
-    expect_refusal(edit, VOLTAIC_ERROR_FORMAT, "qwen3.rope.scaling.factor");
-    edit = edit_fixture("qwen3");
-    set_string(edit, "qwen3.rope.scaling.type", "longrope");
-    expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED,
-                   "\"longrope\" is not supported; supported: none, linear, yarn");
-    edit = edit_fixture("qwen3");
-    set_integers(edit, "qwen3.feed_forward_length", (int32_t[]){512, 256}, 2);
-    expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED, "differs between layers");
+    edit = edit_fixture("qwen3moe");
+    copy_tensor(edit, "output_norm.weight", "blk.0.exp_probs_b.bias");
+    expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED, "blk.0.exp_probs_b.bias");
 }
 
 /* The same matrices, read as twice the heads of half the size. */
@@ -284,45 +224,4 @@ CASE(ON_CARD, a_head_size_that_only_the_cpu_runs_is_refused_and_not_moved_there)
     stop(&session);
     expect_refusal_on(device, with_heads_of_32(), VOLTAIC_ERROR_UNSUPPORTED, "head size 32");
     expect_refusal_on(NULL, with_heads_of_32(), VOLTAIC_ERROR_UNSUPPORTED, "head size 32");
-}
-
-static void expect_as_original(const struct fixture *fixture, struct edit *edit)
-{
-    enum { N_TOKENS = 40 };
-    struct session session = start(edited(edit), "CPU", (struct setup){0});
-    expect_logprobs(fixture, "CPU", score(&session, fixture_tokens(N_TOKENS), N_TOKENS),
-                    reference_logprobs(fixture), N_TOKENS - 1);
-    stop(&session);
-}
-
-CASE(ON_HOST, other_spellings_of_a_model_give_its_results)
-{
-    /* As Ollama writes it, and with a block for multi-token prediction. */
-    struct edit *edit = edit_fixture("qwen35");
-    set_integers(edit, "qwen35.attention.head_count_kv", (int32_t[]){0, 0, 0, 2, 2}, 5);
-    set_integers(edit, "qwen35.attention.recurrent_layers", (int32_t[]){1, 1, 1, 0, 0}, 5);
-    set_integer(edit, "qwen35.full_attention_interval", 2);
-    set_integer(edit, "qwen35.block_count", 5);
-    set_integer(edit, "qwen35.nextn_predict_layers", 1);
-    set_integer(edit, "split.count", 0);
-    copy_tensor(edit, "output_norm.weight", "blk.4.nextn.enorm.weight");
-    copy_tensor(edit, "output_norm.weight", "v.post_ln.weight");
-    tensor_named(edit, "v.post_ln.weight")->type = TYPE_ID_IQ4_NL;
-    copy_tensor(edit, "blk.0.ssm_dt.bias", "blk.0.ssm_dt");
-    drop_tensor(edit, "blk.0.ssm_dt.bias");
-    expect_as_original(QWEN35, edit);
-
-    edit = edit_fixture("qwen2");
-    drop_keys(edit, "qwen2.rope.scaling.");
-    drop_keys(edit, "qwen2.attention.key_length");
-    drop_keys(edit, "tokenizer.");
-    set_real(edit, "qwen2.rope.scale_linear", 4);
-    expect_as_original(QWEN2, edit);
-
-    edit = edit_fixture("llama");
-    drop_keys(edit, "llama.rope.");
-    set_string(edit, "llama.rope.scaling.type", "none");
-    set_real(edit, "llama.rope.scaling.factor", 8);
-    copy_tensor(edit, "token_embd.weight", "output.weight");
-    expect_as_original(LLAMA, edit);
 }

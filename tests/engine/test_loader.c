@@ -37,7 +37,8 @@ static struct upload upload_to_new_cpu(const uint16_t *halves, bool as_floats)
 {
     struct upload upload = {.file_rows = (const uint8_t *)halves,
                             .matrix = {NULL, TYPE_F16, N_IN, N_OUT},
-                            .as_floats = as_floats};
+                            .as_floats = as_floats,
+                            .n_stacked = 1};
     struct error err;
     assert_int_equal(cpu_open(&upload.device, 1, &err), STATUS_OK);
     assert_int_equal(
@@ -72,6 +73,33 @@ CASE(ON_HOST, every_piece_arrives_in_its_place)
         assert_int_equal(watcher.done_bytes, watcher.total_bytes);
         close_upload(&uploads[0]);
         close_upload(&uploads[1]);
+    }
+}
+
+/* Many to a piece, one to a piece, and several pieces to each. */
+CASE(ON_HOST, every_matrix_of_a_stack_arrives_in_its_place)
+{
+    const uint16_t *halves = random_halves();
+    static const struct {
+        int32_t n_out, n_stacked;
+        size_t apart; /* in the file, in matrices */
+    } stacks[] = {{33, 100, 2}, {1600, 2, 2}, {2200, 2, 1}};
+    for (size_t s = 0; s < COUNT(stacks); s++) {
+        size_t n_values = (size_t)N_IN * stacks[s].n_out, n_bytes = n_values * sizeof *halves;
+        size_t apart = stacks[s].apart;
+        struct upload upload = upload_to_new_cpu(halves + n_values, false);
+        upload.matrix.n_out = stacks[s].n_out;
+        upload.n_stacked = stacks[s].n_stacked;
+        upload.file_pitch = apart * n_bytes;
+        struct watcher watcher = {.caller = pthread_self()};
+        struct error err;
+        assert_int_equal(load_tensors(&upload, 1, &(struct load_settings){true, watch, &watcher}, &err),
+                         STATUS_OK);
+        for (int32_t i = 0; i < upload.n_stacked; i++)
+            assert_memory_equal((char *)upload.matrix.data + i * stack_pitch(n_bytes),
+                                halves + (1 + i * apart) * n_values, n_bytes);
+        assert_int_equal(watcher.total_bytes, upload.n_stacked * n_bytes);
+        close_upload(&upload);
     }
 }
 

@@ -46,7 +46,7 @@ CASE(ON_BOTH | LENGTHY, fixtures_match_without_fusion)
 CASE(ON_BOTH | LENGTHY, every_prompt_length_to_130_matches)
 {
     const voltaic_token *tokens = fixture_tokens(N_REFERENCE_TOKENS);
-    for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
+    for (const struct fixture *fixture = fixtures; fixture < fixtures + N_BASIC_FIXTURES; fixture++) {
         struct session session = START(fixture, device, .chunk_rows = 512);
         float logprobs[N_REFERENCE_TOKENS - 1];
         for (size_t n = 1; n < N_REFERENCE_TOKENS; n++)
@@ -127,6 +127,15 @@ CASE(ON_CARD | OWN_ROUTE, quantized_models_run_on_the_dp4a_kernels)
     stop(&session);
 }
 
+CASE(ON_BOTH, a_mixtures_layer_takes_one_operation_for_all_its_experts)
+{
+    struct session session = START(QWEN35MOE, device, .chunk_rows = 32);
+    run_one(&session, fixture_tokens(40), 40, greedy(5));
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "steps"), 2 + 4);
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "experts"), 2 * (2 + 4));
+    stop(&session);
+}
+
 /* ---- With outside data ---- */
 
 CASE(ON_CPU, synthetic_models_match)
@@ -134,7 +143,8 @@ CASE(ON_CPU, synthetic_models_match)
     enum { N_TOKENS = 24, N_VOCAB = 512 };
     /* The F16 cache is the only rounding: 2^-11 of each key and value, on logits of up to 4, in 4 layers. */
     const double bound = 0x1p-11 * 4 * 4;
-    static const char *const names[] = {"llama", "qwen2", "qwen3", "qwen3-yarn", "qwen35"};
+    static const char *const names[] = {"gemma3",     "llama",    "qwen2",  "qwen3",
+                                        "qwen3-yarn", "qwen3moe", "qwen35", "qwen35moe"};
     const double *ids = read_numbers(outside_path("synthetic/tokens", ".txt"), N_TOKENS);
     voltaic_token tokens[N_TOKENS];
     for (size_t i = 0; i < N_TOKENS; i++)

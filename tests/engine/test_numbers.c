@@ -160,9 +160,9 @@ CASE(ON_BOTH, pages_past_65535_match)
 /* The bounds are a quarter above the figures in docs/limits.md, so that those stay true. */
 CASE(ON_BOTH, a_q8_0_cache_diverges_as_documented)
 {
-    static const double documented[N_FIXTURES] = {0.036, 0.221, 0.038, 0.009};
+    static const double documented[N_BASIC_FIXTURES] = {0.036, 0.221, 0.038, 0.009};
     const voltaic_token *tokens = fixture_tokens(N_REFERENCE_TOKENS);
-    for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
+    for (const struct fixture *fixture = fixtures; fixture < fixtures + N_BASIC_FIXTURES; fixture++) {
         struct session session = START(fixture, device, 0);
         const float *with_f16 = score(&session, tokens, N_REFERENCE_TOKENS);
         restart(&session, (struct setup){.cache_type = "q8_0"});

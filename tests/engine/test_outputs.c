@@ -111,7 +111,8 @@ CASE(ON_CPU, a_model_that_looks_ahead_or_gives_nan_gives_no_embedding)
     set_integer(edit, "qwen2.attention.causal", 0);
     voltaic_model *model = edited(edit);
     voltaic_load_options load = load_options(device, (struct setup){0});
-    REFUSED(voltaic_model_load(model, &load, NULL, &error), VOLTAIC_ERROR_UNSUPPORTED, "only causal");
+    REFUSED(voltaic_model_load(model, &load, NULL, &error), VOLTAIC_ERROR_UNSUPPORTED,
+            "attention.causal asks for attention that looks ahead");
     voltaic_model_close(model);
 
     edit = edit_fixture("qwen2");

@@ -206,6 +206,78 @@ CASE(ON_HOST, the_default_chunk_keeps_scratch_under_768_mib)
     voltaic_model_close(model);
 }
 
+CASE(ON_HOST, a_mixture_keeps_long_chunks_unless_they_cost_the_context_that_was_asked_for)
+{
+    struct edit *edit = edit_fixture("qwen3moe");
+    set_integer(edit, "qwen3moe.context_length", 1 << 22); /* 4 GiB of cache */
+    voltaic_model *model = edited(edit);
+    for (int n_cards = 1; n_cards <= 2; n_cards++) {
+        struct plan *plan = cards_with((size_t[]){GIB, GIB}, n_cards);
+        OK(try_plan(plan, model, (struct setup){0}, NULL));
+        assert_int_equal(plan->settings.chunk_rows, 2048);
+        OK(try_plan(plan, model, (struct setup){.n_context = plan->settings.n_context + 1}, NULL));
+        assert_int_equal(plan->settings.chunk_rows, 1024);
+    }
+    voltaic_model_close(model);
+}
+
+/* As in Gemma 3 12B, but in two layers of many heads. */
+static voltaic_model *with_windows_of_320_mib(void)
+{
+    voltaic_model *model = open_fixture(GEMMA3);
+    model->config.n_context = 131072;
+    model->config.window = 1024;
+    model->config.n_heads = model->config.n_kv_heads = 160;
+    for (struct gguf_tensor *tensor = model->file.tensors;
+         tensor < model->file.tensors + model->file.n_tensors; tensor++) {
+        const char *name = text_of("%.*s", GGUF_PRINT(tensor->name));
+        if (strstr(name, "attn_") && tensor->rank == 2)
+            tensor->shape[strstr(name, "output") ? 0 : 1] = kv_width(&model->config);
+    }
+    return model;
+}
+
+static size_t cache_mib(const voltaic_model *model, struct setup setup)
+{
+    struct plan *plan = cards_with((size_t[]){64 * GIB}, 1);
+    OK(try_plan(plan, model, setup, NULL));
+    return plan->stages[0].cache_bytes >> 20;
+}
+
+/* A page is 10 MiB in each of three layers, of which one is global. */
+CASE(ON_HOST, a_local_layer_takes_its_window_and_a_span_at_any_context)
+{
+    voltaic_model *model = with_windows_of_320_mib();
+    for (int32_t n_pages = 512; n_pages <= 2048; n_pages *= 4) {
+        struct setup setup = {.n_context = 64 * n_pages, .n_prefixes = -1};
+        assert_int_equal(cache_mib(model, setup), 10 * n_pages + 320 + 160);
+        setup = (struct setup){.n_context = 64 * n_pages, .n_parallel = 4};
+        assert_int_equal(cache_mib(model, setup), 10 * (n_pages + 3 + 3) + (4 + 3) * (320 + 80));
+    }
+    /* Here the pool is smaller than the rings would be. */
+    assert_int_equal(cache_mib(model, (struct setup){.n_context = 4096, .n_parallel = 4}),
+                     3 * 10 * (64 + 3 + 3));
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, the_largest_context_with_a_window_is_found_with_rings_or_without)
+{
+    voltaic_model *model = with_windows_of_320_mib();
+    for (size_t n_gib = 2; n_gib <= 8; n_gib *= 2) {
+        struct plan *plan = cards_with((size_t[]){n_gib * GIB}, 1);
+        struct setup setup = {.n_context = 131072, .n_parallel = 4};
+        REFUSED(try_plan(plan, model, setup, NULL), VOLTAIC_ERROR_MEMORY, "largest that fits");
+        setup.n_context = suggested_context();
+        OK(try_plan(plan, model, setup, NULL));
+        expect_sound(plan, 3);
+        assert_int_equal(dimensions_of(&model->config, &plan->settings, 0).capacity.ring_pages > 0,
+                         n_gib == 8);
+        setup.n_context++;
+        REFUSED(try_plan(plan, model, setup, NULL), VOLTAIC_ERROR_MEMORY, "largest that fits");
+    }
+    voltaic_model_close(model);
+}
+
 CASE(ON_HOST, stages_on_one_card_share_its_memory_and_copy_tied_embeddings)
 {
     voltaic_model *model = open_fixture(LLAMA);

@@ -385,7 +385,10 @@ static void try_crowds(const struct fixture *fixture, const char *device, int n_
                               .n_parallel = 1 + below(crowd, 5),
                               .n_prefixes = 1 + below(crowd, 5),
                               .reuses = true};
+        if (fixture == GEMMA3) /* room for rings, which the prompts go round */
+            setup.n_context = 2048;
         struct session session = start(open_fixture(fixture), device, setup);
+        assert_int_equal(session.context->dims.capacity.ring_pages, fixture == GEMMA3 ? 2 : 0);
         run_crowd(&session, crowd);
         expect_nothing_held(&session);
         for (int i = 0; i < N_CROWD; i++) {
@@ -408,4 +411,5 @@ CASE(ON_BOTH, crowds_that_share_and_evict_match_cold_runs)
     int n_crowds = SANITIZED ? 2 : 4;
     try_crowds(QWEN35, device, n_crowds);
     try_crowds(QWEN2, device, n_crowds);
+    try_crowds(GEMMA3, device, n_crowds);
 }

@@ -60,7 +60,7 @@ CASE(ON_BOTH | LENGTHY, skipping_unit_rescales_changes_no_bit)
     enum { LONG_PROMPT = 1500, CONTEXT = 2048 };
     const voltaic_token *tokens = fixture_tokens(LONG_PROMPT);
     uint64_t n_skipped = 0;
-    for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
+    for (const struct fixture *fixture = fixtures; fixture < fixtures + N_BASIC_FIXTURES; fixture++) {
         struct session session = START(fixture, device, .n_context = CONTEXT);
         const struct outcome *want = run_one(&session, tokens, LONG_PROMPT, drawing(12, 1));
         n_skipped += reported(&session, VOLTAIC_REPORT_SELECTOR, "unit-rescale");
@@ -127,19 +127,25 @@ CASE(ON_BOTH, a_decoded_token_moves_few_bytes_over_the_link)
     stop(&session);
 }
 
-static void count_timed(void *n_timed, const voltaic_report_line *line)
+static void list_timed(void *list, const voltaic_report_line *line)
 {
-    if (line->section == VOLTAIC_REPORT_OPERATION)
-        *(int *)n_timed += line->seconds > 0 && line->seconds < 100 ? 1 : 1000;
+    const char **names = list;
+    if (line->section == VOLTAIC_REPORT_OPERATION && line->seconds > 0 && line->seconds < 100)
+        *names = text_of("%s %s", *names, line->name);
 }
 
-CASE(ON_BOTH, timing_covers_each_operation_and_changes_no_bit)
+static const char *timed_operations(const struct session *session)
 {
-    struct session session = START(QWEN35, device, 0);
+    const char *names = "";
+    OK(voltaic_context_report(session->context, list_timed, (void *)&names, &error));
+    return names;
+}
+
+static void expect_timing(const struct fixture *fixture, const char *device, const char *names)
+{
+    struct session session = START(fixture, device, 0);
     const struct outcome *want = exercise(&session);
-    int n_timed = 0;
-    OK(voltaic_context_report(session.context, count_timed, &n_timed, &error));
-    assert_int_equal(n_timed, 0);
+    assert_string_equal(timed_operations(&session), "");
 
     voltaic_context_options options = context_options((struct setup){0});
     options.time_operations = 1;
@@ -148,7 +154,16 @@ CASE(ON_BOTH, timing_covers_each_operation_and_changes_no_bit)
     expect_same_outcome(exercise(&session), want);
     OK(voltaic_embed(session.context, fixture_tokens(3), 3, VOLTAIC_POOL_MEAN, temporary(256 * sizeof(float)),
                      256, &error));
-    OK(voltaic_context_report(session.context, count_timed, &n_timed, &error));
-    assert_int_equal(n_timed, 13);
+    assert_string_equal(
+        timed_operations(&session),
+        text_of(" embed matmul_qkv rope_store attention matmul_attention_out %s matmul_logits sample pool",
+                names));
     stop(&session);
+}
+
+CASE(ON_BOTH, timing_covers_each_operation_and_changes_no_bit)
+{
+    expect_timing(QWEN35MOE, device,
+                  "matmul_delta_in delta_net matmul_delta_out matmul_ffn_down matmul_router experts");
+    expect_timing(GEMMA3, device, "matmul_ffn_up matmul_ffn_down post_norm");
 }

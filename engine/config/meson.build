@@ -1,0 +1,1 @@
+sources += files('config.c', 'reader.c', 'rope.c', 'unsupported.c')
