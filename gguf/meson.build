@@ -1,1 +1,1 @@
-sources += files('blocks.c', 'error.c', 'file.c', 'identify.c', 'lookup.c', 'parse.c', 'split.c')
+sources += files('blocks.c', 'decode.c', 'error.c', 'file.c', 'identify.c', 'lookup.c', 'parse.c', 'split.c')

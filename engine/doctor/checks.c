@@ -14,11 +14,13 @@
 #define FP16_SCORES 1e-2  /* queries and probabilities rounded: 2e-3 in a simulation */
 #define FP16_SUMS 5e-2    /* runs of up to 64 terms summed in FP16: 0.018 in a simulation */
 #define INT8_INPUTS 0.12  /* steps of 1/127 of a block's greatest value: 0.044 in a simulation */
+#define INT8_HIDDEN                                                                                          \
+    0.25 /* the same, of products of two values, which have longer tails: 0.1 in a simulation */
 
-#define BIT(type) (1U << TYPE_##type)
-#define X(name, id, values, bytes) | BIT(name)
-enum { FLOATS = 0 FLOAT_TYPES(X), QUANTIZED = 0 QUANTIZED_TYPES(X) };
-#undef X
+#define BIT(type) (1ULL << TYPE_##type)
+#define OR_BIT(name, id, values, bytes) | BIT(name)
+#define FLOATS (0 FLOAT_TYPES(OR_BIT))
+#define QUANTIZED (0 QUANTIZED_TYPES(OR_BIT))
 
 #define COUNTED(kernel) #kernel, TALLY_##kernel
 #define UNCOUNTED(name) name, N_TALLIES
@@ -28,13 +30,14 @@ static const struct family {
     const char *name;
     enum tally tally; /* that must rise, or the trial ran some other kernel */
     trial_fn *run;
-    unsigned types;
+    uint64_t types;
     int32_t n_rows;
     double bound;
     bool has_heads;
 } families[] = {
     {UNCOUNTED("embed"), try_embed, FLOATS | QUANTIZED, 200, ROUNDED_ONCE, false},
     {UNCOUNTED("form_input"), try_form_input, BIT(F32), 9, ROUNDED_ONCE, false},
+    {UNCOUNTED("rescale"), try_rescale, BIT(F32), 9, ROUNDED_ONCE, false},
     {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 1, FP32_SUMS, false},
     {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 4, FP32_SUMS, false},
     {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 8, FP32_SUMS, false},
@@ -47,6 +50,10 @@ static const struct family {
     {COUNTED(matmul_float), try_matmul, FLOATS, 100, FP32_SUMS, false},
     {COUNTED(matmul_tensor), try_matmul, BIT(F16) | BIT(BF16), 100, FP16_INPUTS, false},
     {COUNTED(matmul_tensor), try_matmul, QUANTIZED, 500, FP16_INPUTS, false},
+    {COUNTED(experts), try_experts, QUANTIZED, 1, INT8_HIDDEN, false},
+    {COUNTED(experts), try_experts, BIT(Q8_0) | BIT(Q4_K), 40, INT8_HIDDEN, false},
+    {COUNTED(experts), try_experts, BIT(F16), 1, FP32_SUMS, false},
+    {COUNTED(experts), try_experts, BIT(F16), 40, FP32_SUMS, false},
     {UNCOUNTED("rope_store"), try_rope_store, BIT(F16), 9, ROUNDED_ONCE, true},
     {COUNTED(attention_decode), try_attention, BIT(F16), 1, FP16_SUMS, true},
     {COUNTED(attention_decode), try_attention, BIT(Q8_0), 1, INT8_INPUTS, true},
@@ -54,6 +61,9 @@ static const struct family {
     {COUNTED(attention_prefill), try_attention, BIT(Q8_0), 70, INT8_INPUTS, true},
     {COUNTED(attention_mma), try_attention, BIT(F16), 70, FP16_SCORES, true},
     {COUNTED(attention_mma), try_attention, BIT(Q8_0), 70, INT8_INPUTS, true},
+    {"windowed attention_decode", TALLY_attention_decode, try_window, BIT(F16), 1, FP16_SUMS, true},
+    {"windowed attention_prefill", TALLY_attention_prefill, try_window, BIT(F16), 70, FP16_SUMS, true},
+    {"windowed attention_mma", TALLY_attention_mma, try_window, BIT(F16), 70, FP16_SCORES, true},
     {COUNTED(delta_net), try_delta_net, BIT(F32), 70, RECURRENCE, false},
     {UNCOUNTED("sample"), try_sample, BIT(F32), 1, FP32_SUMS, false},
     {UNCOUNTED("alternatives"), try_alternatives, BIT(F32), 1, FP32_SUMS, false},
@@ -165,9 +175,9 @@ enum status check_kernels(struct site *card, struct references *references, volt
 {
     for (const struct family *family = families; family < families + COUNT(families); family++) {
         bool on_tensor_cores = family->tally == TALLY_matmul_tensor || family->tally == TALLY_attention_mma;
-        for (unsigned left = family->types; left; left &= left - 1) {
+        for (uint64_t left = family->types; left; left &= left - 1) {
             for (int size = 64; size <= (family->has_heads ? 256 : 64); size *= 2) {
-                struct trial trial = {__builtin_ctz(left), family->n_rows, size, on_tensor_cores};
+                struct trial trial = {__builtin_ctzll(left), family->n_rows, size, on_tensor_cores};
                 char name[64];
                 snprintf(name, sizeof name, "%s %s %s=%d", family->name, type_info(trial.type)->name,
                          family->has_heads ? "D" : "rows", family->has_heads ? size : trial.n_rows);

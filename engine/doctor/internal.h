@@ -42,8 +42,8 @@ struct output {
 };
 
 typedef struct output trial_fn(struct site *site, struct trial trial);
-trial_fn try_embed, try_form_input, try_matmul, try_gated_matmul, try_rope_store, try_attention,
-    try_delta_net, try_sample, try_alternatives, try_sum_rows, try_graph;
+trial_fn try_embed, try_form_input, try_matmul, try_gated_matmul, try_rescale, try_experts, try_rope_store,
+    try_attention, try_window, try_delta_net, try_sample, try_alternatives, try_sum_rows, try_graph;
 
 /* ---- checks.c ---- */
 

@@ -1,6 +1,8 @@
 /* Each trial enqueues operations on seeded data, and says where their output will be. */
 #include "engine/doctor/internal.h"
 
+#include "kernels/random_block.h"
+
 #include <assert.h>
 #include <string.h>
 
@@ -52,53 +54,34 @@ static float *place_noise(struct site *site, size_t count)
     return place_between(site, count, -UNIT_RMS, UNIT_RMS);
 }
 
-static void put_half(uint8_t *to, float value)
+static void fill_matrix(struct site *site, struct matrix matrix)
 {
-    memcpy(to, &(uint16_t){float_to_half(value)}, sizeof(uint16_t));
+    enum tensor_type type = matrix.type;
+    int block_bytes = type_info(type)->block_bytes;
+    size_t bytes = type_bytes(type, (size_t)matrix.n_out * matrix.n_in);
+    uint8_t *file = stage(site, bytes);
+    for (size_t at = 0; at < bytes; at += block_bytes) {
+        float size = draw_between(site, 0.03F, 0.05F);
+        for (int i = 0; i < block_bytes; i++)
+            file[at + i] = (uint8_t)draw_bits(site);
+        set_block_size(file + at, type, draw_bits(site) & 1 ? size : -size);
+    }
+    site->device->ops->repack(site->queue, &matrix, place(site, file, bytes), 0, matrix.n_out);
 }
 
-/* Every code and sub-scale is random, and the weights are about as large as `size`. */
-static void make_block(struct site *site, uint8_t *block, enum tensor_type type, int bytes, float size)
+static struct matrix place_stack(struct site *site, enum tensor_type type, int n_in, int n_out, int count)
 {
-    for (int i = 0; i < bytes; i++)
-        block[i] = (uint8_t)draw_bits(site);
-    switch (type) {
-    case TYPE_F32:
-    case TYPE_BF16:
-        memcpy(block, (const char *)&size + sizeof size - bytes, bytes);
-        break;
-    case TYPE_F16:
-        put_half(block, size);
-        break;
-    case TYPE_Q4_0:
-    case TYPE_Q5_0:
-    case TYPE_Q8_0:
-        put_half(block, size / (type == TYPE_Q8_0 ? 64.0F : 8.0F));
-        break;
-    case TYPE_Q4_K:
-    case TYPE_Q5_K:
-        put_half(block, size / 512);
-        put_half(block + 2, size / 48);
-        break;
-    case TYPE_Q6_K:
-        put_half(block + bytes - 2, size / 1024);
-        break;
-    }
+    struct matrix first = {.type = type, .n_in = n_in, .n_out = n_out};
+    size_t pitch = stack_pitch(site->device->ops->matrix_bytes(&first));
+    first.data = take(site, count * pitch);
+    for (int i = 0; i < count; i++)
+        fill_matrix(site, (struct matrix){(char *)first.data + i * pitch, type, n_in, n_out});
+    return first;
 }
 
 static struct matrix place_matrix(struct site *site, enum tensor_type type)
 {
-    int block_bytes = type_info(type)->block_bytes;
-    size_t bytes = type_bytes(type, (size_t)N_OUT * WIDTH);
-    uint8_t *file = stage(site, bytes);
-    for (size_t at = 0; at < bytes; at += block_bytes) {
-        float size = draw_between(site, 0.03F, 0.05F);
-        make_block(site, file + at, type, block_bytes, draw_bits(site) & 1 ? size : -size);
-    }
-    struct matrix matrix = {.type = type, .n_in = WIDTH, .n_out = N_OUT};
-    matrix.data = take(site, site->device->ops->matrix_bytes(&matrix));
-    site->device->ops->repack(site->queue, &matrix, place(site, file, bytes), 0, N_OUT);
-    return matrix;
+    return place_stack(site, type, WIDTH, N_OUT, 1);
 }
 
 /* Spans of one row come first. Each span has an output, which draws a token unless the span has no seed. */
@@ -217,6 +200,32 @@ struct output try_gated_matmul(struct site *site, struct trial trial)
     return multiply(site, trial, gated_input(site, trial.n_rows), product);
 }
 
+/* Gemma's steps on rows: GELU, an addition and a cap. */
+struct output try_rescale(struct site *site, struct trial trial)
+{
+    struct input input = gated_input(site, trial.n_rows);
+    input.gelu = true;
+    struct rescale_op op = {place_noise(site, trial.n_rows * WIDTH), 2, 3, WIDTH, trial.n_rows, input.n_rows};
+    site->device->ops->add_input(site->queue, op.x, &input);
+    site->device->ops->rescale(site->queue, &op);
+    return (struct output){op.x, trial.n_rows, .width = WIDTH};
+}
+
+struct output try_experts(struct site *site, struct trial trial)
+{
+    enum { N_EXPERTS = 4, N_HIDDEN = 256 };
+    struct experts_op op = {.input = lossless_input(site, trial.n_rows),
+                            .shape = {N_EXPERTS, 2, WIDTH, N_HIDDEN}};
+    op.scores = place_between(site, (size_t)trial.n_rows * N_EXPERTS, -1, 1);
+    op.gate = place_stack(site, trial.type, WIDTH, N_HIDDEN, N_EXPERTS);
+    op.up = place_stack(site, trial.type, WIDTH, N_HIDDEN, N_EXPERTS);
+    op.down = place_stack(site, trial.type, N_HIDDEN, WIDTH, N_EXPERTS);
+    op.out = take(site, sizeof(float) * trial.n_rows * WIDTH);
+    op.scratch = take(site, site->device->ops->experts_scratch_bytes(&op.shape, trial.n_rows));
+    site->device->ops->experts(site->queue, &op);
+    return (struct output){op.out, trial.n_rows, .width = WIDTH};
+}
+
 /* The tokens change between two replays, whose products add up. */
 struct output try_graph(struct site *site, struct trial trial)
 {
@@ -282,7 +291,7 @@ struct output try_rope_store(struct site *site, struct trial trial)
 }
 
 /* One span lies deep in its context, and one near the start, where a single key counts for much. */
-struct output try_attention(struct site *site, struct trial trial)
+static struct output attend(struct site *site, struct trial trial, int32_t window)
 {
     const struct op_table *ops = site->device->ops;
     struct rope_store_op store = plan_rope_store(site, trial);
@@ -294,6 +303,7 @@ struct output try_attention(struct site *site, struct trial trial)
     int n_rows = 2 * trial.n_rows, width = store.shape.n_heads * trial.head_size;
     struct attention_op op = {.q = store.q,
                               .scale = 1 / sqrtf((float)trial.head_size),
+                              .window = window,
                               .on_tensor_cores = trial.on_tensor_cores,
                               .skip_unit_rescale = true,
                               .shape = store.shape,
@@ -304,6 +314,16 @@ struct output try_attention(struct site *site, struct trial trial)
     op.scratch = take(site, ops->attention_scratch_bytes(site->device, &op.shape, n_rows));
     ops->attention(site->queue, &op);
     return (struct output){op.out, n_rows, .width = width};
+}
+
+struct output try_attention(struct site *site, struct trial trial)
+{
+    return attend(site, trial, 0);
+}
+
+struct output try_window(struct site *site, struct trial trial)
+{
+    return attend(site, trial, DEPTH / 3);
 }
 
 /* ---- DeltaNet and sampling ---- */

@@ -40,6 +40,12 @@ INLINE float norm_factor(const input &in, float sum_of_squares)
     return rsqrtf(sum_of_squares * reciprocal(in.norm_width) + in.epsilon);
 }
 
+// SiLU and GELU differ only in what σ is applied to.
+INLINE float activate(const input &in, float x)
+{
+    return x * sigmoid(x * fmaf((in.gelu ? GELU_CUBIC : 0) * x, x, in.gelu ? GELU_LINEAR : 1));
+}
+
 // By a whole block.
 template <int Threads>
 INLINE float run_norm_factor(const input &in, const float *run)
@@ -91,7 +97,7 @@ struct InputColumns {
         if (in.gate) {
             UNROLL
             for (int i = 0; i < 8; i++)
-                values[i] *= silu(gate[i]);
+                values[i] *= activate(in, gate[i]);
         }
         return values;
     }

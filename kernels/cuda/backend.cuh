@@ -65,13 +65,17 @@ status cuda_check_attention(const attention_shape *shape, error *err);
 status cuda_check_delta_net(const delta_shape *shape, error *err);
 size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width);
 size_t cuda_attention_scratch_bytes(const device *device, const attention_shape *shape, int32_t max_rows);
+size_t cuda_experts_scratch_bytes(const experts_shape *shape, int32_t max_rows);
 size_t cuda_sample_scratch_bytes(int32_t max_spans, int32_t max_outputs, int32_t n_vocab);
 size_t cuda_matrix_bytes(const matrix *matrix);
 void cuda_repack(queue *queue, const matrix *matrix, const void *file_rows, int32_t first_row,
                  int32_t n_rows);
 void cuda_embed(queue *queue, const embed_op *op);
 void cuda_form_input(queue *queue, float *out, const input *input);
+void cuda_add_input(queue *queue, float *out, const input *input);
+void cuda_rescale(queue *queue, const rescale_op *op);
 void cuda_matmul(queue *queue, const matmul_op *op);
+void cuda_experts(queue *queue, const experts_op *op);
 void cuda_rope_store(queue *queue, const rope_store_op *op);
 void cuda_attention(queue *queue, const attention_op *op);
 void cuda_delta_net(queue *queue, const delta_net_op *op);

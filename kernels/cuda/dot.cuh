@@ -17,28 +17,59 @@ INLINE int dot4(uint32_t weights, uint32_t activations, int sum)
     return sum;
 }
 
+// Lanes look entries up at random, which only shared memory serves quickly. By a whole block.
+template <class Format>
+INLINE const uint32_t *stage_codebook(void *shared)
+{
+    if constexpr (Format::codebook_words > 0) {
+        for (int i = threadIdx.x; i < Format::codebook_words / 4; i += blockDim.x)
+            static_cast<uint4 *>(shared)[i] = reinterpret_cast<const uint4 *>(Format::codebook())[i];
+        __syncthreads(); // it is written
+    }
+    return static_cast<const uint32_t *>(shared);
+}
+
+constexpr size_t MAX_CODEBOOK_BYTES = sizeof IQ1_S_CODEBOOK;
+
+// The most that any of the products needs.
+inline size_t codebook_bytes(const matmul_op &op)
+{
+    size_t bytes = 0;
+    for (int i = 0; i < op.n_products; i++)
+        visit_quantized(op.products[i].weight.type,
+                        [&](auto format) { bytes = max(bytes, format.codebook_words * sizeof(uint32_t)); });
+    return bytes;
+}
+
 // A lane's 32 weights, ready for DP4A.
 template <class Format>
 struct UnpackedSlice {
     static constexpr int PARTS = SLICE_COLUMNS / Format::sub_scale_columns;
+    static constexpr int OFFSETS = Format::offset_columns ? SLICE_COLUMNS / Format::offset_columns : 0;
     uint32_t bytes[8];
     int sub_scales[PARTS];
-    float scale;
+    float scale, offsets[2];
 
-    INLINE void unpack(const typename Format::Head &head, const typename Format::Slice &slice, int s)
+    INLINE void unpack(const typename Format::Head &head, const typename Format::Slice &slice, int s,
+                       const uint32_t *codebook)
     {
-        Codes<Format::bits>::unpack(bytes, slice.word);
+        Format::unpack(bytes, slice, codebook);
         UNROLL
         for (int part = 0; part < PARTS; part++)
             sub_scales[part] = Format::sub_scale(head, slice, s, part);
         scale = Format::scale(head, slice);
+        if constexpr (OFFSETS > 0) {
+            UNROLL
+            for (int part = 0; part < OFFSETS; part++)
+                offsets[part] = Format::offset(head, slice, part);
+        }
     }
 };
 
 template <class Format, int Panels, int Rows>
 class DotProducts
 {
-    static constexpr float WORTH = Codes<Format::bits>::WORTH;
+    static constexpr float WORTH = Format::WORTH;
     float sums[Panels][Rows] = {}; // in steps of an unpacked byte
     int unit_sums[Panels][Rows] = {};
 
@@ -71,6 +102,8 @@ class DotProducts
                 }
             }
         }
+        if constexpr (Format::offset_columns > 0)
+            add_offsets(weights, codes, scales, s);
     }
 
     INLINE void end_unit(const typename Format::Head (&heads)[Panels], const ActivationPart *scales)
@@ -82,7 +115,7 @@ class DotProducts
                 for (int p = 0; p < Panels; p++) {
                     float sum = Format::scale(heads[p], {}) * float(unit_sums[p][row]);
                     if constexpr (Format::has_mins)
-                        sum += offset(heads[p], scales[row]);
+                        sum += minimums(heads[p], scales[row]);
                     sums[p][row] += sum * scales[row].wide.scale;
                     unit_sums[p][row] = 0;
                 }
@@ -91,8 +124,32 @@ class DotProducts
     }
 
   private:
+    // An offset multiplies the sum of its columns. Each lane sums half a row's slice, for all the warp to
+    // use.
+    INLINE void add_offsets(const UnpackedSlice<Format> (&weights)[Panels], const ActivationPart *codes,
+                            const ActivationPart *scales, int s)
+    {
+        constexpr int OFFSETS = UnpackedSlice<Format>::OFFSETS;
+        int own_row = lane_id() / 2 % Rows, sum = 0;
+        auto words = load_vector<4>(&codes[own_row].codes[lane_id() % 2].x);
+        UNROLL
+        for (int w = 0; w < 4; w++)
+            sum = dot4<true>(0x01010101, words[w], sum);
+        sum = reduce_lanes<Sum, OFFSETS, 2>(sum);
+        float scale = Format::wide ? scales[own_row].wide.scale : scales[own_row].slice_scales[s];
+        float own_sum = float(sum) * (scale / WORTH);
+        UNROLL
+        for (int i = 0; i < Rows * OFFSETS; i++) {
+            int row = i / OFFSETS, part = i % OFFSETS;
+            float columns_sum = __shfl_sync(ALL_LANES, own_sum, 2 * row + part);
+            UNROLL
+            for (int p = 0; p < Panels; p++)
+                sums[p][row] += weights[p].offsets[part] * columns_sum;
+        }
+    }
+
     // What the minimums add. Summed onto the bits of 1.5 · 2^23, their integer needs no conversion.
-    static INLINE float offset(const typename Format::Head &head, const ActivationPart &scales)
+    static INLINE float minimums(const typename Format::Head &head, const ActivationPart &scales)
     {
         constexpr float ZERO = 0x1.8p23F;
         uint2 mins = Format::mins(head);

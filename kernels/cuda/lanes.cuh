@@ -78,6 +78,18 @@ INLINE To bit_cast(const From &from)
     return to;
 }
 
+// Integers in the order of the floats.
+INLINE uint32_t to_key(float value)
+{
+    uint32_t bits = __float_as_uint(value);
+    return bits >> 31 ? ~bits : bits | 1U << 31;
+}
+
+INLINE float from_key(uint32_t key)
+{
+    return __uint_as_float(key >> 31 ? key & INT32_MAX : ~key);
+}
+
 // N values that move as one aligned load or store.
 template <class T, int N>
 struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {

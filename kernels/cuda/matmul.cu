@@ -8,33 +8,15 @@ namespace
 {
 
 constexpr int THREADS = 256, WARPS = THREADS / WARP;
-constexpr int UNNORMED_RUN = 4 * THREADS;
 
-template <class Out>
-struct Prepare {
-    Out *out;
+struct Quantize {
+    ActivationTile *out;
     input in;
 };
 
-// A block forms one run of one row, in FP32. Any width will do.
-__global__ void __launch_bounds__(THREADS) form_rows(Prepare<float> args)
-{
-    const input &in = args.in;
-    int row = blockIdx.x, run = in.norm ? in.norm_width : UNNORMED_RUN, first = blockIdx.y * run;
-    if (row >= *in.n_rows)
-        return;
-    const float *x = source_row(in, row) + first;
-    float factor = in.norm ? run_norm_factor<THREADS>(in, x) : 1;
-    size_t at = size_t(row) * in.width + first;
-    for (int i = threadIdx.x; i < min(run, in.width - first); i += THREADS) {
-        float value = in.norm ? x[i] * (factor * in.norm[i]) : x[i];
-        args.out[at + i] = in.gate ? value * silu(in.gate[at + i]) : value;
-    }
-}
-
 // A warp forms and rounds one unit of one row.
 template <bool Wide>
-__global__ void __launch_bounds__(THREADS) quantize_rows(Prepare<ActivationTile> args)
+__global__ void __launch_bounds__(THREADS) quantize_rows(Quantize args)
 {
     const input &in = args.in;
     int row = blockIdx.x, unit = blockIdx.y * WARPS + warp_id(), n_units = ceil_div(in.width, UNIT_COLUMNS);
@@ -68,7 +50,7 @@ matmul_op select(const matmul_op &op, Keep keep)
     return kept;
 }
 
-void multiply_rounded(queue *queue, matmul_op op, void (*quantize)(Prepare<ActivationTile>))
+void multiply_rounded(queue *queue, matmul_op op, Routing routing, void (*quantize)(Quantize))
 {
     if (op.n_products == 0)
         return;
@@ -79,16 +61,19 @@ void multiply_rounded(queue *queue, matmul_op op, void (*quantize)(Prepare<Activ
             return p.weight.type == type;
         };
         auto is_other = [&](const product &p) { return !is_alike(p); };
-        if (matmul_op alike = select(left, is_alike); matmul_dp4a_is_faster(queue->device, alike)) {
-            run_matmul_dp4a(queue, alike);
+        if (matmul_op alike = select(left, is_alike);
+            routing.experts || matmul_dp4a_is_faster(queue->device, alike)) {
+            run_matmul_dp4a(queue, alike, routing);
             op = select(op, is_other);
         }
         left = select(left, is_other);
     }
-    run_matvec_dp4a(queue, op);
+    run_matvec_dp4a(queue, op, routing);
 }
 
-void multiply_without_tensor_cores(queue *queue, const matmul_op &op)
+} // namespace
+
+void run_matmul_without_blas(queue *queue, const matmul_op &op, Routing routing)
 {
     auto of_form = [&](Form form) {
         return select(op, [&](const product &p) { return form_for(p) == form; });
@@ -97,17 +82,16 @@ void multiply_without_tensor_cores(queue *queue, const matmul_op &op)
     if (matmul_op floats = of_form(Form::FLOAT); floats.n_products) {
         cuda_form_input(queue, static_cast<float *>(op.scratch), &op.input);
         for (int i = 0; i < floats.n_products; i++)
-            run_matmul_float(queue, floats, floats.products[i]);
+            run_matmul_float(queue, floats, floats.products[i], routing);
     }
-    if (op.input.max_rows > 1) {
-        multiply_rounded(queue, of_form(Form::INT8_BY_SLICE), quantize_rows<false>);
-        multiply_rounded(queue, of_form(Form::INT8_BY_UNIT), quantize_rows<true>);
+    if ((routing.experts ? routing.group_rows : op.input.max_rows) > 1) {
+        multiply_rounded(queue, of_form(Form::INT8_BY_SLICE), routing, quantize_rows<false>);
+        multiply_rounded(queue, of_form(Form::INT8_BY_UNIT), routing, quantize_rows<true>);
     } else {
-        run_matvec_dp4a(queue, select(op, [](const product &p) { return form_for(p) != Form::FLOAT; }));
+        run_matvec_dp4a(queue, select(op, [](const product &p) { return form_for(p) != Form::FLOAT; }),
+                        routing);
     }
 }
-
-} // namespace
 
 size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width)
 {
@@ -117,16 +101,10 @@ size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width)
     return floats > tiles ? floats : tiles;
 }
 
-void cuda_form_input(queue *queue, float *out, const input *in)
-{
-    dim3 blocks(in->max_rows, ceil_div(in->width, in->norm ? in->norm_width : UNNORMED_RUN));
-    launch(queue, form_rows, {blocks, THREADS}, {out, *in});
-}
-
 void cuda_matmul(queue *queue, const matmul_op *op)
 {
     queue->tallies[TALLY_FUSED] += op->input.norm || op->input.gate;
     auto on_tensor_cores = [&](const product &p) { return op->blas && suits_tensor_cores(p.weight); };
     run_matmul_tensor(queue, select(*op, on_tensor_cores));
-    multiply_without_tensor_cores(queue, select(*op, [&](const product &p) { return !on_tensor_cores(p); }));
+    run_matmul_without_blas(queue, select(*op, [&](const product &p) { return !on_tensor_cores(p); }), {});
 }

@@ -4,17 +4,49 @@
 
 #include "kernels/cuda/backend.cuh"
 
-void run_matvec_dp4a(queue *queue, const matmul_op &op);
+constexpr int NO_EXPERT = -1;
+
+// If `experts` is set, each weight heads a stack, and rows take matrix experts[row / group_rows] of it. A
+// group is a tile, or else a row, and then padding has NO_EXPERT.
+struct Routing {
+    const int32_t *experts;
+    int group_rows;
+};
+
+// Experts always go this way, since cuBLAS would need their counts of rows on the host.
+void run_matmul_without_blas(queue *queue, const matmul_op &op, Routing routing);
+
+void run_matvec_dp4a(queue *queue, const matmul_op &op, Routing routing);
 
 // The products are of one type.
 bool matmul_dp4a_is_faster(const device *device, const matmul_op &op);
-void run_matmul_dp4a(queue *queue, const matmul_op &op);
+void run_matmul_dp4a(queue *queue, const matmul_op &op, Routing routing);
 
 // op.scratch holds the formed input.
-void run_matmul_float(queue *queue, const matmul_op &op, const product &product);
+void run_matmul_float(queue *queue, const matmul_op &op, const product &product, Routing routing = {});
 
 bool suits_tensor_cores(const matrix &weight);
 void run_matmul_tensor(queue *queue, const matmul_op &op);
+
+// Finds an expert's weights in each product's stack.
+class Stacks
+{
+    size_t pitches[MAX_PRODUCTS] = {};
+
+  public:
+    explicit Stacks(const matmul_op &op)
+    {
+        for (int i = 0; i < op.n_products; i++)
+            pitches[i] = stack_pitch(cuda_matrix_bytes(&op.products[i].weight));
+    }
+
+    __device__ __forceinline__ matrix weight(const matmul_op &op, int index, int expert) const
+    {
+        matrix weight = op.products[index].weight;
+        weight.data = static_cast<char *>(weight.data) + expert * pitches[index];
+        return weight;
+    }
+};
 
 // Numbers the groups of outputs through all the products.
 class OutputGroups
@@ -32,13 +64,13 @@ class OutputGroups
         }
     }
 
-    // The product that holds a group, whose number then counts within that product.
-    __device__ __forceinline__ const product &find(const matmul_op &op, int &group) const
+    // The index of the product that holds a group, whose number then counts within that product.
+    __device__ __forceinline__ int find(int &group) const
     {
         int index = 0;
         for (int i = 1; i < MAX_PRODUCTS; i++)
             index += group >= firsts[i];
         group -= firsts[index];
-        return op.products[index];
+        return index;
     }
 };

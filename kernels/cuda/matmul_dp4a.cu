@@ -17,7 +17,9 @@ struct Gemm {
     matmul_op op;
     OutputGroups columns; // of tiles
     int n_row_blocks;
-    int splits; // warps that share a tile
+    int splits;                  // warps that share a tile
+    const int32_t *tile_experts; // or NULL
+    Stacks stacks;
 };
 
 union WarpMemory {
@@ -28,7 +30,8 @@ union WarpMemory {
     };
     float results[TILE_ROWS][TILE_OUTPUTS];
 };
-static_assert(MAX_WARPS * sizeof(WarpMemory) <= VOLTA_SHARED_BYTES);
+static_assert(MAX_WARPS * sizeof(WarpMemory) + MAX_WARPS / MIN_WARPS * MAX_CODEBOOK_BYTES <=
+              VOLTA_SHARED_BYTES);
 
 // A tile's part is 512 bytes: 16 for each lane.
 INLINE uint4 &lane_share(const ActivationPart *rows)
@@ -38,7 +41,8 @@ INLINE uint4 &lane_share(const ActivationPart *rows)
 
 template <class Format>
 INLINE void multiply_tile(WarpMemory &memory, const matrix &weight, int column,
-                          const ActivationTile *activations, int first_unit, int end_unit)
+                          const ActivationTile *activations, int first_unit, int end_unit,
+                          const uint32_t *codebook)
 {
     using Layout = Panel<Format>;
     const int lane = lane_id(), n_slices = weight.n_in / SLICE_COLUMNS;
@@ -84,7 +88,7 @@ INLINE void multiply_tile(WarpMemory &memory, const matrix &weight, int column,
             UnpackedSlice<Format> weights[PANELS];
             UNROLL
             for (int p = 0; p < PANELS; p++)
-                weights[p].unpack(heads[p], next_slices[p], s);
+                weights[p].unpack(heads[p], next_slices[p], s, codebook);
             fetch_slice(min(unit * UNIT_SLICES + s + 1, n_slices - 1));
             __syncwarp(); // this slice's codes are written, and the last one's have been read
             products.add_slice(weights, memory.codes[s % 2], memory.scales, s);
@@ -142,15 +146,21 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) matmul_dp4a(const __grid_c
 {
     extern __shared__ WarpMemory memory[];
     const int warp = uniform_warp_id(), splits = args.splits, split = warp % splits;
-    int tile = (blockIdx.x % args.n_row_blocks * (blockDim.x / WARP) + warp) / splits;
-    int column = blockIdx.x / args.n_row_blocks, n_rows = *args.op.input.n_rows;
-    const product &to = args.columns.find(args.op, column);
+    const uint32_t *codebook = stage_codebook<Format>(memory + blockDim.x / WARP);
+    // Neighbouring blocks share weights. Experts have few rows for theirs, so there they share activations.
+    const int32_t *experts = args.tile_experts;
+    int n_near = experts ? args.columns.count : args.n_row_blocks, near = blockIdx.x % n_near,
+        far = blockIdx.x / n_near;
+    int tile = ((experts ? far : near) * (blockDim.x / WARP) + warp) / splits;
+    int column = experts ? near : far, n_rows = *args.op.input.n_rows, index = args.columns.find(column);
+    const product &to = args.op.products[index];
     int n_units = ceil_div(args.op.input.width, UNIT_COLUMNS);
 
     if (tile * TILE_ROWS < n_rows)
-        multiply_tile<Format>(memory[warp], to.weight, column,
+        multiply_tile<Format>(memory[warp], args.stacks.weight(args.op, index, experts ? experts[tile] : 0),
+                              column,
                               static_cast<const ActivationTile *>(args.op.scratch) + size_t(tile) * n_units,
-                              n_units * split / splits, n_units * (split + 1) / splits);
+                              n_units * split / splits, n_units * (split + 1) / splits, codebook);
     __syncthreads(); // every split's results are written
     if (tile * TILE_ROWS >= n_rows)
         return;
@@ -204,12 +214,14 @@ bool matmul_dp4a_is_faster(const device *device, const matmul_op &op)
     return choose_schedule(device, op).efficiency > GEMV_EFFICIENCY;
 }
 
-void run_matmul_dp4a(queue *queue, const matmul_op &op)
+void run_matmul_dp4a(queue *queue, const matmul_op &op, Routing routing)
 {
     Schedule schedule = choose_schedule(queue->device, op);
-    Gemm args = {op, OutputGroups(op, TILE_OUTPUTS), schedule.n_row_blocks, schedule.splits};
+    Gemm args = {
+        op,        OutputGroups(op, TILE_OUTPUTS), schedule.n_row_blocks, schedule.splits, routing.experts,
+        Stacks(op)};
     Grid grid = {args.columns.count * args.n_row_blocks, schedule.warps * WARP,
-                 schedule.warps * sizeof(WarpMemory)};
+                 schedule.warps * sizeof(WarpMemory) + codebook_bytes(op)};
     visit_quantized(op.products[0].weight.type,
                     [&](auto format) { launch(queue, matmul_dp4a<decltype(format)>, grid, args); });
     queue->tallies[TALLY_matmul_dp4a]++;

@@ -14,6 +14,8 @@ struct FloatGemm {
     const float *x;
     const int32_t *n_rows;
     int n_row_tiles;
+    Routing routing;
+    size_t expert_bytes;
 };
 
 INLINE void store_result(const product &to, int row, int output, float sum)
@@ -30,9 +32,13 @@ __global__ void __launch_bounds__(THREADS) matvec_float(FloatGemm args)
     const matrix &weight = args.to.weight;
     int first_row = blockIdx.x % args.n_row_tiles * Rows, n_rows = *args.n_rows - first_row;
     int output = blockIdx.x / args.n_row_tiles * NARROW_OUTPUTS + warp_id();
-    if (output >= weight.n_out || (Rows > 1 && n_rows <= 0))
+    const Routing &routing = args.routing;
+    if (output >= weight.n_out || ((Rows > 1 || routing.experts) && n_rows <= 0))
         return;
-    const Float *weights = static_cast<const Float *>(weight.data) + size_t(output) * weight.n_in;
+    size_t expert_offset =
+        routing.experts ? routing.experts[first_row / routing.group_rows] * args.expert_bytes : 0;
+    const Float *weights = static_cast<const Float *>(weight.data) + expert_offset / sizeof(Float) +
+                           size_t(output) * weight.n_in;
     float sums[Rows] = {};
     for (int first = lane_id() * Width; first < weight.n_in; first += AHEAD * WARP * Width) {
         Vector<Float, Width> w[AHEAD];
@@ -133,19 +139,21 @@ __global__ void __launch_bounds__(THREADS, 2) matmul_float(FloatGemm args)
 
 } // namespace
 
-void run_matmul_float(queue *queue, const matmul_op &op, const product &product)
+void run_matmul_float(queue *queue, const matmul_op &op, const product &product, Routing routing)
 {
     int max_rows = op.input.max_rows, n_out = product.weight.n_out;
-    bool narrow = max_rows <= 2 * NARROW_ROWS || n_out < TILE;
-    FloatGemm args = {product, static_cast<const float *>(op.scratch), op.input.n_rows,
-                      ceil_div(max_rows, narrow ? NARROW_ROWS : TILE)};
+    bool narrow = routing.experts || max_rows <= 2 * NARROW_ROWS || n_out < TILE;
+    bool by_row = (routing.experts ? routing.group_rows : max_rows) == 1;
+    FloatGemm args = {product,         static_cast<const float *>(op.scratch),
+                      op.input.n_rows, ceil_div(max_rows, by_row ? 1 : narrow ? NARROW_ROWS : TILE),
+                      routing,         stack_pitch(cuda_matrix_bytes(&product.weight))};
     Grid grid = {args.n_row_tiles * ceil_div(n_out, narrow ? NARROW_OUTPUTS : TILE), THREADS};
     visit_float(product.weight.type, [&](auto type) {
         using Float = decltype(type);
         constexpr int WIDTH = sizeof(uint4) / sizeof(Float);
-        auto matvec = op.input.width % WIDTH ? matvec_float<Float, 1, NARROW_ROWS>
-                      : max_rows == 1        ? matvec_float<Float, WIDTH, 1>
-                                             : matvec_float<Float, WIDTH, NARROW_ROWS>;
+        auto ragged = by_row ? matvec_float<Float, 1, 1> : matvec_float<Float, 1, NARROW_ROWS>;
+        auto aligned = by_row ? matvec_float<Float, WIDTH, 1> : matvec_float<Float, WIDTH, NARROW_ROWS>;
+        auto matvec = op.input.width % WIDTH ? ragged : aligned;
         launch(queue, narrow ? matvec : matmul_float<Float>, grid, args);
     });
     queue->tallies[TALLY_matmul_float]++;

@@ -20,6 +20,8 @@ struct Gemv {
     matmul_op op;
     OutputGroups panels;
     int n_row_groups;
+    const int32_t *row_experts; // where it is routed: rows go one by one, each to its own expert
+    Stacks stacks;
     int first_warming_block, warming_bytes; // of each block from that one on
 };
 
@@ -66,7 +68,7 @@ template <>
 struct Fetch<1> {
     InputColumns columns;
 
-    INLINE Fetch(const matmul_op &op, int, int unit) : columns(op.input, 0, unit) {}
+    INLINE Fetch(const matmul_op &op, int row, int unit) : columns(op.input, row, unit) {}
 
     template <bool Wide>
     INLINE void store(ActivationUnit<1> &to, float &squares, const input &in) const
@@ -76,11 +78,17 @@ struct Fetch<1> {
     }
 };
 
-template <class Format, int Rows>
+template <class Format, bool Routed, int Rows>
 INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const matrix &weight, int panel,
-                           int first_row)
+                           int first_row, const uint32_t *codebook)
 {
-    constexpr int AHEAD = Rows == 1 ? UNIT_SLICES : 24 / Format::bits; // slices that there are registers for
+    constexpr int SLICE_WORDS = Format::Slice::panel_bytes / PANEL_ROWS / sizeof(uint32_t);
+    // The slices that there are registers for.
+    constexpr int FITTING = (Rows > 1 ? 24
+                             : Routed ? 48
+                                      : 64) /
+                            SLICE_WORDS,
+                  AHEAD = FITTING < UNIT_SLICES ? FITTING : UNIT_SLICES;
     const int lane = lane_id(), n_slices = weight.n_in / SLICE_COLUMNS;
     DotProducts<Format, 1, Rows> products;
     float squares = 0;
@@ -107,7 +115,7 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const 
         for (int s = 0; s < UNIT_SLICES; s++) {
             load_slice(s + AHEAD);
             UnpackedSlice<Format> weights[1];
-            weights[0].unpack(head[0], slices[s], s);
+            weights[0].unpack(head[0], slices[s], s, codebook);
             if (has_slice(s))
                 products.add_slice(weights, memory.activations.slices[s], memory.activations.scales, s);
         }
@@ -150,8 +158,9 @@ INLINE void warm_upcoming(const Gemv &args)
         asm volatile("prefetch.global.L2 [%0];" : : "l"(bytes + at));
 }
 
-template <class Format, int Rows>
-INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product &to, int panel, int first_row)
+template <class Format, bool Routed, int Rows>
+INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product &to, const matrix &weight,
+                      int panel, int first_row)
 {
     const matmul_op &op = args.op;
     int n_rows = *op.input.n_rows - first_row, output = panel * PANEL_ROWS + lane_id();
@@ -161,8 +170,10 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
     auto out = [&](int row) -> float & { return to.out[size_t(first_row + row) * to.weight.n_out + output]; };
     float earlier = Rows == 1 && has_output && to.accumulate && warp_id() == 0 ? out(0) : 0; // nor for this
 
-    multiply_panel<Format>(memory[warp_id()], op, to.weight, panel, first_row);
-    warm_upcoming(args);
+    multiply_panel<Format, Routed>(memory[warp_id()], op, weight, panel, first_row,
+                                   stage_codebook<Format>(memory + blockDim.x / WARP));
+    if (!Routed)
+        warm_upcoming(args);
     __syncthreads(); // every warp's results are written
     for (int row = warp_id(); has_output && row < min(Rows, n_rows); row += blockDim.x / WARP) {
         float bias = to.bias ? to.bias[output] : 0;
@@ -174,22 +185,28 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
     }
 }
 
-template <int Rows>
+template <int Rows, bool Routed>
 __global__ void __launch_bounds__(SM_WARPS<Rows> *WARP, 1) matvec_dp4a(const __grid_constant__ Gemv args)
 {
     extern __shared__ uint4 shared[];
     int n_row_groups = Rows == MAX_ROWS ? args.n_row_groups : 1, panel = blockIdx.x / n_row_groups;
-    const product &to = args.panels.find(args.op, panel);
+    int first_row = Routed ? blockIdx.y : blockIdx.x % n_row_groups * Rows, index = args.panels.find(panel);
+    int expert = Routed ? args.row_experts[first_row] : 0;
+    if (expert == NO_EXPERT)
+        return;
+    const product &to = args.op.products[index];
+    matrix weight = args.stacks.weight(args.op, index, expert);
     visit_quantized(to.weight.type, [&](auto format) {
-        run_block<decltype(format)>(reinterpret_cast<WarpMemory<Rows> *>(shared), args, to, panel,
-                                    blockIdx.x % n_row_groups * Rows);
+        run_block<decltype(format), Routed>(reinterpret_cast<WarpMemory<Rows> *>(shared), args, to, weight,
+                                            panel, first_row);
     });
 }
 
-template <int Rows>
-void run(queue *queue, const matmul_op &op)
+template <int Rows, bool Routed = false>
+void run(queue *queue, const matmul_op &op, Routing routing)
 {
-    Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(op.input.max_rows, Rows)};
+    Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(op.input.max_rows, Rows), routing.experts,
+                 Stacks(op)};
     int blocks = args.panels.count * args.n_row_groups, n_units = ceil_div(op.input.width, UNIT_COLUMNS);
     // Few panels need many warps each to keep memory busy; with many, small blocks hide each other's waits.
     int wanted = max(SM_WARPS<Rows> / ceil_div(blocks, queue->device->n_cores), MIN_WARPS);
@@ -198,15 +215,21 @@ void run(queue *queue, const matmul_op &op)
     int warming_blocks = min(blocks, queue->device->n_cores);
     args.first_warming_block = blocks - warming_blocks;
     args.warming_bytes = int(upcoming_bytes / warming_blocks / LINE_BYTES * LINE_BYTES);
-    launch(queue, matvec_dp4a<Rows>, {blocks, warps * WARP, warps * sizeof(WarpMemory<Rows>)}, args);
+    dim3 grid = Routed ? dim3(args.panels.count, args.n_row_groups) : dim3(blocks);
+    launch(queue, matvec_dp4a<Rows, Routed>,
+           {grid, warps * WARP, warps * sizeof(WarpMemory<Rows>) + codebook_bytes(op)}, args);
 }
 
 } // namespace
 
-void run_matvec_dp4a(queue *queue, const matmul_op &op)
+void run_matvec_dp4a(queue *queue, const matmul_op &op, Routing routing)
 {
     if (op.n_products == 0)
         return;
-    (op.input.max_rows == 1 ? run<1> : op.input.max_rows <= 4 ? run<4> : run<MAX_ROWS>)(queue, op);
+    int rows = op.input.max_rows;
+    (routing.experts ? run<1, true>
+     : rows == 1     ? run<1>
+     : rows <= 4     ? run<4>
+                     : run<MAX_ROWS>)(queue, op, routing);
     queue->tallies[TALLY_matvec_dp4a]++;
 }

@@ -40,9 +40,10 @@ struct Write {
     }
 };
 
-// One lane's share of a head or a slice. Two odd bytes are the low half of the last word.
+// One lane's share of a head or a slice. One or two odd bytes are the low part of the last word.
 template <int Bytes>
 struct Record {
+    static_assert(Bytes % 4 != 3);
     static constexpr int panel_bytes = Bytes * PANEL_ROWS;
     uint32_t word[Bytes ? ceil_div(Bytes, 4) : 1] = {};
 
@@ -65,6 +66,10 @@ struct Record {
         } else if constexpr (width == 2) {
             uint16_t part = w[0];
             Access()(part, reinterpret_cast<const uint16_t *>(at));
+            w[0] = part;
+        } else if constexpr (width == 1) {
+            uint8_t part = w[0];
+            Access()(part, at);
             w[0] = part;
         }
         if constexpr (left > width)

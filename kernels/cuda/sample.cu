@@ -108,18 +108,6 @@ __global__ void __launch_bounds__(RUN_THREADS) sum_up_runs(const __grid_constant
         args.runs[size_t(blockIdx.x) * args.n_runs + index] = run;
 }
 
-// Integers in the order of the floats.
-INLINE uint32_t to_key(float value)
-{
-    uint32_t bits = __float_as_uint(value);
-    return bits >> 31 ? ~bits : bits | 1U << 31;
-}
-
-INLINE float from_key(uint32_t key)
-{
-    return __uint_as_float(key >> 31 ? key & INT32_MAX : ~key);
-}
-
 // The greatest value such that those at or above it weigh `wanted`, found a byte at a time; −∞ if none does.
 // for_each(add) calls add(value, weight) for the thread's share.
 template <class ForEach>

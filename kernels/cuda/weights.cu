@@ -30,9 +30,10 @@ __global__ void __launch_bounds__(THREADS) repack(Repack args)
     if (row < args.n_rows) {
         const uint8_t *block =
             args.file_rows + (size_t(row) * n_slices + index) / BLOCK_SLICES * args.block_bytes;
-        Codes<Format::bits>::pack(slice.word,
-                                  [&](int i) { return Format::code(block, in_block * SLICE_COLUMNS + i); });
-        Format::pack_scales(head, slice, block, in_block);
+        if constexpr (Format::code_bits > 0)
+            Codes<Format::code_bits>::pack(
+                slice.word, [&](int i) { return Format::code(block, in_block * SLICE_COLUMNS + i); });
+        Format::pack(head, slice, block, in_block);
     }
     const uint8_t *unit =
         Panel<Format>::unit(args.weight, args.first_row / PANEL_ROWS + blockIdx.x, index / UNIT_SLICES);
@@ -57,20 +58,22 @@ INLINE void decode_slice(const uint8_t *unit, int s, int lane, Visit visit)
     slice.template move<Read>(unit + Panel<Format>::slice_offset(s), lane);
 
     uint32_t bytes[8];
-    Codes<Format::bits>::unpack(bytes, slice.word);
+    Format::unpack(bytes, slice, Format::codebook());
     float offset = 0;
     if constexpr (Format::has_mins)
         offset =
-            Format::min_scale(head) * (__byte_perm(Format::mins(head).x, Format::mins(head).y, s) & 0xff);
+            -Format::min_scale(head) * (__byte_perm(Format::mins(head).x, Format::mins(head).y, s) & 0xff);
     UNROLL
     for (int first = 0; first < SLICE_COLUMNS; first += 8) {
-        float scale = Format::scale(head, slice) * Codes<Format::bits>::WORTH *
+        float scale = Format::scale(head, slice) * Format::WORTH *
                       Format::sub_scale(head, slice, s, first / Format::sub_scale_columns);
+        if constexpr (Format::offset_columns > 0)
+            offset = Format::offset(head, slice, first / Format::offset_columns);
         Vector<float, 8> values;
         UNROLL
         for (int i = 0; i < 8; i++) {
             uint8_t byte = bytes[(first + i) / 4] >> i % 4 * 8;
-            values[i] = scale * (Format::is_signed ? int(int8_t(byte)) : int(byte)) - offset;
+            values[i] = scale * (Format::is_signed ? int(int8_t(byte)) : int(byte)) + offset;
         }
         visit(first, values);
     }

@@ -75,6 +75,20 @@ static void matmul(struct queue *queue, const struct matmul_op *given)
     cpu_operations()->matmul(queue, &op);
 }
 
+static void rescale(struct queue *queue, const struct rescale_op *given)
+{
+    struct rescale_op op = *given;
+    op.cap *= has(queue, WRONG_KERNELS) ? 1.001F : 1;
+    cpu_operations()->rescale(queue, &op);
+}
+
+static void experts(struct queue *queue, const struct experts_op *given)
+{
+    struct experts_op op = *given;
+    op.shape.n_used -= has(queue, WRONG_KERNELS);
+    cpu_operations()->experts(queue, &op);
+}
+
 static void rope_store(struct queue *queue, const struct rope_store_op *given)
 {
     struct rope_store_op op = *given;
@@ -174,7 +188,9 @@ static enum status open_card(const struct rig *base, struct device **device, int
     card->ops.repack = repack;
     card->ops.embed = embed;
     card->ops.form_input = form_input;
+    card->ops.rescale = rescale;
     card->ops.matmul = matmul;
+    card->ops.experts = experts;
     card->ops.rope_store = rope_store;
     card->ops.attention = attention;
     card->ops.delta_net = delta_net;
@@ -196,7 +212,7 @@ static enum status count_cards(const struct rig *base, int *n_cards, struct erro
 
 /* ---- The findings ---- */
 
-enum { N_CHECKS = 84, N_TENSOR_CHECKS = 8, TEXT_BYTES = 1 << 14 };
+enum { N_CHECKS = 202, N_TENSOR_CHECKS = 22, TEXT_BYTES = 1 << 15 };
 
 struct findings {
     enum status status;

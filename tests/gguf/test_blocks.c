@@ -3,6 +3,9 @@
 
 #include <math.h>
 
+#define CODEBOOK static const uint32_t
+#include "gguf/codebooks.h"
+
 #define X(name, id, values, bytes) TYPE_##name,
 static const enum tensor_type all_types[] = {TENSOR_TYPES(X)};
 #undef X
@@ -66,8 +69,40 @@ static double value_with_min(const uint8_t *b, int group, int code)
     return half_at(b) * scale * code - half_at(b + 2) * min;
 }
 
+/* Bits from `first` of a little-endian number. */
+static int bits_at(const uint8_t *bytes, int first, int count)
+{
+    int value = 0;
+    for (int i = 0; i < count; i++)
+        value |= field(bytes, 1, 1, first + i) << i;
+    return value;
+}
+
+/* Of value j of eight, from seven bits that start at `first`, and their parity. */
+static int sign_of_seven(const uint8_t *bytes, int first, int j)
+{
+    return 1 - 2 * (j < 7 ? bits_at(bytes, first + j, 1) : __builtin_parity(bits_at(bytes, first, 7)));
+}
+
+static double iq1_level(int index, int j, int shifts_down)
+{
+    return (IQ1_S_CODEBOOK[index] >> 4 * j & 15) - 1.0 + (1 - 2 * shifts_down) / 8.0;
+}
+
+static double iq2_level(uint32_t entry, int j)
+{
+    return (double[]){8, 25, 43}[entry >> 4 * j & 15] / 8;
+}
+
+static double iq3_level(uint32_t entry, int j)
+{
+    return entry >> j % 4 * 8 & 255;
+}
+
 static double value_by_formula(enum tensor_type type, const uint8_t *b, int i)
 {
+    static const int iq4[] = {IQ4_LEVELS}, fp4[] = {DOUBLED_FP4_LEVELS};
+    int s = i / 32, u = i / 16, g = i / 8, f = i / 4, l = g % 4, j = i % 8;
     float value = 0;
     switch (type) {
     case TYPE_F32:
@@ -91,6 +126,45 @@ static double value_by_formula(enum tensor_type type, const uint8_t *b, int i)
     case TYPE_Q6_K:
         return half_at(b + 208) * (int8_t)b[192 + i / 16] *
                (field(b, 4, 64, i) + 16 * field(b + 128, 2, 32, i) - 32);
+    case TYPE_Q4_1:
+        return half_at(b) * field(b + 4, 4, 16, i) + half_at(b + 2);
+    case TYPE_Q5_1:
+        return half_at(b) * (field(b + 8, 4, 16, i) + 16 * field(b + 4, 1, 1, i)) + half_at(b + 2);
+    case TYPE_Q2_K:
+        return half_at(b + 80) * (b[u] & 15) * field(b + 16, 2, 32, i) - half_at(b + 82) * (b[u] >> 4);
+    case TYPE_Q3_K:
+        return half_at(b + 108) * (field(b + 96, 4, 8, u) + 16 * field(b + 104, 2, 4, u) - 32) *
+               (field(b + 32, 2, 32, i) + 4 * field(b, 1, 32, i) - 4);
+    case TYPE_IQ4_NL:
+        return half_at(b) * iq4[field(b + 2, 4, 16, i)];
+    case TYPE_IQ4_XS:
+        return half_at(b) * (field(b + 4, 4, 1, s) + 16 * field(b + 2, 2, 1, s) - 32) *
+               iq4[field(b + 8, 4, 16, i)];
+    case TYPE_MXFP4:
+        return ldexp(fp4[field(b + 1, 4, 16, i)], b[0] - 128);
+    case TYPE_IQ3_S:
+        return half_at(b) * (1 + 2 * field(b + 106, 4, 1, s)) * (1 - 2 * field(b + 74, 1, 1, i)) *
+               iq3_level(IQ3_S_CODEBOOK[b[2 + f] + 256 * field(b + 66, 1, 1, f)], j);
+    case TYPE_IQ3_XXS:
+        return half_at(b) * (1 + 2 * bits_at(b + 66, 32 * s + 28, 4)) / 4 *
+               sign_of_seven(b + 66, 32 * s + 7 * l, j) * iq3_level(IQ3_XXS_CODEBOOK[b[2 + f]], j);
+    case TYPE_IQ2_S:
+        return half_at(b) * (1 + 2 * field(b + 74, 4, 1, u)) * (1 - 2 * field(b + 34, 1, 1, i)) *
+               iq2_level(IQ2_S_CODEBOOK[b[2 + g] + 256 * field(b + 66, 2, 1, g)], j);
+    case TYPE_IQ2_XS:
+        return half_at(b) * (1 + 2 * field(b + 66, 4, 1, u)) * sign_of_seven(b + 2, 16 * g + 9, j) *
+               iq2_level(IQ2_XS_CODEBOOK[bits_at(b + 2, 16 * g, 9)], j);
+    case TYPE_IQ2_XXS:
+        return half_at(b) * (1 + 2 * bits_at(b + 6, 64 * s + 28, 4)) *
+               sign_of_seven(b + 6, 64 * s + 7 * l, j) * iq2_level(IQ2_XXS_CODEBOOK[b[2 + 8 * s + l]], j);
+    case TYPE_IQ1_S:
+        return half_at(b) * (1 + 2 * bits_at(b + 34, 16 * s + 12, 3)) *
+               iq1_level(b[2 + g] + 256 * bits_at(b + 34, 16 * s + 3 * l, 3), j,
+                         bits_at(b + 34, 16 * s + 15, 1));
+    case TYPE_IQ1_M:
+        return half_by_definition(b[49] >> 4 | b[51] >> 4 << 4 | b[53] >> 4 << 8 | b[55] >> 4 << 12) *
+               (1 + 2 * bits_at(b + 48, u / 4 * 16 + u % 4 * 3, 3)) *
+               iq1_level(b[g] + 256 * bits_at(b + 32, 4 * g, 3), j, bits_at(b + 32, 4 * g + 3, 1));
     }
     fail_msg("no formula for type %d", type);
     return 0;
@@ -150,8 +224,8 @@ static void unsupported_types_have_names_and_sizes(void **state)
     }
     assert_int_equal(n_defined, 35);
     assert_int_equal(n_supported, COUNT(all_types));
-    assert_string_equal(type_info(23)->name, "IQ4_XS");
-    assert_int_equal(type_bytes(23, 512), 272);
+    assert_string_equal(type_info(35)->name, "TQ2_0");
+    assert_int_equal(type_bytes(35, 512), 132);
     assert_null(type_info(4)); /* withdrawn */
     assert_null(type_info(UINT32_MAX));
 }

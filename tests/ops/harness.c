@@ -15,7 +15,7 @@
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
 
-enum { MAX_CASES = 1024, FULL_REPORTS = 4, BRIEF_REPORTS = 24, CPU_THREADS = 3 };
+enum { MAX_CASES = 2048, FULL_REPORTS = 4, BRIEF_REPORTS = 24, CPU_THREADS = 3 };
 static const char RESUME_VARIABLE[] = "VOLTAIC_TEST_OPS_RESUME";
 
 struct test_case {
@@ -259,7 +259,9 @@ int main(int argc, char **argv)
     add_queue_cases();
     add_embed_cases();
     add_form_input_cases();
+    add_rescale_cases();
     add_matmul_cases();
+    add_experts_cases();
     add_attention_cases();
     add_delta_net_cases();
     add_sample_cases();

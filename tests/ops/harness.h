@@ -33,11 +33,13 @@ void add_attention_cases(void);
 void add_check_cases(void);
 void add_delta_net_cases(void);
 void add_embed_cases(void);
+void add_experts_cases(void);
 void add_form_input_cases(void);
 void add_graph_cases(void);
 void add_matmul_cases(void);
 void add_plain_page_cases(void);
 void add_queue_cases(void);
+void add_rescale_cases(void);
 void add_sample_cases(void);
 void add_sum_rows_cases(void);
 

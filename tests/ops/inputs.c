@@ -55,7 +55,8 @@ static void form(double *out, const float *x, const float *norm, const float *ga
             out[first + i] *= norm[i] / root;
     }
     for (int i = 0; plan->gated && i < plan->width; i++)
-        out[i] *= gate[i] / (1 + exp(-(double)gate[i]));
+        out[i] *= gate[i] / (1 + exp(plan->gelu ? -2 * sqrt(2 / M_PI) * (gate[i] + 0.044715 * pow(gate[i], 3))
+                                                : -gate[i]));
 }
 
 /* Row r of the trial goes to places[r], or to r. The other rows hold NaN. */
@@ -109,6 +110,7 @@ struct test_input random_input(const struct input_plan *plan)
         .picks = places ? make_picks(places, plan) : NULL,
         .norm = plan->norm_width ? device_input(norm, plan->norm_width * sizeof(float)) : NULL,
         .gate = plan->gated ? spread_rows(gate, &t, plan, NULL, max_rows) : NULL,
+        .gelu = plan->gelu,
         .width = plan->width,
         .norm_width = plan->norm_width,
         .epsilon = EPSILON,
@@ -123,7 +125,10 @@ const char *describe_input(const struct input_plan *plan)
     static const char *const names[] = {"ordinary", "whole numbers", "near 1e5", "outliers", "zeros", "NaN"};
     static char text[128];
     snprintf(text, sizeof text, "rows %d of %d, width %d, norm %d%s%s, %s", plan->n_rows,
-             plan->n_rows + plan->padding_rows, plan->width, plan->norm_width, plan->gated ? ", gate" : "",
+             plan->n_rows + plan->padding_rows, plan->width, plan->norm_width,
+             plan->gelu    ? ", GELU"
+             : plan->gated ? ", gate"
+                           : "",
              plan->picked ? ", picks" : "", names[plan->activations]);
     return text;
 }

@@ -17,7 +17,7 @@ enum activations {
 struct input_plan {
     int32_t n_rows, padding_rows, width;
     int32_t norm_width; /* 0: no norm */
-    bool gated, picked;
+    bool gated, gelu, picked;
     enum activations activations;
     int32_t scale_width; /* WHOLE_NUMBERS: columns that share the power of two */
 };

@@ -5,10 +5,14 @@
 
 #include <math.h>
 
-/* A gate of g costs about 2g roundings, since exp(−g) has g's absolute error; a norm costs its sum's. */
+/* A gate of g costs about 2g roundings, since exp(−g) has g's absolute error; a norm costs its sum's.
+ * GELU's exponent reaches 36 where SiLU's reaches 7, and takes four roundings to form. */
 static double relative_bound(const struct input_plan *plan)
 {
-    return FLOAT_ROUNDING * ((plan->gated ? 32 : 0) + (plan->norm_width ? 8 + sqrt(plan->norm_width) : 0));
+    return FLOAT_ROUNDING * ((plan->gelu    ? 256
+                              : plan->gated ? 32
+                                            : 0) +
+                             (plan->norm_width ? 8 + sqrt(plan->norm_width) : 0));
 }
 
 static void try_input(struct input_plan plan)
@@ -31,6 +35,15 @@ static void try_input(struct input_plan plan)
     }
     conclude(&c);
     expect_unwritten("out", got, plan.n_rows, t.input.max_rows, row_bytes);
+
+    tested.ops->add_input(tested.queue, out, &t.input);
+    const float *twice = read_device(out, t.input.max_rows * row_bytes);
+    c = (struct comparison){.name = "added", .axes = {"index"}};
+    for (size_t i = 0; i < plan.n_rows * width; i++)
+        compare(&c, (struct element){
+                        {(int)i}, twice[i], 2.0 * got[i], 4 * FLOAT_ROUNDING * fabsf(got[i]) + underflow});
+    conclude(&c);
+    expect_unwritten("added", twice, plan.n_rows, t.input.max_rows, row_bytes);
 }
 
 enum norm { NO_NORM, WHOLE_ROW, BY_HEAD };
@@ -41,7 +54,7 @@ static void test_shapes(int norm)
     static const int32_t rows[] = {1, 3, 8, 21};
     for (int w = 0; w < COUNT(any_widths); w++) {
         int32_t width = norm == BY_HEAD ? head_widths[w] : any_widths[w];
-        for (int options = 0; options < 4; options++)
+        for (int options = 0; options < 6; options++)
             try_input((struct input_plan){
                 .n_rows = rows[(w + options) % COUNT(rows)],
                 .padding_rows = w % 3,
@@ -49,7 +62,8 @@ static void test_shapes(int norm)
                 .norm_width = norm == BY_HEAD     ? 128
                               : norm == WHOLE_ROW ? width
                                                   : 0,
-                .gated = options & 1,
+                .gated = options & 5,
+                .gelu = options & 4,
                 .picked = options & 2,
             });
     }

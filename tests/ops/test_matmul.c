@@ -93,6 +93,7 @@ static void try_options(enum tensor_type type, int32_t n_rows, int32_t n_out)
     const struct matmul_plan plans[] = {
         {{.width = width, .norm_width = width}, {{.bias = true}}},
         {{.width = width, .gated = true}, {{.accumulate = true}}},
+        {{.width = width, .gated = true, .gelu = true}, {{.bias = false}}},
         {{.width = headed, .norm_width = 128, .gated = true}, {{.bias = true, .accumulate = true}}},
         {{.width = width, .norm_width = width, .picked = true}, {{.bias = false}}},
         {{.width = width, .picked = true, .activations = WHOLE_NUMBERS},
@@ -159,7 +160,7 @@ static void try_mixed_types(int32_t n_rows, int32_t n_out)
             plan.input.norm_width = plan.input.width;
         /* Small products go beside large ones, as DeltaNet's do. */
         const int32_t outputs[MAX_PRODUCTS] = {n_out, 32, n_out + 19, 5};
-        for (int i = 0; i < (first % 4 == 3 ? 2 + first / 4 : MAX_PRODUCTS); i++)
+        for (int i = 0; i < (first % 4 == 3 ? 2 + first / 4 % 2 : MAX_PRODUCTS); i++)
             plan.products[i] = (struct product_plan){
                 .type = tensor_types[(first + i * (1 + first % 2 * 3)) % COUNT(tensor_types)],
                 .n_out = outputs[i],

@@ -1,5 +1,6 @@
 #include "tests/ops/weights.h"
 
+#include "kernels/random_block.h"
 #include "tests/ops/harness.h"
 #include "tests/ops/memory.h"
 #include "tests/ops/random.h"
@@ -12,46 +13,12 @@ const enum tensor_type tensor_types[] = {
 #undef X
 };
 
-static void put_half(uint8_t *to, float value)
-{
-    uint16_t half = float_to_half(value);
-    memcpy(to, &half, sizeof half);
-}
-
 /* Every code and sub-scale is random. The scales have either sign, and put the weights near `size`. */
 static void make_block(uint8_t *block, enum tensor_type type, float size)
 {
     for (int i = 0; is_quantized(type) && i < type_info(type)->block_bytes; i++)
         block[i] = (uint8_t)random_bits();
-    float scale = size * random_between(0.3F, 1) * (random_bits() & 1 ? 1.0F : -1.0F);
-    switch (type) {
-    case TYPE_F32:
-        memcpy(block, &scale, sizeof scale);
-        break;
-    case TYPE_F16:
-        put_half(block, scale);
-        break;
-    case TYPE_BF16:
-        memcpy(block, (const char *)&scale + 2, 2);
-        break;
-    case TYPE_Q4_0:
-        put_half(block, scale / 4);
-        break;
-    case TYPE_Q5_0:
-        put_half(block, scale / 8);
-        break;
-    case TYPE_Q8_0:
-        put_half(block, scale / 64);
-        break;
-    case TYPE_Q4_K:
-    case TYPE_Q5_K:
-        put_half(block, scale / (type == TYPE_Q4_K ? 256.0F : 512.0F));
-        put_half(block + 2, scale / random_between(24, 48));
-        break;
-    case TYPE_Q6_K:
-        put_half(block + 208, scale / 1024);
-        break;
-    }
+    set_block_size(block, type, size * random_between(0.3F, 1) * (random_bits() & 1 ? 1.0F : -1.0F));
 }
 
 static float extreme_size(enum tensor_type type, int pattern)
@@ -73,10 +40,12 @@ static void repack(const struct matrix *matrix, const uint8_t *file)
         tested.ops->repack(tested.queue, matrix, device_input(file, cut * row_bytes), 0, cut);
 }
 
-struct weights random_weights(enum tensor_type type, int32_t n_in, int32_t n_out, bool extreme)
+static struct weights fill_matrix(struct matrix matrix, bool extreme)
 {
+    enum tensor_type type = matrix.type;
+    int32_t n_in = matrix.n_in, n_out = matrix.n_out;
     struct weights w = {
-        .matrix = {.type = type, .n_in = n_in, .n_out = n_out},
+        .matrix = matrix,
         .n_patterns = n_out < WEIGHT_PATTERNS ? n_out : WEIGHT_PATTERNS,
         .pattern_of = HOST_ARRAY(int, n_out),
     };
@@ -96,7 +65,26 @@ struct weights random_weights(enum tensor_type type, int32_t n_in, int32_t n_out
     w.patterns = HOST_ARRAY(float, (size_t)w.n_patterns *n_in);
     decode_blocks(w.patterns, type, file, (size_t)w.n_patterns * n_in);
 
-    w.matrix.data = device_output("weights", tested.ops->matrix_bytes(&w.matrix));
     repack(&w.matrix, file);
     return w;
+}
+
+struct weights random_weights(enum tensor_type type, int32_t n_in, int32_t n_out, bool extreme)
+{
+    struct matrix matrix = {.type = type, .n_in = n_in, .n_out = n_out};
+    matrix.data = device_output("weights", tested.ops->matrix_bytes(&matrix));
+    return fill_matrix(matrix, extreme);
+}
+
+struct weights *random_stack(enum tensor_type type, int32_t n_in, int32_t n_out, int count)
+{
+    struct matrix matrix = {.type = type, .n_in = n_in, .n_out = n_out};
+    size_t pitch = stack_pitch(tested.ops->matrix_bytes(&matrix));
+    char *first = device_output("stack", count * pitch);
+    struct weights *stack = HOST_ARRAY(struct weights, count);
+    for (int i = 0; i < count; i++) {
+        matrix.data = first + i * pitch;
+        stack[i] = fill_matrix(matrix, false);
+    }
+    return stack;
 }

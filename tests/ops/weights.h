@@ -6,7 +6,7 @@
 
 enum { WEIGHT_PATTERNS = 41 };
 
-extern const enum tensor_type tensor_types[9];
+extern const enum tensor_type tensor_types[23];
 
 struct weights {
     struct matrix matrix; /* on the device */
@@ -17,6 +17,7 @@ struct weights {
 
 /* With `extreme`, a float type's patterns are near 1e5 (6e4 for F16) and near 1e-8 (1e-6) in turn. */
 struct weights random_weights(enum tensor_type type, int32_t n_in, int32_t n_out, bool extreme);
+struct weights *random_stack(enum tensor_type type, int32_t n_in, int32_t n_out, int count);
 
 static inline bool is_quantized(enum tensor_type type)
 {

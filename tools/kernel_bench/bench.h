@@ -27,7 +27,7 @@ __attribute__((format(printf, 2, 3))) bool begin_case(struct bench *bench, const
 void *device_zeros(struct bench *bench, size_t bytes);
 void *device_copy_of(struct bench *bench, const void *host, size_t bytes);
 float *device_normals(struct bench *bench, size_t count, float deviation);
-void *device_random_blocks(struct bench *bench, size_t bytes); /* finite in every tensor type */
+void *device_random_blocks(struct bench *bench, size_t bytes); /* with finite FP16 scales */
 
 /* Sequences with n_rows each from `position`, in slots 0, 1 and so on. Each draws a token. */
 struct step device_step(struct bench *bench, int32_t n_spans, int32_t n_rows, int32_t position,
@@ -63,6 +63,7 @@ void measure_ceilings(struct bench *bench);
 void print_heading(const struct bench *bench);
 
 void bench_matmul(struct bench *bench);
+void bench_experts(struct bench *bench);
 void bench_tensor_route(struct bench *bench);
 void bench_attention(struct bench *bench);
 void bench_delta_net(struct bench *bench);

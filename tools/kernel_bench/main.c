@@ -12,8 +12,8 @@ int main(int argc, char **argv)
         fputs("usage: bench_kernels [--cpu] [FILTER]\n"
               "Runs on the first card. A filter matches any part of a name, and may hold * and |: "
               "'gem?/Q4_K|D256'\n"
-              "Names begin with gemm, gemv, sweep, copy, expand, tensor, prefill, decode, rope_store,\n"
-              "delta_net or sample.\n",
+              "Names begin with gemm, gemv, sweep, experts, copy, expand, tensor, prefill, decode,\n"
+              "rope_store, delta_net or sample.\n",
               stderr);
         return 2;
     }
@@ -23,6 +23,7 @@ int main(int argc, char **argv)
         measure_ceilings(&bench);
     print_heading(&bench);
     bench_matmul(&bench);
+    bench_experts(&bench);
     if (!on_cpu)
         bench_tensor_route(&bench);
     bench_attention(&bench);

@@ -1,0 +1,189 @@
+// Routed experts. Each choice of each row becomes a row of two ordinary matmuls, whose weights change from
+// one group of rows to the next. With few choices a group is one row, for the GEMV. With many, they are
+// sorted by expert into the GEMM's tiles.
+#include "kernels/cuda/activations.cuh"
+#include "kernels/cuda/matmul.cuh"
+
+namespace
+{
+
+constexpr int THREADS = 256, WARPS = THREADS / WARP;
+static_assert(MAX_USED_EXPERTS <= WARP);
+
+// A tile costs about as much as a row and a half, so tiles win once experts begin to be shared.
+int group_rows_for(const experts_shape &shape, int max_rows)
+{
+    return max_rows * shape.n_used > shape.n_experts ? TILE_ROWS : 1;
+}
+
+int max_grouped_rows(const experts_shape &shape, int max_rows)
+{
+    int group_rows = group_rows_for(shape, max_rows);
+    return (max_rows * shape.n_used + shape.n_experts * (group_rows - 1)) / group_rows * group_rows;
+}
+
+// The parts of scratch memory.
+struct Work {
+    int32_t *chosen, *places; // [choice]: its expert, or NO_EXPERT for padding, and its grouped row
+    float *weights;           // [choice]
+    int32_t *tile_experts, *n_grouped;
+    step_output *picks; // [grouped row]
+    float *gate, *up;
+    void *first_scratch, *second_scratch; // the first also takes the second matmul's results
+    size_t bytes = 0;
+
+    Work(void *scratch, const experts_shape &shape, int max_rows)
+    {
+        auto take = [&](auto *&part, size_t part_bytes) {
+            part = reinterpret_cast<decltype(+part)>(reinterpret_cast<uintptr_t>(scratch) + bytes);
+            bytes += stack_pitch(part_bytes);
+        };
+        size_t n_choices = size_t(max_rows) * shape.n_used,
+               n_grouped_rows = max_grouped_rows(shape, max_rows);
+        take(chosen, n_choices * sizeof *chosen);
+        take(places, n_choices * sizeof *places);
+        take(weights, n_choices * sizeof *weights);
+        take(tile_experts, n_grouped_rows / TILE_ROWS * sizeof *tile_experts);
+        take(n_grouped, sizeof *n_grouped);
+        take(picks, n_grouped_rows * sizeof *picks);
+        take(gate, n_grouped_rows * shape.n_hidden * sizeof *gate);
+        take(up, n_grouped_rows * shape.n_hidden * sizeof *up);
+        take(first_scratch, cuda_matmul_scratch_bytes(int(n_grouped_rows), shape.width));
+        take(second_scratch, cuda_matmul_scratch_bytes(int(n_grouped_rows), shape.n_hidden));
+    }
+};
+
+struct Experts {
+    experts_op op;
+    Work work;
+};
+
+// Greater for a better expert: by score with NaN the greatest, and then by the lower index. Never 0.
+INLINE unsigned long long merit(float score, int expert)
+{
+    return (isnan(score) ? ~0ULL : to_key(score + 0)) << 32 | ~uint32_t(expert);
+}
+
+// A warp a row, and a lane a choice. Each choice is left as a group of its own.
+__global__ void __launch_bounds__(THREADS) choose_experts(const __grid_constant__ Experts args)
+{
+    const experts_shape &shape = args.op.shape;
+    const Work &work = args.work;
+    int row = blockIdx.x * WARPS + uniform_warp_id(), n_rows = *args.op.input.n_rows, lane = lane_id();
+    if (row >= args.op.input.max_rows)
+        return;
+    const float *scores = args.op.scores + size_t(row) * shape.n_experts;
+    int expert = NO_EXPERT, choice = row * shape.n_used + lane;
+    unsigned long long last = 0;
+    for (int k = 0; row < n_rows && k < shape.n_used; k++) {
+        unsigned long long best = 0;
+#pragma unroll 8
+        for (int e = lane; e < shape.n_experts; e += WARP)
+            if (auto candidate = merit(scores[e], e); k == 0 || candidate < last)
+                best = max(best, candidate);
+        last = reduce_lanes<Max>(best);
+        expert = lane == k ? int(~uint32_t(last)) : expert;
+    }
+    float score = expert == NO_EXPERT ? -INFINITY : scores[expert];
+    float weight = expf(score - __shfl_sync(ALL_LANES, score, 0));
+    weight *= reciprocal(reduce_lanes<Sum>(weight));
+    if (lane < shape.n_used) {
+        work.chosen[choice] = expert;
+        work.weights[choice] = weight;
+        work.places[choice] = choice;
+        work.picks[choice].row = row;
+    }
+    if (choice == 0)
+        *work.n_grouped = n_rows * shape.n_used;
+}
+
+// One block, and a thread an expert. An expert's rows come in any order, which changes no bit of their
+// results.
+__global__ void __launch_bounds__(MAX_EXPERTS) group_by_expert(const __grid_constant__ Experts args)
+{
+    __shared__ int counts[MAX_EXPERTS], first_tiles[MAX_EXPERTS];
+    const experts_shape &shape = args.op.shape;
+    const Work &work = args.work;
+    int expert = threadIdx.x, n_choices = *args.op.input.n_rows * shape.n_used;
+    counts[expert] = 0;
+    __syncthreads(); // the counts are zero
+    for (int choice = threadIdx.x; choice < n_choices; choice += MAX_EXPERTS)
+        work.places[choice] = atomicAdd(&counts[work.chosen[choice]], 1);
+    __syncthreads(); // and final
+
+    if (expert < shape.n_experts) {
+        int first = 0;
+        for (int earlier = 0; earlier < expert; earlier++)
+            first += ceil_div<unsigned>(counts[earlier], TILE_ROWS);
+        first_tiles[expert] = first;
+        int end = first + ceil_div(counts[expert], TILE_ROWS);
+        for (int tile = first; tile < end; tile++)
+            work.tile_experts[tile] = expert;
+        for (int filler = first * TILE_ROWS + counts[expert]; filler < end * TILE_ROWS; filler++)
+            work.picks[filler].row = 0;
+        if (expert == shape.n_experts - 1)
+            *work.n_grouped = end * TILE_ROWS;
+    }
+    __syncthreads(); // the first tiles are written
+    for (int choice = threadIdx.x; choice < n_choices; choice += MAX_EXPERTS) {
+        int place = work.places[choice] += first_tiles[work.chosen[choice]] * TILE_ROWS;
+        work.picks[place].row = choice / shape.n_used;
+    }
+}
+
+// A thread a value.
+__global__ void __launch_bounds__(THREADS) add_experts(const __grid_constant__ Experts args)
+{
+    const experts_op &op = args.op;
+    const Work &work = args.work;
+    int row = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x;
+    if (row >= *op.input.n_rows || column >= op.shape.width)
+        return;
+    const float *results = static_cast<const float *>(work.first_scratch) + column;
+    size_t at = size_t(row) * op.shape.width + column;
+    float sum = 0;
+#pragma unroll 8
+    for (int choice = row * op.shape.n_used; choice < (row + 1) * op.shape.n_used; choice++)
+        sum = fmaf(work.weights[choice], results[size_t(work.places[choice]) * op.shape.width], sum);
+    if (op.shared)
+        sum = fmaf(sigmoid(op.shared_scores[row]), op.shared[at], sum);
+    op.out[at] += sum;
+}
+
+} // namespace
+
+size_t cuda_experts_scratch_bytes(const experts_shape *shape, int32_t max_rows)
+{
+    return Work(nullptr, *shape, max_rows).bytes;
+}
+
+void cuda_experts(queue *queue, const experts_op *op)
+{
+    int max_rows = op->input.max_rows;
+    Work work(op->scratch, op->shape, max_rows);
+    Experts args = {*op, work};
+    Routing routing = {work.chosen, group_rows_for(op->shape, max_rows)};
+    launch(queue, choose_experts, {ceil_div(max_rows, WARPS), THREADS}, args);
+    if (routing.group_rows > 1) {
+        launch(queue, group_by_expert, {1, MAX_EXPERTS}, args);
+        routing.experts = work.tile_experts;
+    }
+
+    input grouped = op->input;
+    grouped.picks = work.picks;
+    grouped.max_rows = max_grouped_rows(op->shape, max_rows);
+    grouped.n_rows = work.n_grouped;
+    run_matmul_without_blas(
+        queue, {grouped, {{work.gate, op->gate}, {work.up, op->up}}, 2, work.first_scratch}, routing);
+
+    input hidden = {.x = work.up,
+                    .gate = work.gate,
+                    .width = op->shape.n_hidden,
+                    .max_rows = grouped.max_rows,
+                    .n_rows = grouped.n_rows};
+    auto *results = static_cast<float *>(work.first_scratch);
+    run_matmul_without_blas(queue, {hidden, {{results, op->down}}, 1, work.second_scratch}, routing);
+
+    launch(queue, add_experts, {dim3(max_rows, ceil_div(op->shape.width, THREADS)), THREADS}, args);
+    queue->tallies[TALLY_experts]++;
+}

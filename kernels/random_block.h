@@ -1,0 +1,42 @@
+/* Makes plausible weights of random bytes, for checking kernels. */
+#pragma once
+
+#include "gguf/blocks.h"
+
+#include <math.h>
+#include <string.h>
+
+static inline void put_half(uint8_t *to, float value)
+{
+    memcpy(to, &(uint16_t){float_to_half(value)}, sizeof(uint16_t));
+}
+
+/* Replaces the scales of a block of random bytes, so that its weights are about as large as `size`. */
+static inline void set_block_size(uint8_t *block, enum tensor_type type, float size)
+{
+    /* Where the FP16 scale and any minimum are, and what each is multiplied by, typically. */
+    static const struct {
+        int scale_at, code, min_at, min;
+    } layouts[] = {
+        [TYPE_F16] = {0, 1},           [TYPE_Q4_0] = {0, 4},        [TYPE_Q4_1] = {0, 4, 2, -1},
+        [TYPE_Q5_0] = {0, 8},          [TYPE_Q5_1] = {0, 8, 2, -1}, [TYPE_Q8_0] = {0, 64},
+        [TYPE_Q2_K] = {80, 8, 82, 8},  [TYPE_Q3_K] = {108, 32},     [TYPE_Q4_K] = {0, 256, 2, 36},
+        [TYPE_Q5_K] = {0, 512, 2, 36}, [TYPE_Q6_K] = {208, 1024},   [TYPE_IQ1_S] = {0, 8},
+        [TYPE_IQ2_XXS] = {0, 32},      [TYPE_IQ2_XS] = {0, 32},     [TYPE_IQ2_S] = {0, 32},
+        [TYPE_IQ3_XXS] = {0, 128},     [TYPE_IQ3_S] = {0, 128},     [TYPE_IQ4_NL] = {0, 64},
+        [TYPE_IQ4_XS] = {0, 1024},
+    };
+    if (type == TYPE_F32 || type == TYPE_BF16) {
+        size_t bytes = type_bytes(type, 1);
+        memcpy(block, (const char *)&size + sizeof size - bytes, bytes);
+    } else if (type == TYPE_MXFP4) {
+        block[0] = (uint8_t)(127 + ilogbf(size / 2));
+    } else if (type == TYPE_IQ1_M) {
+        for (int k = 0; k < 4; k++)
+            block[49 + 2 * k] = (uint8_t)((block[49 + 2 * k] & 15) | float_to_half(size / 8) >> 4 * k << 4);
+    } else {
+        put_half(block + layouts[type].scale_at, size / (float)layouts[type].code);
+        if (layouts[type].min)
+            put_half(block + layouts[type].min_at, size / (float)layouts[type].min);
+    }
+}
