@@ -77,12 +77,19 @@ size_t cuda_attention_scratch_bytes(const device *device, const attention_shape 
            (shape->head_size * sizeof(float) + sizeof(float2));
 }
 
+int useful_splits(const attention_op &op, int n_more, int tile_keys)
+{
+    return op.window ? int(ceil_div<int64_t>(int64_t(op.window) + n_more, tile_keys)) : INT32_MAX;
+}
+
 Attention split_attention(const attention_op &op, int max_rows, int splits, int tile_keys)
 {
     int n_items = max_rows * op.shape.n_heads;
     auto *partials = static_cast<float *>(op.scratch);
     auto *weights = reinterpret_cast<float2 *>(partials + size_t(splits) * n_items * op.shape.head_size);
-    return {op, splits, tile_keys, n_items, partials, weights};
+    Attention args = {op, splits, tile_keys, n_items, partials, weights};
+    args.op.window = op.window ? op.window : INT32_MAX;
+    return args;
 }
 
 void cuda_attention(queue *queue, const attention_op *op)

@@ -1,5 +1,7 @@
 // What the attention kernels share. Each can deal a row's keys out to several blocks, a tile at a time
 // in turn; the blocks then leave partial results, which one more kernel combines in a fixed order.
+// The dealing starts where the window does. A block that gets no key still leaves an empty result, unless its
+// split lies past the row's position even when counted from 0: so combining need not know of windows.
 #pragma once
 
 #include "kernels/cuda/kv_page.cuh"
@@ -8,7 +10,7 @@
 constexpr float NO_SCORE = -1e30F;
 
 struct Attention {
-    attention_op op;
+    attention_op op; // with a window of INT32_MAX for none
     int splits;
     int tile_keys;
     int n_items;     // rows × heads that the partial results have room for
@@ -18,10 +20,17 @@ struct Attention {
 
 constexpr int MAX_PARTIALS_PER_SM = 256; // splits × items
 
+// The most splits that can get a tile, of a window and n_more keys beside it.
+int useful_splits(const attention_op &op, int n_more, int tile_keys);
 Attention split_attention(const attention_op &op, int max_rows, int splits, int tile_keys);
 Attention run_attention_decode(queue *queue, const attention_op &op);
 Attention run_attention_prefill(queue *queue, const attention_op &op);
 Attention run_attention_mma(queue *queue, const attention_op &op);
+
+INLINE int window_start(const attention_op &op, int position)
+{
+    return max(0, position + 1 - op.window);
+}
 
 // An item is one head of one row.
 template <int D>

@@ -143,11 +143,12 @@ class WarpAttention
 
     INLINE void softmax(Shared<Cache> &shared, const attention_op &op, Four scores, int n_keys)
     {
+        bool is_seen = unsigned(n_keys - 1 - key) < unsigned(op.window); // a later key's distance wraps
         bool all_ones = true;
         UNROLL
         for (int h = 0; h < HEADS; h++) {
             scores[h] = reduce_lanes<Sum, KEYS>(scores[h]);
-            scores[h] = key < n_keys ? scores[h] : -INFINITY;
+            scores[h] = is_seen ? scores[h] : -INFINITY;
             all_ones &= scores[h] <= greatest[h];
         }
         if (!rescaler.can_skip(op, all_ones)) {
@@ -172,16 +173,17 @@ class WarpAttention
         __syncwarp(); // the probabilities are written
     }
 
-    INLINE void add_values(const Shared<Cache> &shared, int n_keys)
+    INLINE void add_values(const Shared<Cache> &shared, const attention_op &op, int n_keys)
     {
         Halves halves[8];
         UNROLL
         for (int i = 0; i < 8; i++)
             halves[i] = values[i].halves();
-        if (n_keys < KEYS) {
+        if (n_keys < KEYS || n_keys > op.window) {
             UNROLL
             for (int i = 0; i < 8; i++)
-                halves[i] = keep_tokens(halves[i], n_keys - chunk * CHUNK);
+                halves[i] = drop_tokens(keep_tokens(halves[i], n_keys - chunk * CHUNK),
+                                        max(0, n_keys - op.window) - chunk * CHUNK);
         }
         UNROLL
         for (int token = 0; token < CHUNK; token++) {
@@ -247,7 +249,8 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     if (row >= op.step.counts->n_decodes || split * WARPS * KEYS > entry.position)
         return;
 
-    int first = (split * WARPS + warp_id()) * KEYS, stride = args.splits * WARPS * KEYS;
+    int first = (window_start(op, entry.position) / KEYS + split * WARPS + warp_id()) * KEYS;
+    int stride = args.splits * WARPS * KEYS;
     auto page_at = [&](int position) {
         return page_of(op.cache.pages, entry.slot, min(position, entry.position));
     };
@@ -268,7 +271,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         if (stride < n_keys)
             warp.load_keys(Cache::keys(op, page, kv_head), first + stride);
         warp.softmax(shared, op, scores, n_keys);
-        warp.add_values(shared, n_keys);
+        warp.add_values(shared, op, n_keys);
     }
     warp.finish(shared, op);
     __syncthreads(); // every warp's results are written
@@ -284,7 +287,9 @@ Attention run_attention_decode(queue *queue, const attention_op &op)
     int group_blocks = ceil_div(op.shape.n_heads / op.shape.n_kv_heads, HEADS);
     int splits =
         max(1, BLOCKS_PER_SM * queue->device->n_cores / (max_rows * group_blocks * op.shape.n_kv_heads));
-    Attention args = split_attention(op, max_rows, splits, WARPS * warp_keys(op.shape.head_size));
+    int keys = warp_keys(op.shape.head_size);
+    splits = min(splits, useful_splits(op, keys - 1, WARPS * keys));
+    Attention args = split_attention(op, max_rows, splits, WARPS * keys);
     Grid grid = {dim3(max_rows * group_blocks, op.shape.n_kv_heads, splits), THREADS};
     visit_cache(op.shape, [&](auto cache) { launch(queue, attention_decode<decltype(cache)>, grid, args); });
     queue->tallies[TALLY_attention_decode]++;

@@ -103,15 +103,35 @@ struct Softmax {
     }
 };
 
+// The position of a thread's query r, counted from the thread's first key in the tile at `first`.
+template <class Math>
+INLINE int own_key(const Tile &tile, int first, int r)
+{
+    return tile.span.position + tile.row_in_span(Math::query(r)) - first - Math::first_key();
+}
+
 template <class Math>
 INLINE void hide_later_keys(float (&scores)[Math::ROWS][Math::KEYS], const Tile &tile, int first)
 {
     UNROLL
     for (int r = 0; r < Math::ROWS; r++) {
-        int last = tile.span.position + tile.row_in_span(Math::query(r)) - first - Math::first_key();
+        int last = own_key<Math>(tile, first, r);
         UNROLL
         for (int key = 0; key < Math::KEYS; key++)
             scores[r][key] = key <= last ? scores[r][key] : -INFINITY;
+    }
+}
+
+template <class Math>
+INLINE void hide_earlier_keys(float (&scores)[Math::ROWS][Math::KEYS], const Tile &tile, int first,
+                              int window)
+{
+    UNROLL
+    for (int r = 0; r < Math::ROWS; r++) {
+        int last = own_key<Math>(tile, first, r);
+        UNROLL
+        for (int key = 0; key < Math::KEYS; key++)
+            scores[r][key] = key > last - window ? scores[r][key] : -INFINITY;
     }
 }
 
@@ -126,6 +146,7 @@ INLINE void flash_attention(const Attention &args)
     int split = blockIdx.y, first = split * TILE_KEYS, stride = args.splits * TILE_KEYS;
     if (!find_tile(tile, op) || first > tile.last_position)
         return;
+    first += window_start(op, tile.span.position + tile.row_in_span(0)) / PAGE_TOKENS * PAGE_TOKENS;
     bool has_queries = WARP_QUERIES * uniform_warp_id() < tile.n_queries;
     auto pages_at = [&](int position) {
         return int2{tile.page(op, position), tile.page(op, position + PAGE_TOKENS)};
@@ -155,6 +176,8 @@ INLINE void flash_attention(const Attention &args)
         }
         if (first + TILE_KEYS > tile.span.position)
             hide_later_keys<Math>(scores, tile, first);
+        if (tile.last_position - first >= op.window)
+            hide_earlier_keys<Math>(scores, tile, first, op.window);
         if (has_queries)
             softmax.add_tile(shared, op, scores);
 
@@ -163,7 +186,8 @@ INLINE void flash_attention(const Attention &args)
             typename Math::ValueSums sums = {};
             ROLLED
             for (int page = 0; page < 2; page++, turn ^= 1) {
-                stager.store_values(shared.stages[turn], tile.last_position + 1 - first - page * PAGE_TOKENS);
+                stager.store_values(shared.stages[turn], tile,
+                                    tile.last_position + 1 - first - page * PAGE_TOKENS);
                 if (page == 0 || pass + 1 < Staging::VALUE_PASSES)
                     stager.fetch_values(op, tile, page ? pages.x : pages.y, pass + page);
                 else
@@ -180,11 +204,12 @@ INLINE void flash_attention(const Attention &args)
 }
 
 // The fewest splits that leave few SMs idle in the last wave.
-inline int choose_splits(int n_sms, int n_blocks)
+inline int choose_splits(int n_sms, int n_blocks, int most)
 {
     int best = 1;
     float best_time = ceil_div(n_blocks, n_sms);
-    for (int splits = 2; splits * n_blocks * QUERIES <= n_sms * MAX_PARTIALS_PER_SM; splits++) {
+    for (int splits = 2; splits <= most && splits * n_blocks * QUERIES <= n_sms * MAX_PARTIALS_PER_SM;
+         splits++) {
         float time = float(ceil_div(n_blocks * splits, n_sms)) / splits;
         if (time < 0.95F * best_time)
             best = splits, best_time = time;
@@ -198,7 +223,8 @@ Attention launch_flash(queue *queue, void (*kernel)(Attention), const attention_
     static_assert(sizeof(Shared<Math>) <= VOLTA_SHARED_BYTES);
     const step_shape &bounds = op.step.shape;
     int n_kv = op.shape.n_kv_heads, n_tiles = ceil_div(bounds.max_rows * (op.shape.n_heads / n_kv), QUERIES);
-    int splits = choose_splits(queue->device->n_cores, n_tiles * n_kv);
+    int n_more = min(bounds.max_rows, QUERIES) - 1 + PAGE_TOKENS - 1; // later rows, and the start of a page
+    int splits = choose_splits(queue->device->n_cores, n_tiles * n_kv, useful_splits(op, n_more, TILE_KEYS));
     Attention args = split_attention(op, bounds.max_rows, splits, TILE_KEYS);
     dim3 blocks((n_tiles + bounds.max_spans - 1) * n_kv, splits); // each span can end in part of a tile
     launch(queue, kernel, {blocks, FLASH_THREADS, sizeof(Shared<Math>)}, args);

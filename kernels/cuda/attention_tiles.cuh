@@ -44,6 +44,7 @@ struct Tile {
     int group, kv_head;
     int first_query, n_queries; // counted through the span's rows, a group of heads each
     int last_position;
+    int n_valid; // positions up to the last that the cache still holds: earlier ones may be NaN
 
     INLINE int row_in_span(int query) const { return (first_query + min(query, n_queries - 1)) / group; }
     INLINE int item(const attention_op &op, int query) const
@@ -70,6 +71,7 @@ INLINE bool find_tile(Tile &tile, const attention_op &op)
             tile.first_query = index * QUERIES;
             tile.n_queries = min(QUERIES, n_queries - tile.first_query);
             tile.last_position = tile.span.position + tile.row_in_span(QUERIES - 1);
+            tile.n_valid = tile.last_position + 1 - window_start(op, tile.span.position);
             return true;
         }
         index -= ceil_div(n_queries, QUERIES);
@@ -149,16 +151,18 @@ class Stager
                             .load(warp_id(), value_lane, pass * VALUE_TURNS + value_first + i);
     }
 
-    INLINE void store_values(Stage &stage, int n_tokens) const
+    // n_tokens is counted from the page's start to the last position.
+    INLINE void store_values(Stage &stage, const Tile &tile, int n_tokens) const
     {
         Halves halves[VALUE_TURNS];
         UNROLL
         for (int i = 0; i < VALUE_TURNS; i++)
             halves[i] = values[i].halves();
-        if (n_tokens < PAGE_TOKENS) {
+        if (n_tokens < PAGE_TOKENS || n_tokens > tile.n_valid) {
             UNROLL
             for (int i = 0; i < VALUE_TURNS; i++)
-                halves[i] = keep_tokens(halves[i], n_tokens - warp_id() * CHUNK);
+                halves[i] = drop_tokens(keep_tokens(halves[i], n_tokens - warp_id() * CHUNK),
+                                        n_tokens - tile.n_valid - warp_id() * CHUNK);
         }
         UNROLL
         for (int i = 0; i < VALUE_TURNS; i++) {

@@ -82,6 +82,16 @@ INLINE Halves keep_tokens(const Halves &values, int n_tokens)
     return bit_cast<Halves>(words);
 }
 
+// Zeroes a chunk's first tokens.
+INLINE Halves drop_tokens(const Halves &values, int n_tokens)
+{
+    auto words = bit_cast<Vector<uint32_t, CHUNK / 2>>(values);
+    UNROLL
+    for (int i = 0; i < CHUNK / 2; i++)
+        words[i] &= n_tokens > 2 * i + 1 ? 0 : n_tokens > 2 * i ? 0xffff0000U : ~0U;
+    return bit_cast<Halves>(words);
+}
+
 // A kernel's view of the cache.
 template <int HeadSize, bool Int8Keys, bool Int8Values>
 struct CacheLayout {

@@ -103,6 +103,13 @@ __global__ void __launch_bounds__(THREADS) rope_store(rope_store_op op)
     else
         rotate(x, own, 8 * lane, angles, op);
 
+    if (op.temperature != 0 && is_query) {
+        float gain = 1 + op.temperature * logf(float(1 + entry.position / op.temperature_period));
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            x[i] *= gain;
+    }
+
     Int8Group rounded = {};
     if constexpr (Cache::int8_keys || Cache::int8_values)
         rounded = round_to_int8<SCALE_DIMS / 8>(x);

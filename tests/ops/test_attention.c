@@ -197,7 +197,7 @@ static void test_window_extremes(int kind)
     }
 }
 
-/* A whole group's rows, and so a block's, span more positions than the window or a tile does. */
+/* The smaller the group, the more rows a block has, and the more keys that only some of them see. */
 static void test_window_groups(int kind)
 {
     static const int32_t groups[] = {1, 3, 16};
@@ -268,17 +268,17 @@ void add_attention_cases(void)
         add_case(ON_BOTH, test_chunks, kind, "attention/%s/chunks", name);
         add_case(ON_BOTH, test_mixed, kind, "attention/%s/mixed", name);
         add_case(ON_BOTH, test_deep, kind, "attention/%s/large_depths", name);
-        add_case(ON_CPU, test_deep_windows, kind, "attention/%s/deep_windows", name);
+        add_case(ON_BOTH, test_deep_windows, kind, "attention/%s/deep_windows", name);
         if (kinds[kind].key_type != kinds[kind].value_type)
             continue;
         add_case(ON_BOTH, test_groups, kind, "attention/%s/groups", name);
         add_case(ON_BOTH, test_rotations, kind, "attention/%s/rotations", name);
         add_case(ON_BOTH, test_extremes, kind, "attention/%s/extremes", name);
         add_case(ON_BOTH, test_repeats, kind, "attention/%s/repeats", name);
-        add_case(ON_CPU, test_windows, kind, "attention/%s/windows", name);
-        add_case(ON_CPU, test_window_groups, kind, "attention/%s/window_groups", name);
-        add_case(ON_CPU, test_window_extremes, kind, "attention/%s/window_extremes", name);
-        add_case(ON_CPU, test_temperatures, kind, "attention/%s/temperatures", name);
+        add_case(ON_BOTH, test_windows, kind, "attention/%s/windows", name);
+        add_case(ON_BOTH, test_window_groups, kind, "attention/%s/window_groups", name);
+        add_case(ON_BOTH, test_window_extremes, kind, "attention/%s/window_extremes", name);
+        add_case(ON_BOTH, test_temperatures, kind, "attention/%s/temperatures", name);
         add_case(ON_BOTH, test_chunk_edges, kind, "attention/%s/large_chunks", name);
         add_case(ON_BOTH, test_full_steps, kind, "attention/%s/large_steps", name);
         if (kinds[kind].head_size != 128)

@@ -70,8 +70,9 @@ static struct attention_work fill_caches(struct bench *bench, struct attention_s
     return work;
 }
 
-static void run_attention(struct bench *bench, const char *group, struct attention_shape shape,
-                          int32_t n_spans, int32_t n_rows, int32_t depth)
+/* A window, if there is one, is no longer than the depth. */
+static void run_window(struct bench *bench, const char *group, struct attention_shape shape, int32_t n_spans,
+                       int32_t n_rows, int32_t depth, int32_t window)
 {
     if (!begin_case(bench, "%s/D%d_%s/%s_%d@%d", group, shape.head_size, type_info(shape.key_type)->name,
                     n_spans > 1 ? "spans" : "rows", n_spans * n_rows, depth))
@@ -83,6 +84,7 @@ static void run_attention(struct bench *bench, const char *group, struct attenti
         .out = device_zeros(bench, max_rows * width * sizeof(float)),
         .q = device_normals(bench, max_rows * query_row_floats(&shape), 1),
         .scale = 1 / sqrtf((float)shape.head_size),
+        .window = window,
         .skip_unit_rescale = true,
         .rescales_skipped = device_zeros(bench, sizeof(uint64_t)),
         .shape = shape,
@@ -90,10 +92,17 @@ static void run_attention(struct bench *bench, const char *group, struct attenti
         .scratch =
             device_zeros(bench, bench->device->ops->attention_scratch_bytes(bench->device, &shape, max_rows)),
     };
-    double n_scores = max_rows * (depth + (n_rows + 1) / 2.0);
+    double n_scores = max_rows * (window ? window : depth + (n_rows + 1) / 2.0);
+    int32_t n_read = n_rows + (window ? window - 1 : depth);
     double token_bytes = 2.0 * (double)kv_page_bytes(&shape, shape.key_type) / PAGE_TOKENS;
     measure(bench, &(struct work){enqueue_attention, &work, work.caches.count, 4 * n_scores * (double)width,
-                                  token_bytes * n_spans * (depth + n_rows), UNIT_HFMA2});
+                                  token_bytes * n_spans * n_read, UNIT_HFMA2});
+}
+
+static void run_attention(struct bench *bench, const char *group, struct attention_shape shape,
+                          int32_t n_spans, int32_t n_rows, int32_t depth)
+{
+    run_window(bench, group, shape, n_spans, n_rows, depth, 0);
 }
 
 static void run_store(struct bench *bench, struct attention_shape shape, int32_t n_rows)
@@ -126,6 +135,8 @@ void bench_attention(struct bench *bench)
         run_attention(bench, "decode", shapes[s], 32, 1, 128);
     }
     for (int s = 2; s < COUNT(shapes); s++) {
+        run_window(bench, "window_1024", shapes[s], 1, 512, 8192, 1024);
+        run_window(bench, "window_1024", shapes[s], 1, 1, 8192, 1024);
         run_store(bench, shapes[s], 1);
         run_store(bench, shapes[s], 512);
     }
