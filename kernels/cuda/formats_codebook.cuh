@@ -6,6 +6,14 @@
 #define CODEBOOK alignas(16) static __device__ const uint32_t
 #include "gguf/codebooks.h"
 
+// (a & mask) | b. The compiler would take two instructions, and repeat them for each half of the word.
+INLINE uint32_t mask_onto(uint32_t a, uint32_t mask, uint32_t b)
+{
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(a), "r"(mask), "r"(b));
+    return result;
+}
+
 // ---- A nibble picks one of 16 levels, which are constants in the code ----
 
 template <int HeadBytes, int MoreBytes, int... Levels>
@@ -24,10 +32,10 @@ struct NibbleFormat : BaseFormat<HeadBytes, 16 + MoreBytes> {
         auto levels = [&](int i) { return four_bytes(at[i], at[i + 1], at[i + 2], at[i + 3]); };
         UNROLL
         for (int i = 0; i < 8; i++) {
-            uint32_t nibbles = slice.word[i / 2], low = (nibbles & 0x77777777) >> i % 2 * 16;
+            uint32_t nibbles = slice.word[i / 2], low = mask_onto(nibbles, 0x77777777, 0) >> i % 2 * 16;
             bytes[i] =
                 pick_bytes(pick_bytes(levels(0), levels(4), low), pick_bytes(levels(8), levels(12), low),
-                           ((nibbles >> 1 & 0x44444444) | 0x32103210) >> i % 2 * 16);
+                           mask_onto(nibbles >> 1, 0x44444444, 0x32103210) >> i % 2 * 16);
         }
     }
 };
@@ -114,10 +122,10 @@ INLINE uint32_t restore_signs(uint32_t word)
     return word ^ ((parities ^ rotate_left(parities, 4)) & 0xf0000000);
 }
 
-// Nibbles that are 4 for a group's negative columns, and else 0.
-INLINE uint32_t sign_picks(uint32_t signs, int g)
+// Adds 4 to the picks of a group's negative columns.
+INLINE uint32_t with_signs(uint32_t picks, uint32_t signs, int g)
 {
-    return rotate_left(signs, 2 - g) & 0x44444444;
+    return mask_onto(rotate_left(signs, 2 - g), 0x44444444, picks);
 }
 
 // Index i, whose higher bits are `count` from `first` in `highs`.
@@ -133,7 +141,7 @@ INLINE void unpack_iq2(uint32_t (&bytes)[8], uint32_t signs, Entry entry)
     UNROLL
     for (int i = 0; i < 8; i++)
         bytes[i] = pick_bytes(four_bytes(8, 25, 43, 0), four_bytes(-8, -25, -43, 0),
-                              (entry(i / 2) | sign_picks(signs, i / 2)) >> i % 2 * 16);
+                              with_signs(entry(i / 2), signs, i / 2) >> i % 2 * 16);
 }
 
 struct IQ2_XXS : CodebookFormat<2, 8> {
@@ -211,8 +219,8 @@ INLINE void unpack_iq3(uint32_t (&bytes)[8], uint32_t signs, Entry entry)
 {
     UNROLL
     for (int i = 0; i < 8; i++)
-        bytes[i] = pick_bytes(entry(i), 0x01010100 - entry(i),
-                              (sign_picks(signs, i / 2) | 0x32103210) >> i % 2 * 16);
+        bytes[i] =
+            pick_bytes(entry(i), 0x01010100 - entry(i), with_signs(0x32103210, signs, i / 2) >> i % 2 * 16);
 }
 
 struct IQ3_XXS : CodebookFormat<2, 12> {
