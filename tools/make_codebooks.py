@@ -31,7 +31,7 @@ def main() -> None:
     for name in ["IQ1_S", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]:
         words = entries(name)
         lines = textwrap.wrap(", ".join(f"0x{word:08x}" for word in words), 108)
-        print(f"CODEBOOK {name}_CODEBOOK[{len(words)}] = {{", *(f"  {line}" for line in lines), "};", sep="\n")
+        print(f"CODEBOOK {name}_CODEBOOK[{len(words)}] = {{", *lines, sep="\n  ", end="\n};\n")
 
 
 if __name__ == "__main__":
