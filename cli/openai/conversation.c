@@ -137,6 +137,13 @@ static voltaic_status read_tools(struct api_call *call, struct api_error *error)
 
 /* ---- The prompt ---- */
 
+/* A template that knows no tools passes over them, and the model would never hear of them. */
+static bool shows_tools(const json_t *tools, const char *text, size_t n_bytes)
+{
+    const char *name = c_string_of(field_of(field_of(json_array_get(tools, 0), "function"), "name"));
+    return !name || memmem(text, n_bytes, name, strlen(name));
+}
+
 static voltaic_status render(struct api_call *call, const json_t *variables, struct api_error *error)
 {
     const struct api_service *service = call->service;
@@ -152,7 +159,12 @@ static voltaic_status render(struct api_call *call, const json_t *variables, str
         return error->status;
     }
     call->begins_in_reasoning = prompt_opens_reasoning(text, n_bytes);
+    bool has_lost_tools = !shows_tools(call->tools, text, n_bytes);
     voltaic_free(text);
+    if (has_lost_tools)
+        return api_refuse(
+            error, "unsupported_parameter", "tools",
+            "the chat template does not show tools to the model; leave them out, or use another template");
     if (prompt->n_tokens * (size_t)call->n_samples > MAX_CALL_TOKENS)
         return api_refuse(error, "limit_exceeded", "messages",
                           "the tokens of messages, times n, pass the limit of %d in one request",

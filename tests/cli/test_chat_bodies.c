@@ -78,6 +78,17 @@ TEST(a_chat_with_no_limit_gets_that_of_the_flag_or_its_share_of_the_context)
                          cases[i].n_tokens);
 }
 
+TEST(tools_that_the_template_passes_over_are_refused)
+{
+    write_template();
+    new_job();
+    add_line("{" HELLO ", 'tools': [{'function': {'name': 'weather'}}]}");
+    add_line("{" HELLO ", 'tools': [{'function': {'name': 'weather'}}], 'tool_choice': 'none'}");
+    const json_t *records = run_job(BYTES TEMPLATE "-n 1", 1);
+    assert_error(records, 1, "unsupported_parameter", "does not show tools");
+    assert_int_equal(count_at(body_of_line(records, 2), "usage.completion_tokens"), 1);
+}
+
 TEST(a_bad_or_unsupported_parameter_is_named)
 {
     static const char *const cases[][4] = {
@@ -144,6 +155,7 @@ int main(void)
         cmocka_unit_test(a_control_token_in_a_message_stays_text),
         cmocka_unit_test(the_template_gets_what_templates_expect),
         cmocka_unit_test(a_chat_with_no_limit_gets_that_of_the_flag_or_its_share_of_the_context),
+        cmocka_unit_test(tools_that_the_template_passes_over_are_refused),
         cmocka_unit_test(a_bad_or_unsupported_parameter_is_named),
         cmocka_unit_test(chats_with_no_limit_run_side_by_side),
         cmocka_unit_test(a_syntax_error_in_a_template_file_is_found_before_any_line),

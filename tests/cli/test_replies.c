@@ -200,7 +200,7 @@ static voltaic_status render(const void *user, const json_t *variables, char **t
                              voltaic_token **tokens, size_t *n_tokens, voltaic_error *error)
 {
     (void)user;
-    voltaic_chat_options options = {sizeof options, "A<think>\n"};
+    voltaic_chat_options options = {sizeof options, "{{ tools[0].function.name if tools }}<think>\n"};
     char *json = json_dumps(variables, 0);
     voltaic_status status = voltaic_chat_render(service.model, json, strlen(json), &options, text,
                                                 n_text_bytes, tokens, n_tokens, error);
