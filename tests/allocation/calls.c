@@ -8,11 +8,11 @@ static const voltaic_token tokens[] = {'t', 'o', 'k', 'e', 'n', 's'};
 enum { N_TOKENS = sizeof tokens / sizeof *tokens };
 
 /* With no place to spare, so that a retry fails if a failure has lost one. */
-static voltaic_context_options context_options(void)
+static voltaic_context_options context_options(const struct trial *trial)
 {
     voltaic_context_options options;
     voltaic_context_defaults(&options, sizeof options);
-    options.n_context = 128;
+    options.n_context = trial->n_context;
     options.chunk_rows = 4;
     options.n_prefixes = 1;
     return options;
@@ -29,13 +29,13 @@ voltaic_status load_model(struct trial *trial)
     voltaic_load_defaults(&load, sizeof load);
     load.devices = trial->devices;
     load.n_threads = 2;
-    voltaic_context_options options = context_options();
+    voltaic_context_options options = context_options(trial);
     return voltaic_model_load(trial->model, &load, &options, &trial->error);
 }
 
 voltaic_status open_context(struct trial *trial)
 {
-    voltaic_context_options options = context_options();
+    voltaic_context_options options = context_options(trial);
     return voltaic_context_open(&trial->context, trial->model, &options, &trial->error);
 }
 

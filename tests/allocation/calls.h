@@ -7,6 +7,7 @@ enum { MAX_OUTCOME = 128 };
 
 struct trial {
     const char *model_path, *state_path, *devices;
+    int32_t n_context;
     voltaic_model *model;
     voltaic_context *context;
     voltaic_request kept;

@@ -5,5 +5,6 @@ test('allocation',
   executable('test_allocation', 'calls.c', 'faults.c', 'test_allocation.c', 'tiny_model.c', tokenizer_test_support,
     dependencies: test_deps,
     link_args: '-Wl,--wrap=' + ',--wrap='.join(wrapped)),
+  env: test_env,
   suite: 'allocation',
   timeout: 600)

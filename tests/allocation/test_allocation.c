@@ -47,6 +47,9 @@ static const struct scenario scenarios[] = {
     {"restore", {READY, keep_prompt, save_state, reopen_context}, load_state, {continue_prompt}},
 };
 
+/* A long context of a model with a sliding window has one more table. */
+static const struct scenario with_rings = {"rings", {LOADED}, open_context, {score}};
+
 struct allocation_case {
     char name[32];
     const struct scenario *scenario;
@@ -112,6 +115,15 @@ static bool run_trial(struct trial *trial, const struct scenario *scenario, long
     return was_reached;
 }
 
+static void link_fixture(const char *path, const char *name)
+{
+    const char *folder = getenv("VOLTAIC_FIXTURES");
+    char relative[PATH_MAX], target[PATH_MAX];
+    snprintf(relative, sizeof relative, "%s/%s", folder ? folder : "tests/fixtures", name);
+    assert_non_null(realpath(relative, target));
+    assert_int_equal(symlink(target, path), 0);
+}
+
 static void fail_each_allocation(void **state)
 {
     const struct allocation_case *c = *state;
@@ -119,8 +131,15 @@ static void fail_each_allocation(void **state)
     assert_non_null(mkdtemp(folder));
     snprintf(model_path, sizeof model_path, "%s/model", folder);
     snprintf(state_path, sizeof state_path, "%s/state", folder);
-    write_tiny_model(model_path);
-    const struct trial fresh = {.model_path = model_path, .state_path = state_path, .devices = c->devices};
+    bool has_rings = c->scenario == &with_rings;
+    if (has_rings)
+        link_fixture(model_path, "gemma3.gguf");
+    else
+        write_tiny_model(model_path);
+    const struct trial fresh = {.model_path = model_path,
+                                .state_path = state_path,
+                                .devices = c->devices,
+                                .n_context = has_rings ? 1024 : 128};
 
     struct trial undisturbed = fresh;
     assert_false(run_trial(&undisturbed, c->scenario, LONG_MAX));
@@ -138,12 +157,13 @@ static void fail_each_allocation(void **state)
 /* The one argument is a cmocka filter. */
 int main(int argc, char **argv)
 {
-    enum { N_CASES = 2 * sizeof scenarios / sizeof *scenarios };
+    enum { N_SCENARIOS = sizeof scenarios / sizeof *scenarios, N_CASES = 2 * N_SCENARIOS + 1 };
     struct allocation_case cases[N_CASES];
     struct CMUnitTest tests[N_CASES];
     for (int i = 0; i < N_CASES; i++) {
         struct allocation_case *c = &cases[i];
-        *c = (struct allocation_case){.scenario = &scenarios[i / 2], .devices = i % 2 ? "CPU,CPU" : "CPU"};
+        *c = (struct allocation_case){.scenario = i / 2 < N_SCENARIOS ? &scenarios[i / 2] : &with_rings,
+                                      .devices = i % 2 ? "CPU,CPU" : "CPU"};
         snprintf(c->name, sizeof c->name, "%s on %s", c->scenario->name, c->devices);
         tests[i] = (struct CMUnitTest){c->name, fail_each_allocation, .initial_state = c};
     }
