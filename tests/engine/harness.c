@@ -10,7 +10,7 @@ const char *case_route;
 static struct instance {
     char name[128];
     const char *device, *route;
-    bool is_lengthy;
+    bool takes_too_long;
     void (*run)(const char *device);
 } instances[MAX_CASES];
 static size_t n_instances;
@@ -38,7 +38,7 @@ void add_case(const char *name, int places, void (*run)(const char *device))
         snprintf(instance->name, sizeof instance->name, "%s/%s", kinds[i].prefix, name);
         instance->device = kinds[i].device;
         instance->route = kinds[i].route;
-        instance->is_lengthy = places & LENGTHY;
+        instance->takes_too_long = (SANITIZED && places & LENGTHY) || (THREADS_SANITIZED && places & HEAVY);
         instance->run = run;
     }
 }
@@ -143,7 +143,7 @@ double *read_numbers(const char *path, size_t n_numbers)
 static void run_instance(void **state)
 {
     const struct instance *instance = *state;
-    if ((is_card(instance->device) && !has_card()) || (instance->is_lengthy && SANITIZED))
+    if ((is_card(instance->device) && !has_card()) || instance->takes_too_long)
         skip();
     if (strcmp(instance->route, "tensor") == 0 && !has_blas())
         skip();

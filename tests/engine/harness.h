@@ -23,6 +23,12 @@
 #define SANITIZED 0
 #endif
 
+#ifdef __SANITIZE_THREAD__
+#define THREADS_SANITIZED 1
+#else
+#define THREADS_SANITIZED 0
+#endif
+
 enum place {
     ON_HOST = 1,
     ON_CPU = 2,
@@ -32,6 +38,8 @@ enum place {
      */
     LENGTHY = 8,
     OWN_ROUTE = 16, /* a card's case that picks its routes, and so runs once */
+    /* Its threads meet as they do in lighter cases. Skipped under ThreadSanitizer, which is the slowest. */
+    HEAVY = 32,
 };
 
 void add_case(const char *name, int places, void (*run)(const char *device));

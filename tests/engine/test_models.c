@@ -138,7 +138,7 @@ CASE(ON_BOTH, a_mixtures_layer_takes_one_operation_for_all_its_experts)
 
 /* ---- With outside data ---- */
 
-CASE(ON_CPU, synthetic_models_match)
+CASE(ON_CPU | HEAVY, synthetic_models_match)
 {
     enum { N_TOKENS = 24, N_VOCAB = 512 };
     /* The F16 cache is the only rounding: 2^-11 of each key and value, on logits of up to 4, in 4 layers. */
@@ -168,7 +168,7 @@ CASE(ON_CPU, synthetic_models_match)
     }
 }
 
-CASE(ON_CPU, stories260k_tells_its_published_story)
+CASE(ON_CPU | HEAVY, stories260k_tells_its_published_story)
 {
     voltaic_model *model;
     OK(voltaic_model_open(&model, outside_path("stories260K/stories260K", ".gguf"), &error));

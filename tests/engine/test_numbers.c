@@ -80,7 +80,7 @@ CASE(ON_BOTH | LENGTHY, bf16_weights_outside_the_range_of_fp16_match)
     expect_match_at_each_width(&session, device, &judge);
 }
 
-CASE(ON_BOTH, nan_fails_one_request_and_spares_the_others)
+CASE(ON_BOTH | HEAVY, nan_fails_one_request_and_spares_the_others)
 {
     /* The poison is the end token, which the others are forbidden to draw. */
     enum { POISON = 300, N_PROMPT = 70, VICTIM = 1, N_REQUESTS = 3 };
@@ -158,7 +158,7 @@ CASE(ON_BOTH, pages_past_65535_match)
 }
 
 /* The bounds are a quarter above the figures in docs/limits.md, so that those stay true. */
-CASE(ON_BOTH, a_q8_0_cache_diverges_as_documented)
+CASE(ON_BOTH | HEAVY, a_q8_0_cache_diverges_as_documented)
 {
     static const double documented[N_BASIC_FIXTURES] = {0.036, 0.221, 0.038, 0.009};
     const voltaic_token *tokens = fixture_tokens(N_REFERENCE_TOKENS);

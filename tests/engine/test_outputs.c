@@ -27,7 +27,7 @@ static const float *logits_of(const struct fixture *fixture, const float *embedd
     return logits;
 }
 
-CASE(ON_BOTH, embeddings_pool_the_states_that_give_the_logits)
+CASE(ON_BOTH | HEAVY, embeddings_pool_the_states_that_give_the_logits)
 {
     enum { N = N_REFERENCE_TOKENS };
     const struct fixture *fixture = QWEN35;

@@ -11,7 +11,7 @@ static voltaic_token *with_ending(const voltaic_token *prefix, size_t n_prefix, 
 }
 
 /* An odd and an even number of chunks leave the convolution's history in different halves. */
-CASE(ON_BOTH, an_extension_computes_only_its_own_tokens_and_matches)
+CASE(ON_BOTH | HEAVY, an_extension_computes_only_its_own_tokens_and_matches)
 {
     static const size_t prefixes[] = {1, 2, 63, 64, 65, 128};
     const voltaic_token *tokens = fixture_tokens(N_REFERENCE_TOKENS);
@@ -37,7 +37,7 @@ CASE(ON_BOTH, an_extension_computes_only_its_own_tokens_and_matches)
 }
 
 /* The cold run's chunks end where the prefix does, so the two run the same steps. */
-CASE(ON_BOTH, penalties_see_the_prefix_and_reuse_changes_no_bit)
+CASE(ON_BOTH | HEAVY, penalties_see_the_prefix_and_reuse_changes_no_bit)
 {
     enum { N_PREFIX = 100, N_PROMPT = 110 };
     const voltaic_token *tokens = fixture_tokens(N_PROMPT);
@@ -61,7 +61,7 @@ CASE(ON_BOTH, penalties_see_the_prefix_and_reuse_changes_no_bit)
 }
 
 /* The context could not hold them unshared. */
-CASE(ON_BOTH, endings_share_a_prefix_that_is_released_under_them)
+CASE(ON_BOTH | HEAVY, endings_share_a_prefix_that_is_released_under_them)
 {
     enum { N_PREFIX = 300, N_ENDINGS = 4 };
     const voltaic_token *prefix = fixture_tokens(N_PREFIX + 1), *prompts[N_ENDINGS];
@@ -90,7 +90,7 @@ CASE(ON_BOTH, endings_share_a_prefix_that_is_released_under_them)
     stop(&judge);
 }
 
-CASE(ON_CPU, the_longest_prefix_that_can_serve_is_used)
+CASE(ON_CPU | HEAVY, the_longest_prefix_that_can_serve_is_used)
 {
     const voltaic_token *tokens = fixture_tokens(50);
     struct session session = START(QWEN35, device, 0);

@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <unistd.h>
 
-CASE(ON_BOTH, generated_tokens_are_the_ones_fed_back)
+CASE(ON_BOTH | HEAVY, generated_tokens_are_the_ones_fed_back)
 {
     const voltaic_token *prompt = fixture_tokens(50);
     for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
@@ -18,7 +18,7 @@ CASE(ON_BOTH, generated_tokens_are_the_ones_fed_back)
     }
 }
 
-CASE(ON_BOTH, a_seed_repeats_a_run_and_another_changes_it)
+CASE(ON_BOTH | HEAVY, a_seed_repeats_a_run_and_another_changes_it)
 {
     const voltaic_token *prompt = fixture_tokens(9);
     struct session session = START(QWEN3, device, 0);
@@ -44,7 +44,7 @@ static voltaic_request_options mixed_options(int i)
 }
 
 /* More requests than slots, and than the pages hold, so some wait for others. */
-CASE(ON_BOTH, requests_together_match_requests_alone)
+CASE(ON_BOTH | HEAVY, requests_together_match_requests_alone)
 {
     static const struct setup setups[] = {
         {.n_context = 4096, .chunk_rows = 256, .n_parallel = N_MIXED},

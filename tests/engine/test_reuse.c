@@ -67,7 +67,7 @@ static struct text say(const struct chat *chat, struct text prompt, int32_t n_ca
     return prompt;
 }
 
-CASE(ON_BOTH, a_hybrid_resumes_at_the_last_turn_before_a_change)
+CASE(ON_BOTH | HEAVY, a_hybrid_resumes_at_the_last_turn_before_a_change)
 {
     for (int n_stages = 1; n_stages <= 3; n_stages += 2) {
         struct chat chat = {device,
@@ -180,7 +180,7 @@ CASE(ON_BOTH, many_small_groups_each_compute_their_prefix_once)
 }
 
 /* Two steps in flight hold about 20 of them, as steps of 2,048 do of prompts of 20 to 400 tokens. */
-CASE(ON_BOTH, short_prompts_fill_their_steps)
+CASE(ON_BOTH | HEAVY, short_prompts_fill_their_steps)
 {
     enum { N_PROMPTS = 60, CHUNK_ROWS = 102 };
     struct session session =
@@ -200,7 +200,7 @@ CASE(ON_BOTH, short_prompts_fill_their_steps)
     stop(&session);
 }
 
-CASE(ON_CPU, prompts_that_come_one_by_one_reuse_what_their_model_allows)
+CASE(ON_CPU | HEAVY, prompts_that_come_one_by_one_reuse_what_their_model_allows)
 {
     static const struct {
         const struct fixture *fixture;
@@ -406,10 +406,14 @@ static void try_crowds(const struct fixture *fixture, const char *device, int n_
     stop(&judge);
 }
 
-CASE(ON_BOTH, crowds_that_share_and_evict_match_cold_runs)
+CASE(ON_BOTH | HEAVY, crowds_that_share_and_evict_match_cold_runs)
 {
     int n_crowds = SANITIZED ? 2 : 4;
     try_crowds(QWEN35, device, n_crowds);
     try_crowds(QWEN2, device, n_crowds);
-    try_crowds(GEMMA3, device, n_crowds);
+}
+
+CASE(ON_BOTH, crowds_that_go_round_their_rings_match_cold_runs)
+{
+    try_crowds(GEMMA3, device, SANITIZED ? 2 : 4);
 }

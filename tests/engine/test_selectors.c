@@ -12,7 +12,7 @@ static const struct outcome *exercise(const struct session *session)
     return run_one(session, fixture_tokens(N_PROMPT), N_PROMPT, options);
 }
 
-CASE(ON_BOTH, graphs_change_no_bit_and_no_tally)
+CASE(ON_BOTH | HEAVY, graphs_change_no_bit_and_no_tally)
 {
     for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
         struct session on = START(fixture, device, .chunk_rows = CHUNK_ROWS);
@@ -33,7 +33,7 @@ CASE(ON_BOTH, graphs_change_no_bit_and_no_tally)
     }
 }
 
-CASE(ON_BOTH, graphs_that_were_evicted_come_back_right)
+CASE(ON_BOTH | HEAVY, graphs_that_were_evicted_come_back_right)
 {
     static const size_t lengths[] = {1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256};
     const voltaic_token *tokens = fixture_tokens(256);
@@ -87,7 +87,8 @@ CASE(ON_BOTH, fusion_is_counted)
     stop(&session);
 }
 
-/* With 6, some stages have no layer. LLAMA's embeddings are tied, so its last stage needs its own copy. */
+/* With 6, some stages have no layer. GEMMA3's and LLAMA's embeddings are tied, so the last stage needs its
+ * own copy. */
 CASE(ON_BOTH, stages_change_no_bit)
 {
     static const struct setup setups[] = {
@@ -95,8 +96,8 @@ CASE(ON_BOTH, stages_change_no_bit)
         {6, .selectors = NULL},         {2, .selectors = "bridge=off,parallel-load=off"},
         {3, .selectors = "graphs=off"},
     };
-    const struct fixture chosen[] = {*LLAMA, *QWEN35};
-    for (size_t f = 0; f < COUNT(chosen); f++) {
+    const struct fixture chosen[] = {*GEMMA3, *LLAMA, *QWEN35};
+    for (size_t f = 0; f < (THREADS_SANITIZED ? 1 : COUNT(chosen)); f++) {
         struct session single = START(&chosen[f], device, .chunk_rows = CHUNK_ROWS);
         const struct outcome *want = exercise(&single);
         stop(&single);
@@ -117,7 +118,7 @@ CASE(ON_BOTH, stages_change_no_bit)
     }
 }
 
-CASE(ON_BOTH, a_decoded_token_moves_few_bytes_over_the_link)
+CASE(ON_BOTH | HEAVY, a_decoded_token_moves_few_bytes_over_the_link)
 {
     enum { N_TOKENS = 100 };
     struct session session = START(QWEN35, device, 0);
@@ -161,7 +162,7 @@ static void expect_timing(const struct fixture *fixture, const char *device, con
     stop(&session);
 }
 
-CASE(ON_BOTH, timing_covers_each_operation_and_changes_no_bit)
+CASE(ON_BOTH | HEAVY, timing_covers_each_operation_and_changes_no_bit)
 {
     expect_timing(QWEN35MOE, device,
                   "matmul_delta_in delta_net matmul_delta_out matmul_ffn_down matmul_router experts");

@@ -59,7 +59,7 @@ static voltaic_request_options penalized(void)
 }
 
 /* An odd number of chunks leaves the convolution's history in its second half. */
-CASE(ON_BOTH, a_saved_state_resumes_on_another_split_and_changes_no_bit)
+CASE(ON_BOTH | HEAVY, a_saved_state_resumes_on_another_split_and_changes_no_bit)
 {
     static const struct {
         const struct fixture *fixture;

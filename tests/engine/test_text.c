@@ -160,7 +160,7 @@ CASE(ON_HOST, llama_gets_exactly_one_bos_and_qwen_none)
 }
 
 /* One context ends with a page, and the other inside one. */
-CASE(ON_BOTH, a_prompt_is_never_truncated_and_a_full_context_reports_length)
+CASE(ON_BOTH | HEAVY, a_prompt_is_never_truncated_and_a_full_context_reports_length)
 {
     const voltaic_token *tokens = fixture_tokens(N_REFERENCE_TOKENS);
     for (int32_t n = 64; n <= 100; n += 36) {

@@ -44,7 +44,7 @@ static const voltaic_token *parting_after(size_t n_shared)
     return tokens;
 }
 
-CASE(ON_BOTH, rings_match_the_reference_and_the_pool_turn_after_turn)
+CASE(ON_BOTH | HEAVY, rings_match_the_reference_and_the_pool_turn_after_turn)
 {
     enum { N_TOKENS = 400 };
     const voltaic_token *tokens = fixture_tokens(N_TOKENS);
@@ -65,7 +65,7 @@ CASE(ON_BOTH, rings_match_the_reference_and_the_pool_turn_after_turn)
 }
 
 /* A ring of 320 positions leaves 280 for a span. */
-CASE(ON_BOTH, a_span_is_no_longer_than_its_ring_allows)
+CASE(ON_BOTH | HEAVY, a_span_is_no_longer_than_its_ring_allows)
 {
     enum { N_TOKENS = 600 };
     const voltaic_token *tokens = fixture_tokens(N_TOKENS);
@@ -84,7 +84,7 @@ CASE(ON_BOTH, a_span_is_no_longer_than_its_ring_allows)
     stop(&judge);
 }
 
-CASE(ON_BOTH, a_ring_serves_as_far_back_as_it_holds_a_whole_window)
+CASE(ON_BOTH | HEAVY, a_ring_serves_as_far_back_as_it_holds_a_whole_window)
 {
     enum { N_ROWS = 200 };
     static const int32_t trials[][2] = {
@@ -99,7 +99,7 @@ CASE(ON_BOTH, a_ring_serves_as_far_back_as_it_holds_a_whole_window)
     }
 }
 
-CASE(ON_CPU, a_ring_that_was_cut_back_does_not_regain_what_it_overwrote)
+CASE(ON_CPU | HEAVY, a_ring_that_was_cut_back_does_not_regain_what_it_overwrote)
 {
     struct session session = start_with_rings(device, (struct setup){.reuses = true, .n_prefixes = -1});
     run_one(&session, fixture_tokens(200), 200, greedy(1));
@@ -191,7 +191,7 @@ static void try_state(const char *device, int32_t n_tokens, const char *path)
     }
 }
 
-CASE(ON_BOTH, a_state_holds_only_the_window_and_opens_with_rings_or_without)
+CASE(ON_BOTH | HEAVY, a_state_holds_only_the_window_and_opens_with_rings_or_without)
 {
     const char *folder = make_folder(), *path = text_of("%s/state", folder);
     try_state(device, WINDOW, path);
