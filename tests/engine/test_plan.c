@@ -260,6 +260,19 @@ CASE(ON_HOST, a_local_layer_takes_its_window_and_a_span_at_any_context)
     voltaic_model_close(model);
 }
 
+CASE(ON_HOST, a_global_layer_outweighs_two_local_ones)
+{
+    voltaic_model *model = with_windows_of_320_mib();
+    for (int32_t global = 0; global <= 2; global += 2) {
+        for (int32_t l = 0; l < model->config.n_layers; l++)
+            model->config.is_local[l] = l != global;
+        struct plan *plan = cards_with((size_t[]){64 * GIB, 64 * GIB}, 2);
+        OK(try_plan(plan, model, (struct setup){.n_context = 8192}, NULL));
+        assert_int_equal(plan->stages[0].range.n_layers, global ? 2 : 1);
+    }
+    voltaic_model_close(model);
+}
+
 CASE(ON_HOST, the_largest_context_with_a_window_is_found_with_rings_or_without)
 {
     voltaic_model *model = with_windows_of_320_mib();

@@ -219,7 +219,7 @@ static void *score_in_new_contexts(void *argument)
 CASE(ON_BOTH, threads_share_a_model)
 {
     const voltaic_token *tokens = fixture_tokens(N_REFERENCE_TOKENS);
-    struct session session = START(QWEN35, device, 0);
+    struct session session = START(QWEN35MOE, device, 0);
     const float *want = score(&session, tokens, N_REFERENCE_TOKENS);
     struct scorer scorers[3];
     for (size_t i = 0; i < COUNT(scorers); i++) {

@@ -415,5 +415,5 @@ CASE(ON_BOTH | HEAVY, crowds_that_share_and_evict_match_cold_runs)
 
 CASE(ON_BOTH, crowds_that_go_round_their_rings_match_cold_runs)
 {
-    try_crowds(GEMMA3, device, SANITIZED ? 2 : 4);
+    try_crowds(GEMMA3, device, THREADS_SANITIZED ? 1 : 4);
 }
