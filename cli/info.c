@@ -30,8 +30,12 @@ static void print_facts(const voltaic_model_info *facts)
     print_count("parameters:", facts->n_parameters);
     print_count("layers:", facts->n_layers);
     print_count("recurrent layers:", facts->n_recurrent_layers);
+    print_count("local layers:", facts->n_local_layers);
+    print_count("window:", facts->window);
     print_count("embedding:", facts->n_embedding);
     print_count("feed-forward:", facts->n_feed_forward);
+    print_count("experts:", facts->n_experts);
+    print_count("experts used:", facts->n_used_experts);
     print_count("heads:", facts->n_heads);
     print_count("KV heads:", facts->n_kv_heads);
     print_count("head size:", facts->head_size);

@@ -131,7 +131,11 @@ voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_
                                .n_kv_heads = config->n_kv_heads,
                                .head_size = config->head_size,
                                .bos = facts ? facts->bos : -1,
-                               .eos = facts ? facts->eos : -1};
+                               .eos = facts ? facts->eos : -1,
+                               .n_experts = config->experts.n_experts,
+                               .n_used_experts = config->experts.n_used,
+                               .n_local_layers = config->n_local_layers,
+                               .window = config->window};
     for (size_t i = 0; i < model->file.n_tensors; i++) {
         const int64_t *shape = model->file.tensors[i].shape;
         ours.n_parameters += shape[0] * shape[1] * shape[2] * shape[3];

@@ -91,7 +91,7 @@ static enum status plan_pooling(struct sequence *sequence, const struct config *
 static enum status equip(struct request *request, const voltaic_model *model,
                          const voltaic_request_options *options, struct error *err)
 {
-    if (model->config.n_recurrent_layers)
+    if (model->config.n_recurrent_layers || model->config.window)
         find_turns(&request->sequence, model);
     if (options->keep) {
         request->kept = calloc(1, sizeof *request->kept);

@@ -163,8 +163,8 @@ typedef struct voltaic_context_options {
     const char *selectors;             /* as for a load; those of a model are checked and ignored */
     /* With n_context 0: the least that the planner may choose; it takes more cards for it. */
     int64_t min_context;
-    /* Prefixes that can stay cached while n_parallel sequences run. Each takes a DeltaNet state, if the model
-     * has one. -1, the default: 8 for such a model, and 128 for others. */
+    /* Prefixes that can stay cached while n_parallel sequences run. Each takes a DeltaNet state or sliding
+     * windows, if the model has them. -1, the default: up to 8 for such a model, and else 128. */
     int64_t n_prefixes;
 } voltaic_context_options;
 
@@ -229,7 +229,9 @@ typedef struct voltaic_model_info {
     uint64_t file_bytes, n_parameters;
     int32_t n_tensors, n_vocab, n_context, n_embedding, n_feed_forward;
     int32_t n_layers, n_recurrent_layers, n_heads, n_kv_heads, head_size;
-    voltaic_token bos, eos; /* -1 if there is none */
+    voltaic_token bos, eos;            /* -1 if there is none */
+    int32_t n_experts, n_used_experts; /* with experts, n_feed_forward is one expert's */
+    int32_t n_local_layers, window;    /* those layers see only that many positions */
 } voltaic_model_info;
 
 typedef struct voltaic_tensor_info {

@@ -14,8 +14,7 @@
 #define FP16_SCORES 1e-2  /* queries and probabilities rounded: 2e-3 in a simulation */
 #define FP16_SUMS 5e-2    /* runs of up to 64 terms summed in FP16: 0.018 in a simulation */
 #define INT8_INPUTS 0.12  /* steps of 1/127 of a block's greatest value: 0.044 in a simulation */
-#define INT8_HIDDEN                                                                                          \
-    0.25 /* the same, of products of two values, which have longer tails: 0.1 in a simulation */
+#define INT8_HIDDEN 0.3   /* the same, of products of two values, with longer tails: 0.13 in a simulation */
 
 #define BIT(type) (1ULL << TYPE_##type)
 #define OR_BIT(name, id, values, bytes) | BIT(name)

@@ -159,6 +159,10 @@ __global__ void __launch_bounds__(THREADS) embed_float(embed_op op)
 
 } // namespace
 
+#define X(name, id, values, bytes) static_assert(Panel<name>::BLOCK_BYTES == (bytes)*PANEL_ROWS, #name);
+QUANTIZED_TYPES(X)
+#undef X
+
 size_t cuda_matrix_bytes(const matrix *weight)
 {
     if (weight->type == TYPE_BF16)

@@ -12,6 +12,11 @@ TEST(info_prints_facts_types_and_plan)
     assert_contains(info, "\nplan: context 100, steps of up to 32 tokens\n");
     assert_contains(info, "\nCPU                 0       4 ");
 
+    assert_contains(output_of(shell("voltaic info -m qwen3moe.gguf" ON_CPU)),
+                    "experts:          4\nexperts used:     2\n");
+    assert_contains(output_of(shell("voltaic info -m gemma3.gguf" ON_CPU)),
+                    "local layers:     2\nwindow:           40\n");
+
     /* Two norms in each of three layers, one at the end, and 32 RoPE factors. */
     assert_contains(output_of(shell("voltaic info" PIECES ON_CPU)),
                     "\nF32               8            5504     5.38 KiB\n");

@@ -195,7 +195,9 @@ void expect_consistent(const struct fixture *fixture, const char *device, const 
     memcpy(tokens, prompt, outcome->n_prompt * sizeof *tokens);
     memcpy(tokens + outcome->n_prompt, outcome->tokens, outcome->n_generated * sizeof *tokens);
     const float *want = score(judge, tokens, n_tokens);
-    expect_logprobs(fixture, device, outcome->logprobs, want + outcome->n_prompt - 1, outcome->n_generated);
+    if (outcome->n_generated)
+        expect_logprobs(fixture, device, outcome->logprobs, want + outcome->n_prompt - 1,
+                        outcome->n_generated);
     if (outcome->n_scores)
         expect_logprobs(fixture, device, outcome->scores, want, outcome->n_prompt - 1);
 }

@@ -109,6 +109,18 @@ CASE(ON_CPU | HEAVY, a_ring_that_was_cut_back_does_not_regain_what_it_overwrote)
     stop(&session);
 }
 
+CASE(ON_BOTH | HEAVY, a_turn_is_edited_after_its_reply_has_gone_round_the_ring)
+{
+    enum { END_OF_TURN = 2, N_TURN = 60, N_PROMPT = 70 };
+    struct session session = start_with_rings(device, (struct setup){.reuses = true});
+    voltaic_token *tokens = fixture_tokens(N_PROMPT);
+    tokens[N_TURN - 1] = END_OF_TURN;
+    run_one(&session, tokens, N_PROMPT, greedy(RING_TOKENS));
+    tokens[N_TURN + 1] ^= 1;
+    expect_reuse(&session, device, tokens, N_PROMPT, N_TURN);
+    stop(&session);
+}
+
 CASE(ON_BOTH, prompts_that_come_together_share_a_snapshot_of_the_rings)
 {
     enum { N_SHARED = 150, N_TOKENS = 260, N_PROMPTS = 3 };
