@@ -50,24 +50,32 @@ matmul_op select(const matmul_op &op, Keep keep)
     return kept;
 }
 
+bool is_like(const matmul_op &op, const product &other)
+{
+    return other.weight.type == op.products[0].weight.type;
+}
+
+template <class Visit>
+void for_each_type(matmul_op left, Visit visit)
+{
+    while (left.n_products) {
+        visit(select(left, [&](const product &p) { return is_like(left, p); }));
+        left = select(left, [&](const product &p) { return !is_like(left, p); });
+    }
+}
+
 void multiply_rounded(queue *queue, matmul_op op, Routing routing, void (*quantize)(Quantize))
 {
     if (op.n_products == 0)
         return;
     dim3 blocks(op.input.max_rows, ceil_div(op.input.width, WARPS * UNIT_COLUMNS));
     launch(queue, quantize, {blocks, THREADS}, {static_cast<ActivationTile *>(op.scratch), op.input});
-    for (matmul_op left = op; left.n_products;) {
-        auto is_alike = [type = left.products[0].weight.type](const product &p) {
-            return p.weight.type == type;
-        };
-        auto is_other = [&](const product &p) { return !is_alike(p); };
-        if (matmul_op alike = select(left, is_alike);
-            routing.experts || matmul_dp4a_is_faster(queue->device, alike)) {
-            run_matmul_dp4a(queue, alike, routing);
-            op = select(op, is_other);
-        }
-        left = select(left, is_other);
-    }
+    for_each_type(op, [&](const matmul_op &alike) {
+        if (!routing.experts && !matmul_dp4a_is_faster(queue->device, alike))
+            return;
+        run_matmul_dp4a(queue, alike, routing);
+        op = select(op, [&](const product &p) { return !is_like(alike, p); });
+    });
     run_matvec_dp4a(queue, op, routing);
 }
 
@@ -79,12 +87,9 @@ void run_matmul_without_blas(queue *queue, const matmul_op &op, Routing routing)
         return select(op, [&](const product &p) { return form_for(p) == form; });
     };
 
-    if (matmul_op floats = of_form(Form::FLOAT); floats.n_products) {
-        cuda_form_input(queue, static_cast<float *>(op.scratch), &op.input);
-        for (int i = 0; i < floats.n_products; i++)
-            run_matmul_float(queue, floats, floats.products[i], routing);
-    }
-    if ((routing.experts ? routing.group_rows : op.input.max_rows) > 1) {
+    for_each_type(of_form(Form::FLOAT),
+                  [&](const matmul_op &alike) { run_matmul_float(queue, alike, routing); });
+    if (!goes_row_by_row(op, routing)) {
         multiply_rounded(queue, of_form(Form::INT8_BY_SLICE), routing, quantize_rows<false>);
         multiply_rounded(queue, of_form(Form::INT8_BY_UNIT), routing, quantize_rows<true>);
     } else {

@@ -13,6 +13,11 @@ struct Routing {
     int group_rows;
 };
 
+inline bool goes_row_by_row(const matmul_op &op, Routing routing)
+{
+    return (routing.experts ? routing.group_rows : op.input.max_rows) == 1;
+}
+
 // Experts always go this way, since cuBLAS would need their counts of rows on the host.
 void run_matmul_without_blas(queue *queue, const matmul_op &op, Routing routing);
 
@@ -22,8 +27,8 @@ void run_matvec_dp4a(queue *queue, const matmul_op &op, Routing routing);
 bool matmul_dp4a_is_faster(const device *device, const matmul_op &op);
 void run_matmul_dp4a(queue *queue, const matmul_op &op, Routing routing);
 
-// op.scratch holds the formed input.
-void run_matmul_float(queue *queue, const matmul_op &op, const product &product, Routing routing = {});
+// Likewise of one type. It forms the input itself.
+void run_matmul_float(queue *queue, matmul_op op, Routing routing);
 
 bool suits_tensor_cores(const matrix &weight);
 void run_matmul_tensor(queue *queue, const matmul_op &op);

@@ -1,4 +1,5 @@
 // Matmuls with F32, F16 and BF16 weights. The arithmetic is FP32, so no activation or weight can overflow.
+#include "kernels/cuda/activations.cuh"
 #include "kernels/cuda/formats.cuh"
 #include "kernels/cuda/matmul.cuh"
 
@@ -9,13 +10,19 @@ constexpr int THREADS = 256;
 constexpr int NARROW_ROWS = 8, NARROW_OUTPUTS = THREADS / WARP;
 constexpr int TILE = 64, TILE_DEPTH = 32, EACH = 4; // a thread has EACH × EACH results
 
+struct FloatGemv {
+    matmul_op op; // whose input has no gate, and a norm or picks only for single rows
+    OutputGroups groups;
+    int n_row_tiles;
+    Routing routing;
+    Stacks stacks;
+};
+
 struct FloatGemm {
     product to;
     const float *x;
     const int32_t *n_rows;
     int n_row_tiles;
-    Routing routing;
-    size_t expert_bytes;
 };
 
 INLINE void store_result(const product &to, int row, int output, float sum)
@@ -26,41 +33,50 @@ INLINE void store_result(const product &to, int row, int output, float sum)
 
 // A warp takes one output of up to Rows rows, Width columns a lane at a time.
 template <class Float, int Width, int Rows>
-__global__ void __launch_bounds__(THREADS) matvec_float(FloatGemm args)
+__global__ void __launch_bounds__(THREADS, Rows == 1 ? 3 : 2)
+    matvec_float(const __grid_constant__ FloatGemv args)
 {
     constexpr int AHEAD = Rows == 1 ? 8 : 2; // loads of weights in flight
-    const matrix &weight = args.to.weight;
-    int first_row = blockIdx.x % args.n_row_tiles * Rows, n_rows = *args.n_rows - first_row;
-    int output = blockIdx.x / args.n_row_tiles * NARROW_OUTPUTS + warp_id();
-    const Routing &routing = args.routing;
-    if (output >= weight.n_out || ((Rows > 1 || routing.experts) && n_rows <= 0))
+    const input &in = args.op.input;
+    const int32_t *experts = args.routing.experts;
+    int first_row = blockIdx.x % args.n_row_tiles * Rows, n_rows = *in.n_rows - first_row;
+    int group = blockIdx.x / args.n_row_tiles, index = args.groups.find(group);
+    int output = group * NARROW_OUTPUTS + warp_id();
+    const product &to = args.op.products[index];
+    if (output >= to.weight.n_out || ((Rows > 1 || experts) && n_rows <= 0))
         return;
-    size_t expert_offset =
-        routing.experts ? routing.experts[first_row / routing.group_rows] * args.expert_bytes : 0;
-    const Float *weights = static_cast<const Float *>(weight.data) + expert_offset / sizeof(Float) +
-                           size_t(output) * weight.n_in;
-    float sums[Rows] = {};
-    for (int first = lane_id() * Width; first < weight.n_in; first += AHEAD * WARP * Width) {
+    matrix weight =
+        args.stacks.weight(args.op, index, experts ? experts[first_row / args.routing.group_rows] : 0);
+    const Float *weights = static_cast<const Float *>(weight.data) + size_t(output) * in.width;
+    const float *rows = source_row(in, first_row), *norm = Rows == 1 ? in.norm : nullptr;
+
+    float sums[Rows] = {}, squares = 0;
+    for (int first = lane_id() * Width; first < in.width; first += AHEAD * WARP * Width) {
+        auto column_at = [&](int a) { return min(first + a * WARP * Width, in.width - Width); };
         Vector<Float, Width> w[AHEAD];
         UNROLL
         for (int a = 0; a < AHEAD; a++)
-            w[a] = load_vector<Width>(weights + min(first + a * WARP * Width, weight.n_in - Width));
+            w[a] = load_vector<Width>(weights + column_at(a));
         UNROLL
         for (int i = 0; i < AHEAD * Rows; i++) {
-            int row = i % Rows, column = first + i / Rows * WARP * Width;
-            bool exists = column < weight.n_in && (Rows == 1 || row < n_rows);
-            auto x = exists ? load_vector<Width>(args.x + size_t(first_row + row) * weight.n_in + column)
+            int row = i % Rows, a = i / Rows;
+            bool exists = first + a * WARP * Width < in.width && (Rows == 1 || row < n_rows);
+            auto x = exists ? load_vector<Width>(rows + size_t(row) * in.width + column_at(a))
                             : Vector<float, Width>();
+            auto factors = norm ? load_vector<Width>(norm + column_at(a)) : Vector<float, Width>();
             UNROLL
-            for (int j = 0; j < Width; j++)
-                sums[row] = fmaf(w[i / Rows][j], x[j], sums[row]);
+            for (int j = 0; j < Width; j++) {
+                squares = fmaf(x[j], x[j], squares);
+                sums[row] = fmaf(w[a][j], norm ? x[j] * factors[j] : x[j], sums[row]);
+            }
         }
     }
+    float factor = norm ? norm_factor(in, reduce_lanes<Sum>(squares)) : 1;
     UNROLL
     for (int row = 0; row < Rows; row++) {
         float sum = reduce_lanes<Sum>(sums[row]);
         if (row < n_rows && lane_id() == 0)
-            store_result(args.to, first_row + row, output, sum);
+            store_result(to, first_row + row, output, sum * factor);
     }
 }
 
@@ -137,24 +153,43 @@ __global__ void __launch_bounds__(THREADS, 2) matmul_float(FloatGemm args)
     }
 }
 
+template <class Float>
+void multiply(queue *queue, const matmul_op &op, Routing routing)
+{
+    constexpr int WIDTH = sizeof(uint4) / sizeof(Float);
+    const input &in = op.input;
+    matmul_op narrow = op;
+    narrow.n_products = 0;
+    for (int i = 0; i < op.n_products; i++) {
+        const product &to = op.products[i];
+        int n_row_tiles = ceil_div(in.max_rows, TILE);
+        if (routing.experts || in.max_rows <= 2 * NARROW_ROWS || to.weight.n_out < TILE)
+            narrow.products[narrow.n_products++] = to;
+        else
+            launch(queue, matmul_float<Float>, {n_row_tiles * ceil_div(to.weight.n_out, TILE), THREADS},
+                   {to, in.x, in.n_rows, n_row_tiles});
+    }
+    if (narrow.n_products == 0)
+        return;
+    bool by_row = goes_row_by_row(op, routing);
+    auto ragged = by_row ? matvec_float<Float, 1, 1> : matvec_float<Float, 1, NARROW_ROWS>;
+    auto aligned = by_row ? matvec_float<Float, WIDTH, 1> : matvec_float<Float, WIDTH, NARROW_ROWS>;
+    FloatGemv args = {narrow, OutputGroups(narrow, NARROW_OUTPUTS),
+                      ceil_div(in.max_rows, by_row ? 1 : NARROW_ROWS), routing, Stacks(narrow)};
+    launch(queue, in.width % WIDTH ? ragged : aligned, {args.n_row_tiles * args.groups.count, THREADS}, args);
+}
+
 } // namespace
 
-void run_matmul_float(queue *queue, const matmul_op &op, const product &product, Routing routing)
+void run_matmul_float(queue *queue, matmul_op op, Routing routing)
 {
-    int max_rows = op.input.max_rows, n_out = product.weight.n_out;
-    bool narrow = routing.experts || max_rows <= 2 * NARROW_ROWS || n_out < TILE;
-    bool by_row = (routing.experts ? routing.group_rows : max_rows) == 1;
-    FloatGemm args = {product,         static_cast<const float *>(op.scratch),
-                      op.input.n_rows, ceil_div(max_rows, by_row ? 1 : narrow ? NARROW_ROWS : TILE),
-                      routing,         stack_pitch(cuda_matrix_bytes(&product.weight))};
-    Grid grid = {args.n_row_tiles * ceil_div(n_out, narrow ? NARROW_OUTPUTS : TILE), THREADS};
-    visit_float(product.weight.type, [&](auto type) {
-        using Float = decltype(type);
-        constexpr int WIDTH = sizeof(uint4) / sizeof(Float);
-        auto ragged = by_row ? matvec_float<Float, 1, 1> : matvec_float<Float, 1, NARROW_ROWS>;
-        auto aligned = by_row ? matvec_float<Float, WIDTH, 1> : matvec_float<Float, WIDTH, NARROW_ROWS>;
-        auto matvec = op.input.width % WIDTH ? ragged : aligned;
-        launch(queue, narrow ? matvec : matmul_float<Float>, grid, args);
-    });
+    // The GEMV of a single row applies a whole row's norm itself, which saves a router a launch.
+    input &in = op.input;
+    if (!goes_row_by_row(op, routing) || in.gate || (in.norm && in.norm_width != in.width)) {
+        auto *formed = static_cast<float *>(op.scratch);
+        cuda_form_input(queue, formed, &in);
+        in = {.x = formed, .width = in.width, .max_rows = in.max_rows, .n_rows = in.n_rows};
+    }
+    visit_float(op.products[0].weight.type, [&](auto type) { multiply<decltype(type)>(queue, op, routing); });
     queue->tallies[TALLY_matmul_float]++;
 }

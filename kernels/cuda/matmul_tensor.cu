@@ -186,12 +186,12 @@ void multiply(queue *queue, const Rows &rows, int index)
 // Adds the product that cuBLAS left at 0. For most matrices there are no rows to do, and every block exits.
 void multiply_wide_bf16(queue *queue, matmul_op op, int index)
 {
-    product to = op.products[index];
+    product &to = op.products[0] = op.products[index];
+    op.n_products = 1;
     to.bias = nullptr;
     to.accumulate = true;
     op.input.n_rows = &op.blas->header->choices[index].float_rows;
-    cuda_form_input(queue, static_cast<float *>(op.scratch), &op.input);
-    run_matmul_float(queue, op, to);
+    run_matmul_float(queue, op, {});
 }
 
 } // namespace

@@ -169,6 +169,11 @@ static void try_mixed_types(int32_t n_rows, int32_t n_out)
             };
         try_matmul(plan);
     }
+    try_matmul((struct matmul_plan){{.n_rows = n_rows, .width = 512, .norm_width = 512}, /* as a router's */
+                                    {{.type = TYPE_F32, .n_out = n_out},
+                                     {.type = TYPE_F32, .n_out = 1},
+                                     {.type = TYPE_Q8_0, .n_out = 32},
+                                     {.type = TYPE_F32, .n_out = 9, .bias = true}}});
     try_matmul(
         (struct matmul_plan){{.n_rows = n_rows, .width = 512, .activations = WHOLE_NUMBERS},
                              {{.type = TYPE_Q4_K, .n_out = n_out}, {.type = TYPE_Q4_K, .n_out = n_out}}});
