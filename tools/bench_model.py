@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Writes a benchmark model: a real model's shape and mix of tensor types, with seeded random weights.
 
-It takes as long to run as the real one, has no tokenizer, and says nothing about quality.
+It takes as long to run as the real one, and says nothing about quality.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fixture_vocabulary import sentence_piece
 from gguf_writer import Array, Format, Tensor, write_gguf
 from random_model import Model, random_values
 
@@ -75,7 +76,7 @@ def random_blocks(rng: np.random.Generator, block_format: Format, deviation: flo
     return blocks
 
 
-def write_model(path: Path, model: Model, seed: int) -> None:
+def write_model(path: Path, model: Model, seed: int, has_tokenizer: bool) -> None:
     rng = np.random.default_rng(seed)
 
     # Drawing gigabytes would take minutes, so matrices are windows into a few pools of blocks.
@@ -94,7 +95,8 @@ def write_model(path: Path, model: Model, seed: int) -> None:
             yield blocks[start : start + min(window, n_blocks - done)]
 
     n_vocab = N_VOCAB[model.architecture]
-    metadata = model.metadata(N_CONTEXT, n_vocab) | {"tokenizer.ggml.model": "none"}
+    metadata = model.metadata(N_CONTEXT, n_vocab)
+    metadata |= sentence_piece(n_vocab) if has_tokenizer else {"tokenizer.ggml.model": "none"}
     write_gguf(path, metadata, list(model.tensors(n_vocab, recipe)), contents)
 
 
@@ -103,8 +105,9 @@ def main() -> None:
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("output", type=Path)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--tokenizer", action="store_true", help="add a made-up one, so that there is text")
     args = parser.parse_args()
-    write_model(args.output, MODELS[args.model], args.seed)
+    write_model(args.output, MODELS[args.model], args.seed, args.tokenizer)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@
     tools/bench_requests.py batch --flags "-m model.gguf --route dp4a"
     tools/bench_requests.py serve --flags "-m model.gguf --route dp4a"
 
-Prompts are random token ids. For the server, the model should have a tokenizer, so that text is streamed.
+Prompts are random token ids. For the server, make the model with --tokenizer, so that text is streamed.
 """
 
 import argparse

@@ -37,12 +37,13 @@ def byte_level_bpe(pre_tokenizer: str) -> dict[str, Value]:
     )
 
 
-def sentence_piece() -> dict[str, Value]:
-    """The id of a byte is its value plus 3."""
+def sentence_piece(n_tokens: int = 0) -> dict[str, Value]:
+    """The id of a byte is its value plus 3. Numbered words fill it up to n_tokens."""
     space = "\u2581"
     tokens = [("<unk>", UNKNOWN), ("<s>", CONTROL), ("</s>", CONTROL)]
     tokens += [(f"<0x{byte:02X}>", BYTE) for byte in range(256)]
     tokens += [(text, NORMAL) for text in [*_prefixes(space), space, *string.ascii_lowercase]]
+    tokens += [(f"{space}w{number}", NORMAL) for number in range(len(tokens), n_tokens)]
     return _keys(
         tokens,
         model="llama",

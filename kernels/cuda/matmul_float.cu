@@ -32,8 +32,9 @@ INLINE void store_result(const product &to, int row, int output, float sum)
 }
 
 // A warp takes one output of up to Rows rows, Width columns a lane at a time.
+// A single row needs the registers of a third of an SM to have its loads in flight together.
 template <class Float, int Width, int Rows>
-__global__ void __launch_bounds__(THREADS, Rows == 1 ? 3 : 2)
+__global__ void __launch_bounds__(THREADS, Rows == 1 ? 3 : 0)
     matvec_float(const __grid_constant__ FloatGemv args)
 {
     constexpr int AHEAD = Rows == 1 ? 8 : 2; // loads of weights in flight
