@@ -7,13 +7,6 @@
 
 enum { MAX_NAMED_TYPES = 24 }; /* leaves room in a message for the rest */
 
-static bool key_is(const struct gguf *file, const char *key, const char *text)
-{
-    struct gguf_string value = {"", 0};
-    struct error ignored;
-    return !gguf_get_string(file, key, &value, &ignored) && gguf_string_is(value, text);
-}
-
 static bool starts_with(struct gguf_string string, const char *start)
 {
     return string.length >= strlen(start) && memcmp(string.bytes, start, strlen(start)) == 0;
@@ -54,14 +47,14 @@ enum status check_is_model(const struct gguf *file, const struct config *config,
         return fail(err, ERR_FORMAT,
                     "this is an MTP file, the part of a model that drafts tokens; get the model's main GGUF, "
                     "the one whose name does not begin with \"mtp-\"");
-    if (key_is(file, "general.type", "mmproj") || key_is(file, "general.architecture", "clip"))
+    if (gguf_key_is(file, "general.type", "mmproj") || gguf_key_is(file, "general.architecture", "clip"))
         return fail(err, ERR_FORMAT,
                     "this is an mmproj file, the vision part of a model; get the model's main GGUF, the one "
                     "without \"mmproj\" in its name");
-    if (key_is(file, "general.type", "adapter"))
+    if (gguf_key_is(file, "general.type", "adapter"))
         return fail(err, ERR_FORMAT,
                     "this is a LoRA adapter; get a GGUF of the model with the adapter merged in");
-    if (key_is(file, "general.type", "imatrix"))
+    if (gguf_key_is(file, "general.type", "imatrix"))
         return fail(err, ERR_FORMAT,
                     "this is an importance matrix, an aid to quantizing; get the model's GGUF");
     return STATUS_OK;

@@ -85,3 +85,5 @@ enum status gguf_get_integer(const struct gguf *file, const char *key, int64_t *
 enum status gguf_get_real(const struct gguf *file, const char *key, double *out, struct error *err);
 enum status gguf_get_string(const struct gguf *file, const char *key, struct gguf_string *out,
                             struct error *err);
+/* False also if the key is absent or of another kind. */
+bool gguf_key_is(const struct gguf *file, const char *key, const char *text);

@@ -171,3 +171,10 @@ enum status gguf_get_string(const struct gguf *file, const char *key, struct ggu
     *out = gguf_next_string(&cursor);
     return STATUS_OK;
 }
+
+bool gguf_key_is(const struct gguf *file, const char *key, const char *text)
+{
+    struct gguf_string value = {NULL, 0};
+    struct error ignored;
+    return !gguf_get_string(file, key, &value, &ignored) && value.bytes && gguf_string_is(value, text);
+}

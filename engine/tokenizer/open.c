@@ -55,7 +55,8 @@ static enum status load_markers(struct tokenizer *t, const struct gguf *file, st
     t->facts.bos = t->pre ? NO_TOKEN : find_spelled(t, "<s>");
     t->facts.eos = t->pre ? NO_TOKEN : find_spelled(t, "</s>");
     t->adds_bos = !t->pre || t->pre->adds_bos;
-    t->adds_space_prefix = !t->pre;
+    /* Gemma has no space prefix, and Ollama's files do not say so. */
+    t->adds_space_prefix = !t->pre && !gguf_key_is(file, "general.architecture", "gemma3");
 
     if (read_id(&t->facts.bos, t, file, TOKENIZER_KEY("bos_token_id"), err) ||
         read_id(&t->facts.eos, t, file, TOKENIZER_KEY("eos_token_id"), err) ||

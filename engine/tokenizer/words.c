@@ -69,21 +69,14 @@ static enum status pcre2_failure(int code, struct error *err)
     return fail(err, ERR_UNSUPPORTED, "PCRE2 cannot run the pre-tokenizer: %s", (const char *)message);
 }
 
-static bool is_mistral3(const struct gguf *file)
-{
-    struct gguf_string name = {"", 0};
-    struct error ignored;
-    return !gguf_get_string(file, "general.architecture", &name, &ignored) &&
-           gguf_string_is(name, "mistral3");
-}
-
 enum status words_load(struct tokenizer *t, const struct gguf *file, struct error *err)
 {
     struct gguf_string name = {"", 0};
     if (gguf_get_string(file, TOKENIZER_KEY("pre"), &name, err))
         return err->status;
     /* Ollama's files of that architecture name none, and all its models use this one. */
-    if ((!name.length || gguf_string_is(name, "default")) && is_mistral3(file))
+    if ((!name.length || gguf_string_is(name, "default")) &&
+        gguf_key_is(file, "general.architecture", "mistral3"))
         name = (struct gguf_string){"tekken", strlen("tekken")};
     for (int i = 0; i < N_PRE_TOKENIZERS; i++)
         if (gguf_string_is(name, pre_tokenizers[i].name))

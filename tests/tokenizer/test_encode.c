@@ -72,6 +72,12 @@ static void sentencepiece_merges_by_score_and_falls_back_to_bytes(void **state)
     expect_tokens(&b, "Hi</s>Hi", parsed, SPM_SPACE_HI, SPM_EOS, SPM_SPACE_HI);
     put_u32_key(&b, "tokenizer.ggml.add_space_prefix", 0);
     expect_tokens(&b, "Hi Hi", plain, SPM_HI, SPM_SPACE_HI);
+
+    build_sentencepiece(&b);
+    put_string_key(&b, "general.architecture", "gemma3");
+    expect_tokens(&b, "Hi Hi</s>Hi", parsed, SPM_HI, SPM_SPACE_HI, SPM_EOS, SPM_HI);
+    put_u32_key(&b, "tokenizer.ggml.add_space_prefix", 1);
+    expect_tokens(&b, "Hi", plain, SPM_SPACE_HI);
 }
 
 static void bos_and_eos_are_never_doubled(void **state)
