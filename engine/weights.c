@@ -149,6 +149,29 @@ static void bind_delta_net(struct binder *binder, struct delta_net_weights *weig
     weights->alpha_bias = bind_vector(binder, layer, is_ollamas ? "ssm_dt" : "ssm_dt.bias", n_heads);
 }
 
+static struct name name_of_expert(int32_t layer, const char *stem, int32_t expert)
+{
+    struct name name;
+    snprintf(name.text, sizeof name.text, "blk.%d.%s.%d.weight", layer, stem, expert);
+    return name;
+}
+
+/* Early Mixtral files have a tensor for each expert. Bound in turn, those lie as a stack does. */
+static struct matrix bind_one_by_one(struct binder *binder, int32_t layer, const char *stem, int32_t n_in,
+                                     int32_t n_out)
+{
+    struct matrix first = bind_tensor(binder, name_of_expert(layer, stem, 0), n_in, n_out, false);
+    for (int32_t expert = 1; expert < binder->config->experts.n_experts; expert++) {
+        struct name name = name_of_expert(layer, stem, expert);
+        struct matrix matrix = bind_tensor(binder, name, n_in, n_out, false);
+        if (!binder->failure.status && matrix.type != first.type)
+            error_set(&binder->failure, ERR_UNSUPPORTED,
+                      "%s is %s, but the first expert's is %s; get a newer GGUF of the model", name.text,
+                      type_info(matrix.type)->name, type_info(first.type)->name);
+    }
+    return first;
+}
+
 static void bind_experts(struct binder *binder, struct experts_weights *weights, int32_t layer)
 {
     const struct experts_shape *shape = &binder->config->experts;
@@ -156,6 +179,12 @@ static void bind_experts(struct binder *binder, struct experts_weights *weights,
     if (has_shared_expert(binder->config))
         weights->shared_router = bind_linear(binder, layer, "ffn_gate_inp_shexp", shape->width, 1);
 
+    if (has_tensor(binder, name_of_expert(layer, "ffn_gate", 0))) {
+        weights->gate = bind_one_by_one(binder, layer, "ffn_gate", shape->width, shape->n_hidden);
+        weights->up = bind_one_by_one(binder, layer, "ffn_up", shape->width, shape->n_hidden);
+        weights->down = bind_one_by_one(binder, layer, "ffn_down", shape->n_hidden, shape->width);
+        return;
+    }
     struct name fused = name_of(layer, "ffn_gate_up_exps", ".weight");
     bool is_fused = has_tensor(binder, fused);
     struct binding gate = {shape->width, shape->n_hidden, shape->n_experts, .n_parts = is_fused ? 2 : 1};

@@ -1,6 +1,7 @@
 /* The other ways in which converters write a model. */
 #include "engine/model.h"
 #include "tests/engine/edit.h"
+#include "tests/engine/refusal.h"
 #include "tests/engine/session.h"
 
 #include <math.h>
@@ -62,6 +63,55 @@ CASE(ON_HOST, ollamas_mixture_gives_the_originals_results)
     copy_tensor(edit, "output.weight", "mtp.fc.weight");
     copy_tensor(edit, "output.weight", "mm.0.weight");
     expect_as_original(QWEN35MOE, edit);
+}
+
+static void unstack(struct edit *edit, const char *stem)
+{
+    const char *stacked = text_of("%s_exps.weight", stem);
+    int n_experts = (int)tensor_named(edit, stacked)->shape[2];
+    for (int expert = 0; expert < n_experts; expert++) {
+        const char *name = text_of("%s.%d.weight", stem, expert);
+        copy_tensor(edit, stacked, name);
+        struct gguf_tensor *tensor = tensor_named(edit, name);
+        tensor->rank = 2;
+        tensor->shape[2] = 1;
+        tensor->bytes /= n_experts;
+        tensor->data += expert * tensor->bytes;
+    }
+    drop_tensor(edit, stacked);
+}
+
+static struct edit *early_mixtral(void)
+{
+    struct edit *edit = edit_fixture("llama-moe");
+    for (int layer = 0; layer < 2; layer++) {
+        unstack(edit, text_of("blk.%d.ffn_gate", layer));
+        unstack(edit, text_of("blk.%d.ffn_up", layer));
+        unstack(edit, text_of("blk.%d.ffn_down", layer));
+    }
+    return edit;
+}
+
+CASE(ON_BOTH, a_tensor_for_each_expert_gives_the_stacks_results)
+{
+    enum { N_TOKENS = 60 };
+    struct session early = start(edited(early_mixtral()), device, (struct setup){0});
+    struct session stacked = START(LLAMA_MOE, device, 0);
+    const voltaic_token *tokens = fixture_tokens(N_TOKENS);
+    assert_memory_equal(score(&early, tokens, N_TOKENS), score(&stacked, tokens, N_TOKENS),
+                        (N_TOKENS - 1) * sizeof(float));
+    stop(&early);
+    stop(&stacked);
+}
+
+CASE(ON_HOST, an_expert_that_is_missing_or_of_another_type_is_named)
+{
+    struct edit *edit = early_mixtral();
+    drop_tensor(edit, "blk.1.ffn_up.2.weight");
+    expect_refusal(edit, VOLTAIC_ERROR_FORMAT, "the tensor blk.1.ffn_up.2.weight is missing");
+    edit = early_mixtral();
+    make_bf16(edit, "blk.1.ffn_down.2.weight");
+    expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED, "blk.1.ffn_down.2.weight is BF16, but the first");
 }
 
 CASE(ON_HOST, ollamas_mistral_gives_the_originals_results)
