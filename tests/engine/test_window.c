@@ -109,6 +109,28 @@ CASE(ON_CPU | HEAVY, a_ring_that_was_cut_back_does_not_regain_what_it_overwrote)
     stop(&session);
 }
 
+/* Two stages have three more steps in flight. Long ones overwrite the window of the rows that have landed. */
+CASE(ON_BOTH | HEAVY, a_cancelled_prompt_is_reused_only_if_its_steps_in_flight_spared_the_window)
+{
+    enum { N_LANDED = 128, N_TOKENS = 400 };
+    static const int32_t trials[][2] = {{16, N_LANDED}, {64, 0}};
+    for (size_t i = 0; i < COUNT(trials); i++) {
+        struct session session = start_with_rings(
+            device, (struct setup){.n_stages = 2, .chunk_rows = trials[i][0], .reuses = true});
+        voltaic_token *tokens = fixture_tokens(N_TOKENS);
+        for (size_t t = 0; t < N_TOKENS; t++) /* an end of a turn would leave a snapshot */
+            tokens[t] += ends_generation(session.model, tokens[t]);
+        struct outcome *cancelled = temporary(sizeof *cancelled);
+        submit(&session, cancelled, tokens, N_TOKENS, greedy(1));
+        for (int32_t n_landed = 0; n_landed < N_LANDED; n_landed += trials[i][0])
+            assert_int_equal(advance(&session, cancelled, 1), VOLTAIC_EVENT_PROGRESS);
+        voltaic_cancel(session.context, cancelled->request);
+        run_all(&session, cancelled, 1);
+        expect_reuse(&session, device, tokens, N_LANDED + 5, trials[i][1]);
+        stop(&session);
+    }
+}
+
 CASE(ON_BOTH | HEAVY, a_turn_is_edited_after_its_reply_has_gone_round_the_ring)
 {
     enum { END_OF_TURN = 2, N_TURN = 60, N_PROMPT = 70 };
