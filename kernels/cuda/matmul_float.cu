@@ -32,12 +32,12 @@ INLINE void store_result(const product &to, int row, int output, float sum)
 }
 
 // A warp takes one output of up to Rows rows, Width columns a lane at a time.
-// A single row needs the registers of a third of an SM to have its loads in flight together.
+// A single row needs half an SM's registers to have its loads in flight together.
 template <class Float, int Width, int Rows>
-__global__ void __launch_bounds__(THREADS, Rows == 1 ? 3 : 0)
+__global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     matvec_float(const __grid_constant__ FloatGemv args)
 {
-    constexpr int AHEAD = Rows == 1 ? 8 : 2; // loads of weights in flight
+    constexpr int AHEAD = Rows > 1 ? 2 : Width > 4 ? 4 : 8; // loads of weights in flight
     const input &in = args.op.input;
     const int32_t *experts = args.routing.experts;
     int first_row = blockIdx.x % args.n_row_tiles * Rows, n_rows = *in.n_rows - first_row;

@@ -83,11 +83,8 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const 
                            int first_row, const uint32_t *codebook)
 {
     constexpr int SLICE_WORDS = Format::Slice::panel_bytes / PANEL_ROWS / sizeof(uint32_t);
-    // The slices that there are registers for.
-    constexpr int FITTING = (Rows > 1 ? 24
-                             : Routed ? 48
-                                      : 64) /
-                            SLICE_WORDS,
+    constexpr int SPARE_REGISTERS = Rows == 1 ? (Routed ? 48 : 64) : Format::codebook_words ? 12 : 24;
+    constexpr int FITTING = SPARE_REGISTERS / SLICE_WORDS,
                   AHEAD = FITTING < UNIT_SLICES ? FITTING : UNIT_SLICES;
     const int lane = lane_id(), n_slices = weight.n_in / SLICE_COLUMNS;
     DotProducts<Format, 1, Rows> products;
