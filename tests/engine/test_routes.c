@@ -81,10 +81,11 @@ CASE(ON_CARD | OWN_ROUTE, the_tensor_route_takes_wide_steps_only)
     restart(&session, (struct setup){.selectors = "route=tensor"});
     run_one(&session, fixture_tokens(20), 20, greedy(3));
     assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "matmul_tensor"), 0);
+    uint64_t n_narrow_gemms = reported(&session, VOLTAIC_REPORT_KERNEL, "matmul_dp4a"); /* 0 with many SMs */
     run_one(&session, fixture_tokens(200), 200, greedy(3));
     assert_true(reported(&session, VOLTAIC_REPORT_KERNEL, "matmul_tensor") > 0);
     assert_true(reported(&session, VOLTAIC_REPORT_KERNEL, "attention_mma") > 0);
     assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "attention_prefill"), 0);
-    assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "matmul_dp4a"), 0);
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "matmul_dp4a"), n_narrow_gemms);
     stop(&session);
 }

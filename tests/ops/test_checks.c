@@ -43,10 +43,10 @@ static void test_delta_net(int head_size)
 static void test_matrix(int unused)
 {
     (void)unused;
-    const enum tensor_type q2_k = (enum tensor_type)10;
+    const enum tensor_type tq2_0 = (enum tensor_type)35;
     struct error err;
-    begin_trial("Q2_K");
-    expect_refusal(tested.ops->check_matrix(&(struct matrix){NULL, q2_k, 256, 32}, &err), &err, "Q2_K");
+    begin_trial("TQ2_0");
+    expect_refusal(tested.ops->check_matrix(&(struct matrix){NULL, tq2_0, 256, 32}, &err), &err, "TQ2_0");
     begin_trial("rows that end within a block");
     expect_refusal(tested.ops->check_matrix(&(struct matrix){NULL, TYPE_Q4_K, 576, 32}, &err), &err, "576");
 }
@@ -60,6 +60,9 @@ static void test_scratch(int unused)
         begin_trial("heads of %d", size);
         struct attention_shape shape = {16, 4, size, false, TYPE_F16, TYPE_F16};
         for (int32_t n = 1; n < 2048; n++) {
+            struct experts_shape experts = {size, 8, 2048, 512};
+            EXPECT(ops->experts_scratch_bytes(&experts, n) <= ops->experts_scratch_bytes(&experts, n + 1),
+                   "experts need more scratch for %d rows than for %d", n, n + 1);
             EXPECT(ops->attention_scratch_bytes(tested.device, &shape, n) <=
                        ops->attention_scratch_bytes(tested.device, &shape, n + 1),
                    "attention needs more scratch for %d rows than for %d", n, n + 1);
