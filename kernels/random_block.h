@@ -15,16 +15,20 @@ static inline void put_half(uint8_t *to, float value)
 static inline void set_block_size(uint8_t *block, enum tensor_type type, float size)
 {
     /* Where the FP16 scale and any minimum are, and what each is multiplied by, typically. */
-    static const struct {
-        int scale_at, code, min_at, min;
-    } layouts[] = {
-        [TYPE_F16] = {0, 1},           [TYPE_Q4_0] = {0, 4},        [TYPE_Q4_1] = {0, 4, 2, -1},
-        [TYPE_Q5_0] = {0, 8},          [TYPE_Q5_1] = {0, 8, 2, -1}, [TYPE_Q8_0] = {0, 64},
-        [TYPE_Q2_K] = {80, 8, 82, 8},  [TYPE_Q3_K] = {108, 32},     [TYPE_Q4_K] = {0, 256, 2, 36},
-        [TYPE_Q5_K] = {0, 512, 2, 36}, [TYPE_Q6_K] = {208, 1024},   [TYPE_IQ1_S] = {0, 8},
-        [TYPE_IQ2_XXS] = {0, 32},      [TYPE_IQ2_XS] = {0, 32},     [TYPE_IQ2_S] = {0, 32},
-        [TYPE_IQ3_XXS] = {0, 128},     [TYPE_IQ3_S] = {0, 128},     [TYPE_IQ4_NL] = {0, 64},
+    static const struct field {
+        int at, factor;
+    } scales[] = {
+        [TYPE_F16] = {0, 1},       [TYPE_Q4_0] = {0, 4},      [TYPE_Q4_1] = {0, 4},
+        [TYPE_Q5_0] = {0, 8},      [TYPE_Q5_1] = {0, 8},      [TYPE_Q8_0] = {0, 64},
+        [TYPE_Q2_K] = {80, 8},     [TYPE_Q3_K] = {108, 32},   [TYPE_Q4_K] = {0, 256},
+        [TYPE_Q5_K] = {0, 512},    [TYPE_Q6_K] = {208, 1024}, [TYPE_IQ1_S] = {0, 8},
+        [TYPE_IQ2_XXS] = {0, 32},  [TYPE_IQ2_XS] = {0, 32},   [TYPE_IQ2_S] = {0, 32},
+        [TYPE_IQ3_XXS] = {0, 128}, [TYPE_IQ3_S] = {0, 128},   [TYPE_IQ4_NL] = {0, 64},
         [TYPE_IQ4_XS] = {0, 1024},
+    };
+    static const struct field minimums[sizeof scales / sizeof *scales] = {
+        [TYPE_Q4_1] = {2, -1}, [TYPE_Q5_1] = {2, -1}, [TYPE_Q2_K] = {82, 8},
+        [TYPE_Q4_K] = {2, 36}, [TYPE_Q5_K] = {2, 36},
     };
     if (type == TYPE_F32 || type == TYPE_BF16) {
         size_t bytes = type_bytes(type, 1);
@@ -35,8 +39,8 @@ static inline void set_block_size(uint8_t *block, enum tensor_type type, float s
         for (int k = 0; k < 4; k++)
             block[49 + 2 * k] = (uint8_t)((block[49 + 2 * k] & 15) | float_to_half(size / 8) >> 4 * k << 4);
     } else {
-        put_half(block + layouts[type].scale_at, size / (float)layouts[type].code);
-        if (layouts[type].min)
-            put_half(block + layouts[type].min_at, size / (float)layouts[type].min);
+        put_half(block + scales[type].at, size / (float)scales[type].factor);
+        if (minimums[type].factor)
+            put_half(block + minimums[type].at, size / (float)minimums[type].factor);
     }
 }

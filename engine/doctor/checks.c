@@ -20,6 +20,7 @@
 #define OR_BIT(name, id, values, bytes) | BIT(name)
 #define FLOATS (0 FLOAT_TYPES(OR_BIT))
 #define QUANTIZED (0 QUANTIZED_TYPES(OR_BIT))
+#define EVERY_TYPE (QUANTIZED FLOAT_TYPES(OR_BIT))
 
 #define COUNTED(kernel) #kernel, TALLY_##kernel
 #define UNCOUNTED(name) name, N_TALLIES
@@ -34,7 +35,7 @@ static const struct family {
     double bound;
     bool has_heads;
 } families[] = {
-    {UNCOUNTED("embed"), try_embed, FLOATS | QUANTIZED, 200, ROUNDED_ONCE, false},
+    {UNCOUNTED("embed"), try_embed, EVERY_TYPE, 200, ROUNDED_ONCE, false},
     {UNCOUNTED("form_input"), try_form_input, BIT(F32), 9, ROUNDED_ONCE, false},
     {UNCOUNTED("rescale"), try_rescale, BIT(F32), 9, ROUNDED_ONCE, false},
     {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 1, FP32_SUMS, false},

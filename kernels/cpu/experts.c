@@ -18,13 +18,13 @@ struct work {
     size_t bytes;
 };
 
-static void *take(struct work *work, char *scratch, size_t bytes)
+static void *take(struct work *work, uintptr_t scratch, size_t bytes)
 {
     work->bytes += bytes;
-    return scratch ? scratch + work->bytes - bytes : NULL;
+    return (void *)(scratch + work->bytes - bytes);
 }
 
-static struct work lay_out(char *scratch, const struct experts_shape *shape, size_t max_rows)
+static struct work lay_out(uintptr_t scratch, const struct experts_shape *shape, size_t max_rows)
 {
     size_t wide = max_rows * shape->width * sizeof(float),
            hidden = max_rows * shape->n_hidden * sizeof(float);
@@ -40,7 +40,7 @@ static struct work lay_out(char *scratch, const struct experts_shape *shape, siz
 
 size_t cpu_experts_scratch_bytes(const struct experts_shape *shape, int32_t max_rows)
 {
-    return lay_out(NULL, shape, max_rows).bytes;
+    return lay_out(0, shape, max_rows).bytes;
 }
 
 static void choose(struct choice *choices, const float *scores, const struct experts_shape *shape)
@@ -113,7 +113,7 @@ static enum status run_experts(struct cpu_device *device, const void *args, stru
     const struct experts_op *op = args;
     size_t max_rows = op->input.max_rows, n_experts = op->shape.n_experts;
     size_t column_bytes = max_rows * sizeof(float), shared_bytes = op->shared ? column_bytes : 0;
-    struct work work = lay_out(op->scratch, &op->shape, max_rows);
+    struct work work = lay_out((uintptr_t)op->scratch, &op->shape, max_rows);
     if (CHECK_REGIONS(device, "experts", err, {"out", op->out, column_bytes * op->shape.width},
                       {"scores", op->scores, column_bytes * n_experts},
                       {"shared", op->shared, shared_bytes * op->shape.width},
