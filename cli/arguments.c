@@ -369,6 +369,7 @@ static enum outcome complete(struct settings *settings)
     if (settings->load.devices && !strcmp(settings->load.devices, "none"))
         settings->load.devices = "CPU";
     settings->load.n_threads = settings->n_threads < 0 ? 0 : settings->n_threads;
+    settings->load.budget_bytes = (uint64_t)settings->budget_mib << 20;
     settings->load.selectors = settings->context.selectors = settings->selectors;
     settings->load.log = say_log_line;
     settings->context.time_operations = settings->report || settings->report_path;

@@ -151,6 +151,8 @@ const struct flag flags[] = {
     {{"-ctk", "--cache-type-k"}, "f16|q8_0", PLANNERS, "the type of cached keys", CHOICE(context.key_type)},
     {{"-ctv", "--cache-type-v"}, "f16|q8_0", PLANNERS, "the type of cached values",
      CHOICE(context.value_type)},
+    {{"--mem-budget-mb"}, "MIB", PLANNERS, "the most memory to take of each device; 0: all that is free",
+     INTEGER(budget_mib, 0, INT32_MAX)},
 
     HEADING("Mechanisms"),
     {{"--route"}, "ROUTE", PLANNERS, "short for --set route=ROUTE", .kind = FLAG_ROUTE},

@@ -63,7 +63,7 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
     const voltaic_model *model = context->model;
     struct device *device = plan->device;
     struct stage_range range = plan->range;
-    if (device->api->allocate(device, &context->memory[s], plan->cache_bytes + plan->scratch_bytes, err))
+    if (device->api->allocate(device, &context->memory[s], context->memory_bytes[s], err))
         return err->status;
 
     struct program *program = &context->programs[s];
@@ -97,6 +97,34 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
     return fill_tables(model, device, program, err);
 }
 
+/* Sizes the context, and charges it to the model's budget. */
+static enum status claim_memory(voltaic_context *context, struct plan *plan,
+                                const struct context_settings *wanted, struct error *err)
+{
+    voltaic_model *model = context->model;
+    pthread_mutex_lock(&model->budget_lock);
+    for (int s = 0; s < plan->n_stages; s++)
+        plan->stages[s].held_bytes = plan->stages[s].weight_bytes + model->context_bytes[s];
+    enum status status =
+        plan_context(plan, &model->blueprint, wanted, need_same_memory(wanted, &model->planned_for), err);
+    for (int s = 0; !status && s < plan->n_stages; s++) {
+        context->memory_bytes[s] = plan->stages[s].cache_bytes + plan->stages[s].scratch_bytes;
+        model->context_bytes[s] += context->memory_bytes[s];
+    }
+    pthread_mutex_unlock(&model->budget_lock);
+    return status;
+}
+
+static void release_memory(voltaic_context *context, int s)
+{
+    voltaic_model *model = context->model;
+    struct device *device = model->plan.stages[s].device;
+    device->api->release(device, context->memory[s]);
+    pthread_mutex_lock(&model->budget_lock);
+    model->context_bytes[s] -= context->memory_bytes[s];
+    pthread_mutex_unlock(&model->budget_lock);
+}
+
 static enum status open_stages(voltaic_context *context, const voltaic_context_options *options,
                                struct error *err)
 {
@@ -106,8 +134,7 @@ static enum status open_stages(voltaic_context *context, const voltaic_context_o
     struct context_settings wanted;
     struct plan plan = model->plan;
     if (read_context_options(&wanted, options, err) || route_stages(&plan, &wanted.selection, err) ||
-        devices_measure(&plan, err) ||
-        plan_context(&plan, &model->blueprint, &wanted, need_same_memory(&wanted, &model->planned_for), err))
+        devices_measure(&plan, err) || claim_memory(context, &plan, &wanted, err))
         return err->status;
     context->dims = dimensions_of(&model->config, &plan.settings, model->blueprint.n_stop_tokens);
     context->caches = calloc(model->config.n_layers, sizeof *context->caches);
@@ -158,7 +185,7 @@ void voltaic_context_close(voltaic_context *context)
         struct device *device = context->model->plan.stages[s].device;
         if (context->programs[s].blas)
             device->ops->card->blas_close(device, context->programs[s].blas);
-        device->api->release(device, context->memory[s]);
+        release_memory(context, s);
     }
     requests_close(context);
     pthread_mutex_destroy(&context->lock);

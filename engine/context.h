@@ -30,9 +30,10 @@ struct request {
 TAILQ_HEAD(request_list, request);
 
 struct voltaic_context {
-    const voltaic_model *model;
+    voltaic_model *model;
     struct dimensions dims;
     void *memory[MAX_STAGES];
+    size_t memory_bytes[MAX_STAGES];
     struct layer_cache *caches; /* [layer] */
     struct program programs[MAX_STAGES];
     struct scheduler *scheduler;

@@ -174,7 +174,7 @@ enum status devices_plan(struct plan *plan, const struct rig *rig, const struct 
                          const voltaic_load_options *load, const struct context_settings *wanted,
                          struct error *err)
 {
-    *plan = (struct plan){0};
+    *plan = (struct plan){.budget_bytes = load->budget_bytes};
     struct error why_none = {0};
     if (!load->devices)
         open_cards(plan, rig, load, &wanted->selection, &why_none);

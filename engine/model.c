@@ -84,8 +84,10 @@ voltaic_status voltaic_model_open(voltaic_model **model, const char *path, volta
         return refuse_null(error, __func__);
     struct error err;
     *model = calloc(1, sizeof **model);
-    enum status status =
-        *model ? read_model(*model, path, &err) : fail(&err, ERR_MEMORY, "out of memory for the model");
+    if (!*model)
+        return publish(error, fail(&err, ERR_MEMORY, "out of memory for the model"), &err);
+    pthread_mutex_init(&(*model)->budget_lock, NULL);
+    enum status status = read_model(*model, path, &err);
     if (status) {
         voltaic_model_close(*model);
         *model = NULL;
@@ -100,6 +102,7 @@ void voltaic_model_close(voltaic_model *model)
     model_unload(model);
     tokenizer_close(model->tokenizer);
     gguf_close(&model->file);
+    pthread_mutex_destroy(&model->budget_lock);
     free(model->stop_tokens);
     free(model->architecture);
     free(model->name);

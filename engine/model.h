@@ -1,9 +1,11 @@
-/* What stands behind the model's handle. Once it is loaded, only its fingerprint changes. */
+/* What stands behind the model's handle. Once it is loaded, only its fingerprint and context_bytes change. */
 #pragma once
 
 #include "engine/plan.h"
 #include "engine/rig.h"
 #include "engine/tokenizer.h"
+
+#include <pthread.h>
 
 struct voltaic_model {
     char *path, *name, *architecture;
@@ -24,6 +26,9 @@ struct voltaic_model {
     void *memory[MAX_STAGES];
     struct end_weights ends[MAX_STAGES];
     struct layer_weights *layers;
+
+    pthread_mutex_t budget_lock;      /* so that two contexts are not promised the same bytes */
+    size_t context_bytes[MAX_STAGES]; /* of all that are open */
 };
 
 /* Puts the model's path before a message about the file. */

@@ -1,6 +1,7 @@
 #include "engine/plan.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,9 +26,9 @@ struct cost {
 struct planner {
     struct plan *plan;
     const struct blueprint *model;
-    bool places_layers; /* otherwise the ranges are given */
-    size_t reserve_bytes;
-    int n_sharing[MAX_STAGES]; /* stages on the same device, itself included */
+    bool places_layers;            /* otherwise the ranges are given */
+    int n_sharing[MAX_STAGES];     /* stages on the same device, itself included */
+    size_t room_bytes[MAX_STAGES]; /* on the stage's device: what is free, as far as the budget allows */
     /* Sums over the layers before [l]. Weights that are on the devices already count as 0. */
     size_t weights_before[MAX_LAYERS + 1], caches_before[MAX_LAYERS + 1];
     double work_before[MAX_LAYERS + 1];
@@ -123,18 +124,39 @@ static bool share_memory(const struct stage_plan *a, const struct stage_plan *b)
 static size_t needed_on_device(const struct planner *planner, int s)
 {
     const struct plan *plan = planner->plan;
-    size_t bytes = planner->reserve_bytes;
+    size_t bytes = RESERVE_BYTES;
     for (int other = 0; other < plan->n_stages; other++)
         if (share_memory(&plan->stages[s], &plan->stages[other]))
             bytes += needed_bytes(&plan->stages[other]);
     return bytes;
 }
 
+/* Of the budget for the device of stage s, before anything that is being planned. */
+static size_t spent_on_device(const struct plan *plan, int s)
+{
+    size_t bytes = plan->stages[s].device->is_card ? DRIVER_BYTES : 0;
+    for (int other = 0; other < plan->n_stages; other++)
+        if (share_memory(&plan->stages[s], &plan->stages[other]))
+            bytes += plan->stages[other].held_bytes;
+    return bytes;
+}
+
+/* `used_reserve` is no longer free, but counts as if it were. The budget has not been charged for it. */
+static void measure_room(struct planner *planner, size_t used_reserve)
+{
+    const struct plan *plan = planner->plan;
+    for (int s = 0; s < plan->n_stages; s++) {
+        size_t spent = spent_on_device(plan, s), free_bytes = plan->stages[s].free_bytes + used_reserve;
+        size_t left = plan->budget_bytes > spent ? plan->budget_bytes - spent : 0;
+        planner->room_bytes[s] = plan->budget_bytes && left < free_bytes ? left : free_bytes;
+    }
+}
+
 /* The first whose device has too little memory, or -1. */
 static int overfull_stage(const struct planner *planner)
 {
     for (int s = 0; s < planner->plan->n_stages; s++)
-        if (needed_on_device(planner, s) > planner->plan->stages[s].free_bytes)
+        if (needed_on_device(planner, s) > planner->room_bytes[s])
             return s;
     return -1;
 }
@@ -147,7 +169,7 @@ typedef double burden_function(const struct planner *planner, int s);
 static double fullness(const struct planner *planner, int s)
 {
     const struct stage_plan *stage = &planner->plan->stages[s];
-    double room = fmax(1, (double)stage->free_bytes - (double)planner->reserve_bytes) / planner->n_sharing[s];
+    double room = fmax(1, (double)planner->room_bytes[s] - (double)RESERVE_BYTES) / planner->n_sharing[s];
     return (double)needed_bytes(stage) / room;
 }
 
@@ -296,6 +318,22 @@ static int32_t largest_context(struct planner *planner, int32_t too_large, int32
     return fitting;
 }
 
+/* Against a budget it counts all that the budget covers, so that the figure can be given as one. */
+static void describe_shortfall(char *text, size_t size, const struct planner *planner)
+{
+    const struct plan *plan = planner->plan;
+    int s = greatest(0, overfull_stage(planner));
+    const struct stage_plan *stage = &plan->stages[s];
+    size_t needed = needed_on_device(planner, s);
+    if (planner->room_bytes[s] < stage->free_bytes && needed <= stage->free_bytes)
+        snprintf(text, size, "needs %zu MiB in all on %s, whose budget (--mem-budget-mb) is %zu MiB",
+                 ((needed + spent_on_device(plan, s)) >> 20) + 1, stage->device->name,
+                 plan->budget_bytes >> 20);
+    else
+        snprintf(text, size, "needs %zu MiB on %s, which has %zu MiB free", (needed >> 20) + 1,
+                 stage->device->name, stage->free_bytes >> 20);
+}
+
 static enum status size_context(struct planner *planner, const struct context_settings *wanted,
                                 struct error *err)
 {
@@ -316,20 +354,16 @@ static enum status size_context(struct planner *planner, const struct context_se
 
     n_context = wanted->n_context ? n_context : wanted->min_context;
     fits(planner, largest ? n_context : 1, chunk_rows);
-    int s = overfull_stage(planner);
-    const struct stage_plan *stage = &planner->plan->stages[s < 0 ? 0 : s];
-    size_t needed_mib = (needed_on_device(planner, s < 0 ? 0 : s) >> 20) + 1,
-           free_mib = stage->free_bytes >> 20;
+    char shortfall[128];
+    describe_shortfall(shortfall, sizeof shortfall, planner);
     if (!largest)
         return fail(
             err, ERR_MEMORY,
-            "the model does not fit at any context: it needs %zu MiB on %s, which has %zu MiB free; use "
-            "more cards, fewer sequences (-np) or a smaller quantization",
-            needed_mib, stage->device->name, free_mib);
-    return fail(
-        err, ERR_MEMORY,
-        "a context of %d tokens needs %zu MiB on %s, which has %zu MiB free; the largest that fits is -c %d",
-        n_context, needed_mib, stage->device->name, free_mib, largest);
+            "the model does not fit at any context: it %s; use more cards, fewer sequences (-np) or a "
+            "smaller quantization",
+            shortfall);
+    return fail(err, ERR_MEMORY, "a context of %d tokens %s; the largest that fits is -c %d", n_context,
+                shortfall, largest);
 }
 
 static enum status check_shapes(const struct device *device, const struct config *config,
@@ -355,7 +389,7 @@ static enum status planner_open(struct planner **out, struct plan *plan, const s
         return fail(err, ERR_MEMORY, "out of memory for the planner");
     planner->plan = plan;
     planner->model = model;
-    planner->reserve_bytes = RESERVE_BYTES;
+    measure_room(planner, 0);
     for (int s = 0; s < plan->n_stages; s++)
         for (int other = 0; other < plan->n_stages; other++)
             planner->n_sharing[s] += share_memory(&plan->stages[s], &plan->stages[other]);
@@ -391,9 +425,9 @@ enum status plan_context(struct plan *plan, const struct blueprint *model,
     int32_t n_context = plan->settings.n_context, chunk_rows = plan->settings.chunk_rows;
     plan->settings = *wanted;
     /* The load has used some of the reserve, which must not undo what the plan promised. */
-    planner->reserve_bytes = RESERVE_BYTES / 2;
+    measure_room(planner, RESERVE_BYTES / 2);
     bool keeps_promise = as_planned && fits(planner, n_context, chunk_rows);
-    planner->reserve_bytes = RESERVE_BYTES;
+    measure_room(planner, 0);
     enum status status = keeps_promise ? STATUS_OK : size_context(planner, wanted, err);
     free(planner);
     return status;

@@ -5,9 +5,12 @@
 #include "engine/memory.h"
 #include "sched/pipeline.h"
 
+enum { DRIVER_BYTES = 600 << 20 }; /* what the driver and its context keep of a card; unmeasured on Volta */
+
 struct stage_plan {
     struct device *device;
     size_t free_bytes;  /* stages whose devices have one name share them */
+    size_t held_bytes;  /* by the stage's weights and open contexts, which have spent that much budget */
     struct probe probe; /* of 0 seconds until it has run */
     struct route route;
     struct stage_range range;
@@ -17,6 +20,7 @@ struct stage_plan {
 struct plan {
     struct stage_plan stages[MAX_STAGES];
     int n_stages;
+    size_t budget_bytes;              /* of each device; 0: none */
     struct context_settings settings; /* with its context and chunk chosen */
 };
 

@@ -1,6 +1,6 @@
 #include "engine/rig.h"
 
-#include "sched/pipeline.h"
+#include "engine/plan.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,10 +21,7 @@ const struct rig installed_rig = {count_installed, open_installed};
 
 /* ---- Assumed cards ---- */
 
-enum {
-    DRIVER_BYTES = 600 << 20, /* what the driver and its context keep of a card; unmeasured on Volta */
-    VOLTA_SMS = 80,
-};
+enum { VOLTA_SMS = 80 };
 
 struct assumed_card {
     struct device base;

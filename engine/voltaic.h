@@ -151,6 +151,9 @@ typedef struct voltaic_load_options {
      * installed. A part of each is left to the driver. voltaic_model_load refuses them. NULL: none. */
     const uint64_t *assumed_cards;
     size_t n_assumed_cards;
+    /* The most that the model and all its open contexts may take of each device, with what the driver and
+     * the kernels' code are expected to need. 0: all that is free. */
+    uint64_t budget_bytes;
 } voltaic_load_options;
 
 typedef struct voltaic_context_options {

@@ -39,6 +39,16 @@ TEST(a_share_of_0_keeps_a_card_out)
     assert_null(strstr(info, "CUDA0"));
 }
 
+TEST(a_memory_budget_limits_the_plan_and_leaves_the_text_alone)
+{
+    assert_says(shell("voltaic info -m qwen35.gguf --assume-cards 16 --mem-budget-mb 800"), 1,
+                "whose budget (--mem-budget-mb) is 800 MiB");
+    assert_says(shell("voltaic info -m qwen35.gguf --mem-budget-mb -1"), 2, "--mem-budget-mb");
+    assert_string_equal(
+        output_of(shell("voltaic run -m qwen35.gguf -dev CPU -p Once -n 8 --temp 0 --mem-budget-mb 300")),
+        output_of(shell("voltaic run -m qwen35.gguf -dev CPU -p Once -n 8 --temp 0")));
+}
+
 TEST(info_plans_for_assumed_cards)
 {
     const char *info = output_of(shell("voltaic info -m qwen35.gguf --assume-cards 12,16"));
@@ -141,6 +151,7 @@ int main(void)
         cmocka_unit_test(info_prints_facts_types_and_plan),
         cmocka_unit_test(info_follows_the_split),
         cmocka_unit_test(a_share_of_0_keeps_a_card_out),
+        cmocka_unit_test(a_memory_budget_limits_the_plan_and_leaves_the_text_alone),
         cmocka_unit_test(info_plans_for_assumed_cards),
         cmocka_unit_test(info_prints_the_facts_of_a_model_that_it_cannot_plan),
         cmocka_unit_test(what_is_not_a_model_is_named),

@@ -310,6 +310,77 @@ CASE(ON_HOST, stages_on_one_card_share_its_memory_and_copy_tied_embeddings)
     voltaic_model_close(model);
 }
 
+static size_t planned_bytes(const struct plan *plan)
+{
+    size_t bytes = 0;
+    for (const struct stage_plan *stage = plan->stages; stage < plan->stages + plan->n_stages; stage++)
+        bytes += stage->weight_bytes + stage->cache_bytes + stage->scratch_bytes;
+    return bytes;
+}
+
+CASE(ON_HOST, a_budget_is_filled_but_not_passed_by_the_stages_of_a_card)
+{
+    struct edit *edit = edit_fixture("qwen3");
+    set_integer(edit, "qwen3.context_length", 1 << 22); /* 8 GiB of cache */
+    voltaic_model *model = edited(edit);
+    for (int n_stages = 1; n_stages <= 2; n_stages++) {
+        struct plan *plan = cards_with((size_t[]){4 * GIB, 4 * GIB}, n_stages);
+        plan->stages[n_stages - 1].device = plan->stages[0].device;
+        plan->budget_bytes = 2 * GIB;
+        OK(try_plan(plan, model, (struct setup){0}, NULL));
+        assert_in_range(planned_bytes(plan) + RESERVE + DRIVER_BYTES, 2 * GIB - 1024 * KIB, 2 * GIB);
+        plan->budget_bytes = 64 * GIB;
+        OK(try_plan(plan, model, (struct setup){0}, NULL));
+        assert_in_range(planned_bytes(plan) + RESERVE, 4 * GIB - 1024 * KIB, 4 * GIB);
+    }
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, a_budget_that_is_too_small_gives_the_least_that_is_enough)
+{
+    voltaic_model *model = open_fixture(QWEN3);
+    struct plan *plan = cards_with((size_t[]){4 * GIB}, 1);
+    struct setup setup = {.n_context = 100000, .chunk_rows = 8};
+    plan->budget_bytes = 900 << 20;
+    REFUSED(try_plan(plan, model, setup, NULL), VOLTAIC_ERROR_MEMORY, "(--mem-budget-mb) is 900 MiB");
+    size_t enough_mib = strtoul(strstr(error.message, "needs ") + strlen("needs "), NULL, 10);
+    plan->budget_bytes = enough_mib << 20;
+    OK(try_plan(plan, model, setup, NULL));
+    plan->budget_bytes = (enough_mib - 1) << 20;
+    REFUSED(try_plan(plan, model, setup, NULL), VOLTAIC_ERROR_MEMORY, "the largest that fits is -c");
+    plan->budget_bytes = 1;
+    REFUSED(try_plan(plan, model, setup, NULL), VOLTAIC_ERROR_MEMORY, "does not fit at any context");
+    voltaic_model_close(model);
+}
+
+static void add_stage_bytes(void *total, const voltaic_stage_info *stage)
+{
+    *(uint64_t *)total += stage->weight_bytes + stage->cache_bytes + stage->scratch_bytes;
+}
+
+CASE(ON_BOTH, the_weights_and_all_open_contexts_share_one_budget)
+{
+    voltaic_model *model = open_fixture(QWEN3);
+    struct setup setup = {.n_stages = 2, .n_context = 256, .chunk_rows = 8, .selectors = "route=dp4a"};
+    voltaic_load_options load = load_options(device, setup);
+    voltaic_context_options options = context_options(setup);
+    uint64_t exact_bytes = RESERVE + (strcmp(device, "CPU") == 0 ? 0 : DRIVER_BYTES);
+    OK(voltaic_model_plan(model, &load, &options, add_stage_bytes, &exact_bytes, &error));
+    load.budget_bytes = exact_bytes;
+    OK(voltaic_model_load(model, &load, &options, &error));
+
+    voltaic_context *first, *second;
+    voltaic_context_options longer = options;
+    longer.n_context += 64;
+    REFUSED(voltaic_context_open(&first, model, &longer, &error), VOLTAIC_ERROR_MEMORY, "fits is -c 256");
+    OK(voltaic_context_open(&first, model, &options, &error));
+    REFUSED(voltaic_context_open(&second, model, &options, &error), VOLTAIC_ERROR_MEMORY, "budget");
+    voltaic_context_close(first);
+    OK(voltaic_context_open(&second, model, &options, &error));
+    voltaic_context_close(second);
+    voltaic_model_close(model);
+}
+
 CASE(ON_BOTH, a_load_that_cannot_fit_fails_and_may_be_repeated)
 {
     voltaic_model *model = open_fixture(QWEN3);
