@@ -103,7 +103,7 @@ struct InputColumns {
     }
 };
 
-template <bool Wide, int Rows>
+template <bool Wide, bool WithSums = Wide, int Rows>
 INLINE void quantize_unit(ActivationUnit<Rows> &unit, int row, const Vector<float, 8> &values, float factor)
 {
     constexpr int SLICE_LANES = SLICE_COLUMNS / 8;
@@ -112,11 +112,13 @@ INLINE void quantize_unit(ActivationUnit<Rows> &unit, int row, const Vector<floa
     reinterpret_cast<uint2 *>(unit.slices[slice][row].codes)[lane_id() % SLICE_LANES] = group.codes;
 
     bool leads_slice = lane_id() % SLICE_LANES == 0;
-    if constexpr (Wide) {
+    if constexpr (WithSums) {
         int sum = __dp4a(int(group.codes.x), 0x01010101, __dp4a(int(group.codes.y), 0x01010101, 0));
         sum = reduce_lanes<Sum, 1, SLICE_LANES>(sum);
         if (leads_slice)
             unit.scales[row].wide.sums[slice] = sum;
+    }
+    if constexpr (Wide) {
         if (lane_id() == 0)
             unit.scales[row].wide.scale = group.scale * factor;
     } else if (leads_slice) {

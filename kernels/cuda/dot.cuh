@@ -22,8 +22,13 @@ template <class Format>
 INLINE const uint32_t *stage_codebook(void *shared)
 {
     if constexpr (Format::codebook_words > 0) {
-        for (int i = threadIdx.x; i < Format::codebook_words / 4; i += blockDim.x)
-            static_cast<uint4 *>(shared)[i] = reinterpret_cast<const uint4 *>(Format::codebook())[i];
+        constexpr int VECTORS = Format::codebook_words / 4, AHEAD = ceil_div(VECTORS, 4 * WARP);
+        for (int first = threadIdx.x; first < VECTORS; first += AHEAD * blockDim.x) {
+            UNROLL
+            for (int a = 0; a < AHEAD; a++)
+                if (int i = first + a * blockDim.x; i < VECTORS)
+                    static_cast<uint4 *>(shared)[i] = reinterpret_cast<const uint4 *>(Format::codebook())[i];
+        }
         __syncthreads(); // it is written
     }
     return static_cast<const uint32_t *>(shared);

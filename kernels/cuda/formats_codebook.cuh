@@ -265,15 +265,31 @@ struct IQ3_S : CodebookFormat<6, 13> {
     }
 };
 
-// A group's levels of -1, 0 and 1 all move by an eighth. Three more bits of its index are Pitch · g into
-// word 1.
-template <int Pitch, class Shift>
+// ---- IQ1: four indices of 11 bits, and then four bits more ----
+
+// A group's index is a byte, and three bits that are Pitch · g into `highs`.
+template <int Pitch>
+INLINE Record<6> pack_iq1(const uint8_t *lows, uint32_t highs, uint32_t last_bits)
+{
+    uint64_t bits = uint64_t(last_bits) << 44;
+    UNROLL
+    for (int g = 0; g < 4; g++)
+        bits |= uint64_t(lows[g] | bits_of(highs, Pitch * g, 3) << 8) << 11 * g;
+    return {{uint32_t(bits), uint32_t(bits >> 32)}};
+}
+
+// A group's levels of -1, 0 and 1 all move by an eighth.
+template <class Shift>
 INLINE void unpack_iq1(uint32_t (&bytes)[8], const Record<6> &slice, const uint32_t *table, Shift shifts_down)
 {
+    uint64_t indices = uint64_t(slice.word[1]) << 32 | slice.word[0];
     UNROLL
-    for (int i = 0; i < 8; i++)
-        bytes[i] = pick_bytes(shifts_down(i / 2) ? four_bytes(-9, -1, 7, 0) : four_bytes(-7, 1, 9, 0), 0,
-                              table[index_of(slice, i / 2, slice.word[1], i / 2 * Pitch, 3)] >> i % 2 * 16);
+    for (int g = 0; g < 4; g++) {
+        uint32_t levels = shifts_down(g) ? four_bytes(-9, -1, 7, 0) : four_bytes(-7, 1, 9, 0);
+        uint32_t picks = table[bits_of(uint32_t(indices >> 11 * g), 0, 11)];
+        bytes[2 * g] = pick_bytes(levels, 0, picks);
+        bytes[2 * g + 1] = pick_bytes(levels, 0, rotate_left(picks, 16)); // a shift becomes a second load
+    }
 }
 
 struct IQ1_S : CodebookFormat<2, 6> {
@@ -283,11 +299,12 @@ struct IQ1_S : CodebookFormat<2, 6> {
     static INLINE void pack(Head &head, Slice &slice, const uint8_t *block, int s)
     {
         head = {{file_u16(block)}};
-        slice = {{file_u32(block + 2 + 4 * s), file_u16(block + 34 + 2 * s)}};
+        uint32_t rest = file_u16(block + 34 + 2 * s);
+        slice = pack_iq1<3>(block + 2 + 4 * s, rest, rest >> 12);
     }
     static INLINE void unpack(uint32_t (&bytes)[8], const Slice &slice, const uint32_t *table)
     {
-        unpack_iq1<3>(bytes, slice, table, [&](int) { return bits_of(slice.word[1], 15, 1); });
+        unpack_iq1(bytes, slice, table, [&](int) { return bits_of(slice.word[1], 15, 1); });
     }
     static INLINE int sub_scale(const Head &, const Slice &slice, int, int)
     {
@@ -309,11 +326,13 @@ struct IQ1_M : BaseFormat<8, 6> {
             head.word[part] =
                 join_fields<8, 3>([&](int i) { return factors(i / 2) >> (i % 2 * 6 + 3 * part); }) |
                 join_fields<2, 4>([&](int i) { return factors(2 * part + i) >> 12; }) << 24;
-        slice = {{file_u32(block + 4 * s), file_u16(block + 32 + 2 * s)}};
+        uint32_t rest = file_u16(block + 32 + 2 * s);
+        slice =
+            pack_iq1<4>(block + 4 * s, rest, join_fields<4, 1>([&](int g) { return rest >> (4 * g + 3); }));
     }
     static INLINE void unpack(uint32_t (&bytes)[8], const Slice &slice, const uint32_t *table)
     {
-        unpack_iq1<4>(bytes, slice, table, [&](int g) { return bits_of(slice.word[1], 4 * g + 3, 1); });
+        unpack_iq1(bytes, slice, table, [&](int g) { return bits_of(slice.word[1], 12 + g, 1); });
     }
     static INLINE float scale(const Head &head, const Slice &)
     {

@@ -53,7 +53,7 @@ struct Fetch {
                 vectors[turn] = __ldg(from + turn * WARP * TILE_ROWS / Rows);
     }
 
-    template <bool Wide>
+    template <class Format>
     INLINE void store(ActivationUnit<Rows> &to, float &, const input &) const
     {
         UNROLL
@@ -70,11 +70,11 @@ struct Fetch<1> {
 
     INLINE Fetch(const matmul_op &op, int row, int unit) : columns(op.input, row, unit) {}
 
-    template <bool Wide>
+    template <class Format>
     INLINE void store(ActivationUnit<1> &to, float &squares, const input &in) const
     {
         squares += columns.sum_of_squares();
-        quantize_unit<Wide>(to, 0, columns.form(in), 1);
+        quantize_unit<Format::wide, Format::has_mins>(to, 0, columns.form(in), 1);
     }
 };
 
@@ -106,7 +106,7 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const 
         for (int s = 0; s < AHEAD; s++)
             load_slice(s);
 
-        fetch.template store<Format::wide>(memory.activations, squares, op.input);
+        fetch.template store<Format>(memory.activations, squares, op.input);
         __syncwarp(); // the activations are written
         UNROLL
         for (int s = 0; s < UNIT_SLICES; s++) {
