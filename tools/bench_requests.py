@@ -8,14 +8,15 @@ Prompts are random token ids. For the server, make the model with --tokenizer, s
 """
 
 import argparse
+import http.client
 import json
 import random
 import shlex
 import subprocess
 import sys
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 SHORTEST_PROMPT, LONGEST_PROMPT, DEPTH = 20, 400, 128
@@ -52,14 +53,15 @@ def measure_batch(args: argparse.Namespace) -> tuple[float, float]:
 
 
 def stream(url: str, prompt: list[int], n_tokens: int) -> int:
+    """Not through urllib, whose opener may spend as long on loading certificates as several steps take."""
     body = {"prompt": prompt, "max_tokens": n_tokens, "ignore_eos": True}
     body |= {"stream": True, "stream_options": {"include_usage": True}}
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"{url}/v1/completions", json.dumps(body).encode()) as response:
-        *_, last, done = (line.removeprefix(b"data: ") for line in response if line.strip())
-    if done.strip() != b"[DONE]":
-        raise ValueError(f"a stream ended with {done.decode()}")
-    return int(json.loads(last)["usage"]["completion_tokens"])
+    with closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
+        connection.request("POST", "/v1/completions", json.dumps(body))
+        events = connection.getresponse().read().strip().split(b"\n\n")
+    if events[-1] != b"data: [DONE]":
+        raise ValueError(f"a stream ended with {events[-1].decode()}")
+    return int(json.loads(events[-2].removeprefix(b"data: "))["usage"]["completion_tokens"])
 
 
 def await_url(server: subprocess.Popen[str]) -> str:
