@@ -309,6 +309,7 @@ void settings_defaults(struct settings *settings, const struct command *command)
 
     /* A single prompt shares nothing, and should pay for no snapshots. */
     unsigned bit = command ? command->bit : NO_COMMAND;
+    settings->n_offloaded_layers = (int32_t)settings->load.n_offloaded_layers;
     settings->n_prefixes = bit & (RUN | CHAT | SCORE | INFO) ? 0 : (int32_t)settings->context.n_prefixes;
     if (bit == BATCH) {
         settings->context.n_parallel = 32;
@@ -370,6 +371,8 @@ static enum outcome complete(struct settings *settings)
         settings->load.devices = "CPU";
     settings->load.n_threads = settings->n_threads < 0 ? 0 : settings->n_threads;
     settings->load.budget_bytes = (uint64_t)settings->budget_mib << 20;
+    settings->load.n_offloaded_layers = settings->n_offloaded_layers;
+    settings->context.expert_pool_bytes = (uint64_t)settings->expert_pool_mib << 20;
     settings->load.selectors = settings->context.selectors = settings->selectors;
     settings->load.log = say_log_line;
     settings->context.time_operations = settings->report || settings->report_path;

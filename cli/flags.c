@@ -153,6 +153,12 @@ const struct flag flags[] = {
      CHOICE(context.value_type)},
     {{"--mem-budget-mb"}, "MIB", PLANNERS, "the most memory to take of each device; 0: all that is free",
      INTEGER(budget_mib, 0, INT32_MAX)},
+    {{"-cmoe", "--cpu-moe"}, NULL, PLANNERS, "keep all experts in host memory, and cache them on the cards",
+     SWITCH(n_offloaded_layers, INT32_MAX)},
+    {{"-ncmoe", "--n-cpu-moe"}, "N", PLANNERS, "the same for the first N layers; -1: if the model does not fit",
+     INTEGER(n_offloaded_layers, -1, INT32_MAX)},
+    {{"--moe-cache-mib"}, "MIB", PLANNERS, "each card's pool for those experts; 0: all that is left",
+     INTEGER(expert_pool_mib, 0, INT32_MAX)},
 
     HEADING("Mechanisms"),
     {{"--route"}, "ROUTE", PLANNERS, "short for --set route=ROUTE", .kind = FLAG_ROUTE},
@@ -184,7 +190,7 @@ const struct flag flags[] = {
 
     /* These stay out of the help. */
     {{"-ot", "--override-tensor"}, NULL, PLANNERS,
-     "whole layers are placed, not single tensors; use -dev and -ts", .kind = FLAG_REFUSED},
+     "whole layers are placed, not single tensors; use -dev, -ts and --n-cpu-moe", .kind = FLAG_REFUSED},
     {{"-mm", "--mmproj"}, NULL, PLANNERS, "voltaic reads text only; the model runs without its projector",
      .kind = FLAG_REFUSED},
     {{"--lora"}, NULL, PLANNERS, "adapters are not applied; merge it into the model with llama-export-lora",

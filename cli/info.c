@@ -105,6 +105,11 @@ static void print_stage(void *user, const voltaic_stage_info *stage)
     print("%-8s %12d %7d %12s %12s %12s %12s  %s\n", stage->device, stage->first_layer, stage->n_layers,
           format_size(stage->weight_bytes).text, format_size(stage->cache_bytes).text,
           format_size(stage->scratch_bytes).text, format_size(stage->free_bytes).text, stage->description);
+    if (stage->n_offloaded_layers)
+        print("%-8s experts of %d layer%s: %s of host memory, and %d slots in %s of the cache\n", "",
+              stage->n_offloaded_layers, stage->n_offloaded_layers == 1 ? "" : "s",
+              format_size(stage->host_bytes).text, stage->n_expert_slots,
+              format_size(stage->expert_pool_bytes).text);
 }
 
 enum outcome command_info(const struct settings *settings, voltaic_model *model,

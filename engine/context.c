@@ -10,7 +10,8 @@ static bool need_same_memory(const struct context_settings *a, const struct cont
 {
     return a->n_context == b->n_context && a->chunk_rows == b->chunk_rows &&
            a->min_context == b->min_context && a->n_parallel == b->n_parallel &&
-           a->n_prefixes == b->n_prefixes && a->key_type == b->key_type && a->value_type == b->value_type &&
+           a->n_prefixes == b->n_prefixes && a->pool_bytes == b->pool_bytes && a->key_type == b->key_type &&
+           a->value_type == b->value_type &&
            a->selection.values[SELECT_ROUTE] == b->selection.values[SELECT_ROUTE] &&
            is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
 }
@@ -42,6 +43,8 @@ static enum status fill_tables(const voltaic_model *model, struct device *device
     }
     size_t rope_bytes = model->config.n_rope_pairs * sizeof(uint64_t);
     api->zero(queue, tables->counters, sizeof *tables->counters);
+    if (program->pool.slots)
+        api->zero(queue, program->pool.state, program->pool.slots - (char *)program->pool.state);
     api->upload(queue, tables->rope_turns, model->config.rope.turns, rope_bytes);
     if (tables->local_rope_turns)
         api->upload(queue, tables->local_rope_turns, model->config.local_rope.turns, rope_bytes);
@@ -77,6 +80,8 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
     lay_out_tables(&arena, &program->tables, &context->dims, range.is_last);
     for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++)
         lay_out_cache(&arena, &context->caches[l], &context->dims, l);
+    lay_out_pool(&arena, &program->pool, &model->config.experts, plan->pool);
+    program->pool.counts = &program->tables.counters->experts;
     lay_out_scratch(&arena, &program->scratch, &context->dims, device, range, plan->route);
 
     const struct scratch *scratch = &program->scratch;

@@ -1,5 +1,6 @@
 #include "engine/devices.h"
 
+#include "engine/offload.h"
 #include "engine/routes.h"
 
 #include <ctype.h>
@@ -71,7 +72,7 @@ static enum status plan_shares(struct plan *plan, const struct blueprint *model,
         shares[plan->n_stages] = split[s];
         plan->stages[plan->n_stages++] = plan->stages[s];
     }
-    return plan_model(plan, model, wanted, shares, err);
+    return plan_or_offload(plan, model, wanted, shares, err);
 }
 
 static enum status plan_named(struct plan *plan, const struct rig *rig, const char *names,
@@ -98,7 +99,7 @@ static enum status plan_named(struct plan *plan, const struct rig *rig, const ch
     if (route_stages(plan, &wanted->selection, err) || devices_measure(plan, err))
         return err->status;
     return load->n_split ? plan_shares(plan, model, wanted, load->split, err)
-                         : plan_model(plan, model, wanted, NULL, err);
+                         : plan_or_offload(plan, model, wanted, NULL, err);
 }
 
 /* ---- By choice ---- */
@@ -164,7 +165,7 @@ static enum status plan_fewest(struct plan *plan, const struct blueprint *model,
     enum status status;
     do {
         plan->n_stages++;
-        status = plan_model(plan, model, wanted, NULL, err);
+        status = (plan->n_stages < n_cards ? plan_model : plan_or_offload)(plan, model, wanted, NULL, err);
     } while (plan->n_stages < n_cards && (status ? status == ERR_MEMORY : plan->settings.n_context < useful));
     close_stages(plan->stages + plan->n_stages, n_cards - plan->n_stages);
     return status;
@@ -174,7 +175,11 @@ enum status devices_plan(struct plan *plan, const struct rig *rig, const struct 
                          const voltaic_load_options *load, const struct context_settings *wanted,
                          struct error *err)
 {
-    *plan = (struct plan){.budget_bytes = load->budget_bytes};
+    *plan = (struct plan){.budget_bytes = load->budget_bytes,
+                          .host_free_bytes = rig->host_free_bytes(),
+                          .may_offload = load->n_offloaded_layers < 0};
+    if (model->config->experts.n_experts && !plan->may_offload)
+        plan->n_offloaded = least((int32_t)load->n_offloaded_layers, model->config->n_layers);
     struct error why_none = {0};
     if (!load->devices)
         open_cards(plan, rig, load, &wanted->selection, &why_none);
@@ -185,6 +190,8 @@ enum status devices_plan(struct plan *plan, const struct rig *rig, const struct 
     enum status status = plan->n_stages ? plan_fewest(plan, model, load, wanted, err)
                                         : plan_named(plan, rig, load->devices ? load->devices : "CPU", model,
                                                      load, wanted, err);
+    if (!status)
+        status = review_offload(plan, model, load, err);
     if (status)
         devices_close(plan);
     else

@@ -227,8 +227,36 @@ static void add_feed_forward(const struct pass *p, const struct layer_weights *l
                 p->scratch->ffn.out);
 }
 
-static void add_experts(const struct pass *p, const struct layer_weights *layer)
+/* A layer's stacks, and how they reach the device if they are on the host. */
+static struct experts_op experts_of(const struct pass *p, int32_t layer)
 {
+    const struct experts_weights *w = &p->program->weights[layer].experts;
+    struct experts_op op = {.gate = w->gate, .up = w->up, .down = w->down, .shape = p->config->experts};
+    if (!w->gate.is_on_host)
+        return op;
+    op.pool = p->program->pool;
+    op.pool_layer = layer - p->program->range.first_layer;
+    if (fetches_ahead(&op.shape, p->step.shape.max_rows))
+        op.fetching = FETCH_AHEAD;
+    else
+        op.fetching = p->step.shape.has_chunks ? FETCH_IN_PASSING : FETCH_TO_KEEP;
+    return op;
+}
+
+/* In a wide step: waits for the experts of the layer before, and starts on those of this one, if any. */
+static void fetch_ahead(const struct pass *p, int32_t layer)
+{
+    const struct program *stage = p->program;
+    if (!stage->pool.slots || !fetches_ahead(&p->config->experts, p->step.shape.max_rows))
+        return;
+    bool is_ours = layer < stage->range.first_layer + stage->range.n_layers;
+    struct experts_op op = is_ours ? experts_of(p, layer) : (struct experts_op){0};
+    p->ops->fetch_ahead(p->queue, op.pool.slots ? &op : NULL);
+}
+
+static void add_experts(const struct pass *p, int32_t index)
+{
+    const struct layer_weights *layer = &p->program->weights[index];
     const struct experts_weights *w = &layer->experts;
     const struct matrix unknown = {0}; /* the scores say which weights come next */
     struct input normed = normed_residual(p, layer->ffn_norm);
@@ -241,16 +269,15 @@ static void add_experts(const struct pass *p, const struct layer_weights *layer)
     } else {
         MULTIPLY(p, matmul_router, unknown, normed, into(scores, &w->router));
     }
-    p->ops->experts(p->queue, &(struct experts_op){.out = p->scratch->residual,
-                                                   .input = normed,
-                                                   .scores = scores,
-                                                   .gate = w->gate,
-                                                   .up = w->up,
-                                                   .down = w->down,
-                                                   .shared = p->scratch->ffn.out,
-                                                   .shared_scores = shared_scores,
-                                                   .shape = p->config->experts,
-                                                   .scratch = p->scratch->workspace});
+    fetch_ahead(p, index + 1);
+    struct experts_op op = experts_of(p, index);
+    op.out = p->scratch->residual;
+    op.input = normed;
+    op.scores = scores;
+    op.shared = p->scratch->ffn.out;
+    op.shared_scores = shared_scores;
+    op.scratch = p->scratch->workspace;
+    p->ops->experts(p->queue, &op);
     book_time(p, OPERATION_experts);
 }
 
@@ -321,6 +348,7 @@ void forward_pass(const void *program, struct queue *queue, struct step step)
                        .step = step,
                        .pages = {stage->tables.page_table, stage->dims->capacity.pages_per_slot}};
     start_clock(p);
+    fetch_ahead(p, stage->range.first_layer);
     if (stage->range.is_first)
         embed(p);
     for (int32_t l = stage->range.first_layer; l < stage->range.first_layer + stage->range.n_layers; l++) {
@@ -329,7 +357,7 @@ void forward_pass(const void *program, struct queue *queue, struct step step)
         else
             add_attention(p, &stage->weights[l], &stage->caches[l], p->config->is_local[l]);
         if (p->config->experts.n_experts)
-            add_experts(p, &stage->weights[l]);
+            add_experts(p, l);
         else
             add_feed_forward(p, &stage->weights[l], matrix_after(p, l));
     }

@@ -14,6 +14,7 @@ struct program {
     struct route route;
     struct blas *blas; /* if a step can have the route's tensor_rows */
     struct tables tables;
+    struct expert_pool pool;
     struct scratch scratch;
 };
 

@@ -35,7 +35,11 @@ static voltaic_stage_info describe_stage(const struct plan *plan, const struct s
                                .weight_bytes = stage->weight_bytes,
                                .cache_bytes = stage->cache_bytes,
                                .scratch_bytes = stage->scratch_bytes,
-                               .free_bytes = stage->free_bytes};
+                               .free_bytes = stage->free_bytes,
+                               .host_bytes = stage->host_bytes,
+                               .expert_pool_bytes = stage->pool.n_slots * stage->pool.slot_bytes,
+                               .n_offloaded_layers = stage->pool.n_layers,
+                               .n_expert_slots = stage->pool.n_slots};
     snprintf(info.device, sizeof info.device, "%s", stage->device->name);
     snprintf(info.description, sizeof info.description, "%s", stage->device->description);
     return info;
@@ -71,7 +75,11 @@ static enum status place_weights(voltaic_model *model, struct binder *binder, st
         if (stage->weight_bytes &&
             stage->device->api->allocate(stage->device, &model->memory[s], stage->weight_bytes, err))
             return err->status;
+        if (stage->host_bytes && stage->device->api->allocate_pinned(stage->device, &model->host_memory[s],
+                                                                     stage->host_bytes, err))
+            return err->status;
         binder->device = stage->device;
+        binder->host = (struct arena){.base = model->host_memory[s]};
         binder->arena = (struct arena){.base = model->memory[s]};
         bind_ends(binder, &model->ends[s], range);
         for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++)
@@ -86,7 +94,8 @@ static enum status upload_weights(voltaic_model *model, const voltaic_load_optio
     /* Tied embeddings can go to two stages, and fused experts make two stacks. */
     struct upload *uploads = calloc(2 * model->file.n_tensors, sizeof *uploads);
     model->layers = calloc(model->config.n_layers, sizeof *model->layers);
-    struct binder binder = {&model->file, &model->config, .uploads = uploads};
+    struct binder binder = {&model->file, &model->config, .n_offloaded = model->plan.n_offloaded,
+                            .uploads = uploads};
     struct load_settings settings = {is_on(&model->selection, SELECT_PARALLEL_LOAD), options->progress,
                                      options->user};
 
@@ -131,7 +140,8 @@ void model_unload(voltaic_model *model)
     for (int s = 0; s < model->plan.n_stages; s++) {
         struct device *device = model->plan.stages[s].device;
         device->api->release(device, model->memory[s]);
-        model->memory[s] = NULL;
+        device->api->release_pinned(device, model->host_memory[s]);
+        model->memory[s] = model->host_memory[s] = NULL;
     }
     devices_close(&model->plan);
     free(model->layers);

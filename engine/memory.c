@@ -63,6 +63,27 @@ struct dimensions dimensions_of(const struct config *config, const struct contex
                                n_stop_tokens};
 }
 
+int32_t least_pool_slots(const struct experts_shape *shape, int32_t n_layers, int32_t chunk_rows)
+{
+    if (fetches_ahead(shape, chunk_rows))
+        return least(n_layers, 2) * shape->n_experts;
+    return least(n_layers, 1) * least(shape->n_experts, chunk_rows * shape->n_used);
+}
+
+void lay_out_pool(struct arena *arena, struct expert_pool *pool, const struct experts_shape *experts,
+                  struct pool_shape shape)
+{
+    *pool = (struct expert_pool){.slot_bytes = shape.slot_bytes, .n_slots = shape.n_slots};
+    if (!shape.n_layers)
+        return;
+    size_t most_slots = (size_t)shape.n_layers * experts->n_experts; /* so that a slot costs only its bytes */
+    pool->state = arena_take(arena, sizeof *pool->state);
+    pool->slot_of = arena_take(arena, most_slots * sizeof *pool->slot_of);
+    pool->holders = arena_take(arena, most_slots * sizeof *pool->holders);
+    pool->ranks = arena_take(arena, most_slots * sizeof *pool->ranks);
+    pool->slots = arena_take(arena, shape.n_slots * shape.slot_bytes);
+}
+
 void lay_out_cache(struct arena *arena, struct layer_cache *cache, const struct dimensions *dims,
                    int32_t layer)
 {

@@ -36,6 +36,7 @@ enum operation {
 struct counters {
     uint64_t rescales_skipped, clock;
     uint64_t nanoseconds[N_OPERATIONS];
+    struct pool_counts experts;
 };
 
 struct layer_cache {
@@ -103,6 +104,24 @@ static inline bool has_rings(const struct dimensions *dims, int32_t layer)
     return dims->capacity.ring_pages && dims->config->is_local[layer];
 }
 
+/* One stage's offloaded experts. Its layers are the stage's first. */
+struct pool_shape {
+    int32_t n_layers, n_slots;
+    size_t slot_bytes;
+};
+
+/* A step of so many rows is taken to use every expert, which is then fetched before the router has run. */
+static inline bool fetches_ahead(const struct experts_shape *shape, int32_t max_rows)
+{
+    enum { LEAST_ROWS_AN_EXPERT = 16 };
+    return max_rows * shape->n_used >= LEAST_ROWS_AN_EXPERT * shape->n_experts;
+}
+
+int32_t least_pool_slots(const struct experts_shape *shape, int32_t n_layers, int32_t chunk_rows);
+
+/* All that comes before the slots must be zeroed. Takes nothing for a pool of no layers. */
+void lay_out_pool(struct arena *arena, struct expert_pool *pool, const struct experts_shape *experts,
+                  struct pool_shape shape);
 void lay_out_cache(struct arena *arena, struct layer_cache *cache, const struct dimensions *dims,
                    int32_t layer);
 void lay_out_tables(struct arena *arena, struct tables *tables, const struct dimensions *dims, bool is_last);

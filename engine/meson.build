@@ -13,6 +13,7 @@ sources += files(
   'load.c',
   'memory.c',
   'model.c',
+  'offload.c',
   'options.c',
   'plan.c',
   'probe.c',

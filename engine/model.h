@@ -23,7 +23,7 @@ struct voltaic_model {
     struct context_settings planned_for;
     struct selection selection;
     uint64_t n_uploads;
-    void *memory[MAX_STAGES];
+    void *memory[MAX_STAGES], *host_memory[MAX_STAGES];
     struct end_weights ends[MAX_STAGES];
     struct layer_weights *layers;
 

@@ -173,7 +173,7 @@ enum status write_result(void *theirs, const void *ours, struct error *err)
 
 void voltaic_load_defaults(voltaic_load_options *options, size_t size)
 {
-    write_defaults(options, size, &(voltaic_load_options){.size = sizeof *options});
+    write_defaults(options, size, &(voltaic_load_options){.size = sizeof *options, .n_offloaded_layers = -1});
 }
 
 void voltaic_context_defaults(voltaic_context_options *options, size_t size)
@@ -236,7 +236,8 @@ enum status read_load_options(voltaic_load_options *options, const voltaic_load_
     voltaic_load_defaults(options, sizeof *options);
     struct selection selection;
     if (read_options(options, given, err) || selection_parse(&selection, options->selectors, err) ||
-        check_count("n_threads", options->n_threads, 0, MAX_THREADS, err))
+        check_count("n_threads", options->n_threads, 0, MAX_THREADS, err) ||
+        check_count("n_offloaded_layers (--n-cpu-moe)", options->n_offloaded_layers, -1, INT32_MAX, err))
         return err->status;
     if (!options->assumed_cards)
         options->n_assumed_cards = 0;
@@ -265,6 +266,7 @@ enum status read_context_options(struct context_settings *settings, const voltai
                                           .min_context = (int32_t)options.min_context,
                                           .n_parallel = options.n_parallel,
                                           .n_prefixes = (int32_t)options.n_prefixes,
+                                          .pool_bytes = options.expert_pool_bytes,
                                           .time_operations = options.time_operations};
     if (check_count("n_context (-c)", options.n_context, 0, INT32_MAX, err) ||
         check_count("min_context", options.min_context, 0, INT32_MAX, err) ||

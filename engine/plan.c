@@ -15,7 +15,8 @@ enum {
      * For 8,192 tokens of qwen35-27b on four groups of an H100's SMs, 256 rows are 10 % faster than 512. */
     LONG_PIPELINE = 4,
     LONG_PIPELINE_CHUNK = 256,
-    TYPICAL_PROMPT = 8192, /* whose time the stages share evenly */
+    CONTEXT_BESIDE_POOL = 32768, /* a longer one would take the pool's memory unasked */
+    TYPICAL_PROMPT = 8192,       /* whose time the stages share evenly */
 };
 
 /* Of the stages so far. The sum settles ties in favour of the more even split. */
@@ -30,7 +31,7 @@ struct planner {
     int n_sharing[MAX_STAGES];     /* stages on the same device, itself included */
     size_t room_bytes[MAX_STAGES]; /* on the stage's device: what is free, as far as the budget allows */
     /* Sums over the layers before [l]. Weights that are on the devices already count as 0. */
-    size_t weights_before[MAX_LAYERS + 1], caches_before[MAX_LAYERS + 1];
+    size_t weights_before[MAX_LAYERS + 1], caches_before[MAX_LAYERS + 1], host_before[MAX_LAYERS + 1];
     double work_before[MAX_LAYERS + 1];
     /* What a stage needs whichever layers it has. */
     size_t end_bytes[MAX_STAGES], table_bytes[MAX_STAGES];
@@ -43,12 +44,18 @@ struct planner {
 
 static void measure_weights(struct planner *planner)
 {
-    const struct plan *plan = planner->plan;
-    struct binder binder = {planner->model->file, planner->model->config, .device = plan->stages[0].device};
+    struct plan *plan = planner->plan;
+    struct binder binder = {planner->model->file, planner->model->config, .device = plan->stages[0].device,
+                            .n_offloaded = plan->n_offloaded};
+    plan->slot_bytes = 0;
     for (int32_t l = 0; l < binder.config->n_layers; l++) {
         struct layer_weights weights;
         bind_layer(&binder, &weights, l);
         planner->weights_before[l + 1] = binder.arena.used;
+        planner->host_before[l + 1] = binder.host.used;
+        size_t layer_bytes = binder.host.used - planner->host_before[l];
+        if (layer_bytes > plan->slot_bytes * binder.config->experts.n_experts)
+            plan->slot_bytes = layer_bytes / binder.config->experts.n_experts;
     }
     for (int s = 0; s < plan->n_stages; s++) {
         struct end_weights ends;
@@ -98,21 +105,33 @@ static double layer_work(const struct config *config, int32_t layer, int32_t n_c
     return n_matrix_rows * config->n_embedding + mixing;
 }
 
-static size_t needed_bytes(const struct stage_plan *stage)
+/* As many as `bytes` hold, if that is no more than there are experts and no fewer than a step needs. */
+static int32_t count_slots(const struct planner *planner, int32_t n_layers, size_t bytes)
 {
-    return stage->weight_bytes + stage->cache_bytes + stage->scratch_bytes;
+    const struct experts_shape *shape = &planner->model->config->experts;
+    size_t n_fitting = n_layers ? bytes / planner->plan->slot_bytes : 0;
+    int32_t n_experts = n_layers * shape->n_experts;
+    return greatest(least_pool_slots(shape, n_layers, planner->plan->settings.chunk_rows),
+                    n_fitting < (size_t)n_experts ? (int32_t)n_fitting : n_experts);
 }
 
 /* Gives stage s the layers from `first` up to `end`. */
 static void assign(struct planner *planner, int s, int32_t first, int32_t end)
 {
+    const struct plan *plan = planner->plan;
     struct stage_plan *stage = &planner->plan->stages[s];
     stage->range.first_layer = first;
     stage->range.n_layers = end - first;
+    int32_t n_offloaded = greatest(0, least(end, plan->n_offloaded) - first);
+    stage->pool = (struct pool_shape){
+        n_offloaded, count_slots(planner, n_offloaded, plan->settings.pool_bytes), plan->slot_bytes};
+    struct arena pool = {0};
+    lay_out_pool(&pool, &(struct expert_pool){0}, &planner->model->config->experts, stage->pool);
+    stage->host_bytes = planner->host_before[end] - planner->host_before[first];
     stage->weight_bytes =
         planner->end_bytes[s] + planner->weights_before[end] - planner->weights_before[first];
     stage->cache_bytes =
-        planner->table_bytes[s] + planner->caches_before[end] - planner->caches_before[first];
+        planner->table_bytes[s] + pool.used + planner->caches_before[end] - planner->caches_before[first];
 }
 
 static bool share_memory(const struct stage_plan *a, const struct stage_plan *b)
@@ -339,6 +358,8 @@ static enum status size_context(struct planner *planner, const struct context_se
 {
     planner->plan->settings = *wanted;
     int32_t n_context = wanted->n_context ? wanted->n_context : planner->model->config->n_context;
+    if (!wanted->n_context && planner->plan->n_offloaded && !wanted->pool_bytes)
+        n_context = least(n_context, CONTEXT_BESIDE_POOL);
     if (!wanted->n_context && n_context < wanted->min_context)
         n_context = wanted->min_context;
     /* A mixture loses too much by short chunks to buy a context that nobody asked for with them. */
@@ -360,10 +381,47 @@ static enum status size_context(struct planner *planner, const struct context_se
         return fail(
             err, ERR_MEMORY,
             "the model does not fit at any context: it %s; use more cards, fewer sequences (-np) or a "
-            "smaller quantization",
-            shortfall);
+            "smaller %s",
+            shortfall,
+            planner->plan->n_offloaded && wanted->pool_bytes ? "pool (--moe-cache-mib)" : "quantization");
     return fail(err, ERR_MEMORY, "a context of %d tokens %s; the largest that fits is -c %d", n_context,
                 shortfall, largest);
+}
+
+/* Takes a plan that fits. Stages on one device share its spare memory by their offloaded layers. */
+static void fill_pools(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+    for (int s = 0; s < plan->n_stages; s++) {
+        struct stage_plan *stage = &plan->stages[s];
+        size_t needed = needed_on_device(planner, s), n_layers_left = 0;
+        if (!stage->pool.n_layers || needed >= planner->room_bytes[s])
+            continue;
+        for (int later = s; later < plan->n_stages; later++)
+            n_layers_left +=
+                share_memory(stage, &plan->stages[later]) ? plan->stages[later].pool.n_layers : 0;
+        size_t share = (planner->room_bytes[s] - needed) * stage->pool.n_layers / n_layers_left;
+        size_t bytes = stage->pool.n_slots * plan->slot_bytes;
+        stage->pool.n_slots = count_slots(planner, stage->pool.n_layers, bytes + share);
+        stage->cache_bytes += stage->pool.n_slots * plan->slot_bytes - bytes;
+    }
+}
+
+static enum status settle_pools(struct planner *planner, struct error *err)
+{
+    const struct plan *plan = planner->plan;
+    int32_t n_slots = 0;
+    for (int s = 0; s < plan->n_stages; s++)
+        n_slots = greatest(n_slots, plan->stages[s].pool.n_slots);
+    if (!plan->settings.pool_bytes)
+        fill_pools(planner);
+    else if (n_slots * plan->slot_bytes > plan->settings.pool_bytes)
+        return fail(
+            err, ERR_LIMIT,
+            "the pool of experts is too small for a step of %d tokens (-ub), which needs %d slots of %zu "
+            "bytes: --moe-cache-mib %zu",
+            plan->settings.chunk_rows, n_slots, plan->slot_bytes, whole_mib(n_slots * plan->slot_bytes));
+    return STATUS_OK;
 }
 
 static enum status check_shapes(const struct device *device, const struct config *config,
@@ -412,6 +470,8 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
     enum status status = size_context(planner, wanted, err);
     if (!status && planner->places_layers)
         balance_time(planner);
+    if (!status)
+        status = settle_pools(planner, err);
     free(planner);
     return status;
 }
@@ -429,6 +489,8 @@ enum status plan_context(struct plan *plan, const struct blueprint *model,
     bool keeps_promise = as_planned && fits(planner, n_context, chunk_rows);
     measure_room(planner, 0);
     enum status status = keeps_promise ? STATUS_OK : size_context(planner, wanted, err);
+    if (!status)
+        status = settle_pools(planner, err);
     free(planner);
     return status;
 }

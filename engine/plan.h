@@ -15,14 +15,32 @@ struct stage_plan {
     struct route route;
     struct stage_range range;
     size_t weight_bytes, cache_bytes, scratch_bytes;
+    size_t host_bytes;      /* of its offloaded experts */
+    struct pool_shape pool; /* which counts among the caches */
 };
+
+/* Of its device. */
+static inline size_t needed_bytes(const struct stage_plan *stage)
+{
+    return stage->weight_bytes + stage->cache_bytes + stage->scratch_bytes;
+}
 
 struct plan {
     struct stage_plan stages[MAX_STAGES];
     int n_stages;
-    size_t budget_bytes;              /* of each device; 0: none */
+    size_t budget_bytes; /* of each device; 0: none */
+    size_t host_free_bytes;
+    int32_t n_offloaded;              /* layers, from the first, whose experts stay on the host */
+    bool may_offload;                 /* the user has left that number open */
+    size_t slot_bytes;                /* of the largest of those experts */
     struct context_settings settings; /* with its context and chunk chosen */
 };
+
+/* Rounded up. */
+static inline size_t whole_mib(size_t bytes)
+{
+    return (bytes + (1 << 20) - 1) >> 20;
+}
 
 /* A model whose configuration has been read. */
 struct blueprint {

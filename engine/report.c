@@ -26,6 +26,10 @@ static enum status add_counters(struct counters *total, struct device *device,
     if (status)
         return status;
     total->rescales_skipped += counters.rescales_skipped;
+    total->experts.hits += counters.experts.hits;
+    total->experts.misses += counters.experts.misses;
+    total->experts.evictions += counters.experts.evictions;
+    total->experts.bytes += counters.experts.bytes;
     for (int i = 0; i < N_OPERATIONS; i++)
         total->nanoseconds[i] += counters.nanoseconds[i];
     return STATUS_OK;
@@ -57,6 +61,7 @@ static void emit(const struct reporter *reporter, int64_t section, voltaic_repor
 static void report_counts(const struct reporter *reporter)
 {
     const struct scheduler_counts *counts = &reporter->counts;
+    const struct pool_counts *experts = &reporter->counters.experts;
     const voltaic_report_line lines[] = {
         {.name = "tokens_computed", .count = counts->pipeline.rows},
         {.name = "tokens_cached", .count = counts->tokens_cached},
@@ -64,11 +69,11 @@ static void report_counts(const struct reporter *reporter)
         {.name = "graph_captures", .count = counts->pipeline.graph_captures},
         {.name = "graph_replays", .count = counts->pipeline.graph_replays},
         {.name = "bridge_transfers", .count = counts->pipeline.bridge_transfers},
-        {.name = "link_bytes", .count = counts->pipeline.link_bytes},
-        /* Every expert stays on its device, so there is no cache of them to count. */
-        {.name = "expert_hits"},
-        {.name = "expert_misses"},
-        {.name = "expert_evictions"},
+        {.name = "link_bytes", .count = counts->pipeline.link_bytes + experts->bytes},
+        {.name = "expert_hits", .count = experts->hits},
+        {.name = "expert_misses", .count = experts->misses},
+        {.name = "expert_evictions", .count = experts->evictions},
+        {.name = "expert_bytes", .count = experts->bytes},
     };
     for (size_t i = 0; i < sizeof lines / sizeof *lines; i++)
         emit(reporter, VOLTAIC_REPORT_COUNT, lines[i]);

@@ -17,7 +17,7 @@ static enum status open_installed(const struct rig *rig, struct device **card, i
     return cuda_open(card, index, err);
 }
 
-const struct rig installed_rig = {count_installed, open_installed};
+const struct rig installed_rig = {count_installed, open_installed, host_free_bytes};
 
 /* ---- Assumed cards ---- */
 
@@ -71,6 +71,12 @@ static enum status open_assumed(const struct rig *rig, struct device **device, i
     return STATUS_OK;
 }
 
+/* The cards may be meant for another machine. */
+static size_t assumed_host_bytes(void)
+{
+    return SIZE_MAX;
+}
+
 enum status assume_rig(struct assumed_rig *assumed, const voltaic_load_options *load, struct error *err)
 {
     if (load->n_assumed_cards > MAX_STAGES)
@@ -80,7 +86,7 @@ enum status assume_rig(struct assumed_rig *assumed, const voltaic_load_options *
         log_line(
             load, VOLTAIC_LOG_WARNING,
             "this build has no CUDA back end, so the plan has the CPU's sizes, and its limits on shapes");
-    *assumed =
-        (struct assumed_rig){{count_assumed, open_assumed}, load->assumed_cards, (int)load->n_assumed_cards};
+    *assumed = (struct assumed_rig){
+        {count_assumed, open_assumed, assumed_host_bytes}, load->assumed_cards, (int)load->n_assumed_cards};
     return STATUS_OK;
 }

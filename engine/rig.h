@@ -8,6 +8,7 @@ struct rig {
     /* Fails, with the reason, unless there is at least one. */
     enum status (*count)(const struct rig *rig, int *n_cards, struct error *err);
     enum status (*open)(const struct rig *rig, struct device **card, int index, struct error *err);
+    size_t (*host_free_bytes)(void);
 };
 
 /* Those that CUDA_VISIBLE_DEVICES lets the process see. */

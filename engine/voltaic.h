@@ -154,6 +154,9 @@ typedef struct voltaic_load_options {
     /* The most that the model and all its open contexts may take of each device, with what the driver and
      * the kernels' code are expected to need. 0: all that is free. */
     uint64_t budget_bytes;
+    /* In a mixture, the experts of this many layers, from the first, stay in pinned host memory, and each
+     * context caches them in a pool on the device. -1, the default: none, unless the model does not fit. */
+    int64_t n_offloaded_layers;
 } voltaic_load_options;
 
 typedef struct voltaic_context_options {
@@ -169,6 +172,9 @@ typedef struct voltaic_context_options {
     /* Prefixes that can stay cached while n_parallel sequences run. Each takes a DeltaNet state or sliding
      * windows, if the model has them. -1, the default: up to 8 for such a model, and else 128. */
     int64_t n_prefixes;
+    /* Of each stage's pool of offloaded experts. 0: all that is left, and n_context 0 gives at most 32,768.
+     */
+    uint64_t expert_pool_bytes;
 } voltaic_context_options;
 
 enum { VOLTAIC_MAX_ALTERNATIVES = 20 };
@@ -262,6 +268,9 @@ typedef struct voltaic_stage_info {
     int32_t n_context, chunk_rows; /* the same for every stage */
     uint64_t weight_bytes, cache_bytes, scratch_bytes;
     uint64_t free_bytes; /* on the device, before the load */
+    /* Offloaded experts. Their pool is a part of cache_bytes. */
+    uint64_t host_bytes, expert_pool_bytes;
+    int32_t n_offloaded_layers, n_expert_slots;
 } voltaic_stage_info;
 
 /* `stage` lives until the callback returns. */

@@ -52,7 +52,7 @@ static enum status check_tensor(const struct gguf_tensor *tensor, struct name na
 struct binding {
     int32_t n_in, n_out, n_stacked;
     int32_t part, n_parts;
-    bool as_floats;
+    bool as_floats, is_on_host;
 };
 
 static struct matrix bind_part(struct binder *binder, struct name name, struct binding wanted)
@@ -63,8 +63,8 @@ static struct matrix bind_part(struct binder *binder, struct name name, struct b
                                                wanted.n_stacked, &binder->failure))
         return (struct matrix){0};
 
-    struct matrix matrix = {
-        .type = (enum tensor_type)tensor->type, .n_in = wanted.n_in, .n_out = wanted.n_out};
+    struct matrix matrix = {NULL, (enum tensor_type)tensor->type, wanted.n_in, wanted.n_out,
+                            wanted.is_on_host};
     struct error refusal;
     if (!wanted.as_floats && ops->check_matrix(&matrix, &refusal)) {
         error_set(&binder->failure, refusal.status, "%s: %s", name.text, refusal.message);
@@ -72,7 +72,8 @@ static struct matrix bind_part(struct binder *binder, struct name name, struct b
     }
     size_t n_values = (size_t)matrix.n_in * matrix.n_out, file_bytes = type_bytes(matrix.type, n_values);
     size_t bytes = wanted.as_floats ? n_values * sizeof(float) : ops->matrix_bytes(&matrix);
-    matrix.data = arena_take(&binder->arena, wanted.n_stacked * stack_pitch(bytes));
+    matrix.data =
+        arena_take(wanted.is_on_host ? &binder->host : &binder->arena, wanted.n_stacked * stack_pitch(bytes));
     if (binder->uploads)
         binder->uploads[binder->n_uploads++] =
             (struct upload){.device = binder->device,
@@ -157,13 +158,14 @@ static struct name name_of_expert(int32_t layer, const char *stem, int32_t exper
 }
 
 /* Early Mixtral files have a tensor for each expert. Bound in turn, those lie as a stack does. */
-static struct matrix bind_one_by_one(struct binder *binder, int32_t layer, const char *stem, int32_t n_in,
-                                     int32_t n_out)
+static struct matrix bind_one_by_one(struct binder *binder, int32_t layer, const char *stem,
+                                     struct binding one)
 {
-    struct matrix first = bind_tensor(binder, name_of_expert(layer, stem, 0), n_in, n_out, false);
+    one.n_stacked = 1;
+    struct matrix first = bind_part(binder, name_of_expert(layer, stem, 0), one);
     for (int32_t expert = 1; expert < binder->config->experts.n_experts; expert++) {
         struct name name = name_of_expert(layer, stem, expert);
-        struct matrix matrix = bind_tensor(binder, name, n_in, n_out, false);
+        struct matrix matrix = bind_part(binder, name, one);
         if (!binder->failure.status && matrix.type != first.type)
             error_set(&binder->failure, ERR_UNSUPPORTED,
                       "%s is %s, but the first expert's is %s; get a newer GGUF of the model", name.text,
@@ -179,16 +181,19 @@ static void bind_experts(struct binder *binder, struct experts_weights *weights,
     if (has_shared_expert(binder->config))
         weights->shared_router = bind_linear(binder, layer, "ffn_gate_inp_shexp", shape->width, 1);
 
+    struct binding gate = {shape->width, shape->n_hidden, shape->n_experts, .n_parts = 1,
+                           .is_on_host = layer < binder->n_offloaded};
+    struct binding up = gate, down = {gate.n_out, gate.n_in, gate.n_stacked, .n_parts = 1,
+                                      .is_on_host = gate.is_on_host};
     if (has_tensor(binder, name_of_expert(layer, "ffn_gate", 0))) {
-        weights->gate = bind_one_by_one(binder, layer, "ffn_gate", shape->width, shape->n_hidden);
-        weights->up = bind_one_by_one(binder, layer, "ffn_up", shape->width, shape->n_hidden);
-        weights->down = bind_one_by_one(binder, layer, "ffn_down", shape->n_hidden, shape->width);
+        weights->gate = bind_one_by_one(binder, layer, "ffn_gate", gate);
+        weights->up = bind_one_by_one(binder, layer, "ffn_up", up);
+        weights->down = bind_one_by_one(binder, layer, "ffn_down", down);
         return;
     }
     struct name fused = name_of(layer, "ffn_gate_up_exps", ".weight");
     bool is_fused = has_tensor(binder, fused);
-    struct binding gate = {shape->width, shape->n_hidden, shape->n_experts, .n_parts = is_fused ? 2 : 1};
-    struct binding up = gate, down = {shape->n_hidden, shape->width, shape->n_experts, .n_parts = 1};
+    gate.n_parts = up.n_parts = is_fused ? 2 : 1;
     up.part = up.n_parts - 1;
     weights->gate = bind_part(binder, is_fused ? fused : name_of(layer, "ffn_gate_exps", ".weight"), gate);
     weights->up = bind_part(binder, is_fused ? fused : name_of(layer, "ffn_up_exps", ".weight"), up);

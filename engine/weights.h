@@ -53,6 +53,8 @@ struct binder {
     const struct config *config;
     struct device *device;
     struct arena arena;
+    int32_t n_offloaded; /* layers, from the first, whose experts go to `host` instead */
+    struct arena host;
     struct upload *uploads; /* if set, takes one for each matrix or stack that is placed */
     size_t n_uploads;
     bool *is_bound;       /* if set, [tensor of the file] */

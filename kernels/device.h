@@ -84,6 +84,9 @@ struct device_api {
 /* n_threads 0: one a core. Each call makes a separate virtual device. */
 enum status cpu_open(struct device **device, int n_threads, struct error *err);
 
+/* With the file cache that the kernel would give up. */
+size_t host_free_bytes(void);
+
 /* Fails, with the reason and the remedy, unless there is at least one card. */
 enum status cuda_count(int *n_cards, struct error *err);
 enum status cuda_open(struct device **device, int index, struct error *err);

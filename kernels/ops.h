@@ -7,10 +7,10 @@
 
 #include "gguf/blocks.h"
 #include "kernels/card.h"
+#include "kernels/expert_pool.h"
 #include "kernels/step.h"
 
 enum { MATRIX_ROW_GROUP = 32, MAX_PRODUCTS = 4, CONV_TAPS = 4 };
-enum { MAX_EXPERTS = 1024, MAX_USED_EXPERTS = 32 };
 
 /* gelu(x) = x · σ(GELU_LINEAR · x + GELU_CUBIC · x³), which is its tanh form. */
 #define GELU_LINEAR 1.5957691216F
@@ -21,6 +21,7 @@ struct matrix {
     void *data;
     enum tensor_type type;
     int32_t n_in, n_out;
+    bool is_on_host; /* in pinned memory, which only `repack` and a pool of experts may touch */
 };
 
 /* out[r] = row of `table` for the token of row r. */
@@ -90,6 +91,11 @@ struct experts_op {
     const float *shared, *shared_scores;
     struct experts_shape shape;
     void *scratch; /* experts_scratch_bytes */
+    /* For stacks on the host. It has a slot for each expert that a step can choose, or with FETCH_AHEAD for
+     * all those of this layer and the one before. */
+    struct expert_pool pool;
+    int32_t pool_layer;
+    enum fetching fetching;
 };
 
 /* In place: x = gain · x, and then x = cap · tanh(x / cap), unless cap is 0 or x is not finite. */
@@ -259,6 +265,9 @@ struct op_table {
     void (*rescale)(struct queue *queue, const struct rescale_op *op);
     void (*matmul)(struct queue *queue, const struct matmul_op *op);
     void (*experts)(struct queue *queue, const struct experts_op *op);
+    /* Later work waits for the fetch that the last call began. Then, unless op is NULL, one for its layer
+     * begins, beside that work. A graph, and any work that is waited for, must end with none under way. */
+    void (*fetch_ahead)(struct queue *queue, const struct experts_op *op);
     void (*rope_store)(struct queue *queue, const struct rope_store_op *op);
     void (*attention)(struct queue *queue, const struct attention_op *op);
     void (*delta_net)(struct queue *queue, const struct delta_net_op *op);

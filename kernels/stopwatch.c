@@ -1,5 +1,6 @@
 #include "kernels/stopwatch.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <time.h>
 
@@ -56,6 +57,46 @@ enum status time_replays(struct queue *queue, enqueue_fn *enqueue, const void *c
         seconds[i] = (double)(read.totals[i + 1] - read.totals[i]) * 1e-9;
     qsort(seconds, n_replays, sizeof *seconds, compare_times);
     return status;
+}
+
+enum { LINK_RUNS = 6, FIRST_LINK_BYTES = 1 << 20, MOST_LINK_BYTES = 16 << 20 };
+
+typedef void transfer_fn(struct queue *queue, void *to, const void *from, size_t bytes);
+
+static enum status time_transfers(struct queue *queue, transfer_fn *transfer, void *to, const void *from,
+                                  double *rate, struct error *err)
+{
+    const double long_enough = 0.004; /* a slow link keeps the first size, and a fast one gets larger ones */
+    *rate = 0;
+    size_t bytes = FIRST_LINK_BYTES;
+    for (int run = 0; run < LINK_RUNS; run++) {
+        double start = host_seconds();
+        transfer(queue, to, from, bytes);
+        if (queue->device->api->queue_wait(queue, err))
+            return err->status;
+        double seconds = host_seconds() - start;
+        *rate = fmax(*rate, (double)bytes / seconds);
+        if (seconds < long_enough && bytes < MOST_LINK_BYTES)
+            bytes *= 4;
+    }
+    return STATUS_OK;
+}
+
+enum status time_link(struct device *device, double *upload, double *download, struct error *err)
+{
+    const struct device_api *api = device->api;
+    struct queue *queue;
+    if (api->queue_open(device, &queue, err))
+        return err->status;
+    void *memory = NULL, *pinned = NULL;
+    bool failed = api->allocate(device, &memory, MOST_LINK_BYTES, err) ||
+                  api->allocate_pinned(device, &pinned, MOST_LINK_BYTES, err) ||
+                  time_transfers(queue, api->upload, memory, pinned, upload, err) ||
+                  time_transfers(queue, api->download, pinned, memory, download, err);
+    api->queue_close(queue);
+    api->release(device, memory);
+    api->release_pinned(device, pinned);
+    return failed ? err->status : STATUS_OK;
 }
 
 double host_seconds(void)

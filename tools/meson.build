@@ -1,4 +1,5 @@
 executable('voltaic-logits', 'voltaic_logits.c', include_directories: root, dependencies: library_dep)
+executable('bench_offload', 'bench_offload.c', include_directories: root, dependencies: library_dep)
 
 executable('bench_kernels',
   'kernel_bench/attention.c',

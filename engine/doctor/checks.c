@@ -54,6 +54,8 @@ static const struct family {
     {COUNTED(experts), try_experts, BIT(Q8_0) | BIT(Q4_K), 40, INT8_HIDDEN, false},
     {COUNTED(experts), try_experts, BIT(F16), 1, FP32_SUMS, false},
     {COUNTED(experts), try_experts, BIT(F16), 40, FP32_SUMS, false},
+    {"pooled experts", TALLY_experts, try_expert_pool, BIT(F16), 1, FP32_SUMS, false},
+    {"pooled experts", TALLY_experts, try_expert_pool, BIT(F16), 40, FP32_SUMS, false},
     {UNCOUNTED("rope_store"), try_rope_store, BIT(F16), 9, ROUNDED_ONCE, true},
     {COUNTED(attention_decode), try_attention, BIT(F16), 1, FP16_SUMS, true},
     {COUNTED(attention_decode), try_attention, BIT(Q8_0), 1, INT8_INPUTS, true},

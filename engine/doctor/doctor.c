@@ -4,6 +4,7 @@
 #include "engine/devices.h"
 #include "engine/doctor/internal.h"
 #include "engine/probe.h"
+#include "kernels/stopwatch.h"
 #include "sched/pipeline.h"
 
 #include <stdio.h>
@@ -138,7 +139,7 @@ static enum status measure_card(struct examination *e, struct site *site, struct
     if (device_describe(card, &info, err) || probe_card(card, false, probe, err) ||
         measure_unit(site->queue, UNIT_DP4A, site->memory.base, SITE_BYTES, &figures.dp4a, err) ||
         measure_unit(site->queue, UNIT_READ, site->memory.base, SITE_BYTES, &figures.memory_read, err) ||
-        measure_link(site, true, &figures.upload, err) || measure_link(site, false, &figures.download, err))
+        time_link(site->device, &figures.upload, &figures.download, err))
         return err->status;
 
     struct route route = choose_route(&probe->figures);

@@ -42,8 +42,9 @@ struct output {
 };
 
 typedef struct output trial_fn(struct site *site, struct trial trial);
-trial_fn try_embed, try_form_input, try_matmul, try_gated_matmul, try_rescale, try_experts, try_rope_store,
-    try_attention, try_window, try_delta_net, try_sample, try_alternatives, try_sum_rows, try_graph;
+trial_fn try_embed, try_form_input, try_matmul, try_gated_matmul, try_rescale, try_experts, try_expert_pool,
+    try_rope_store, try_attention, try_window, try_delta_net, try_sample, try_alternatives, try_sum_rows,
+    try_graph;
 
 /* ---- checks.c ---- */
 
@@ -60,8 +61,6 @@ enum status check_kernels(struct site *card, struct references *references, volt
                           void *user, struct error *err);
 
 /* ---- links.c ---- */
-
-enum status measure_link(struct site *card, bool uploads, double *bytes_per_second, struct error *err);
 
 /* Sends residuals from each card to the other, as stages do, and counts the words that arrive changed. */
 enum status cross_bridge(struct site *first, struct site *second, double *n_wrong, struct error *err);

@@ -1,30 +1,6 @@
-/* A card's link to the host, and the bridge between two cards. */
+/* The bridge between two cards. */
 #include "engine/doctor/internal.h"
-#include "kernels/stopwatch.h"
 #include "sched/bridge.h"
-
-enum status measure_link(struct site *card, bool uploads, double *bytes_per_second, struct error *err)
-{
-    enum { RUNS = 6, FIRST_BYTES = 1 << 20 };
-    const double long_enough = 0.004; /* a slow link keeps the first size, and a fast one gets larger ones */
-    const struct device_api *api = card->device->api;
-    *bytes_per_second = 0;
-    size_t bytes = FIRST_BYTES;
-    for (int run = 0; run < RUNS; run++) {
-        double start = host_seconds();
-        if (uploads)
-            api->upload(card->queue, card->memory.base, card->staging.base, bytes);
-        else
-            api->download(card->queue, card->staging.base, card->memory.base, bytes);
-        if (api->queue_wait(card->queue, err))
-            return err->status;
-        double seconds = host_seconds() - start;
-        *bytes_per_second = fmax(*bytes_per_second, (double)bytes / seconds);
-        if (seconds < long_enough && bytes < STAGING_BYTES)
-            bytes *= 4;
-    }
-    return STATUS_OK;
-}
 
 enum { WORDS = 1 << 16, BYTES = WORDS * sizeof(uint32_t), ROUNDS = 8 };
 

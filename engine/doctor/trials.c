@@ -75,7 +75,8 @@ static struct matrix place_stack(struct site *site, enum tensor_type type, int n
     size_t pitch = stack_pitch(site->device->ops->matrix_bytes(&first));
     first.data = take(site, count * pitch);
     for (int i = 0; i < count; i++)
-        fill_matrix(site, (struct matrix){(char *)first.data + i * pitch, type, n_in, n_out});
+        fill_matrix(site,
+                    (struct matrix){(char *)first.data + i * pitch, type, .n_in = n_in, .n_out = n_out});
     return first;
 }
 
@@ -211,18 +212,60 @@ struct output try_rescale(struct site *site, struct trial trial)
     return (struct output){op.x, trial.n_rows, .width = WIDTH};
 }
 
-struct output try_experts(struct site *site, struct trial trial)
+static struct experts_op plan_experts(struct site *site, struct trial trial, int32_t n_hidden)
 {
-    enum { N_EXPERTS = 4, N_HIDDEN = 256 };
+    enum { N_EXPERTS = 4 };
     struct experts_op op = {.input = lossless_input(site, trial.n_rows),
-                            .shape = {N_EXPERTS, 2, WIDTH, N_HIDDEN}};
+                            .shape = {N_EXPERTS, 2, WIDTH, n_hidden}};
     op.scores = place_between(site, (size_t)trial.n_rows * N_EXPERTS, -1, 1);
-    op.gate = place_stack(site, trial.type, WIDTH, N_HIDDEN, N_EXPERTS);
-    op.up = place_stack(site, trial.type, WIDTH, N_HIDDEN, N_EXPERTS);
-    op.down = place_stack(site, trial.type, N_HIDDEN, WIDTH, N_EXPERTS);
+    op.gate = place_stack(site, trial.type, WIDTH, n_hidden, N_EXPERTS);
+    op.up = place_stack(site, trial.type, WIDTH, n_hidden, N_EXPERTS);
+    op.down = place_stack(site, trial.type, n_hidden, WIDTH, N_EXPERTS);
     op.out = take(site, sizeof(float) * trial.n_rows * WIDTH);
     op.scratch = take(site, site->device->ops->experts_scratch_bytes(&op.shape, trial.n_rows));
+    return op;
+}
+
+struct output try_experts(struct site *site, struct trial trial)
+{
+    struct experts_op op = plan_experts(site, trial, 256);
     site->device->ops->experts(site->queue, &op);
+    return (struct output){op.out, trial.n_rows, .width = WIDTH};
+}
+
+/* Returns the pitch. */
+static size_t move_to_host(struct site *site, struct matrix *stack, size_t n_experts)
+{
+    size_t pitch = stack_pitch(site->device->ops->matrix_bytes(stack));
+    void *host = stage(site, n_experts * pitch);
+    site->device->api->download(site->queue, host, stack->data, n_experts * pitch);
+    stack->data = host;
+    stack->is_on_host = true;
+    return pitch;
+}
+
+/* One row fetches its own experts, and more rows fetch them all ahead. */
+struct output try_expert_pool(struct site *site, struct trial trial)
+{
+    const struct op_table *ops = site->device->ops;
+    struct experts_op op = plan_experts(site, trial, 128);
+    size_t n_slots = op.shape.n_experts;
+    op.pool.n_slots = op.shape.n_experts;
+    op.pool.slot_bytes = move_to_host(site, &op.gate, n_slots);
+    op.pool.slot_bytes += move_to_host(site, &op.up, n_slots);
+    op.pool.slot_bytes += move_to_host(site, &op.down, n_slots);
+    op.pool.slots = take(site, n_slots * op.pool.slot_bytes);
+    op.pool.slot_of = take(site, n_slots * sizeof *op.pool.slot_of);
+    op.pool.holders = take(site, n_slots * sizeof *op.pool.holders);
+    op.pool.ranks = take(site, n_slots * sizeof *op.pool.ranks);
+    op.pool.state = take(site, sizeof *op.pool.state);
+    op.pool.counts = take(site, sizeof *op.pool.counts);
+    if (trial.n_rows > 1) {
+        op.fetching = FETCH_AHEAD;
+        ops->fetch_ahead(site->queue, &op);
+        ops->fetch_ahead(site->queue, NULL);
+    }
+    ops->experts(site->queue, &op);
     return (struct output){op.out, trial.n_rows, .width = WIDTH};
 }
 

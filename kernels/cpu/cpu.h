@@ -94,11 +94,17 @@ enum status cpu_capture_end(struct queue *queue, struct graph **graph, struct er
 void cpu_graph_replay(struct queue *queue, struct graph *graph);
 void cpu_graph_close(struct device *device, struct graph *graph);
 
-/* For commands that are running: rows.c, matrix.c. */
+/* For commands that are running: rows.c, matrix.c, expert_pool.c. */
 enum status cpu_form_rows(struct cpu_device *device, float *out, const struct input *input,
                           struct error *err);
 enum status cpu_multiply(struct cpu_device *device, struct product product, const float *input, size_t n_rows,
                          struct error *err);
+enum status cpu_admit_experts(struct cpu_device *device, const struct experts_op *op, const bool *is_needed,
+                              struct error *err);
+/* In its stacks, or in its slot once it has been admitted. */
+struct expert {
+    struct matrix gate, up, down;
+} cpu_find_expert(const struct experts_op *op, int32_t index);
 
 /* The operations. */
 size_t cpu_matrix_bytes(const struct matrix *matrix);
@@ -112,6 +118,7 @@ void cpu_add_input(struct queue *queue, float *out, const struct input *input);
 void cpu_rescale(struct queue *queue, const struct rescale_op *op);
 void cpu_matmul(struct queue *queue, const struct matmul_op *op);
 void cpu_experts(struct queue *queue, const struct experts_op *op);
+void cpu_fetch_ahead(struct queue *queue, const struct experts_op *op);
 void cpu_rope_store(struct queue *queue, const struct rope_store_op *op);
 void cpu_attention(struct queue *queue, const struct attention_op *op);
 void cpu_delta_net(struct queue *queue, const struct delta_net_op *op);

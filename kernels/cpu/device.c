@@ -134,6 +134,7 @@ static const struct op_table cpu_ops = {
     .rescale = cpu_rescale,
     .matmul = cpu_matmul,
     .experts = cpu_experts,
+    .fetch_ahead = cpu_fetch_ahead,
     .rope_store = cpu_rope_store,
     .attention = cpu_attention,
     .delta_net = cpu_delta_net,

@@ -61,12 +61,6 @@ static void choose(struct choice *choices, const float *scores, const struct exp
         choices[k].weight /= total;
 }
 
-static struct product of_expert(float *out, struct matrix stack, int32_t expert)
-{
-    stack.data = (char *)stack.data + expert * stack_pitch(cpu_matrix_bytes(&stack));
-    return (struct product){.out = out, .weight = stack};
-}
-
 static enum status run_expert(struct cpu_device *device, const struct experts_op *op, const struct work *work,
                               int32_t expert, struct error *err)
 {
@@ -77,12 +71,14 @@ static enum status run_expert(struct cpu_device *device, const struct experts_op
             memcpy(work->gathered + n_rows++ * width, work->formed + c / n_used * width,
                    width * sizeof(float));
 
-    if (cpu_multiply(device, of_expert(work->gate, op->gate, expert), work->gathered, n_rows, err) ||
-        cpu_multiply(device, of_expert(work->up, op->up, expert), work->gathered, n_rows, err))
+    struct expert weights = cpu_find_expert(op, expert);
+    if (cpu_multiply(device, (struct product){work->gate, .weight = weights.gate}, work->gathered, n_rows,
+                     err) ||
+        cpu_multiply(device, (struct product){work->up, .weight = weights.up}, work->gathered, n_rows, err))
         return err->status;
     for (size_t i = 0; i < n_rows * op->shape.n_hidden; i++)
         work->up[i] *= silu(work->gate[i]);
-    if (cpu_multiply(device, of_expert(work->gathered, op->down, expert), work->up, n_rows, err))
+    if (cpu_multiply(device, (struct product){work->gathered, .weight = weights.down}, work->up, n_rows, err))
         return err->status;
 
     for (size_t c = 0, row = 0; c < n_choices; c++)
@@ -102,10 +98,11 @@ static void add_results(const struct experts_op *op, const struct work *work, si
         out[i] += shared_weight * op->shared[row * width + i];
 }
 
-static struct region stack_region(const char *name, const struct matrix *stack, size_t n_experts)
+static struct region stack_region(const char *name, const struct matrix *stack, const struct experts_op *op)
 {
-    size_t bytes = cpu_matrix_bytes(stack);
-    return (struct region){name, stack->data, (n_experts - 1) * stack_pitch(bytes) + bytes};
+    size_t bytes = cpu_matrix_bytes(stack), n_before_last = op->shape.n_experts - 1;
+    return (struct region){name, stack->data,
+                           op->pool.slots ? 0 : n_before_last * stack_pitch(bytes) + bytes};
 }
 
 static enum status run_experts(struct cpu_device *device, const void *args, struct error *err)
@@ -118,16 +115,21 @@ static enum status run_experts(struct cpu_device *device, const void *args, stru
                       {"scores", op->scores, column_bytes * n_experts},
                       {"shared", op->shared, shared_bytes * op->shape.width},
                       {"shared_scores", op->shared_scores, shared_bytes},
-                      {"scratch", op->scratch, work.bytes}, stack_region("gate", &op->gate, n_experts),
-                      stack_region("up", &op->up, n_experts), stack_region("down", &op->down, n_experts)) ||
+                      {"scratch", op->scratch, work.bytes}, stack_region("gate", &op->gate, op),
+                      stack_region("up", &op->up, op), stack_region("down", &op->down, op)) ||
         cpu_form_rows(device, work.formed, &op->input, err))
         return err->status;
 
     size_t n_rows = *op->input.n_rows;
     for (size_t row = 0; row < n_rows; row++)
         choose(work.choices + row * op->shape.n_used, op->scores + row * n_experts, &op->shape);
+    bool is_needed[MAX_EXPERTS] = {0};
+    for (size_t c = 0; c < n_rows * op->shape.n_used; c++)
+        is_needed[work.choices[c].expert] = true;
+    if (op->pool.slots && op->fetching != FETCH_AHEAD && cpu_admit_experts(device, op, is_needed, err))
+        return err->status;
     for (int32_t expert = 0; expert < op->shape.n_experts; expert++)
-        if (run_expert(device, op, &work, expert, err))
+        if (is_needed[expert] && run_expert(device, op, &work, expert, err))
             return err->status;
     for (size_t row = 0; row < n_rows; row++)
         add_results(op, &work, row);

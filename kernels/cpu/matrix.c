@@ -38,7 +38,8 @@ static enum status run_repack(struct cpu_device *device, const void *args, struc
         (end % MATRIX_ROW_GROUP && end != op->matrix.n_out))
         return fail(err, ERR_DEVICE, "repack: rows %d to %d are not whole groups of a matrix of %d",
                     op->first_row, end, op->matrix.n_out);
-    if (CHECK_REGIONS(device, "repack", err, {"matrix", op->matrix.data, cpu_matrix_bytes(&op->matrix)},
+    if (CHECK_REGIONS(device, "repack", err,
+                      {"matrix", op->matrix.data, op->matrix.is_on_host ? 0 : cpu_matrix_bytes(&op->matrix)},
                       {"file_rows", op->file_rows, bytes}))
         return err->status;
     memcpy((char *)op->matrix.data + op->first_row * row_bytes(&op->matrix), op->file_rows, bytes);

@@ -14,22 +14,25 @@ struct allocation {
     size_t bytes;
 };
 
-enum status cpu_memory(struct device *device, size_t *free_bytes, size_t *total_bytes, struct error *err)
+size_t host_free_bytes(void)
 {
-    (void)device, (void)err;
-    size_t page_bytes = sysconf(_SC_PAGESIZE);
-    *total_bytes = sysconf(_SC_PHYS_PAGES) * page_bytes;
-    *free_bytes = sysconf(_SC_AVPHYS_PAGES) * page_bytes;
-
-    /* This figure also counts the file cache that the kernel would give up. */
     static const char key[] = "MemAvailable:";
+    size_t bytes = (size_t)sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
     FILE *file = fopen("/proc/meminfo", "re");
     if (file) {
         for (char line[128]; fgets(line, sizeof line, file);)
             if (strncmp(line, key, strlen(key)) == 0)
-                *free_bytes = strtoull(line + strlen(key), NULL, 10) * 1024;
+                bytes = strtoull(line + strlen(key), NULL, 10) * 1024;
         fclose(file);
     }
+    return bytes;
+}
+
+enum status cpu_memory(struct device *device, size_t *free_bytes, size_t *total_bytes, struct error *err)
+{
+    (void)device, (void)err;
+    *total_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    *free_bytes = host_free_bytes();
     return STATUS_OK;
 }
 

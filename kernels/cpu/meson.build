@@ -3,6 +3,7 @@ sources += files(
   'checks.c',
   'delta_net.c',
   'device.c',
+  'expert_pool.c',
   'experts.c',
   'matrix.c',
   'memory.c',

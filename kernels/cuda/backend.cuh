@@ -25,6 +25,10 @@ struct cuda_queue : queue {
     cudaStream_t stream;
     cudaError_t failure; // the first
     cudaError_t failure_before_capture;
+    // Made at their first use, since few queues fork, and streams share the card's few hardware queues.
+    cudaStream_t branch;
+    cudaEvent_t junction;
+    bool is_forked;
 };
 
 // Makes a device current for a scope, and then gives the thread back as it was.
@@ -47,6 +51,9 @@ struct Grid {
 };
 
 void launch_kernel(queue *queue, const void *kernel, Grid grid, const void *args);
+// The kernel follows the queue's work so far, and runs beside what comes before the join.
+void launch_on_branch(queue *queue, const void *kernel, Grid grid, const void *args);
+void join_branch(queue *queue); // if there is one
 
 template <class Args>
 void launch(queue *queue, void (*kernel)(Args), Grid grid, const Args &args)
@@ -76,6 +83,7 @@ void cuda_add_input(queue *queue, float *out, const input *input);
 void cuda_rescale(queue *queue, const rescale_op *op);
 void cuda_matmul(queue *queue, const matmul_op *op);
 void cuda_experts(queue *queue, const experts_op *op);
+void cuda_fetch_ahead(queue *queue, const experts_op *op);
 void cuda_rope_store(queue *queue, const rope_store_op *op);
 void cuda_attention(queue *queue, const attention_op *op);
 void cuda_delta_net(queue *queue, const delta_net_op *op);

@@ -92,11 +92,17 @@ status queue_open(device *device, queue **out, error *err)
     return STATUS_OK;
 }
 
-void queue_close(queue *queue)
+void queue_close(queue *base)
 {
-    enqueue(queue, cudaStreamSynchronize);
-    enqueue(queue, cudaStreamDestroy);
-    free(static_cast<cuda_queue *>(queue));
+    auto *queue = static_cast<cuda_queue *>(base);
+    Current current(queue->device);
+    cudaStreamSynchronize(queue->stream);
+    cudaStreamDestroy(queue->stream);
+    if (queue->branch)
+        cudaStreamDestroy(queue->branch);
+    if (queue->junction)
+        cudaEventDestroy(queue->junction);
+    free(queue);
 }
 
 status queue_wait(queue *queue, error *err)
@@ -268,6 +274,7 @@ const op_table OPS = {
     .rescale = cuda_rescale,
     .matmul = cuda_matmul,
     .experts = cuda_experts,
+    .fetch_ahead = cuda_fetch_ahead,
     .rope_store = cuda_rope_store,
     .attention = cuda_attention,
     .delta_net = cuda_delta_net,
@@ -339,23 +346,56 @@ status open_card(cuda_device *card, int index, error *err)
     return check(card, cudaError_t(code), "opening it", err); // the two APIs number their errors alike
 }
 
+cudaError_t launch_on(cudaStream_t stream, const device *device, const void *kernel, Grid grid,
+                      const void *args)
+{
+    // Attributes belong to a device, so they are set here. A replay doesn't come this way.
+    int carveout = static_cast<const cuda_device *>(device)->carveout_percent;
+    cudaError_t code = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
+    if (code == cudaSuccess && grid.shared_bytes > 48 << 10)
+        code =
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(grid.shared_bytes));
+    void *arguments[] = {const_cast<void *>(args)};
+    return code ? code
+                : cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, stream);
+}
+
+cudaError_t order_streams(cudaStream_t first, cudaStream_t second, cudaEvent_t event)
+{
+    cudaError_t code = cudaEventRecord(event, first);
+    return code ? code : cudaStreamWaitEvent(second, event);
+}
+
 } // namespace
 
 void launch_kernel(queue *queue, const void *kernel, Grid grid, const void *args)
 {
+    enqueue(queue, [&](cudaStream_t stream) { return launch_on(stream, queue->device, kernel, grid, args); });
+}
+
+void launch_on_branch(queue *base, const void *kernel, Grid grid, const void *args)
+{
+    auto *queue = static_cast<cuda_queue *>(base);
     enqueue(queue, [&](cudaStream_t stream) {
-        // Attributes belong to a device, so they are set here. A replay doesn't come this way.
-        int carveout = static_cast<cuda_device *>(queue->device)->carveout_percent;
-        cudaError_t code =
-            cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
-        if (code == cudaSuccess && grid.shared_bytes > 48 << 10)
-            code = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                        int(grid.shared_bytes));
-        void *arguments[] = {const_cast<void *>(args)};
-        return code ? code
-                    : cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes,
-                                       stream);
+        cudaError_t code = cudaSuccess;
+        if (!queue->branch)
+            code = cudaStreamCreateWithFlags(&queue->branch, cudaStreamNonBlocking);
+        if (!code && !queue->junction)
+            code = cudaEventCreateWithFlags(&queue->junction, cudaEventDisableTiming);
+        if (!code)
+            code = order_streams(stream, queue->branch, queue->junction);
+        queue->is_forked = !code;
+        return code ? code : launch_on(queue->branch, queue->device, kernel, grid, args);
     });
+}
+
+void join_branch(queue *base)
+{
+    auto *queue = static_cast<cuda_queue *>(base);
+    if (queue->is_forked)
+        enqueue(queue,
+                [&](cudaStream_t stream) { return order_streams(queue->branch, stream, queue->junction); });
+    queue->is_forked = false;
 }
 
 status cuda_count(int *n_cards, error *err)

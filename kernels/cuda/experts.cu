@@ -2,7 +2,7 @@
 // one group of rows to the next. With few choices a group is one row, for the GEMV. With many, they are
 // sorted by expert into the GEMM's tiles.
 #include "kernels/cuda/activations.cuh"
-#include "kernels/cuda/matmul.cuh"
+#include "kernels/cuda/expert_pool.cuh"
 
 namespace
 {
@@ -168,13 +168,15 @@ void cuda_experts(queue *queue, const experts_op *op)
         launch(queue, group_by_expert, {1, MAX_EXPERTS}, args);
         routing.experts = work.tile_experts;
     }
+    if (op->pool.slots)
+        route_to_slots(queue, args.op, routing, work.n_grouped);
 
     input grouped = op->input;
     grouped.picks = work.picks;
     grouped.max_rows = max_grouped_rows(op->shape, max_rows);
     grouped.n_rows = work.n_grouped;
     run_matmul_without_blas(
-        queue, {grouped, {{work.gate, op->gate}, {work.up, op->up}}, 2, work.first_scratch}, routing);
+        queue, {grouped, {{work.gate, args.op.gate}, {work.up, args.op.up}}, 2, work.first_scratch}, routing);
 
     input hidden = {.x = work.up,
                     .gate = work.gate,
@@ -182,7 +184,7 @@ void cuda_experts(queue *queue, const experts_op *op)
                     .max_rows = grouped.max_rows,
                     .n_rows = grouped.n_rows};
     auto *results = static_cast<float *>(work.first_scratch);
-    run_matmul_without_blas(queue, {hidden, {{results, op->down}}, 1, work.second_scratch}, routing);
+    run_matmul_without_blas(queue, {hidden, {{results, args.op.down}}, 1, work.second_scratch}, routing);
 
     launch(queue, add_experts, {dim3(max_rows, ceil_div(op->shape.width, THREADS)), THREADS}, args);
     queue->tallies[TALLY_experts]++;

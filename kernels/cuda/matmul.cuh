@@ -9,8 +9,9 @@ constexpr int NO_EXPERT = -1;
 // If `experts` is set, each weight heads a stack, and rows take matrix experts[row / group_rows] of it. A
 // group is a tile, or else a row, and then padding has NO_EXPERT.
 struct Routing {
-    const int32_t *experts;
+    int32_t *experts;
     int group_rows;
+    size_t pitch; // of every stack, in a pool's slots; otherwise 0
 };
 
 inline bool goes_row_by_row(const matmul_op &op, Routing routing)
@@ -39,10 +40,11 @@ class Stacks
     size_t pitches[MAX_PRODUCTS] = {};
 
   public:
-    explicit Stacks(const matmul_op &op)
+    Stacks(const matmul_op &op, Routing routing)
     {
         for (int i = 0; i < op.n_products; i++)
-            pitches[i] = stack_pitch(cuda_matrix_bytes(&op.products[i].weight));
+            pitches[i] =
+                routing.pitch ? routing.pitch : stack_pitch(cuda_matrix_bytes(&op.products[i].weight));
     }
 
     __device__ __forceinline__ matrix weight(const matmul_op &op, int index, int expert) const

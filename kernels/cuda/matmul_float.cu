@@ -176,7 +176,7 @@ void multiply(queue *queue, const matmul_op &op, Routing routing)
     auto ragged = by_row ? matvec_float<Float, 1, 1> : matvec_float<Float, 1, NARROW_ROWS>;
     auto aligned = by_row ? matvec_float<Float, WIDTH, 1> : matvec_float<Float, WIDTH, NARROW_ROWS>;
     FloatGemv args = {narrow, OutputGroups(narrow, NARROW_OUTPUTS),
-                      ceil_div(in.max_rows, by_row ? 1 : NARROW_ROWS), routing, Stacks(narrow)};
+                      ceil_div(in.max_rows, by_row ? 1 : NARROW_ROWS), routing, Stacks(narrow, routing)};
     launch(queue, in.width % WIDTH ? ragged : aligned, {args.n_row_tiles * args.groups.count, THREADS}, args);
 }
 

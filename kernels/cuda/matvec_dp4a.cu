@@ -203,7 +203,7 @@ template <int Rows, bool Routed = false>
 void run(queue *queue, const matmul_op &op, Routing routing)
 {
     Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(op.input.max_rows, Rows), routing.experts,
-                 Stacks(op)};
+                 Stacks(op, routing)};
     int blocks = args.panels.count * args.n_row_groups, n_units = ceil_div(op.input.width, UNIT_COLUMNS);
     // Few panels need many warps each to keep memory busy; with many, small blocks hide each other's waits.
     int wanted = max(SM_WARPS<Rows> / ceil_div(blocks, queue->device->n_cores), MIN_WARPS);

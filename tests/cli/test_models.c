@@ -49,6 +49,18 @@ TEST(a_memory_budget_limits_the_plan_and_leaves_the_text_alone)
         output_of(shell("voltaic run -m qwen35.gguf -dev CPU -p Once -n 8 --temp 0")));
 }
 
+TEST(offloaded_experts_show_in_the_plan_and_leave_the_text_alone)
+{
+#define MIXTURE " -m qwen35moe.gguf -dev CPU "
+    assert_contains(output_of(shell("voltaic info" MIXTURE "--cpu-moe")), "experts of 2 layers: ");
+    assert_contains(output_of(shell("voltaic info" MIXTURE "--n-cpu-moe 1")),
+                    " of host memory, and 8 slots in ");
+    assert_says(shell("voltaic info" MIXTURE "--moe-cache-mib 1"), 0, "there is no pool");
+    assert_string_equal(
+        output_of(shell("voltaic run" MIXTURE "-p Once -n 8 --temp 0 -ub 1 --cpu-moe --moe-cache-mib 1")),
+        output_of(shell("voltaic run" MIXTURE "-p Once -n 8 --temp 0 -ub 1")));
+}
+
 TEST(info_plans_for_assumed_cards)
 {
     const char *info = output_of(shell("voltaic info -m qwen35.gguf --assume-cards 12,16"));
@@ -152,6 +164,7 @@ int main(void)
         cmocka_unit_test(info_follows_the_split),
         cmocka_unit_test(a_share_of_0_keeps_a_card_out),
         cmocka_unit_test(a_memory_budget_limits_the_plan_and_leaves_the_text_alone),
+        cmocka_unit_test(offloaded_experts_show_in_the_plan_and_leave_the_text_alone),
         cmocka_unit_test(info_plans_for_assumed_cards),
         cmocka_unit_test(info_prints_the_facts_of_a_model_that_it_cannot_plan),
         cmocka_unit_test(what_is_not_a_model_is_named),

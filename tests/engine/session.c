@@ -9,6 +9,8 @@ voltaic_load_options load_options(const char *device, struct setup setup)
         load.devices = text_of("%s,%s", load.devices, device);
     load.selectors = setup.selectors;
     load.n_threads = 2;
+    if (setup.n_offloaded)
+        load.n_offloaded_layers = setup.n_offloaded;
     return load;
 }
 
@@ -23,6 +25,7 @@ voltaic_context_options context_options(struct setup setup)
                                 setup.selectors ? setup.selectors : "");
     if (setup.n_prefixes)
         options.n_prefixes = setup.n_prefixes < 0 ? 0 : setup.n_prefixes;
+    options.expert_pool_bytes = setup.pool_bytes;
     options.key_type = options.value_type = setup.cache_type;
     return options;
 }

@@ -20,6 +20,8 @@ struct setup {
      */
     bool reuses;
     int32_t n_prefixes; /* -1: none */
+    int32_t n_offloaded;
+    uint64_t pool_bytes;
 };
 
 voltaic_load_options load_options(const char *device, struct setup setup);

@@ -208,11 +208,12 @@ static enum status count_cards(const struct rig *base, int *n_cards, struct erro
 }
 
 #define RIG(n_cards, ...)                                                                                    \
-    ((struct sick_rig){{count_cards, open_card}, simulate_rig(n_cards, false), {__VA_ARGS__}})
+    ((struct sick_rig){                                                                                      \
+        {count_cards, open_card, host_free_bytes}, simulate_rig(n_cards, false), {__VA_ARGS__}})
 
 /* ---- The findings ---- */
 
-enum { N_CHECKS = 202, N_TENSOR_CHECKS = 22, TEXT_BYTES = 1 << 15 };
+enum { N_CHECKS = 204, N_TENSOR_CHECKS = 22, TEXT_BYTES = 1 << 15 };
 
 struct findings {
     enum status status;

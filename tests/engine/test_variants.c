@@ -95,7 +95,7 @@ static struct edit *early_mixtral(void)
 CASE(ON_BOTH, a_tensor_for_each_expert_gives_the_stacks_results)
 {
     enum { N_TOKENS = 60 };
-    struct session early = start(edited(early_mixtral()), device, (struct setup){0});
+    struct session early = start(edited(early_mixtral()), device, (struct setup){.n_offloaded = 1});
     struct session stacked = START(LLAMA_MOE, device, 0);
     const voltaic_token *tokens = fixture_tokens(N_TOKENS);
     assert_memory_equal(score(&early, tokens, N_TOKENS), score(&stacked, tokens, N_TOKENS),

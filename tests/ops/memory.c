@@ -10,6 +10,7 @@ enum { GUARD_BYTES = 1024 };
 struct buffer {
     struct buffer *next;
     char *on_device;
+    void *pinned;
     const char *guarded_name;
     size_t bytes;
     max_align_t on_host[];
@@ -30,6 +31,14 @@ static struct buffer *new_buffer(size_t host_bytes)
 void *host_zeros(size_t bytes)
 {
     return new_buffer(bytes)->on_host;
+}
+
+void *pinned_memory(size_t bytes)
+{
+    struct buffer *buffer = new_buffer(0);
+    struct error err;
+    require_ok(tested.api->allocate_pinned(tested.device, &buffer->pinned, bytes, &err), &err);
+    return buffer->pinned;
 }
 
 static void *allocate(size_t bytes)
@@ -125,6 +134,8 @@ void free_trial_memory(void)
         buffers = buffer->next;
         if (buffer->on_device)
             tested.api->release(tested.device, buffer->on_device);
+        if (buffer->pinned)
+            tested.api->release_pinned(tested.device, buffer->pinned);
         free(buffer);
     }
 }

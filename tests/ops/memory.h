@@ -8,6 +8,7 @@ enum { POISON = 0xff, POISON_BYTES = 1 << 20 };
 
 void *host_zeros(size_t bytes);
 #define HOST_ARRAY(type, count) ((type *)host_zeros((size_t)(count) * sizeof(type)))
+void *pinned_memory(size_t bytes);
 
 /* Has no guards, so that a sanitizer sees a read past its end. */
 void *device_input(const void *host, size_t bytes);

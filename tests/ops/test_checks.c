@@ -46,9 +46,12 @@ static void test_matrix(int unused)
     const enum tensor_type tq2_0 = (enum tensor_type)35;
     struct error err;
     begin_trial("TQ2_0");
-    expect_refusal(tested.ops->check_matrix(&(struct matrix){NULL, tq2_0, 256, 32}, &err), &err, "TQ2_0");
+    expect_refusal(tested.ops->check_matrix(&(struct matrix){.type = tq2_0, .n_in = 256, .n_out = 32}, &err),
+                   &err, "TQ2_0");
     begin_trial("rows that end within a block");
-    expect_refusal(tested.ops->check_matrix(&(struct matrix){NULL, TYPE_Q4_K, 576, 32}, &err), &err, "576");
+    expect_refusal(
+        tested.ops->check_matrix(&(struct matrix){.type = TYPE_Q4_K, .n_in = 576, .n_out = 32}, &err), &err,
+        "576");
 }
 
 /* An engine sizes one scratch buffer by its largest step. */

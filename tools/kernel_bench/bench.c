@@ -2,6 +2,7 @@
 #include "tools/kernel_bench/bench.h"
 
 #include "kernels/noise.h"
+#include "kernels/random_block.h"
 
 #include <assert.h>
 #include <fnmatch.h>
@@ -117,14 +118,17 @@ float *device_normals(struct bench *bench, size_t count, float deviation)
     return device_repeats(bench, count * sizeof(float), pattern, period * sizeof(float));
 }
 
-void *device_random_blocks(struct bench *bench, size_t bytes)
+void *device_random_blocks(struct bench *bench, enum tensor_type type, size_t bytes)
 {
-    /* Every float in a block ends at an odd byte. These have exponents that are neither large nor zero. */
-    enum { WORDS = 1 << 15 };
-    uint64_t *pattern = host_zeros(WORDS * sizeof *pattern);
-    for (size_t i = 0; i < WORDS; i++)
-        pattern[i] = (noise_mix(i) & 0xafffafffafffafffU) | 0x2000200020002000U;
-    return device_repeats(bench, bytes, pattern, WORDS * sizeof *pattern);
+    /* Every bit of the codes varies, since a codebook's bank conflicts follow them. */
+    enum { N_BLOCKS = 8191 };
+    size_t block_bytes = type_info(type)->block_bytes, period = N_BLOCKS * block_bytes;
+    uint8_t *pattern = host_zeros(period);
+    for (size_t i = 0; i < period; i++)
+        pattern[i] = (uint8_t)noise_mix(i);
+    for (size_t at = 0; at < period; at += block_bytes)
+        set_block_size(pattern + at, type, ((float)(noise_mix(period + at) % 256) - 127.5F) / 2048);
+    return device_repeats(bench, bytes, pattern, period);
 }
 
 struct step device_step(struct bench *bench, int32_t n_spans, int32_t n_rows, int32_t position,

@@ -27,7 +27,7 @@ __attribute__((format(printf, 2, 3))) bool begin_case(struct bench *bench, const
 void *device_zeros(struct bench *bench, size_t bytes);
 void *device_copy_of(struct bench *bench, const void *host, size_t bytes);
 float *device_normals(struct bench *bench, size_t count, float deviation);
-void *device_random_blocks(struct bench *bench, size_t bytes); /* with finite FP16 scales */
+void *device_random_blocks(struct bench *bench, enum tensor_type type, size_t bytes);
 
 /* Sequences with n_rows each from `position`, in slots 0, 1 and so on. Each draws a token. */
 struct step device_step(struct bench *bench, int32_t n_spans, int32_t n_rows, int32_t position,

@@ -19,7 +19,8 @@ static struct matrix make_stack(struct bench *bench, struct matrix matrix)
 {
     size_t pitch = stack_pitch(bench->device->ops->matrix_bytes(&matrix));
     char *first = device_zeros(bench, shape.n_experts * pitch);
-    const void *file_rows = device_random_blocks(bench, matrix.n_out * type_bytes(matrix.type, matrix.n_in));
+    const void *file_rows =
+        device_random_blocks(bench, matrix.type, matrix.n_out * type_bytes(matrix.type, matrix.n_in));
     for (int expert = shape.n_experts - 1; expert >= 0; expert--) {
         matrix.data = first + expert * pitch;
         bench->device->ops->repack(bench->queue, &matrix, file_rows, 0, matrix.n_out);
@@ -42,9 +43,11 @@ static void run(struct bench *bench, enum tensor_type type, int32_t n_rows)
                   .max_rows = n_rows,
                   .n_rows = device_copy_of(bench, &n_rows, sizeof n_rows)},
         .scores = device_normals(bench, (size_t)N_ROUTINGS * n_rows * shape.n_experts, 1),
-        .gate = make_stack(bench, (struct matrix){NULL, type, shape.width, shape.n_hidden}),
-        .up = make_stack(bench, (struct matrix){NULL, type, shape.width, shape.n_hidden}),
-        .down = make_stack(bench, (struct matrix){NULL, type, shape.n_hidden, shape.width}),
+        .gate =
+            make_stack(bench, (struct matrix){.type = type, .n_in = shape.width, .n_out = shape.n_hidden}),
+        .up = make_stack(bench, (struct matrix){.type = type, .n_in = shape.width, .n_out = shape.n_hidden}),
+        .down =
+            make_stack(bench, (struct matrix){.type = type, .n_in = shape.n_hidden, .n_out = shape.width}),
         .shape = shape,
         .scratch = device_zeros(bench, bench->device->ops->experts_scratch_bytes(&shape, n_rows)),
     };

@@ -38,7 +38,8 @@ static struct copies make_weights(struct bench *bench, struct matrix matrix)
 {
     const struct op_table *ops = bench->device->ops;
     struct copies copies = device_copies(bench, ops->matrix_bytes(&matrix));
-    const void *file_rows = device_random_blocks(bench, FILE_ROWS * type_bytes(matrix.type, matrix.n_in));
+    const void *file_rows =
+        device_random_blocks(bench, matrix.type, FILE_ROWS * type_bytes(matrix.type, matrix.n_in));
     for (int copy = 0; copy < copies.count; copy++) {
         matrix.data = copy_at(copies, copy);
         for (int32_t row = 0; row < matrix.n_out; row += FILE_ROWS)
@@ -86,7 +87,7 @@ static void run(struct bench *bench, const char *group, struct matmul_case c)
                .scratch = device_zeros(bench, bench->device->ops->matmul_scratch_bytes(c.n_rows, c.n_in))},
     };
     for (int i = 0; i < work.op.n_products; i++) {
-        struct matrix matrix = {NULL, c.type, c.n_in, c.n_out};
+        struct matrix matrix = {.type = c.type, .n_in = c.n_in, .n_out = c.n_out};
         work.op.products[i] = (struct product){device_zeros(bench, sizeof(float) * c.n_rows * c.n_out),
                                                matrix, NULL, c.role == DOWN};
         work.weights[i] = make_weights(bench, matrix);
@@ -157,7 +158,7 @@ static void run_expand(struct bench *bench, enum tensor_type type)
                     FEED_FORWARD, WIDTH))
         return;
     size_t half_bytes = type_bytes(TYPE_F16, BLAS_WEIGHTS);
-    struct expand_work work = {.matrix = {NULL, type, WIDTH, FEED_FORWARD},
+    struct expand_work work = {.matrix = {.type = type, .n_in = WIDTH, .n_out = FEED_FORWARD},
                                .to = device_copies(bench, half_bytes)};
     work.from = make_weights(bench, work.matrix);
     measure(bench, &(struct work){enqueue_expand, &work, work.from.count, 0,

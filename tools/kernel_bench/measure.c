@@ -37,7 +37,7 @@ static double time_launches(struct bench *bench, const struct work *work, int n_
 void measure_ceilings(struct bench *bench)
 {
     const size_t read_bytes = (size_t)2 << 30, arithmetic_size = 4 * read_bytes;
-    void *memory = device_random_blocks(bench, read_bytes);
+    void *memory = device_random_blocks(bench, TYPE_Q8_0, read_bytes);
     struct error err;
     for (enum unit unit = 0; unit < N_UNITS; unit++)
         require_ok(measure_unit(bench->queue, unit, memory, unit == UNIT_READ ? read_bytes : arithmetic_size,

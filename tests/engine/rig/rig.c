@@ -171,7 +171,8 @@ static enum status count_cards(const struct rig *base, int *n_cards, struct erro
 
 struct simulated_rig simulate_rig(int n_cards, bool on_card)
 {
-    return (struct simulated_rig){.base = {count_cards, open_card}, .n_cards = n_cards, .on_card = on_card};
+    return (struct simulated_rig){
+        .base = {count_cards, open_card, host_free_bytes}, .n_cards = n_cards, .on_card = on_card};
 }
 
 struct card_names name_cards(int n_cards)

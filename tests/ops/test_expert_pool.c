@@ -1,0 +1,224 @@
+/* Experts that come through a pool, against the same ones on the device; and which of them the pool keeps. */
+#include "tests/ops/harness.h"
+#include "tests/ops/inputs.h"
+#include "tests/ops/memory.h"
+#include "tests/ops/random.h"
+#include "tests/ops/weights.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { MOST_LAYERS = 4 };
+
+struct mixture {
+    struct experts_shape shape;
+    int32_t n_layers;
+    struct experts_op resident[MOST_LAYERS], pooled[MOST_LAYERS];
+    struct expert_pool pool;
+};
+
+static void *device_zeros(const char *name, size_t bytes)
+{
+    void *memory = device_output(name, bytes);
+    tested.api->zero(tested.queue, memory, bytes);
+    return memory;
+}
+
+static size_t pitch_of(const struct matrix *stack)
+{
+    return stack_pitch(tested.ops->matrix_bytes(stack));
+}
+
+static struct matrix copy_to_host(struct matrix stack, size_t n_experts)
+{
+    void *host = pinned_memory(n_experts * pitch_of(&stack));
+    tested.api->download(tested.queue, host, stack.data, n_experts * pitch_of(&stack));
+    stack.data = host;
+    stack.is_on_host = true;
+    return stack;
+}
+
+static size_t expert_bytes(const struct experts_op *op)
+{
+    return pitch_of(&op->gate) + pitch_of(&op->up) + pitch_of(&op->down);
+}
+
+/* The layers' down matrices take turns at the two types, so that their experts differ in size. */
+static struct mixture *make_mixture(struct experts_shape shape, int32_t n_layers, int32_t n_slots,
+                                    enum tensor_type type, enum tensor_type other_type)
+{
+    struct mixture *m = HOST_ARRAY(struct mixture, 1);
+    *m = (struct mixture){shape, n_layers, .pool.n_slots = n_slots};
+    for (int32_t l = 0; l < n_layers; l++) {
+        struct experts_op *op = &m->resident[l];
+        op->shape = shape;
+        op->gate = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix;
+        op->up = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix;
+        op->down =
+            random_stack(l % 2 ? other_type : type, shape.n_hidden, shape.width, shape.n_experts)->matrix;
+        if (expert_bytes(op) > m->pool.slot_bytes)
+            m->pool.slot_bytes = expert_bytes(op);
+    }
+    m->pool.slots = device_output("slots", n_slots * m->pool.slot_bytes);
+    m->pool.slot_of = device_zeros("slot_of", sizeof(int32_t) * n_layers * shape.n_experts);
+    m->pool.holders = device_zeros("holders", n_slots * sizeof(int32_t));
+    m->pool.ranks = device_zeros("ranks", n_slots * sizeof(uint64_t));
+    m->pool.state = device_zeros("state", sizeof *m->pool.state);
+    m->pool.counts = device_zeros("counts", sizeof *m->pool.counts);
+    for (int32_t l = 0; l < n_layers; l++)
+        m->pooled[l] = (struct experts_op){.gate = copy_to_host(m->resident[l].gate, shape.n_experts),
+                                           .up = copy_to_host(m->resident[l].up, shape.n_experts),
+                                           .down = copy_to_host(m->resident[l].down, shape.n_experts),
+                                           .shape = shape,
+                                           .pool = m->pool,
+                                           .pool_layer = l};
+    return m;
+}
+
+static struct pool_counts read_counts(const struct mixture *m)
+{
+    return *(struct pool_counts *)read_device(m->pool.counts, sizeof *m->pool.counts);
+}
+
+struct visit {
+    enum fetching way;
+    int32_t first_layer, end_layer;
+    int32_t n_rows, padding_rows;
+    int32_t expert; /* that every row likes best; -1: none */
+};
+
+/* Runs the layers both ways, as a forward pass does. Returns what that adds to the counts. */
+static struct pool_counts run_layers(struct mixture *m, struct visit visit)
+{
+    struct pool_counts before = read_counts(m);
+    struct input input =
+        random_input(&(struct input_plan){visit.n_rows, visit.padding_rows, .width = m->shape.width}).input;
+    size_t bytes = sizeof(float) * input.max_rows * m->shape.width,
+           n_scores = (size_t)input.max_rows * m->shape.n_experts;
+    float *scores = random_normals(n_scores, 1);
+    for (size_t i = visit.expert; visit.expert >= 0 && i < n_scores; i += m->shape.n_experts)
+        scores[i] = 9;
+    const float *device_scores = device_input(scores, n_scores * sizeof(float));
+    void *scratch = device_output("scratch", tested.ops->experts_scratch_bytes(&m->shape, input.max_rows));
+
+    const void *sums[2];
+    for (int32_t l = visit.first_layer; l < visit.end_layer; l++)
+        m->pooled[l].fetching = visit.way;
+    for (int is_pooled = 0; is_pooled < 2; is_pooled++) {
+        float *out = device_zeros("out", bytes);
+        bool fetches_ahead = is_pooled && visit.way == FETCH_AHEAD;
+        if (fetches_ahead)
+            tested.ops->fetch_ahead(tested.queue, &m->pooled[visit.first_layer]);
+        for (int32_t l = visit.first_layer; l < visit.end_layer; l++) {
+            struct experts_op op = is_pooled ? m->pooled[l] : m->resident[l];
+            op.out = out;
+            op.input = input;
+            op.scores = device_scores;
+            op.scratch = scratch;
+            if (fetches_ahead)
+                tested.ops->fetch_ahead(tested.queue, l + 1 < visit.end_layer ? &m->pooled[l + 1] : NULL);
+            tested.ops->experts(tested.queue, &op);
+        }
+        sums[is_pooled] = read_device(out, bytes);
+    }
+    EXPECT(memcmp(sums[0], sums[1], bytes) == 0, "the pool changed the result of %d rows", visit.n_rows);
+    struct pool_counts after = read_counts(m);
+    return (struct pool_counts){after.hits - before.hits, after.misses - before.misses,
+                                after.evictions - before.evictions, after.bytes - before.bytes};
+}
+
+static void test_results(int type)
+{
+    enum { N_LAYERS = 3, N_EXPERTS = 6, N_VISITS = 9 };
+    static const int32_t rows[][2] = {{1, 0}, {1, 1}, {21, 3}, {0, 2}, {3, 0}};
+    bool is_float = !is_quantized(type);
+    struct experts_shape shape = {N_EXPERTS, 2, is_float ? 43 : 256, is_float ? 40 : 256};
+    for (int32_t n_slots = N_EXPERTS; n_slots <= 2 * N_EXPERTS; n_slots += N_EXPERTS) {
+        begin_trial("%s in %d slots", type_info(type)->name, n_slots);
+        struct mixture *m = make_mixture(shape, N_LAYERS, n_slots, type, is_float ? TYPE_F32 : TYPE_Q6_K);
+        for (int i = 0; i < N_VISITS; i++)
+            run_layers(m, (struct visit){i % (n_slots > N_EXPERTS ? 3 : 2), 0, N_LAYERS,
+                                         rows[i % COUNT(rows)][0], rows[i % COUNT(rows)][1], -1});
+        struct pool_counts counts = read_counts(m);
+        EXPECT(counts.evictions > 0 && counts.misses == counts.evictions + n_slots,
+               "%" PRIu64 " misses evicted %" PRIu64, counts.misses, counts.evictions);
+    }
+}
+
+static struct mixture *make_tiny_mixture(int32_t n_experts, int32_t n_layers, int32_t n_slots)
+{
+    begin_trial("%d layers of %d experts in %d slots", n_layers, n_experts, n_slots);
+    return make_mixture((struct experts_shape){n_experts, 1, 8, 8}, n_layers, n_slots, TYPE_F32, TYPE_F32);
+}
+
+/* Uses the layer's experts whose digits are given, and expects an h for each hit and an m for each miss. */
+static void expect_lookups(struct mixture *m, enum fetching way, int32_t layer, const char *digits,
+                           const char *want)
+{
+    char got[32] = "";
+    for (size_t i = 0; digits[i]; i++) {
+        struct pool_counts added =
+            run_layers(m, (struct visit){way, layer, layer + 1, 2, 0, digits[i] - '0'});
+        got[i] = added.hits ? 'h' : 'm';
+        EXPECT(added.hits + added.misses == 1, "two rows' one expert did not count once");
+        EXPECT(added.bytes == added.misses * expert_bytes(&m->resident[layer]), "%" PRIu64 " bytes",
+               added.bytes);
+    }
+    EXPECT(strcmp(got, want) == 0, "experts %s of layer %d gave %s, not %s", digits, layer, got, want);
+}
+
+static void test_least_recent_goes(int unused)
+{
+    (void)unused;
+    struct mixture *m = make_tiny_mixture(8, 2, 3);
+    expect_lookups(m, FETCH_TO_KEEP, 0, "01203023130", "mmmhmhhhmhm");
+    expect_lookups(m, FETCH_TO_KEEP, 1, "00", "mh");
+    expect_lookups(m, FETCH_TO_KEEP, 0, "031", "hhm");
+}
+
+static void test_short_prompts_spare_the_hot(int unused)
+{
+    (void)unused;
+    struct mixture *m = make_tiny_mixture(8, 1, 4);
+    expect_lookups(m, FETCH_TO_KEEP, 0, "0123", "mmmm");
+    expect_lookups(m, FETCH_IN_PASSING, 0, "045677", "hmmmmh");
+    expect_lookups(m, FETCH_TO_KEEP, 0, "1230", "hhhm");
+}
+
+static void test_long_prompts_spare_the_hot(int unused)
+{
+    (void)unused;
+    struct mixture *m = make_tiny_mixture(8, 4, 24);
+    for (int32_t l = 0; l < m->n_layers; l++)
+        expect_lookups(m, FETCH_TO_KEEP, l, "76", "mm");
+    for (int chunk = 0; chunk < 2; chunk++) {
+        struct pool_counts added = run_layers(m, (struct visit){FETCH_AHEAD, 0, m->n_layers, 20, 0, -1});
+        EXPECT(added.hits + added.misses == 32 && added.misses >= 8, "%" PRIu64 " misses", added.misses);
+    }
+    for (int32_t l = 0; l < m->n_layers; l++) {
+        expect_lookups(m, FETCH_TO_KEEP, l, "76", "hh");
+        expect_lookups(m, FETCH_IN_PASSING, l, "01", "hh"); /* its share of the rest */
+    }
+}
+
+static void test_more_slots_than_threads(int unused)
+{
+    (void)unused;
+    enum { N_EXPERTS = 400, N_SLOTS = 1100 };
+    struct mixture *m = make_tiny_mixture(N_EXPERTS, 3, N_SLOTS);
+    struct pool_counts added =
+        run_layers(m, (struct visit){FETCH_AHEAD, 0, m->n_layers, 64, 0, N_EXPERTS - 1});
+    EXPECT(!added.hits && added.misses == 1200 && added.evictions == 1200 - N_SLOTS,
+           "%" PRIu64 " misses evicted %" PRIu64, added.misses, added.evictions);
+}
+
+void add_expert_pool_cases(void)
+{
+    static const enum tensor_type types[] = {TYPE_Q4_K, TYPE_Q8_0, TYPE_BF16};
+    for (int i = 0; i < COUNT(types); i++)
+        add_case(ON_BOTH, test_results, types[i], "expert_pool/%s", type_info(types[i])->name);
+    add_case(ON_BOTH, test_least_recent_goes, 0, "expert_pool/least_recent_goes");
+    add_case(ON_BOTH, test_short_prompts_spare_the_hot, 0, "expert_pool/short_prompts_spare_the_hot");
+    add_case(ON_BOTH, test_long_prompts_spare_the_hot, 0, "expert_pool/long_prompts_spare_the_hot");
+    add_case(ON_BOTH, test_more_slots_than_threads, 0, "expert_pool/more_slots_than_threads");
+}
