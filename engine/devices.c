@@ -9,10 +9,6 @@
 #include <string.h>
 #include <strings.h>
 
-/* Cards that hold the weights but less context than this, beyond min_context, do not count as holding the
- * model. */
-enum { USEFUL_CONTEXT = 4096 };
-
 static void close_stages(struct stage_plan *stages, int n_stages)
 {
     for (int s = 0; s < n_stages; s++)
@@ -143,6 +139,34 @@ static void sort_by_free_bytes(struct plan *plan)
     }
 }
 
+static bool is_better(const struct plan *a, const struct plan *b, const struct config *config)
+{
+    if (a->settings.chunk_rows != b->settings.chunk_rows)
+        return a->settings.chunk_rows > b->settings.chunk_rows;
+    if (count_missing_experts(a, config) != count_missing_experts(b, config))
+        return count_missing_experts(a, config) < count_missing_experts(b, config);
+    return a->settings.n_context > b->settings.n_context;
+}
+
+/* For a mixture that all the plan's cards do not hold. The last ones may be too full to be of any help. */
+static enum status plan_best_offload(struct plan *plan, const struct blueprint *model,
+                                     const struct context_settings *wanted, struct error *err)
+{
+    const struct plan all = *plan;
+    bool has_choice = false;
+    for (int n_cards = all.n_stages; n_cards > 0; n_cards--) {
+        struct plan trial = all;
+        trial.n_stages = n_cards;
+        struct error cause;
+        if (plan_or_offload(&trial, model, wanted, NULL, n_cards == all.n_stages ? err : &cause))
+            continue;
+        if (!has_choice || !is_better(plan, &trial, model->config))
+            *plan = trial;
+        has_choice = true;
+    }
+    return has_choice ? STATUS_OK : err->status;
+}
+
 /* Takes a plan with every card in it, and closes those that it does not need. */
 static enum status plan_fewest(struct plan *plan, const struct blueprint *model,
                                const voltaic_load_options *load, const struct context_settings *wanted,
@@ -157,16 +181,19 @@ static enum status plan_fewest(struct plan *plan, const struct blueprint *model,
         close_stages(plan->stages + plan->n_stages, n_cards - plan->n_stages);
         return plan_shares(plan, model, wanted, load->split, err);
     }
-    int64_t most = wanted->n_context ? wanted->n_context : model->config->n_context;
-    int64_t useful = (int64_t)wanted->min_context + USEFUL_CONTEXT;
-    useful = useful < most ? useful : most;
     sort_by_free_bytes(plan);
     plan->n_stages = 0;
     enum status status;
+    bool lacks_memory;
     do {
         plan->n_stages++;
-        status = (plan->n_stages < n_cards ? plan_model : plan_or_offload)(plan, model, wanted, NULL, err);
-    } while (plan->n_stages < n_cards && (status ? status == ERR_MEMORY : plan->settings.n_context < useful));
+        status = plan_model(plan, model, wanted, NULL, err);
+        lacks_memory = status ? status == ERR_MEMORY
+                              : !has_useful_context(plan, model->config, wanted) ||
+                                    count_missing_experts(plan, model->config);
+    } while (lacks_memory && plan->n_stages < n_cards);
+    if (lacks_memory && model->config->experts.n_experts)
+        status = plan_best_offload(plan, model, wanted, err);
     close_stages(plan->stages + plan->n_stages, n_cards - plan->n_stages);
     return status;
 }
@@ -191,7 +218,7 @@ enum status devices_plan(struct plan *plan, const struct rig *rig, const struct 
                                         : plan_named(plan, rig, load->devices ? load->devices : "CPU", model,
                                                      load, wanted, err);
     if (!status)
-        status = review_offload(plan, model, load, err);
+        status = review_offload(plan, model, load, wanted, err);
     if (status)
         devices_close(plan);
     else

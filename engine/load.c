@@ -67,24 +67,51 @@ voltaic_status voltaic_model_plan(const voltaic_model *model, const voltaic_load
 }
 
 /* The planner has run the same binding without fault. */
-static enum status place_weights(voltaic_model *model, struct binder *binder, struct error *err)
+static void bind_stages(voltaic_model *model, struct binder *binder)
 {
+    binder->n_uploads = 0;
     for (int s = 0; s < model->plan.n_stages; s++) {
-        const struct stage_plan *stage = &model->plan.stages[s];
-        struct stage_range range = stage->range;
-        if (stage->weight_bytes &&
-            stage->device->api->allocate(stage->device, &model->memory[s], stage->weight_bytes, err))
-            return err->status;
-        if (stage->host_bytes && stage->device->api->allocate_pinned(stage->device, &model->host_memory[s],
-                                                                     stage->host_bytes, err))
-            return err->status;
-        binder->device = stage->device;
-        binder->host = (struct arena){.base = model->host_memory[s]};
+        struct stage_range range = model->plan.stages[s].range;
+        binder->device = model->plan.stages[s].device;
         binder->arena = (struct arena){.base = model->memory[s]};
         bind_ends(binder, &model->ends[s], range);
-        for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++)
+        for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++) {
+            binder->host = (struct arena){.base = model->experts[l].base};
             bind_layer(binder, &model->layers[l], l);
+            model->experts[l] = binder->host;
+        }
     }
+}
+
+/* Pinning is slow, so it goes a layer at a time, and can be cancelled in between. */
+static enum status pin_experts(voltaic_model *model, const struct stage_plan *stage, uint64_t total_bytes,
+                               const voltaic_load_options *options, struct error *err)
+{
+    struct arena *first = &model->experts[stage->range.first_layer];
+    for (struct arena *layer = first; layer < first + stage->pool.n_layers; layer++) {
+        if (options->progress && options->progress(options->user, 0, total_bytes))
+            return fail(err, ERR_CANCELLED, "the load was cancelled");
+        void *memory;
+        if (stage->device->api->allocate_pinned(stage->device, &memory, layer->used, err))
+            return err->status;
+        layer->base = memory;
+    }
+    return STATUS_OK;
+}
+
+static enum status place_weights(voltaic_model *model, struct binder *binder,
+                                 const voltaic_load_options *options, struct error *err)
+{
+    bind_stages(model, binder); /* to measure */
+    uint64_t total_bytes = count_file_bytes(binder->uploads, binder->n_uploads);
+    for (int s = 0; s < model->plan.n_stages; s++) {
+        const struct stage_plan *stage = &model->plan.stages[s];
+        if ((stage->weight_bytes &&
+             stage->device->api->allocate(stage->device, &model->memory[s], stage->weight_bytes, err)) ||
+            pin_experts(model, stage, total_bytes, options, err))
+            return err->status;
+    }
+    bind_stages(model, binder);
     return STATUS_OK;
 }
 
@@ -99,7 +126,7 @@ static enum status upload_weights(voltaic_model *model, const voltaic_load_optio
     struct load_settings settings = {is_on(&model->selection, SELECT_PARALLEL_LOAD), options->progress,
                                      options->user};
 
-    enum status status = uploads && model->layers ? place_weights(model, &binder, err)
+    enum status status = uploads && model->layers ? place_weights(model, &binder, options, err)
                                                   : fail(err, ERR_MEMORY, "out of memory for the load");
     if (!status)
         status = load_tensors(uploads, binder.n_uploads, &settings, err);
@@ -140,8 +167,12 @@ void model_unload(voltaic_model *model)
     for (int s = 0; s < model->plan.n_stages; s++) {
         struct device *device = model->plan.stages[s].device;
         device->api->release(device, model->memory[s]);
-        device->api->release_pinned(device, model->host_memory[s]);
-        model->memory[s] = model->host_memory[s] = NULL;
+        model->memory[s] = NULL;
+        struct arena *experts = &model->experts[model->plan.stages[s].range.first_layer];
+        for (int32_t i = 0; i < model->plan.stages[s].pool.n_layers; i++) {
+            device->api->release_pinned(device, experts[i].base);
+            experts[i].base = NULL;
+        }
     }
     devices_close(&model->plan);
     free(model->layers);

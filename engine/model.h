@@ -23,7 +23,8 @@ struct voltaic_model {
     struct context_settings planned_for;
     struct selection selection;
     uint64_t n_uploads;
-    void *memory[MAX_STAGES], *host_memory[MAX_STAGES];
+    void *memory[MAX_STAGES];
+    struct arena experts[MAX_LAYERS]; /* in pinned memory, of the offloaded layers */
     struct end_weights ends[MAX_STAGES];
     struct layer_weights *layers;
 

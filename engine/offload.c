@@ -5,16 +5,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { HOST_RESERVE_BYTES = 1 << 30 };                 /* for everything else that the process holds */
 static const double SLOW_LINK = 1e9, CMP_LINK = 0.2e9; /* bytes a second */
-
-static size_t host_bytes(const struct plan *plan)
-{
-    size_t bytes = 0;
-    for (int s = 0; s < plan->n_stages; s++)
-        bytes += plan->stages[s].host_bytes;
-    return bytes;
-}
 
 static size_t other_host_bytes(const struct plan *plan)
 {
@@ -26,7 +17,7 @@ static size_t other_host_bytes(const struct plan *plan)
 
 static bool suits_host(const struct plan *plan)
 {
-    return host_bytes(plan) + other_host_bytes(plan) <= plan->host_free_bytes;
+    return offloaded_bytes(plan) + other_host_bytes(plan) <= plan->host_free_bytes;
 }
 
 /* Of the stage's offloaded experts, those that its pool cannot hold. */
@@ -44,38 +35,56 @@ static bool has_ample_pools(const struct plan *plan, const struct config *config
     return true;
 }
 
-/* Pools take all the memory that resident layers leave, so the cards hold as many experts either way. More
- * offloaded layers let the pools choose which, at the price of host memory. So this takes the fewest whose
- * pools hold half of their experts, or the most that the host has room for. */
+int32_t count_missing_experts(const struct plan *plan, const struct config *config)
+{
+    int32_t n_missing = plan->n_offloaded * config->experts.n_experts;
+    for (int s = 0; s < plan->n_stages; s++)
+        n_missing -= plan->stages[s].pool.n_slots;
+    return n_missing;
+}
+
+/* Takes a plan that offloads every layer. Pools take all the memory that resident layers leave, so the cards
+ * hold as many experts either way. More offloaded layers let the pools choose which, at the price of host
+ * memory. So this takes the fewest whose pools hold half of their experts, or the most that suit the host. */
+static void offload_fewer(struct plan *plan, const struct blueprint *model, const float *split)
+{
+    const struct context_settings settings = plan->settings;
+    struct plan trial = *plan;
+    bool has_choice = false;
+    for (trial.n_offloaded = 1; trial.n_offloaded <= model->config->n_layers; trial.n_offloaded++) {
+        if (plan_model(&trial, model, &settings, split, &(struct error){0}))
+            continue;
+        if (!has_choice || suits_host(&trial))
+            *plan = trial;
+        has_choice = true;
+        if (!suits_host(&trial) || settings.pool_bytes || has_ample_pools(&trial, model->config))
+            return;
+    }
+}
+
 enum status plan_or_offload(struct plan *plan, const struct blueprint *model,
                             const struct context_settings *wanted, const float *split, struct error *err)
 {
     const struct config *config = model->config;
     enum status status = plan_model(plan, model, wanted, split, err);
+    bool lacks_memory = status ? status == ERR_MEMORY : !has_useful_context(plan, config, wanted);
     bool has_own_memory = plan->stages[0].device->is_card || plan->budget_bytes;
-    if (status != ERR_MEMORY || !plan->may_offload || !config->experts.n_experts || !has_own_memory)
+    if (!lacks_memory || !plan->may_offload || !config->experts.n_experts || !has_own_memory)
         return status;
 
-    plan->n_offloaded = config->n_layers;
-    if (plan_model(plan, model, wanted, split, err))
-        return err->status;
-    const struct context_settings roomiest = plan->settings;
-    struct plan trial = *plan;
-    bool has_choice = false;
-    for (trial.n_offloaded = 1; trial.n_offloaded <= config->n_layers; trial.n_offloaded++) {
-        if (plan_model(&trial, model, &roomiest, split, &(struct error){0}))
-            continue;
-        if (!has_choice || suits_host(&trial))
-            *plan = trial;
-        has_choice = true;
-        if (!suits_host(&trial) || wanted->pool_bytes || has_ample_pools(&trial, config))
-            break;
-    }
+    struct plan offloaded = *plan;
+    offloaded.n_offloaded = config->n_layers;
+    if (plan_model(&offloaded, model, wanted, split, err))
+        return status ? err->status : STATUS_OK;
+    offload_fewer(&offloaded, model, split);
+    if (status || (suits_host(&offloaded) && offloaded.settings.n_context > plan->settings.n_context))
+        *plan = offloaded;
     return STATUS_OK;
 }
 
-/* How many cards like the plan's first would hold every expert, with the same context. 0 if none would. */
-static int count_holding_cards(const struct plan *plan, const struct blueprint *model)
+/* How many cards like the plan's first would hold every expert. 0 if none would. */
+static int count_holding_cards(const struct plan *plan, const struct blueprint *model,
+                               const struct context_settings *wanted)
 {
     struct device cards[MAX_STAGES];
     struct plan trial = {.budget_bytes = plan->budget_bytes};
@@ -85,7 +94,8 @@ static int count_holding_cards(const struct plan *plan, const struct blueprint *
         trial.stages[trial.n_stages++] = (struct stage_plan){
             .device = &cards[s], .free_bytes = plan->stages[0].free_bytes, .route = plan->stages[0].route};
         struct error err;
-        if (!plan_model(&trial, model, &plan->settings, NULL, &err))
+        if (!plan_model(&trial, model, wanted, NULL, &err) &&
+            has_useful_context(&trial, model->config, wanted))
             return trial.n_stages;
     }
     return 0;
@@ -93,7 +103,8 @@ static int count_holding_cards(const struct plan *plan, const struct blueprint *
 
 /* Nothing is known of the routing, so every expert counts as equally likely. */
 static enum status warn_of_slow_links(const struct plan *plan, const struct blueprint *model,
-                                      const voltaic_load_options *load, struct error *err)
+                                      const voltaic_load_options *load, const struct context_settings *wanted,
+                                      struct error *err)
 {
     const struct experts_shape *shape = &model->config->experts;
     double slowest = INFINITY, token_seconds = 0, chunk_seconds = 0;
@@ -115,7 +126,7 @@ static enum status warn_of_slow_links(const struct plan *plan, const struct blue
              "evenly, and %.0f in prefill",
              load->n_assumed_cards ? "with a CMP 100-210's" : "with this", slowest * 1e-9, 1 / token_seconds,
              plan->settings.chunk_rows / chunk_seconds);
-    int n_cards = count_holding_cards(plan, model);
+    int n_cards = count_holding_cards(plan, model, wanted);
     if (n_cards)
         log_line(load, VOLTAIC_LOG_WARNING, "%d card%s like %s would hold the whole model", n_cards,
                  n_cards == 1 ? "" : "s", plan->stages[0].device->name);
@@ -123,7 +134,8 @@ static enum status warn_of_slow_links(const struct plan *plan, const struct blue
 }
 
 enum status review_offload(const struct plan *plan, const struct blueprint *model,
-                           const voltaic_load_options *load, struct error *err)
+                           const voltaic_load_options *load, const struct context_settings *wanted,
+                           struct error *err)
 {
     const struct config *config = model->config;
     if (!plan->n_offloaded) {
@@ -140,14 +152,12 @@ enum status review_offload(const struct plan *plan, const struct blueprint *mode
             err, ERR_MEMORY,
             "%sthe experts of %d layers need %zu MiB of host memory and the rest of voltaic %zu MiB, but "
             "the host has %zu MiB free; use more cards, or a smaller -c or quantization",
-            why, plan->n_offloaded, whole_mib(host_bytes(plan)), whole_mib(other_host_bytes(plan)),
+            why, plan->n_offloaded, whole_mib(offloaded_bytes(plan)), whole_mib(other_host_bytes(plan)),
             plan->host_free_bytes >> 20);
-    int n_slots = 0;
-    for (int s = 0; s < plan->n_stages; s++)
-        n_slots += plan->stages[s].pool.n_slots;
+    int32_t n_experts = plan->n_offloaded * config->experts.n_experts;
     log_line(load, plan->may_offload ? VOLTAIC_LOG_WARNING : VOLTAIC_LOG_INFO,
              "%sthe experts of %d of %d layers take %zu MiB of host memory, and %d of those %d are cached",
-             why, plan->n_offloaded, config->n_layers, whole_mib(host_bytes(plan)), n_slots,
-             plan->n_offloaded * config->experts.n_experts);
-    return warn_of_slow_links(plan, model, load, err);
+             why, plan->n_offloaded, config->n_layers, whole_mib(offloaded_bytes(plan)),
+             n_experts - count_missing_experts(plan, config), n_experts);
+    return warn_of_slow_links(plan, model, load, wanted, err);
 }

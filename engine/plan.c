@@ -16,6 +16,7 @@ enum {
     LONG_PIPELINE = 4,
     LONG_PIPELINE_CHUNK = 256,
     CONTEXT_BESIDE_POOL = 32768, /* a longer one would take the pool's memory unasked */
+    USEFUL_CONTEXT = 4096,       /* beyond min_context */
     TYPICAL_PROMPT = 8192,       /* whose time the stages share evenly */
 };
 
@@ -317,9 +318,11 @@ static int32_t best_chunk(const struct plan *plan, const struct config *config)
 static int32_t choose_chunk(struct planner *planner, int32_t n_context)
 {
     const struct plan *plan = planner->plan;
-    int32_t chunk_rows = best_chunk(plan, planner->model->config);
+    int32_t chunk_rows = best_chunk(plan, planner->model->config), shortest = SHORTER_CHUNK;
+    while (plan->n_offloaded && fetches_ahead(&planner->model->config->experts, shortest))
+        shortest /= 2; /* which halves the smallest pool */
     for (; chunk_rows > 1; chunk_rows /= 2) {
-        bool is_settled = fits(planner, n_context, chunk_rows) || chunk_rows <= SHORTER_CHUNK;
+        bool is_settled = fits(planner, n_context, chunk_rows) || chunk_rows <= shortest;
         if (is_settled && has_modest_scratch(plan))
             break;
     }
@@ -353,12 +356,22 @@ static void describe_shortfall(char *text, size_t size, const struct planner *pl
                  stage->device->name, stage->free_bytes >> 20);
 }
 
+static const char *best_saving(const struct plan *plan, const struct config *config)
+{
+    if (config->experts.n_experts && !plan->may_offload && plan->n_offloaded < config->n_layers)
+        return "more offloaded layers (--n-cpu-moe)";
+    if (plan->n_offloaded && plan->settings.pool_bytes >= plan->stages[0].pool.n_slots * plan->slot_bytes)
+        return "a smaller pool (--moe-cache-mib)";
+    return "a smaller quantization";
+}
+
 static enum status size_context(struct planner *planner, const struct context_settings *wanted,
                                 struct error *err)
 {
-    planner->plan->settings = *wanted;
+    struct plan *plan = planner->plan;
+    plan->settings = *wanted;
     int32_t n_context = wanted->n_context ? wanted->n_context : planner->model->config->n_context;
-    if (!wanted->n_context && planner->plan->n_offloaded && !wanted->pool_bytes)
+    if (!wanted->n_context && plan->n_offloaded && (plan->may_offload || !wanted->pool_bytes))
         n_context = least(n_context, CONTEXT_BESIDE_POOL);
     if (!wanted->n_context && n_context < wanted->min_context)
         n_context = wanted->min_context;
@@ -380,12 +393,20 @@ static enum status size_context(struct planner *planner, const struct context_se
     if (!largest)
         return fail(
             err, ERR_MEMORY,
-            "the model does not fit at any context: it %s; use more cards, fewer sequences (-np) or a "
-            "smaller %s",
-            shortfall,
-            planner->plan->n_offloaded && wanted->pool_bytes ? "pool (--moe-cache-mib)" : "quantization");
+            "the model does not fit at any context: it %s; use more cards, fewer sequences (-np) or %s",
+            shortfall, best_saving(plan, planner->model->config));
     return fail(err, ERR_MEMORY, "a context of %d tokens %s; the largest that fits is -c %d", n_context,
                 shortfall, largest);
+}
+
+static size_t spare_bytes(const struct planner *planner, int s)
+{
+    const struct stage_plan *stage = &planner->plan->stages[s];
+    double room = (double)planner->room_bytes[s];
+    if (!stage->device->is_card) /* then its memory is the host's */
+        room = fmin(room, (double)stage->free_bytes -
+                              (double)(offloaded_bytes(planner->plan) + HOST_RESERVE_BYTES));
+    return (size_t)fmax(0, room - (double)needed_on_device(planner, s));
 }
 
 /* Takes a plan that fits. Stages on one device share its spare memory by their offloaded layers. */
@@ -394,13 +415,13 @@ static void fill_pools(struct planner *planner)
     struct plan *plan = planner->plan;
     for (int s = 0; s < plan->n_stages; s++) {
         struct stage_plan *stage = &plan->stages[s];
-        size_t needed = needed_on_device(planner, s), n_layers_left = 0;
-        if (!stage->pool.n_layers || needed >= planner->room_bytes[s])
+        size_t spare = spare_bytes(planner, s), n_layers_left = 0;
+        if (!stage->pool.n_layers)
             continue;
         for (int later = s; later < plan->n_stages; later++)
             n_layers_left +=
                 share_memory(stage, &plan->stages[later]) ? plan->stages[later].pool.n_layers : 0;
-        size_t share = (planner->room_bytes[s] - needed) * stage->pool.n_layers / n_layers_left;
+        size_t share = spare * stage->pool.n_layers / n_layers_left;
         size_t bytes = stage->pool.n_slots * plan->slot_bytes;
         stage->pool.n_slots = count_slots(planner, stage->pool.n_layers, bytes + share);
         stage->cache_bytes += stage->pool.n_slots * plan->slot_bytes - bytes;
@@ -474,6 +495,14 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
         status = settle_pools(planner, err);
     free(planner);
     return status;
+}
+
+bool has_useful_context(const struct plan *plan, const struct config *config,
+                        const struct context_settings *wanted)
+{
+    int32_t most = wanted->n_context ? wanted->n_context : config->n_context;
+    return plan->settings.n_context >= most ||
+           plan->settings.n_context - wanted->min_context >= USEFUL_CONTEXT;
 }
 
 enum status plan_context(struct plan *plan, const struct blueprint *model,

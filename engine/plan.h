@@ -6,6 +6,7 @@
 #include "sched/pipeline.h"
 
 enum { DRIVER_BYTES = 600 << 20 }; /* what the driver and its context keep of a card; unmeasured on Volta */
+enum { HOST_RESERVE_BYTES = 1 << 30 }; /* for all that the process holds on the host, but for experts */
 
 struct stage_plan {
     struct device *device;
@@ -36,6 +37,14 @@ struct plan {
     struct context_settings settings; /* with its context and chunk chosen */
 };
 
+static inline size_t offloaded_bytes(const struct plan *plan)
+{
+    size_t bytes = 0;
+    for (int s = 0; s < plan->n_stages; s++)
+        bytes += plan->stages[s].host_bytes;
+    return bytes;
+}
+
 /* Rounded up. */
 static inline size_t whole_mib(size_t bytes)
 {
@@ -53,6 +62,11 @@ struct blueprint {
  * stage. With too little memory, the message gives the largest context that fits. */
 enum status plan_model(struct plan *plan, const struct blueprint *model,
                        const struct context_settings *wanted, const float *split, struct error *err);
+
+/* Devices that hold the weights, but a short context that nobody asked for, do not count as holding the
+ * model. */
+bool has_useful_context(const struct plan *plan, const struct config *config,
+                        const struct context_settings *wanted);
 
 /* Takes the plan of a model that has been loaded, with the bytes that are free now, and sizes a context for
  * it. `as_planned` says that the plan was made for these very settings. */

@@ -252,9 +252,16 @@ static size_t make_feeds(struct feed *feeds, struct load *load, const struct upl
         size_t piece_bytes = staged_bytes(piece_at(upload, 0, 0));
         feed->slot_bytes = piece_bytes > feed->slot_bytes ? piece_bytes : feed->slot_bytes;
         feed->end = upload + 1;
-        load->total_bytes += file_row_bytes(upload) * upload->matrix.n_out * upload->n_stacked;
     }
     return n_feeds;
+}
+
+uint64_t count_file_bytes(const struct upload *uploads, size_t n_uploads)
+{
+    uint64_t bytes = 0;
+    for (const struct upload *upload = uploads; upload < uploads + n_uploads; upload++)
+        bytes += file_row_bytes(upload) * upload->matrix.n_out * upload->n_stacked;
+    return bytes;
 }
 
 enum status load_tensors(const struct upload *uploads, size_t n_uploads, const struct load_settings *settings,
@@ -263,7 +270,7 @@ enum status load_tensors(const struct upload *uploads, size_t n_uploads, const s
     struct feed *feeds = calloc(n_uploads + 1, sizeof *feeds);
     if (!feeds)
         return fail(err, ERR_MEMORY, "out of memory for the load");
-    struct load load = {.settings = settings};
+    struct load load = {.settings = settings, .total_bytes = count_file_bytes(uploads, n_uploads)};
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);

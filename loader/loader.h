@@ -19,6 +19,9 @@ struct load_settings {
     void *user;
 };
 
+/* The total that the progress counts up to. */
+uint64_t count_file_bytes(const struct upload *uploads, size_t n_uploads);
+
 /* A device's uploads are adjacent. Whatever the result, no work is left on any device. Memory for staging,
  * a few MiB a thread on the host and on the device, is held only during the call. */
 enum status load_tensors(const struct upload *uploads, size_t n_uploads, const struct load_settings *settings,

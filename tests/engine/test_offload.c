@@ -181,6 +181,46 @@ CASE(ON_BOTH, the_report_counts_each_lookup_and_its_bytes)
     stop(&session);
 }
 
+CASE(ON_BOTH, decoding_keeps_its_latest_experts_and_a_prompt_spares_them)
+{
+    enum { N_HOT = LLAMA_LAYERS * LLAMA_USED };
+    struct setup setup = {.chunk_rows = 48, .n_offloaded = ALL};
+    voltaic_model *model = deep_llama();
+    uint64_t slot;
+    setup.pool_bytes = smallest_pool(model, device, setup, &slot) + N_HOT * slot;
+    struct session session = start(model, device, setup);
+    const voltaic_token *tokens = fixture_tokens(N_PROMPT);
+    for (int i = 0; i < 6; i++) {
+        run_one(&session, tokens + i, 1, greedy(1));
+        run_one(&session, tokens, i % 2 ? 20 : 48, greedy(1));
+        uint64_t n_misses = counted(&session, "expert_misses");
+        run_one(&session, tokens + i, 1, greedy(1));
+        assert_int_equal(counted(&session, "expert_misses"), n_misses);
+    }
+    assert_true(counted(&session, "expert_evictions") > 0);
+    stop(&session);
+}
+
+static int32_t cancel_at_third_call(void *n_calls, uint64_t done_bytes, uint64_t total_bytes)
+{
+    assert_true(done_bytes == 0 && total_bytes > 0);
+    return ++*(int *)n_calls == 3;
+}
+
+CASE(ON_BOTH, a_load_can_be_cancelled_while_it_pins_and_then_repeated)
+{
+    struct setup setup = {.n_offloaded = ALL};
+    voltaic_model *model = deep_llama();
+    voltaic_load_options load = load_options(device, setup);
+    voltaic_context_options options = context_options(setup);
+    load.progress = cancel_at_third_call;
+    load.user = &(int){0};
+    REFUSED(voltaic_model_load(model, &load, &options, &error), VOLTAIC_ERROR_CANCELLED, "cancelled");
+    struct session session = start(model, device, setup);
+    assert_int_equal(run_one(&session, fixture_tokens(9), 9, greedy(2))->n_generated, 2);
+    stop(&session);
+}
+
 /* ---- Plans ---- */
 
 static const struct setup modest = {.n_context = 64, .chunk_rows = 48};
@@ -224,6 +264,57 @@ CASE(ON_HOST, a_mixture_that_does_not_fit_offloads_a_few_layers_and_fills_its_bu
         REFUSED(try_plan(&planned, model, load, modest), VOLTAIC_ERROR_MEMORY, "budget");
     }
     REFUSED(try_plan(&planned, model, short_by(model, "CPU", 8), modest), VOLTAIC_ERROR_MEMORY, "budget");
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, cards_come_before_offloading_and_one_that_is_full_is_left_out)
+{
+    voltaic_model *model = deep_llama();
+    struct simulated_rig rig = simulate_rig(2, false);
+    model->rig = &rig.base;
+    voltaic_load_options load = short_by(model, "CUDA0", 1);
+    load.devices = NULL;
+    struct planned planned;
+    OK(try_plan(&planned, model, load, modest));
+    assert_true(planned.n_stages == 2 && planned.n_offloaded == 0);
+
+    load.n_offloaded_layers = ALL; /* one card would do, but two cache every expert */
+    OK(try_plan(&planned, model, load, modest));
+    assert_int_equal(planned.n_stages, 2);
+    expect_phrase(planned.log, "54 of those 54 are cached");
+
+    load.n_offloaded_layers = -1;
+    rig.free_bytes[1] = MIB;
+    OK(try_plan(&planned, model, load, modest));
+    assert_true(planned.n_stages == 1 && planned.n_offloaded > 0);
+
+    load.split = (float[]){1};
+    load.n_split = 1;
+    OK(try_plan(&planned, model, load, modest));
+    assert_true(planned.n_offloaded > 0);
+
+    struct setup sized = modest;
+    sized.pool_bytes = 2 * LLAMA_EXPERTS * slot_bytes(planned.stages);
+    load = short_by(model, "CUDA0", 2.2);
+    OK(try_plan(&planned, model, load, sized));
+    assert_int_equal(planned.n_offloaded, 5);
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, a_mixture_is_offloaded_rather_than_left_with_a_tiny_context)
+{
+    voltaic_model *model = deep_llama();
+    voltaic_load_options load = short_by(model, "CPU", 0);
+    struct setup unsized = {.chunk_rows = modest.chunk_rows};
+    struct planned planned;
+    OK(try_plan(&planned, model, load, unsized));
+    assert_true(planned.n_offloaded > 0 && planned.stages[0].n_context > modest.n_context);
+    load.n_offloaded_layers = 0;
+    OK(try_plan(&planned, model, load, unsized));
+    assert_int_equal(planned.stages[0].n_context, modest.n_context);
+    load.budget_bytes = RESERVE;
+    REFUSED(try_plan(&planned, model, load, unsized), VOLTAIC_ERROR_MEMORY,
+            "more offloaded layers (--n-cpu-moe)");
     voltaic_model_close(model);
 }
 
