@@ -78,6 +78,23 @@ struct Fetch<1> {
     }
 };
 
+INLINE void prefetch_line(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+// A codebook's units are too small for one a warp to keep memory busy, so the next is called for as well.
+template <class Format>
+INLINE void prefetch_unit(const matrix &weight, int panel, int unit)
+{
+    if constexpr (Format::codebook_words > 0) {
+        constexpr int BYTES = Panel<Format>::BLOCK_BYTES;
+        static_assert(BYTES <= (WARP - 1) * LINE_BYTES);
+        if (int at = lane_id() * LINE_BYTES; unit * UNIT_COLUMNS < weight.n_in && at < BYTES + LINE_BYTES)
+            prefetch_line(Panel<Format>::unit(weight, panel, unit) + min(at, BYTES - 1));
+    }
+}
+
 template <class Format, bool Routed, int Rows>
 INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const matrix &weight, int panel,
                            int first_row, const uint32_t *codebook)
@@ -105,6 +122,8 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const 
         UNROLL
         for (int s = 0; s < AHEAD; s++)
             load_slice(s);
+        if (Rows == 1)
+            prefetch_unit<Format>(weight, panel, unit + blockDim.x / WARP);
 
         fetch.template store<Format>(memory.activations, squares, op.input);
         __syncwarp(); // the activations are written
@@ -152,7 +171,7 @@ INLINE void warm_upcoming(const Gemv &args)
     const char *bytes = static_cast<const char *>(args.op.upcoming.data) + share * args.warming_bytes;
     for (int at = threadIdx.x * LINE_BYTES; share >= 0 && at < args.warming_bytes;
          at += blockDim.x * LINE_BYTES)
-        asm volatile("prefetch.global.L2 [%0];" : : "l"(bytes + at));
+        prefetch_line(bytes + at);
 }
 
 template <class Format, bool Routed, int Rows>
@@ -167,6 +186,8 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
     auto out = [&](int row) -> float & { return to.out[size_t(first_row + row) * to.weight.n_out + output]; };
     float earlier = Rows == 1 && has_output && to.accumulate && warp_id() == 0 ? out(0) : 0; // nor for this
 
+    if (Rows == 1)
+        prefetch_unit<Format>(weight, panel, warp_id());
     multiply_panel<Format, Routed>(memory[warp_id()], op, weight, panel, first_row,
                                    stage_codebook<Format>(memory + blockDim.x / WARP));
     if (!Routed)
