@@ -40,9 +40,20 @@ int32_t *pipeline_page_table(const struct pipeline *pipeline)
     return pipeline->page_table;
 }
 
+/* Queuing behind a long step would save a millisecond, and make a cancellation wait for two. */
+static bool is_on_long_step(struct pipeline *pipeline)
+{
+    enum { CARD_ROWS = 512, CPU_ROWS = 64 };
+    if (pipeline->n_stages > 1 || pipeline->n_launched == pipeline->n_retired)
+        return false;
+    int32_t n_rows = slot_of(pipeline, pipeline->n_launched - 1)->flight.step.counts->n_rows;
+    return n_rows > (pipeline->submitters->stage.device->is_card ? CARD_ROWS : CPU_ROWS);
+}
+
 struct flight *pipeline_vacant(struct pipeline *pipeline)
 {
-    if (pipeline->n_launched - pipeline->n_retired == (uint64_t)pipeline->n_flights)
+    if (pipeline->n_launched - pipeline->n_retired == (uint64_t)pipeline->n_flights ||
+        is_on_long_step(pipeline))
         return NULL;
     return &slot_of(pipeline, pipeline->n_launched)->flight;
 }

@@ -55,7 +55,7 @@ void pipeline_close(struct pipeline *pipeline); /* accepts NULL; afterwards no w
 /* The host's copy, in pinned memory. A slot's row must not change while its admission is in flight. */
 int32_t *pipeline_page_table(const struct pipeline *pipeline);
 
-/* The flight to fill next, or NULL if all are in use. Only its step.counts has a meaningful address. */
+/* The flight to fill next, or NULL if none may go yet. Only its step.counts has a meaningful address. */
 struct flight *pipeline_vacant(struct pipeline *pipeline);
 void pipeline_launch(struct pipeline *pipeline);
 /* Stages that have not come to them yet skip the flights whose sequences have all ended. They still land. */
