@@ -75,7 +75,7 @@ static enum outcome deepen(struct bench *bench, int32_t depth)
         return SUCCEEDED;
     voltaic_request_options options = bench->runner.settings->request;
     options.max_tokens = 0;
-    options.keep = 1;
+    options.keep = VOLTAIC_KEEP_PROMPT;
 
     voltaic_request shallower = bench->kept;
     enum outcome outcome =

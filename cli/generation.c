@@ -1,4 +1,5 @@
 #include "generation.h"
+#include "commands.h"
 
 /* The library would refuse these too, but only after a load that can take minutes. */
 static enum outcome check_prompt(const struct settings *settings, const voltaic_model_info *facts,
@@ -40,7 +41,6 @@ enum outcome generator_open(struct generator *generator, const struct settings *
         outcome = prompt_cache_load(cache, generator->runner.context, false);
     if (!outcome && generator->options.temperature > 0) /* or nothing is drawn */
         generator->options.seed = choose_seed(settings);
-    generator->options.keep = cache->is_writable;
     return outcome;
 }
 
@@ -73,7 +73,10 @@ enum outcome generate(struct generator *generator, const struct prompt *prompt, 
     struct runner *runner = &generator->runner;
     double start = clock_seconds(), prompt_end = 0;
     voltaic_event event = {0};
-    enum outcome outcome = runner_submit(runner, prompt->tokens, prompt->n_tokens, &generator->options, NULL);
+    voltaic_request_options options = generator->options;
+    if (generator->cache.is_writable)
+        options.keep = runner->settings->command->bit == CHAT ? VOLTAIC_KEEP_TURNS : VOLTAIC_KEEP_PROMPT;
+    enum outcome outcome = runner_submit(runner, prompt->tokens, prompt->n_tokens, &options, NULL);
     while (outcome != FAILED && event.kind != VOLTAIC_EVENT_DONE) {
         if (outcome == INTERRUPTED)
             voltaic_cancel(runner->context, 0);

@@ -77,7 +77,8 @@ enum outcome prompt_cache_update(struct prompt_cache *cache, voltaic_context *co
                                  const voltaic_event *kept)
 {
     /* The last token is computed whatever the file holds. */
-    bool is_covered = cache->has_state && kept->n_cached >= kept->n_prompt - 1;
+    bool is_covered =
+        cache->has_state && (kept->n_cached >= kept->position || kept->n_cached >= kept->n_prompt - 1);
     voltaic_error error;
     enum outcome outcome = SUCCEEDED;
     if (!is_covered && voltaic_state_save(context, kept->request, cache->path, &error))

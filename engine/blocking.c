@@ -6,6 +6,8 @@
 
 static enum status check_idle(const voltaic_context *context, struct error *err)
 {
+    if (check_outside_callback(context, err))
+        return err->status;
     if (TAILQ_EMPTY(&context->unfinished) || context->failure.status)
         return STATUS_OK;
     return fail(err, ERR_ARGUMENT, "the context has unfinished requests; poll until it is idle first");
@@ -26,8 +28,10 @@ static enum status follow(voltaic_context *context, voltaic_request request, vol
     do {
         if (request_poll(context, &event, err))
             return err->status;
+        context->is_in_callback = true;
         if (on_event && on_event(user, &event))
             voltaic_cancel(context, request);
+        context->is_in_callback = false;
     } while (event.kind != VOLTAIC_EVENT_DONE);
     if (!event.failure)
         return STATUS_OK;
@@ -73,7 +77,7 @@ static voltaic_request_options prompt_only(void)
 }
 
 voltaic_status voltaic_score(voltaic_context *context, const voltaic_token *tokens, size_t n_tokens,
-                             float *logprobs, voltaic_error *error)
+                             float *logprobs, size_t n_floats, voltaic_error *error)
 {
     if (!context || (!tokens && n_tokens) || (!logprobs && n_tokens > 1))
         return refuse_null(error, __func__);
@@ -81,7 +85,7 @@ voltaic_status voltaic_score(voltaic_context *context, const voltaic_token *toke
     options.score_prompt = 1;
     struct error err;
     voltaic_request request;
-    if (check_idle(context, &err) ||
+    if (check_room(n_floats, n_tokens ? n_tokens - 1 : 0, &err) || check_idle(context, &err) ||
         request_submit(context, &request, tokens, n_tokens, &options, NULL, 0, &err) ||
         follow(context, request, take_score, logprobs, &err))
         return publish(error, err.status, &err);

@@ -162,10 +162,11 @@ static enum status open_stages(voltaic_context *context, const voltaic_context_o
 voltaic_status voltaic_context_open(voltaic_context **context, voltaic_model *model,
                                     const voltaic_context_options *options, voltaic_error *error)
 {
+    if (context)
+        *context = NULL;
     if (!context || !model)
         return refuse_null(error, __func__);
     struct error err;
-    *context = NULL;
     voltaic_context *opened = calloc(1, sizeof *opened);
     if (!opened)
         return publish(error, fail(&err, ERR_MEMORY, "out of memory for the context"), &err);

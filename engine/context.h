@@ -39,6 +39,7 @@ struct voltaic_context {
     struct scheduler *scheduler;
     struct error failure; /* a device's, which is final */
     LIST_HEAD(, kept) kept;
+    bool is_in_callback; /* of a call that runs one request */
 
     pthread_mutex_t lock;           /* of `unfinished` and is_cancelled, which voltaic_cancel reaches */
     struct request_list unfinished; /* in the order of their ids */
@@ -62,5 +63,6 @@ void request_free(struct request *request); /* accepts NULL */
 void requests_close(voltaic_context *context);
 
 enum status find_kept(voltaic_context *context, struct kept **kept, voltaic_request id, struct error *err);
+enum status check_outside_callback(const voltaic_context *context, struct error *err);
 /* Fails if a device of the context has. */
 enum status check_device(const voltaic_context *context, struct error *err);

@@ -37,7 +37,7 @@ static void explain_failure(const voltaic_context *context, const struct sequenc
             err, ERR_LIMIT,
             "kept state leaves no room for a prompt of %d tokens%s, with n_context %d and n_prefixes %d; "
             "release some, or raise those",
-            sequence->n_prompt, sequence->keep ? " to be kept" : "", settings->n_context,
+            sequence->n_prompt, sequence->n_kept ? " to be kept" : "", settings->n_context,
             context->dims.capacity.n_slots - settings->n_parallel);
     else
         error_set(err, sequence->failure, "out of memory for the generated text");
@@ -113,6 +113,7 @@ enum status request_poll(voltaic_context *context, voltaic_event *event, struct 
     }
     if (news.kind == NEWS_KEPT) {
         event->kind = VOLTAIC_EVENT_KEPT;
+        event->position = news.position;
         *request->kept = (struct kept){.id = request->id, .slot = news.slot};
         LIST_INSERT_HEAD(&context->kept, request->kept, link);
         request->kept = NULL;
@@ -131,7 +132,8 @@ voltaic_status voltaic_poll(voltaic_context *context, voltaic_event *event, volt
         return refuse_null(error, __func__);
     struct error err;
     voltaic_event ours;
-    if (check_result(event, &err) || request_poll(context, &ours, &err) || write_result(event, &ours, &err))
+    if (check_outside_callback(context, &err) || check_result(event, &err) ||
+        request_poll(context, &ours, &err) || write_result(event, &ours, &err))
         return publish(error, err.status, &err);
     return VOLTAIC_OK;
 }

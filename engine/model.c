@@ -80,6 +80,8 @@ static enum status read_model(voltaic_model *model, const char *path, struct err
 
 voltaic_status voltaic_model_open(voltaic_model **model, const char *path, voltaic_error *error)
 {
+    if (model)
+        *model = NULL;
     if (!model || !path)
         return refuse_null(error, __func__);
     struct error err;

@@ -49,7 +49,7 @@ void log_line(const voltaic_load_options *options, int32_t level, const char *fo
 
 #define TWO_WAY(name, first, second, help)                                                                   \
     {                                                                                                        \
-        {name, first "|" second, first, help},                                                               \
+        {sizeof(voltaic_selector), name, first "|" second, first, help},                                     \
         {                                                                                                    \
             first, second                                                                                    \
         }                                                                                                    \
@@ -59,7 +59,8 @@ static const struct selector_entry {
     voltaic_selector described;
     const char *values[3];
 } selectors[N_SELECTORS] = {
-    [SELECT_ROUTE] = {{"route", "auto|dp4a|tensor", "auto", "the kernels that a card runs"},
+    [SELECT_ROUTE] = {{sizeof(voltaic_selector), "route", "auto|dp4a|tensor", "auto",
+                       "the kernels that a card runs"},
                       {"auto", "dp4a", "tensor"}},
     [SELECT_GRAPHS] =
         TWO_WAY("graphs", "on", "off", "replay captured graphs instead of launching each kernel"),
@@ -304,7 +305,8 @@ enum status read_request_options(voltaic_request_options *options, const voltaic
         check_count("max_tokens", options->max_tokens, -1, INT32_MAX, err) ||
         check_count("repeat_last_n", options->repeat_last_n, -1, INT32_MAX, err) ||
         check_count("n_alternatives", options->n_alternatives, 0, VOLTAIC_MAX_ALTERNATIVES, err) ||
-        check_count("pooling", options->pooling, VOLTAIC_POOL_NONE, VOLTAIC_POOL_AS_MODEL, err) ||
+        check_count("pooling", options->pooling, VOLTAIC_POOL_AS_MODEL, VOLTAIC_POOL_LAST, err) ||
+        check_count("keep", options->keep, VOLTAIC_KEEP_NOTHING, VOLTAIC_KEEP_TURNS, err) ||
         check_real("repeat_penalty", options->repeat_penalty, 1 / huge, huge, err) ||
         check_real("presence_penalty", options->presence_penalty, -huge, huge, err) ||
         check_real("frequency_penalty", options->frequency_penalty, -huge, huge, err) ||

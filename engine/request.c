@@ -94,6 +94,10 @@ static enum status equip(struct request *request, const voltaic_model *model,
     if (model->config.n_recurrent_layers || model->config.window)
         find_turns(&request->sequence, model);
     if (options->keep) {
+        struct sequence *sequence = &request->sequence;
+        sequence->n_kept = greatest(1, sequence->n_prompt - (model->config.n_recurrent_layers > 0));
+        if (options->keep == VOLTAIC_KEEP_TURNS && sequence->turns[0])
+            sequence->n_kept = least(sequence->n_kept, sequence->turns[0]);
         request->kept = calloc(1, sizeof *request->kept);
         if (!request->kept)
             return fail(err, ERR_MEMORY, "out of memory for a request");
@@ -110,12 +114,20 @@ enum status check_device(const voltaic_context *context, struct error *err)
     return context->failure.status;
 }
 
+enum status check_outside_callback(const voltaic_context *context, struct error *err)
+{
+    if (context->is_in_callback)
+        return fail(err, ERR_ARGUMENT, "a callback cannot submit, poll or run requests on its own context");
+    return STATUS_OK;
+}
+
 enum status request_submit(voltaic_context *context, voltaic_request *id, const voltaic_token *prompt,
                            size_t n_prompt, const voltaic_request_options *given, float *logits,
                            size_t n_logit_rows, struct error *err)
 {
     voltaic_request_options options;
-    if (check_device(context, err) || read_request_options(&options, given, context->model, err) ||
+    if (check_outside_callback(context, err) || check_device(context, err) ||
+        read_request_options(&options, given, context->model, err) ||
         check_prompt(context, prompt, n_prompt, options.max_tokens != 0, err))
         return err->status;
     if (options.n_stops && !context->model->tokenizer)
@@ -133,7 +145,6 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
         .first_output = options.score_prompt ? 0 : (int32_t)first_output,
         .logits = logits,
         .sampling = sampling_of(&options, n_context, context->model->config.n_vocab),
-        .keep = options.keep,
     };
     if (equip(request, context->model, &options, err)) {
         request_free(request);

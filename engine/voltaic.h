@@ -119,6 +119,7 @@ VOLTAIC_API voltaic_status voltaic_doctor(const voltaic_doctor_options *options,
 /* ---- Selectors: switches for single mechanisms ---- */
 
 typedef struct voltaic_selector {
+    size_t size;
     const char *name;
     const char *values; /* separated by '|' */
     const char *default_value;
@@ -185,7 +186,17 @@ enum {
     VOLTAIC_POOL_MEAN = 1,
     VOLTAIC_POOL_FIRST = 2,
     VOLTAIC_POOL_LAST = 3,
-    VOLTAIC_POOL_AS_MODEL = 4, /* the file's rule, or VOLTAIC_POOL_LAST if it has none */
+    VOLTAIC_POOL_AS_MODEL = -1, /* the file's rule, or VOLTAIC_POOL_LAST if it has none */
+};
+
+/* How much of a prompt's state to keep. DeltaNet's state and sliding windows cannot go back. */
+enum {
+    VOLTAIC_KEEP_NOTHING = 0,
+    VOLTAIC_KEEP_PROMPT =
+        1, /* with DeltaNet, without its last token, which the same prompt would need again */
+    /* The same, but with such a model only through its last end-of-turn token, if it has one. A chat's next
+     * prompt may differ after that. */
+    VOLTAIC_KEEP_TURNS = 2,
 };
 
 /* The default of six options of sampling, whether integers or floats. It stands for the publisher's value, in
@@ -209,9 +220,8 @@ typedef struct voltaic_request_options {
     const char *const *stops; /* generation ends before the first of these strings */
     size_t n_stops;
     int32_t score_prompt; /* nonzero: a VOLTAIC_EVENT_SCORE for each prompt token after the first */
-    /* Nonzero: from VOLTAIC_EVENT_KEPT until voltaic_state_release, the prompt's state is safe from eviction
-     * and can be saved. It needs a place, which n_prefixes provides. DeltaNet's state cannot go back, so it
-     * is kept before the prompt's last token, which the same prompt would need again. */
+    /* VOLTAIC_KEEP_*: from VOLTAIC_EVENT_KEPT until voltaic_state_release, that state is safe from eviction
+     * and can be saved. It needs a place, which n_prefixes provides. */
     int32_t keep;
     int32_t n_alternatives; /* the likeliest tokens to list with each score and token; default 0 */
     int32_t pooling;        /* VOLTAIC_POOL_*: gives an embedding, and needs max_tokens to be 0 */
@@ -374,7 +384,7 @@ enum {
     VOLTAIC_EVENT_SCORE = 1,    /* a prompt token and its log-probability */
     VOLTAIC_EVENT_TOKEN = 2,    /* a generated token, its log-probability, and the text that it releases */
     VOLTAIC_EVENT_DONE = 3,     /* a request's last event, with any text that was still held back */
-    VOLTAIC_EVENT_KEPT = 4,     /* the state that `keep` asked for stays, however the request ends */
+    VOLTAIC_EVENT_KEPT = 4,     /* the state of `position` tokens stays, however the request ends */
     VOLTAIC_EVENT_PROGRESS = 5, /* the prompt has been computed up to `position` */
 };
 
@@ -454,7 +464,7 @@ VOLTAIC_API voltaic_status voltaic_state_describe(const voltaic_model *model, co
 
 /* ---- Requests, one at a time. These need a context with no unfinished request. ---- */
 
-/* A nonzero result cancels the request. */
+/* A nonzero result cancels the request. It may cancel, and save or release state, but not submit or poll. */
 typedef int32_t (*voltaic_event_fn)(void *user, const voltaic_event *event);
 
 /* Tokenizes with `flags` and generates, passing on every event up to and including VOLTAIC_EVENT_DONE. */
@@ -462,12 +472,13 @@ VOLTAIC_API voltaic_status voltaic_generate(voltaic_context *context, const char
                                             uint32_t flags, const voltaic_request_options *options,
                                             voltaic_event_fn on_event, void *user, voltaic_error *error);
 
-/* logprobs[i], for i < n_tokens - 1, is that of tokens[i + 1] given the tokens before it. */
+/* logprobs[i], for i < n_tokens - 1, is that of tokens[i + 1] given the tokens before it. Here and below,
+ * n_floats is the room in the result; too little is an error. */
 VOLTAIC_API voltaic_status voltaic_score(voltaic_context *context, const voltaic_token *tokens,
-                                         size_t n_tokens, float *logprobs, voltaic_error *error);
+                                         size_t n_tokens, float *logprobs, size_t n_floats,
+                                         voltaic_error *error);
 
-/* The model's n_embedding values, not normalised. `pooling` is a VOLTAIC_POOL_* other than NONE. Here and
- * below, n_floats is the room in the result; too little is an error. */
+/* The model's n_embedding values, not normalised. `pooling` is a VOLTAIC_POOL_* other than NONE. */
 VOLTAIC_API voltaic_status voltaic_embed(voltaic_context *context, const voltaic_token *tokens,
                                          size_t n_tokens, int32_t pooling, float *embedding, size_t n_floats,
                                          voltaic_error *error);

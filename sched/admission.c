@@ -91,11 +91,6 @@ static void mark_likely_branches(struct gate *gate, struct sequence *sequence, i
 
 /* ---- Starting ---- */
 
-static int32_t tokens_to_keep(const struct gate *gate, const struct sequence *sequence)
-{
-    return greatest(1, sequence->n_prompt - gate->slots.capacity.is_recurrent);
-}
-
 /* In tokens, for a sequence that starts from the prefix. */
 static int64_t room_after(const struct slots *slots, struct prefix prefix)
 {
@@ -183,8 +178,8 @@ static bool start(struct gate *gate, struct admission *admission, struct sequenc
                   struct prefix prefix)
 {
     struct slots *slots = &gate->slots;
-    bool keeps_prefix = sequence->keep && prefix.n_tokens == tokens_to_keep(gate, sequence);
-    bool keeps_mark = sequence->keep && !keeps_prefix;
+    bool keeps_prefix = sequence->n_kept && prefix.n_tokens == sequence->n_kept;
+    bool keeps_mark = sequence->n_kept && !keeps_prefix;
     if (keeps_prefix)
         slot_hold(slots, prefix.slot);
     if (!make_room(gate, sequence, prefix, 1 + keeps_mark)) {
@@ -196,10 +191,10 @@ static bool start(struct gate *gate, struct admission *admission, struct sequenc
     *admission = start_after(slots, sequence, prefix);
     sequence->kept_slot = keeps_prefix ? prefix.slot : NO_SLOT;
     if (keeps_mark) {
-        sequence->kept_slot = add_mark(gate, sequence, tokens_to_keep(gate, sequence), true);
+        sequence->kept_slot = add_mark(gate, sequence, sequence->n_kept, true);
         slot_hold(slots, sequence->kept_slot);
     }
-    if (sequence->keep)
+    if (sequence->n_kept)
         slots->at[sequence->kept_slot].is_explicit = true;
     if (takes_snapshots(&slots->capacity))
         mark_likely_branches(gate, sequence, prefix.branch);

@@ -19,6 +19,8 @@ static int32_t skippable_rows(const struct sequence *sequence, int32_t n_common)
     int32_t n_rows = least(n_common - scores_prompt(sequence), sequence->n_prompt - 1);
     if (sequence->logits)
         n_rows = least(n_rows, sequence->first_output);
+    if (sequence->n_kept)
+        n_rows = least(n_rows, sequence->n_kept);
     if (sequence->sums)
         n_rows = least(n_rows, sequence->first_summed);
     return greatest(n_rows, 0);

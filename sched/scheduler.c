@@ -243,7 +243,8 @@ static bool next_settled(struct scheduler *scheduler, struct news *news)
             wake_followers(scheduler, sequence);
         if (!sequence->failure && sequence->kept_slot != NO_SLOT &&
             scheduler->gate.slots.at[sequence->kept_slot].n_tokens) {
-            *news = (struct news){NEWS_KEPT, sequence, .slot = sequence->kept_slot};
+            *news = (struct news){NEWS_KEPT, sequence, .slot = sequence->kept_slot,
+                                  .position = scheduler->gate.slots.at[sequence->kept_slot].n_tokens};
             sequence->kept_slot = NO_SLOT;
             return true;
         }

@@ -35,7 +35,7 @@ struct sequence {
     int32_t first_summed, end_of_summed;
     struct sampling sampling;
     int32_t turns[MAX_TURNS]; /* where the prompt's last turns end, the latest first; 0 past those */
-    bool keep;
+    int32_t n_kept;           /* the tokens whose state is to be held for the owner, or 0 */
 
     /* What came of it. */
     int32_t n_cached, n_drawn;

@@ -31,7 +31,7 @@ static enum outcome load(struct conversation *conversation, const voltaic_model_
             generator_open(&conversation->generator, chat->settings, chat->model, facts, &trial, N_PREFIXES);
     voltaic_free(trial.tokens);
     /* A cancelled request leaves no other prefix behind. */
-    conversation->generator.options.keep = true;
+    conversation->generator.options.keep = VOLTAIC_KEEP_PROMPT;
     return outcome;
 }
 

@@ -4,6 +4,7 @@
 #include "cli/text_file.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static enum outcome append_all(json_t *messages, json_t *given, const char *path)
 {
@@ -25,8 +26,12 @@ enum outcome read_message_file(json_t *messages, const char *path)
         json_error_t error;
         json_t *given = json_loadb(text.bytes + text.start, text.length - text.start,
                                    JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
-        outcome = given ? append_all(messages, given, path)
-                        : complain(FAILED, "%s, line %d: %s", path, error.line, error.text);
+        if (given)
+            outcome = append_all(messages, given, path);
+        else if (json_error_code(&error) == json_error_invalid_utf8 || memchr(text.bytes, 0, text.length))
+            outcome = complain(FAILED, "%s is not UTF-8 text; save it as that", path);
+        else
+            outcome = complain(FAILED, "%s, line %d: %s", path, error.line, error.text);
         json_decref(given);
     }
     free(text.bytes);

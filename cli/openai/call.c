@@ -129,7 +129,8 @@ static voltaic_status submit_choice(struct api_call *call, size_t index)
     voltaic_request_options options = call->options;
     if (index) /* the first keeps the seed itself, and so equals `voltaic run -s` */
         options.seed = derive_seed(options.seed, index);
-    options.keep = call->state_path && !index;
+    if (call->state_path && !index)
+        options.keep = call->endpoint == &chat_endpoint ? VOLTAIC_KEEP_TURNS : VOLTAIC_KEEP_PROMPT;
 
     voltaic_error cause;
     if (voltaic_submit(call->service->context, choice->prompt->tokens, choice->prompt->n_tokens, &options,

@@ -35,8 +35,11 @@ static voltaic_status parse_call(struct api_call **call, struct connection *conn
     struct evbuffer *input = evhttp_request_get_input_buffer(connection->request);
     size_t n_bytes = evbuffer_get_length(input);
     const char *bytes = n_bytes ? (const char *)evbuffer_pullup(input, -1) : "";
+    size_t start =
+        bytes && n_bytes >= 3 && !memcmp(bytes, "\xEF\xBB\xBF", 3) ? 3 : 0; /* a file from Windows */
     json_t *body = NULL;
-    voltaic_status status = bytes ? api_read_json(&body, bytes, n_bytes, error) : api_out_of_memory(error);
+    voltaic_status status =
+        bytes ? api_read_json(&body, bytes + start, n_bytes - start, error) : api_out_of_memory(error);
     evbuffer_drain(input, n_bytes);
     if (!status)
         status = api_parse(call, connection->server->service, path, body, random_identity(), error);

@@ -16,7 +16,7 @@ static int save(voltaic_context *context, const char *path, const char *prompt, 
     voltaic_request_options options;
     voltaic_request_defaults(&options, sizeof options);
     options.max_tokens = 0;
-    options.keep = 1;
+    options.keep = VOLTAIC_KEEP_PROMPT;
     voltaic_request kept = 0;
     return voltaic_generate(context, prompt, strlen(prompt), VOLTAIC_ADD_SPECIAL, &options, note_kept, &kept,
                             error) ||

@@ -223,6 +223,8 @@ __global__ void __launch_bounds__(SM_WARPS<Rows> *WARP, 1) matvec_dp4a(const __g
 template <int Rows, bool Routed = false>
 void run(queue *queue, const matmul_op &op, Routing routing)
 {
+    static_assert(SM_WARPS<Rows> * (sizeof(WarpMemory<Rows>) + MAX_CODEBOOK_BYTES / MIN_WARPS) <=
+                  VOLTA_SHARED_BYTES);
     Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(op.input.max_rows, Rows), routing.experts,
                  Stacks(op, routing)};
     int blocks = args.panels.count * args.n_row_groups, n_units = ceil_div(op.input.width, UNIT_COLUMNS);

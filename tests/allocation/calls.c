@@ -29,6 +29,7 @@ voltaic_status load_model(struct trial *trial)
     voltaic_load_defaults(&load, sizeof load);
     load.devices = trial->devices;
     load.n_threads = 2;
+    load.n_offloaded_layers = INT32_MAX;
     voltaic_context_options options = context_options(trial);
     return voltaic_model_load(trial->model, &load, &options, &trial->error);
 }
@@ -84,7 +85,7 @@ voltaic_status generate(struct trial *trial)
 
 voltaic_status score(struct trial *trial)
 {
-    return voltaic_score(trial->context, tokens, N_TOKENS, trial->outcome, &trial->error);
+    return voltaic_score(trial->context, tokens, N_TOKENS, trial->outcome, MAX_OUTCOME, &trial->error);
 }
 
 voltaic_status embed(struct trial *trial)
@@ -103,7 +104,7 @@ static int32_t note_kept(void *kept, const voltaic_event *event)
 voltaic_status keep_prompt(struct trial *trial)
 {
     voltaic_request_options options = generating(0);
-    options.keep = 1;
+    options.keep = VOLTAIC_KEEP_PROMPT;
     trial->kept = 0;
     voltaic_status status = voltaic_generate(trial->context, prompt, strlen(prompt), 0, &options, note_kept,
                                              &trial->kept, &trial->error);

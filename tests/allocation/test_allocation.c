@@ -47,8 +47,10 @@ static const struct scenario scenarios[] = {
     {"restore", {READY, keep_prompt, save_state, reopen_context}, load_state, {continue_prompt}},
 };
 
-/* A long context of a model with a sliding window has one more table. */
-static const struct scenario with_rings = {"rings", {LOADED}, open_context, {score}};
+/* A long context of a model with a sliding window has one more table, and a mixture's load pins its experts.
+ */
+static const struct scenario with_rings = {"rings", {LOADED}, open_context, {score}},
+                             with_experts = {"experts", {open_model}, load_model, {open_context, score}};
 
 struct allocation_case {
     char name[32];
@@ -134,6 +136,8 @@ static void fail_each_allocation(void **state)
     bool has_rings = c->scenario == &with_rings;
     if (has_rings)
         link_fixture(model_path, "gemma3.gguf");
+    else if (c->scenario == &with_experts)
+        link_fixture(model_path, "llama-moe.gguf");
     else
         write_tiny_model(model_path);
     const struct trial fresh = {.model_path = model_path,
@@ -157,12 +161,14 @@ static void fail_each_allocation(void **state)
 /* The one argument is a cmocka filter. */
 int main(int argc, char **argv)
 {
-    enum { N_SCENARIOS = sizeof scenarios / sizeof *scenarios, N_CASES = 2 * N_SCENARIOS + 1 };
+    enum { N_SCENARIOS = sizeof scenarios / sizeof *scenarios, N_CASES = 2 * N_SCENARIOS + 2 };
     struct allocation_case cases[N_CASES];
     struct CMUnitTest tests[N_CASES];
     for (int i = 0; i < N_CASES; i++) {
         struct allocation_case *c = &cases[i];
-        *c = (struct allocation_case){.scenario = i / 2 < N_SCENARIOS ? &scenarios[i / 2] : &with_rings,
+        *c = (struct allocation_case){.scenario = i / 2 < N_SCENARIOS ? &scenarios[i / 2]
+                                                  : i % 2             ? &with_experts
+                                                                      : &with_rings,
                                       .devices = i % 2 ? "CPU,CPU" : "CPU"};
         snprintf(c->name, sizeof c->name, "%s on %s", c->scenario->name, c->devices);
         tests[i] = (struct CMUnitTest){c->name, fail_each_allocation, .initial_state = c};

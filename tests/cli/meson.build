@@ -4,7 +4,9 @@ cli_harness = static_library('cli_harness', 'harness.c', 'client.c', 'jobs.c', '
 cli_test_args = [
   '-DVERSION="@0@"'.format(meson.project_version()),
   '-DSANITIZED=@0@'.format((get_option('b_sanitize') != 'none').to_int()),
+  '-DHAS_CUDA=@0@'.format((nvcc_path != '').to_int()),
 ]
+old_driver = shared_module('old_driver', 'old_driver.c')
 
 foreach name : ['usage', 'text', 'run', 'sampling', 'score', 'models', 'streams', 'report', 'bench', 'doctor',
                 'chat', 'conversation',
@@ -16,8 +18,8 @@ foreach name : ['usage', 'text', 'run', 'sampling', 'score', 'models', 'streams'
       include_directories: include_directories('../../engine'),
       link_with: cli_harness,
       dependencies: [test_deps, cli_deps]),
-    env: test_env + {'VOLTAIC_EXECUTABLE': voltaic.full_path()},
-    depends: voltaic,
+    env: test_env + {'VOLTAIC_EXECUTABLE': voltaic.full_path(), 'VOLTAIC_OLD_DRIVER': old_driver.full_path()},
+    depends: [voltaic, old_driver],
     suite: 'cli',
     timeout: 600)
 endforeach

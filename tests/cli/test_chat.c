@@ -83,6 +83,7 @@ TEST(errors_come_before_the_load)
          "a prompt of 20 tokens leaves no room in a context of 8; shorten it or raise -c"},
         {"{}", "--messages f", 1, "f must be a JSON array of one message or more"},
         {"[\n{", "--messages f", 1, "f, line 2: string or '}' expected near end of file"},
+        {"[\"\xFC\"]", "--messages f", 1, "f is not UTF-8 text; save it as that"},
         {"[3]", "--messages f", 1, "f: messages[0] must be an object with a role"},
         {"[{\"role\": \"user\"}]", "--messages f", 1,
          "f: messages[0] needs a content that is a string or an array of parts"},
@@ -116,6 +117,22 @@ TEST(the_prompt_cache_serves_a_second_chat)
     assert_string_equal(second.out, first.out);
 }
 
+TEST(the_prompt_cache_serves_the_next_turn_although_the_reply_opens_otherwise)
+{
+#define HYBRID "voltaic chat -m qwen35.gguf --chat-template-file chatml" ON_CPU GREEDY
+    write_literal("chatml",
+                  "{% for m in messages %}<|im_start|>{{ m.content }}<|im_end|>{% endfor %}<think>");
+    write_literal(
+        "turns",
+        "[{\"role\": \"user\", \"content\": \"hello\"}, {\"role\": \"assistant\", \"content\": \"x\"},"
+        "{\"role\": \"user\", \"content\": \"y\"}]");
+    output_of(shell(HYBRID "-p hello --prompt-cache turn"));
+    struct result next = shell(HYBRID "--messages turns --prompt-cache turn");
+    assert_says(next, 0, "cached: 7 of ");
+    assert_says(next, 0, "the prompt cache was updated");
+    assert_string_equal(next.out, output_of(shell(HYBRID "--messages turns")));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -125,6 +142,7 @@ int main(void)
         cmocka_unit_test(messages_take_the_form_that_templates_expect),
         cmocka_unit_test(errors_come_before_the_load),
         cmocka_unit_test(the_prompt_cache_serves_a_second_chat),
+        cmocka_unit_test(the_prompt_cache_serves_the_next_turn_although_the_reply_opens_otherwise),
     };
     return run_in_scratch(tests);
 }

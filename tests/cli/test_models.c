@@ -149,6 +149,21 @@ TEST(with_no_card_asking_for_one_says_which_driver_to_get)
     assert_string_equal(list.out, "CPU\n");
 }
 
+TEST(with_a_driver_that_offers_no_card_the_rest_works)
+{
+#define OLD_DRIVER "LD_LIBRARY_PATH=. voltaic "
+    if (!HAS_CUDA)
+        skip();
+    output_of(shell("cp \"${VOLTAIC_OLD_DRIVER:?}\" libcuda.so.1"));
+    struct result run = shell(OLD_DRIVER "run" BYTES "-p x -dev CUDA0");
+    assert_says(run, 1, "(for CUDA 11.4) offers no card");
+    assert_says(run, 1, "branch 525 to 580");
+    assert_contains(output_of(shell(OLD_DRIVER "--help")), "Usage");
+    assert_contains(output_of(shell(OLD_DRIVER "info" BYTES)), "\nCPU ");
+    assert_string_equal(output_of(shell(OLD_DRIVER "tokenize" BYTES "-p x")),
+                        output_of(shell("voltaic tokenize" BYTES "-p x")));
+}
+
 TEST(control_characters_of_a_file_never_reach_the_terminal)
 {
     copy_replacing("odd.gguf", "qwen3.gguf", "qwen3", "\033\n\xC2\x9B\x7F");
@@ -173,6 +188,7 @@ int main(void)
         cmocka_unit_test(text_needs_a_tokenizer),
         cmocka_unit_test(with_no_card_the_cpu_runs_and_a_notice_says_so),
         cmocka_unit_test(with_no_card_asking_for_one_says_which_driver_to_get),
+        cmocka_unit_test(with_a_driver_that_offers_no_card_the_rest_works),
         cmocka_unit_test(control_characters_of_a_file_never_reach_the_terminal),
     };
     return run_in_scratch(tests);

@@ -140,7 +140,7 @@ static voltaic_status generate(char *text, voltaic_error *error)
     assert_false(voltaic_model_open(&model, "own.gguf", NULL) ||
                  voltaic_model_load(model, &load, NULL, NULL) ||
                  voltaic_context_open(&context, model, NULL, NULL) ||
-                 voltaic_score(context, (voltaic_token[]){1, 2}, 2, &(float){0}, NULL));
+                 voltaic_score(context, (voltaic_token[]){1, 2}, 2, &(float){0}, 1, NULL));
     voltaic_status status = voltaic_generate(context, "hello", 5, 0, &options, add_text, text, error);
     voltaic_context_close(context);
     voltaic_model_close(model);

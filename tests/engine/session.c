@@ -69,7 +69,7 @@ static float *unwritten(size_t n_floats)
 float *score(const struct session *session, const voltaic_token *tokens, size_t n_tokens)
 {
     float *logprobs = unwritten(n_tokens - 1);
-    OK(voltaic_score(session->context, tokens, n_tokens, logprobs, &error));
+    OK(voltaic_score(session->context, tokens, n_tokens, logprobs, n_tokens - 1, &error));
     return logprobs;
 }
 
@@ -100,7 +100,7 @@ voltaic_request_options greedy(int32_t max_tokens)
 voltaic_request_options keeping(void)
 {
     voltaic_request_options options = drawing(0, 0);
-    options.keep = 1;
+    options.keep = VOLTAIC_KEEP_PROMPT;
     return options;
 }
 

@@ -170,7 +170,8 @@ CASE(ON_HOST, bad_requests_are_refused_and_leave_nothing_queued)
     EXPECT_BAD_OPTION(temperature, NAN, "temperature");
     EXPECT_BAD_OPTION(min_p, 2, "min_p");
     EXPECT_BAD_OPTION(pooling, VOLTAIC_POOL_MEAN, "pooling needs");
-    EXPECT_BAD_OPTION(pooling, 5, "from 0 to 4");
+    EXPECT_BAD_OPTION(pooling, 4, "from -1 to 3");
+    EXPECT_BAD_OPTION(keep, 3, "from 0 to 2");
     EXPECT_BAD_OPTION(n_alternatives, 21, "from 0 to 20");
     EXPECT_BAD_OPTION(n_stops, 1, "stops is NULL");
     EXPECT_BAD_OPTION(size, 0, "defaults function");
@@ -187,6 +188,34 @@ CASE(ON_HOST, bad_requests_are_refused_and_leave_nothing_queued)
     stop(&session);
 }
 
+static int32_t try_to_reenter(void *context, const voltaic_event *event)
+{
+    const voltaic_token *tokens = fixture_tokens(2);
+    REFUSED(voltaic_submit(context, tokens, 2, NULL, &(voltaic_request){0}, &error), VOLTAIC_ERROR_ARGUMENT,
+            "callback");
+    REFUSED(voltaic_poll(context, &(voltaic_event){.size = sizeof *event}, &error), VOLTAIC_ERROR_ARGUMENT,
+            "callback");
+    REFUSED(voltaic_score(context, tokens, 2, &(float){0}, 1, &error), VOLTAIC_ERROR_ARGUMENT, "callback");
+    assert_true(event->kind != VOLTAIC_EVENT_DONE || event->n_generated == 5);
+    return 0;
+}
+
+CASE(ON_HOST, a_callback_cannot_run_requests_and_a_result_needs_its_room)
+{
+    struct session session = START(QWEN2, device, 0);
+    voltaic_request_options options = greedy(5);
+    OK(voltaic_generate(session.context, "x", 1, 0, &options, try_to_reenter, session.context, &error));
+    REFUSED(voltaic_score(session.context, fixture_tokens(3), 3, &(float){0}, 1, &error),
+            VOLTAIC_ERROR_ARGUMENT, "needs 2 floats");
+
+    voltaic_model *model = session.model;
+    voltaic_context *context = session.context;
+    REFUSED(voltaic_model_open(&model, NULL, &error), VOLTAIC_ERROR_ARGUMENT, "NULL");
+    REFUSED(voltaic_context_open(&context, NULL, NULL, &error), VOLTAIC_ERROR_ARGUMENT, "NULL");
+    assert_true(!model && !context);
+    stop(&session);
+}
+
 CASE(ON_HOST, calls_out_of_turn_are_refused)
 {
     voltaic_model *model = open_fixture(QWEN2);
@@ -198,7 +227,7 @@ CASE(ON_HOST, calls_out_of_turn_are_refused)
     const voltaic_token *tokens = fixture_tokens(2);
     struct outcome *outcome = temporary(sizeof *outcome);
     submit(&session, outcome, tokens, 2, greedy(3));
-    REFUSED(voltaic_score(session.context, tokens, 2, &(float){0}, &error), VOLTAIC_ERROR_ARGUMENT,
+    REFUSED(voltaic_score(session.context, tokens, 2, &(float){0}, 1, &error), VOLTAIC_ERROR_ARGUMENT,
             "unfinished");
     REFUSED(voltaic_poll(session.context, &(voltaic_event){0}, &error), VOLTAIC_ERROR_ARGUMENT, "sizeof");
     run_all(&session, outcome, 1);

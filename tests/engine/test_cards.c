@@ -60,7 +60,7 @@ CASE(ON_BOTH, stages_with_delayed_transfers_change_no_bit_of_llama)
     expect_no_bit_to_change(LLAMA, is_card(device), 0);
 }
 
-CASE(ON_BOTH | HEAVY, stages_with_delayed_transfers_change_no_bit_of_qwen35)
+CASE(ON_BOTH, stages_with_delayed_transfers_change_no_bit_of_qwen35)
 {
     expect_no_bit_to_change(QWEN35, is_card(device), 0);
 }

@@ -123,7 +123,8 @@ CASE(ON_BOTH | HEAVY, nan_fails_one_request_and_spares_the_others)
     }
 
     float *results = temporary(QWEN35->n_vocab * sizeof *results);
-    REFUSED(voltaic_score(session.context, victim, N_PROMPT, results, &error), VOLTAIC_ERROR_NUMERIC, "NaN");
+    REFUSED(voltaic_score(session.context, victim, N_PROMPT, results, N_PROMPT - 1, &error),
+            VOLTAIC_ERROR_NUMERIC, "NaN");
     REFUSED(voltaic_logits(session.context, victim, N_PROMPT, 1, results, QWEN35->n_vocab, &error),
             VOLTAIC_ERROR_NUMERIC, "NaN");
     assert_int_equal(run_one(&session, victim, N_PROMPT, drawing(50, 0))->failure.status,

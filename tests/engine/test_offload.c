@@ -154,6 +154,27 @@ CASE(ON_BOTH | LENGTHY, pools_for_some_layers_or_for_single_rows_change_no_bit)
     expect_pools_to_change_no_bit(deep_llama, device, (struct setup){.chunk_rows = 1, .n_offloaded = ALL});
 }
 
+CASE(ON_CPU | HEAVY, requests_that_share_steps_and_the_smallest_pool_change_no_bit)
+{
+    enum { N_REQUESTS = 9 };
+    struct outcome *outcomes[2];
+    for (int is_offloaded = 0; is_offloaded < 2; is_offloaded++) {
+        struct setup setup = {.chunk_rows = 48, .n_parallel = 4, .n_offloaded = is_offloaded ? ALL : 0};
+        voltaic_model *model = deep_llama();
+        setup.pool_bytes = is_offloaded ? smallest_pool(model, device, setup, &(uint64_t){0}) : 0;
+        struct session session = start(model, device, setup);
+        outcomes[is_offloaded] = temporary(N_REQUESTS * sizeof **outcomes);
+        for (int i = 0; i < N_REQUESTS; i++)
+            submit(&session, &outcomes[is_offloaded][i], fixture_tokens(N_PROMPT) + i, 1 + i * 17 % 50,
+                   drawing(2 + i, i));
+        run_all(&session, outcomes[is_offloaded], N_REQUESTS);
+        assert_int_equal(counted(&session, "expert_evictions") > 0, is_offloaded);
+        stop(&session);
+    }
+    for (int i = 0; i < N_REQUESTS; i++)
+        expect_same_outcome(&outcomes[1][i], &outcomes[0][i]);
+}
+
 CASE(ON_BOTH, the_report_counts_each_lookup_and_its_bytes)
 {
     enum { N_LOOKUPS = N_GENERATED * LLAMA_LAYERS * LLAMA_USED };

@@ -196,6 +196,19 @@ CASE(ON_BOTH, another_thread_cancels_a_long_prefill)
     stop(&session);
 }
 
+CASE(ON_CPU, a_cancelled_prefill_has_no_long_chunk_queued)
+{
+    struct session session = START(QWEN2, device, .chunk_rows = 100);
+    struct outcome *outcome = temporary(sizeof *outcome);
+    submit(&session, outcome, fixture_tokens(400), 400, greedy(1));
+    assert_int_equal(advance(&session, outcome, 1), VOLTAIC_EVENT_PROGRESS);
+    voltaic_cancel(session.context, 0);
+    run_all(&session, outcome, 1);
+    expect_cancelled(outcome, 0);
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "tokens_computed"), 100);
+    stop(&session);
+}
+
 struct scorer {
     voltaic_model *model;
     voltaic_context_options options;
@@ -213,8 +226,8 @@ static void *score_in_new_contexts(void *argument)
         voltaic_context *context;
         scorer->status = voltaic_context_open(&context, scorer->model, &scorer->options, &scorer->error);
         if (!scorer->status)
-            scorer->status =
-                voltaic_score(context, scorer->tokens, N_REFERENCE_TOKENS, scorer->logprobs, &scorer->error);
+            scorer->status = voltaic_score(context, scorer->tokens, N_REFERENCE_TOKENS, scorer->logprobs,
+                                           COUNT(scorer->logprobs), &scorer->error);
         voltaic_context_close(context);
     }
     return NULL;

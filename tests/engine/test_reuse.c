@@ -103,6 +103,31 @@ CASE(ON_BOTH | HEAVY, a_hybrid_resumes_at_the_last_turn_before_a_change)
     }
 }
 
+CASE(ON_CPU, the_turns_can_be_kept_although_more_of_the_prompt_is_cached)
+{
+    struct chat chat = {device, START(QWEN35, device, .reuses = true, .n_prefixes = 2),
+                        START(QWEN35, device, 0)};
+    struct text prompt = {0};
+    append_turn(&prompt, 40, 1);
+    struct text next = prompt;
+    append_random(&prompt, 30, 2);
+    voltaic_request_options options = keeping();
+    OK(voltaic_state_release(chat.session.context,
+                             run_one(&chat.session, prompt.tokens, prompt.length, options)->request, &error));
+    options.keep = VOLTAIC_KEEP_TURNS;
+    const struct outcome *kept = run_one(&chat.session, prompt.tokens, prompt.length, options);
+    assert_true(kept->is_kept && kept->n_cached <= 40);
+    for (int i = 0; i < 4; i++) { /* which evict all else */
+        struct text other = {0};
+        append_turn(&other, 30, 5 + i);
+        run_one(&chat.session, other.tokens, other.length, greedy(2));
+    }
+    append_random(&next, 9, 3);
+    say(&chat, next, 40);
+    stop(&chat.session);
+    stop(&chat.judge);
+}
+
 static voltaic_request_options scoring(int32_t n_alternatives)
 {
     voltaic_request_options options = greedy(0);
@@ -149,6 +174,11 @@ static void score_endings(const struct fixture *fixture, const char *device, int
     assert_int_equal(reported(&session, VOLTAIC_REPORT_SELECTOR, "prefix-reuse"), N_ENDINGS - 1);
     const float *last = ledger.scores + (size_t)(N_ENDINGS - 1) * N_TOKENS;
     expect_logprobs(fixture, device, last, score(&judge, tokens, N_TOKENS), N_TOKENS - 1);
+    for (int32_t i = 0; i <= 1; i++) { /* the one that computed the prefix, and its first follower */
+        tokens[N_PREFIX] = i;
+        const float *want = score(&judge, tokens, N_TOKENS) + N_PREFIX - 1;
+        expect_logprobs(fixture, device, ledger.scores + (size_t)i * N_TOKENS + N_PREFIX - 1, want, N_OWN);
+    }
     for (size_t i = 0; i < N_ENDINGS; i++)
         assert_memory_equal(ledger.scores + i * N_TOKENS, last, (N_PREFIX - 1) * sizeof(float));
     stop(&session);

@@ -264,7 +264,7 @@ CASE(ON_BOTH, a_state_is_saved_while_its_request_goes_on)
     const voltaic_token *tokens = fixture_tokens(N_SAVED);
     struct session session = START(QWEN35, device, .n_stages = 2);
     voltaic_request_options options = greedy(50);
-    options.keep = 1;
+    options.keep = VOLTAIC_KEEP_PROMPT;
     struct outcome *outcome = temporary(sizeof *outcome);
     submit(&session, outcome, tokens, N_SAVED, options);
     assert_int_equal(advance(&session, outcome, 1), VOLTAIC_EVENT_KEPT);

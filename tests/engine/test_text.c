@@ -176,7 +176,7 @@ CASE(ON_BOTH | HEAVY, a_prompt_is_never_truncated_and_a_full_context_reports_len
                     VOLTAIC_ERROR_LIMIT, text_of("%d tokens leaves no room in a context of %d", n_prompt, n));
         float *logprobs = score(&session, tokens, n);
         expect_logprobs(QWEN35, device, logprobs, reference_logprobs(QWEN35), n - 1);
-        REFUSED(voltaic_score(session.context, tokens, n + 1, logprobs, &error), VOLTAIC_ERROR_LIMIT,
+        REFUSED(voltaic_score(session.context, tokens, n + 1, logprobs, n, &error), VOLTAIC_ERROR_LIMIT,
                 text_of("%d tokens does not fit a context of %d", n + 1, n));
         stop(&session);
     }
