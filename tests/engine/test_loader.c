@@ -36,7 +36,7 @@ static const uint16_t *random_halves(void)
 static struct upload upload_to_new_cpu(const uint16_t *halves, bool as_floats)
 {
     struct upload upload = {.file_rows = (const uint8_t *)halves,
-                            .matrix = {NULL, TYPE_F16, N_IN, N_OUT},
+                            .matrix = {.type = TYPE_F16, .n_in = N_IN, .n_out = N_OUT},
                             .as_floats = as_floats,
                             .n_stacked = 1};
     struct error err;
