@@ -304,12 +304,12 @@ void settings_defaults(struct settings *settings, const struct command *command)
     voltaic_context_defaults(&settings->context, sizeof settings->context);
     voltaic_request_defaults(&settings->request, sizeof settings->request);
     settings->context.key_type = settings->context.value_type = "f16";
+    settings->n_offloaded_layers = (int32_t)settings->load.n_offloaded_layers;
     settings->doctor_format = "text";
     settings->chat_template.reasoning = "auto";
 
     /* A single prompt shares nothing, and should pay for no snapshots. */
     unsigned bit = command ? command->bit : NO_COMMAND;
-    settings->n_offloaded_layers = (int32_t)settings->load.n_offloaded_layers;
     settings->n_prefixes = bit & (RUN | CHAT | SCORE | INFO) ? 0 : (int32_t)settings->context.n_prefixes;
     if (bit == BATCH) {
         settings->context.n_parallel = 32;

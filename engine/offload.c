@@ -110,10 +110,10 @@ static enum status warn_of_slow_links(const struct plan *plan, const struct blue
     double slowest = INFINITY, token_seconds = 0, chunk_seconds = 0;
     for (const struct stage_plan *stage = plan->stages; stage < plan->stages + plan->n_stages; stage++) {
         double missing_bytes = (double)stage->host_bytes * missing_share(stage, model->config);
-        double rate = CMP_LINK, unused;
+        double rate = CMP_LINK;
         if (missing_bytes == 0)
             continue;
-        if (!load->n_assumed_cards && time_link(stage->device, &rate, &unused, err))
+        if (!load->n_assumed_cards && time_link(stage->device, true, &rate, err))
             return err->status;
         slowest = fmin(slowest, rate);
         token_seconds += missing_bytes * shape->n_used / shape->n_experts / rate;

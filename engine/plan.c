@@ -349,10 +349,9 @@ static void describe_shortfall(char *text, size_t size, const struct planner *pl
     size_t needed = needed_on_device(planner, s);
     if (planner->room_bytes[s] < stage->free_bytes && needed <= stage->free_bytes)
         snprintf(text, size, "needs %zu MiB in all on %s, whose budget (--mem-budget-mb) is %zu MiB",
-                 ((needed + spent_on_device(plan, s)) >> 20) + 1, stage->device->name,
-                 plan->budget_bytes >> 20);
+                 whole_mib(needed + spent_on_device(plan, s)), stage->device->name, plan->budget_bytes >> 20);
     else
-        snprintf(text, size, "needs %zu MiB on %s, which has %zu MiB free", (needed >> 20) + 1,
+        snprintf(text, size, "needs %zu MiB on %s, which has %zu MiB free", whole_mib(needed),
                  stage->device->name, stage->free_bytes >> 20);
 }
 

@@ -192,8 +192,8 @@ enum {
 /* How much of a prompt's state to keep. DeltaNet's state and sliding windows cannot go back. */
 enum {
     VOLTAIC_KEEP_NOTHING = 0,
-    VOLTAIC_KEEP_PROMPT =
-        1, /* with DeltaNet, without its last token, which the same prompt would need again */
+    /* With DeltaNet, without its last token, which the same prompt would need again. */
+    VOLTAIC_KEEP_PROMPT = 1,
     /* The same, but with such a model only through its last end-of-turn token, if it has one. A chat's next
      * prompt may differ after that. */
     VOLTAIC_KEEP_TURNS = 2,

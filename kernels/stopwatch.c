@@ -82,7 +82,7 @@ static enum status time_transfers(struct queue *queue, transfer_fn *transfer, vo
     return STATUS_OK;
 }
 
-enum status time_link(struct device *device, double *upload, double *download, struct error *err)
+enum status time_link(struct device *device, bool uploads, double *rate, struct error *err)
 {
     const struct device_api *api = device->api;
     struct queue *queue;
@@ -91,8 +91,8 @@ enum status time_link(struct device *device, double *upload, double *download, s
     void *memory = NULL, *pinned = NULL;
     bool failed = api->allocate(device, &memory, MOST_LINK_BYTES, err) ||
                   api->allocate_pinned(device, &pinned, MOST_LINK_BYTES, err) ||
-                  time_transfers(queue, api->upload, memory, pinned, upload, err) ||
-                  time_transfers(queue, api->download, pinned, memory, download, err);
+                  (uploads ? time_transfers(queue, api->upload, memory, pinned, rate, err)
+                           : time_transfers(queue, api->download, pinned, memory, rate, err));
     api->queue_close(queue);
     api->release(device, memory);
     api->release_pinned(device, pinned);

@@ -11,8 +11,8 @@ enum { MAX_TIMED_REPLAYS = 16 };
 enum status time_replays(struct queue *queue, enqueue_fn *enqueue, const void *context, double *seconds,
                          int n_replays, struct error *err);
 
-/* In bytes a second, to the device and from it, by the host's clock. */
-enum status time_link(struct device *device, double *upload, double *download, struct error *err);
+/* In bytes a second, to the device or from it, by the host's clock. */
+enum status time_link(struct device *device, bool uploads, double *rate, struct error *err);
 
 /* A monotonic clock. */
 double host_seconds(void);

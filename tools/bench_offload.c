@@ -1,15 +1,14 @@
 /* Times a mixture with its experts resident, and then offloaded with pools of several sizes. */
 #include "engine/model.h"
 #include "kernels/stopwatch.h"
+#include "tools/timed_requests.h"
 
 #include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { N_PROMPT = 8192, N_GENERATED = 256, N_CONTEXT = 32768 };
-
-static voltaic_error error;
+enum { N_GENERATED = 256, N_CONTEXT = 32768 };
 
 struct figures {
     double seconds, hits, misses, bytes;
@@ -18,12 +17,6 @@ struct figures {
 struct pair {
     struct figures prefill, decode;
 };
-
-static void require(voltaic_status status)
-{
-    if (status)
-        errx(1, "%s", error.message);
-}
 
 static void take_line(void *user, const voltaic_report_line *line)
 {
@@ -39,27 +32,10 @@ static void take_line(void *user, const voltaic_report_line *line)
 static struct figures time_request(voltaic_context *context, int32_t n_prompt, int32_t n_generated,
                                    unsigned short seed)
 {
-    static voltaic_token prompt[N_PROMPT];
-    unsigned short random_state[3] = {1, 2, seed};
-    for (int32_t i = 0; i < n_prompt; i++)
-        prompt[i] = (voltaic_token)(nrand48(random_state) % 32000);
-    voltaic_request_options options;
-    voltaic_request_defaults(&options, sizeof options);
-    options.max_tokens = n_generated;
-    options.ignore_eos = 1;
-    options.seed = seed;
-
+    struct workload work = {1, n_prompt, n_generated, 32000, (unsigned short[]){1, 2, seed}, seed};
     struct figures before, after;
     require(voltaic_context_report(context, take_line, &before, &error));
-    double start = host_seconds();
-    require(voltaic_submit(context, prompt, n_prompt, &options, &(voltaic_request){0}, &error));
-    voltaic_event event = {.size = sizeof event};
-    do {
-        require(voltaic_poll(context, &event, &error));
-        if (event.kind == VOLTAIC_EVENT_DONE && event.n_generated != n_generated)
-            errx(1, "a request ended early: %s", event.failure ? event.failure->message : "");
-    } while (event.kind != VOLTAIC_EVENT_IDLE);
-    double seconds = host_seconds() - start;
+    double seconds = time_requests(context, work);
     require(voltaic_context_report(context, take_line, &after, &error));
     return (struct figures){seconds, after.hits - before.hits, after.misses - before.misses,
                             after.bytes - before.bytes};
@@ -132,9 +108,9 @@ int main(int argc, char **argv)
         errx(2, "usage: bench_offload MODEL BUDGET_MIB POOL_MIB...\nA pool of 0 takes all that is left");
     setlinebuf(stdout);
     voltaic_model *model = load_model(argv[1], 0);
-    double link_rate, unused;
+    double link_rate;
     struct error err;
-    if (time_link(model->plan.stages[0].device, &link_rate, &unused, &err))
+    if (time_link(model->plan.stages[0].device, true, &link_rate, &err))
         errx(1, "%s", err.message);
     struct pair resident = time_context(model, 0);
     printf("link %.1f GB/s; resident: pp%d %.0f t/s, tg%d %.1f t/s\n", link_rate * 1e-9, N_PROMPT,

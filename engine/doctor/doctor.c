@@ -139,7 +139,8 @@ static enum status measure_card(struct examination *e, struct site *site, struct
     if (device_describe(card, &info, err) || probe_card(card, false, probe, err) ||
         measure_unit(site->queue, UNIT_DP4A, site->memory.base, SITE_BYTES, &figures.dp4a, err) ||
         measure_unit(site->queue, UNIT_READ, site->memory.base, SITE_BYTES, &figures.memory_read, err) ||
-        time_link(site->device, &figures.upload, &figures.download, err))
+        time_link(site->device, true, &figures.upload, err) ||
+        time_link(site->device, false, &figures.download, err))
         return err->status;
 
     struct route route = choose_route(&probe->figures);

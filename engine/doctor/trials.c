@@ -1,6 +1,7 @@
 /* Each trial enqueues operations on seeded data, and says where their output will be. */
 #include "engine/doctor/internal.h"
 
+#include "engine/memory.h"
 #include "kernels/random_block.h"
 
 #include <assert.h>
@@ -249,16 +250,13 @@ struct output try_expert_pool(struct site *site, struct trial trial)
 {
     const struct op_table *ops = site->device->ops;
     struct experts_op op = plan_experts(site, trial, 128);
-    size_t n_slots = op.shape.n_experts;
-    op.pool.n_slots = op.shape.n_experts;
-    op.pool.slot_bytes = move_to_host(site, &op.gate, n_slots);
-    op.pool.slot_bytes += move_to_host(site, &op.up, n_slots);
-    op.pool.slot_bytes += move_to_host(site, &op.down, n_slots);
-    op.pool.slots = take(site, n_slots * op.pool.slot_bytes);
-    op.pool.slot_of = take(site, n_slots * sizeof *op.pool.slot_of);
-    op.pool.holders = take(site, n_slots * sizeof *op.pool.holders);
-    op.pool.ranks = take(site, n_slots * sizeof *op.pool.ranks);
-    op.pool.state = take(site, sizeof *op.pool.state);
+    struct pool_shape shape = {.n_layers = 1, .n_slots = op.shape.n_experts};
+    shape.slot_bytes = move_to_host(site, &op.gate, shape.n_slots);
+    shape.slot_bytes += move_to_host(site, &op.up, shape.n_slots);
+    shape.slot_bytes += move_to_host(site, &op.down, shape.n_slots);
+    struct arena measured = {0};
+    lay_out_pool(&measured, &op.pool, &op.shape, shape);
+    lay_out_pool(&(struct arena){.base = take(site, measured.used)}, &op.pool, &op.shape, shape);
     op.pool.counts = take(site, sizeof *op.pool.counts);
     if (trial.n_rows > 1) {
         op.fetching = FETCH_AHEAD;

@@ -314,7 +314,7 @@ static size_t planned_bytes(const struct plan *plan)
 {
     size_t bytes = 0;
     for (const struct stage_plan *stage = plan->stages; stage < plan->stages + plan->n_stages; stage++)
-        bytes += stage->weight_bytes + stage->cache_bytes + stage->scratch_bytes;
+        bytes += needed_bytes(stage);
     return bytes;
 }
 

@@ -1,14 +1,14 @@
 /* Times a model on groups of one card's SMs, each behind a simulated link. docs/cards.md has the method. */
 #include "tests/engine/rig/rig.h"
+#include "tools/timed_requests.h"
 
 #include <err.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
-enum { N_PROMPT = 8192, N_GENERATED = 128, N_CONTEXT = N_PROMPT + N_GENERATED, N_SEQUENCES = 32 };
+enum { N_GENERATED = 128, N_CONTEXT = N_PROMPT + N_GENERATED, N_SEQUENCES = 32 };
 
 static const char USAGE[] =
     "usage: bench_cards MODEL GROUPS SMS TEST...\n"
@@ -24,21 +24,6 @@ struct test {
     double gb_per_second;
     int32_t chunk_rows;
 };
-
-static voltaic_error error;
-
-static void require(voltaic_status status)
-{
-    if (status)
-        errx(1, "%s", error.message);
-}
-
-static double clock_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 static double read_number(const char *text, double least, double most)
 {
@@ -75,7 +60,7 @@ static int32_t note_start(void *start, uint64_t done_bytes, uint64_t total_bytes
 {
     (void)done_bytes, (void)total_bytes;
     if (*(double *)start == 0)
-        *(double *)start = clock_seconds();
+        *(double *)start = host_seconds();
     return 0;
 }
 
@@ -85,14 +70,14 @@ static void time_load(voltaic_model *model, struct simulated_rig *rig, struct te
     voltaic_context_options options = options_for(&test);
     voltaic_load_options load;
     voltaic_load_defaults(&load, sizeof load);
-    double start = clock_seconds(), first_upload = 0, fullest_bytes = 0;
+    double start = host_seconds(), first_upload = 0, fullest_bytes = 0;
     load.devices = names.text;
     load.selectors = test.selectors;
     load.progress = note_start;
     load.user = &first_upload;
     rig->bytes_per_second = test.gb_per_second * 1e9;
     require(voltaic_model_load(model, &load, &options, &error));
-    double end = clock_seconds();
+    double end = host_seconds();
 
     for (int s = 0; s < rig->n_cards; s++) {
         const struct stage_plan *stage = &model->plan.stages[s];
@@ -105,30 +90,6 @@ static void time_load(voltaic_model *model, struct simulated_rig *rig, struct te
     if (rig->bytes_per_second > 0)
         printf("; the fullest link alone needs %.2f s", fullest_bytes / rig->bytes_per_second);
     printf("\n");
-}
-
-static double time_requests(voltaic_context *context, int n_requests, size_t n_prompt, int32_t n_generated,
-                            int32_t n_vocab)
-{
-    static voltaic_token prompt[N_PROMPT];
-    static unsigned short random_state[3];
-    voltaic_request_options options;
-    voltaic_request_defaults(&options, sizeof options);
-    options.max_tokens = n_generated;
-    options.ignore_eos = 1;
-    double start = clock_seconds();
-    for (int r = 0; r < n_requests; r++) {
-        for (size_t i = 0; i < n_prompt; i++)
-            prompt[i] = (voltaic_token)(nrand48(random_state) % n_vocab);
-        require(voltaic_submit(context, prompt, n_prompt, &options, &(voltaic_request){0}, &error));
-    }
-    voltaic_event event = {.size = sizeof event};
-    do {
-        require(voltaic_poll(context, &event, &error));
-        if (event.kind == VOLTAIC_EVENT_DONE && event.n_generated != n_generated)
-            errx(1, "a request ended early: %s", event.failure ? event.failure->message : "");
-    } while (event.kind != VOLTAIC_EVENT_IDLE);
-    return clock_seconds() - start;
 }
 
 static uint64_t total_link_bytes(const struct simulated_rig *rig)
@@ -154,12 +115,16 @@ static void time_test(voltaic_model *model, struct simulated_rig *rig, struct te
     /* The shortest run that captures the timed one's graphs. */
     rig->bytes_per_second = 0;
     int32_t n_warm = 2 * info.chunk_rows < N_PROMPT ? 2 * info.chunk_rows : N_PROMPT;
-    time_requests(context, info.n_parallel, prefills ? n_warm : 1, prefills ? 1 : 4, n_vocab);
+    static unsigned short random_state[3];
+    struct workload work = {info.n_parallel, prefills ? n_warm : 1, prefills ? 1 : 4, n_vocab,
+                            .random_state = random_state};
+    time_requests(context, work);
 
     rig->bytes_per_second = test.gb_per_second * 1e9;
     uint64_t bytes_before = total_link_bytes(rig);
-    double seconds =
-        time_requests(context, info.n_parallel, prefills ? N_PROMPT : 1, prefills ? 1 : N_GENERATED, n_vocab);
+    work.n_prompt = prefills ? N_PROMPT : 1;
+    work.n_generated = prefills ? 1 : N_GENERATED;
+    double seconds = time_requests(context, work);
     printf("%-4s at %g GB/s, route %s, chunks of %d %s: %.1f t/s, %.0f link bytes a token\n", test.kind,
            test.gb_per_second, info.route, info.chunk_rows, test.selectors, n_tokens / seconds,
            (double)(total_link_bytes(rig) - bytes_before) / n_tokens);
