@@ -20,6 +20,7 @@
 #define OR_BIT(name, id, values, bytes) | BIT(name)
 #define FLOATS (0 FLOAT_TYPES(OR_BIT))
 #define QUANTIZED (0 QUANTIZED_TYPES(OR_BIT))
+#define CACHES (BIT(F16) | BIT(Q8_0))
 #define EVERY_TYPE (QUANTIZED FLOAT_TYPES(OR_BIT))
 
 #define COUNTED(kernel) #kernel, TALLY_##kernel
@@ -63,6 +64,9 @@ static const struct family {
     {COUNTED(attention_prefill), try_attention, BIT(Q8_0), 70, INT8_INPUTS, true},
     {COUNTED(attention_mma), try_attention, BIT(F16), 70, FP16_SCORES, true},
     {COUNTED(attention_mma), try_attention, BIT(Q8_0), 70, INT8_INPUTS, true},
+    {"mixed attention_decode", TALLY_attention_decode, try_mixed_cache, CACHES, 1, INT8_INPUTS, true},
+    {"mixed attention_prefill", TALLY_attention_prefill, try_mixed_cache, CACHES, 70, INT8_INPUTS, true},
+    {"mixed attention_mma", TALLY_attention_mma, try_mixed_cache, CACHES, 70, INT8_INPUTS, true},
     {"windowed attention_decode", TALLY_attention_decode, try_window, BIT(F16), 1, FP16_SUMS, true},
     {"windowed attention_prefill", TALLY_attention_prefill, try_window, BIT(F16), 70, FP16_SUMS, true},
     {"windowed attention_mma", TALLY_attention_mma, try_window, BIT(F16), 70, FP16_SCORES, true},

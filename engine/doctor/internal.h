@@ -29,7 +29,7 @@ static inline uint64_t draw_bits(struct site *site)
 /* ---- trials.c: work on seeded data, the same on every back end ---- */
 
 struct trial {
-    enum tensor_type type; /* of the weights, or of the KV cache */
+    enum tensor_type type; /* of the weights, or of the cached keys */
     int32_t n_rows, head_size;
     bool on_tensor_cores;
 };
@@ -43,8 +43,8 @@ struct output {
 
 typedef struct output trial_fn(struct site *site, struct trial trial);
 trial_fn try_embed, try_form_input, try_matmul, try_gated_matmul, try_rescale, try_experts, try_expert_pool,
-    try_rope_store, try_attention, try_window, try_delta_net, try_sample, try_alternatives, try_sum_rows,
-    try_graph;
+    try_rope_store, try_attention, try_mixed_cache, try_window, try_delta_net, try_sample, try_alternatives,
+    try_sum_rows, try_graph;
 
 /* ---- checks.c ---- */
 

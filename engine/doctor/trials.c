@@ -293,14 +293,15 @@ struct output try_graph(struct site *site, struct trial trial)
 /* ---- Attention ---- */
 
 /* Each head size has the norms, gate and pairing of the models that use it. */
-static struct rope_store_op plan_rope_store(struct site *site, struct trial trial)
+static struct rope_store_op plan_rope_store(struct site *site, struct trial trial,
+                                            enum tensor_type value_type)
 {
     int size = trial.head_size;
     struct rope_store_op op = {.epsilon = EPSILON,
                                .n_pairs = size == 256 ? 32 : size / 2,
                                .halves = size > 64,
                                .magnitude = 1,
-                               .shape = {6, 2, size, size == 256, trial.type, trial.type}};
+                               .shape = {6, 2, size, size == 256, trial.type, value_type}};
     uint64_t *turns = stage(site, op.n_pairs * sizeof *turns);
     for (int i = 0; i < op.n_pairs; i++)
         turns[i] = (uint64_t)(pow(1e4, -(double)i / op.n_pairs) / (2 * M_PI) * 0x1p64);
@@ -308,7 +309,7 @@ static struct rope_store_op plan_rope_store(struct site *site, struct trial tria
     op.q_norm = size > 64 ? place_between(site, size, 0.5F, 1.5F) : NULL;
     op.k_norm = size > 64 ? place_between(site, size, 0.5F, 1.5F) : NULL;
     op.cache.keys = take(site, N_PAGES * kv_page_bytes(&op.shape, trial.type));
-    op.cache.values = take(site, N_PAGES * kv_page_bytes(&op.shape, trial.type));
+    op.cache.values = take(site, N_PAGES * kv_page_bytes(&op.shape, value_type));
     op.cache.pages = place_pages(site);
     return op;
 }
@@ -327,15 +328,16 @@ static struct output store_rows(struct site *site, struct rope_store_op *op, str
 
 struct output try_rope_store(struct site *site, struct trial trial)
 {
-    struct rope_store_op op = plan_rope_store(site, trial);
+    struct rope_store_op op = plan_rope_store(site, trial, trial.type);
     return store_rows(site, &op, STEP(site, {.n_rows = trial.n_rows, .position = DEPTH}));
 }
 
 /* One span lies deep in its context, and one near the start, where a single key counts for much. */
-static struct output attend(struct site *site, struct trial trial, int32_t window)
+static struct output attend(struct site *site, struct trial trial, enum tensor_type value_type,
+                            int32_t window)
 {
     const struct op_table *ops = site->device->ops;
-    struct rope_store_op store = plan_rope_store(site, trial);
+    struct rope_store_op store = plan_rope_store(site, trial, value_type);
     store_rows(site, &store, STEP(site, {.n_rows = DEPTH}, {.n_rows = 5, .slot = 1}));
     store_rows(site, &store,
                STEP(site, {.n_rows = trial.n_rows, .position = DEPTH},
@@ -359,12 +361,17 @@ static struct output attend(struct site *site, struct trial trial, int32_t windo
 
 struct output try_attention(struct site *site, struct trial trial)
 {
-    return attend(site, trial, 0);
+    return attend(site, trial, trial.type, 0);
+}
+
+struct output try_mixed_cache(struct site *site, struct trial trial)
+{
+    return attend(site, trial, trial.type == TYPE_F16 ? TYPE_Q8_0 : TYPE_F16, 0);
 }
 
 struct output try_window(struct site *site, struct trial trial)
 {
-    return attend(site, trial, DEPTH / 3);
+    return attend(site, trial, trial.type, DEPTH / 3);
 }
 
 /* ---- DeltaNet and sampling ---- */

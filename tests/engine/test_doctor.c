@@ -213,7 +213,7 @@ static enum status count_cards(const struct rig *base, int *n_cards, struct erro
 
 /* ---- The findings ---- */
 
-enum { N_CHECKS = 204, N_TENSOR_CHECKS = 22, TEXT_BYTES = 1 << 15 };
+enum { N_CHECKS = 222, N_TENSOR_CHECKS = 22, TEXT_BYTES = 1 << 15 };
 
 struct findings {
     enum status status;
