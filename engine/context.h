@@ -18,10 +18,8 @@ struct kept {
 
 struct request {
     struct sequence sequence; /* first, so that the scheduler's news leads back here */
-    voltaic_request id;
     uint64_t tag;
     TAILQ_ENTRY(request) link;
-    bool is_cancelled;
     struct text_stream *text;
     struct kept *kept; /* made in advance, so that polling cannot fail for memory */
     int32_t prompt[];
@@ -41,7 +39,7 @@ struct voltaic_context {
     LIST_HEAD(, kept) kept;
     bool is_in_callback; /* of a call that runs one request */
 
-    pthread_mutex_t lock;           /* of `unfinished` and is_cancelled, which voltaic_cancel reaches */
+    pthread_mutex_t lock;           /* of `unfinished`, which voltaic_cancel reaches */
     struct request_list unfinished; /* in the order of their ids */
     /* A signal handler can take no lock, so cancelling all is done with these alone. */
     _Atomic voltaic_request last_id, cancelled_through;

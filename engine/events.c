@@ -96,7 +96,7 @@ enum status request_poll(voltaic_context *context, voltaic_event *event, struct 
         return check_device(context, err);
 
     struct request *request = (struct request *)news.sequence;
-    event->request = request->id;
+    event->request = request->sequence.id;
     event->tag = request->tag;
     event->n_prompt = request->sequence.n_prompt;
     event->n_cached = request->sequence.n_cached;
@@ -114,7 +114,7 @@ enum status request_poll(voltaic_context *context, voltaic_event *event, struct 
     if (news.kind == NEWS_KEPT) {
         event->kind = VOLTAIC_EVENT_KEPT;
         event->position = news.position;
-        *request->kept = (struct kept){.id = request->id, .slot = news.slot};
+        *request->kept = (struct kept){.id = request->sequence.id, .slot = news.slot};
         LIST_INSERT_HEAD(&context->kept, request->kept, link);
         request->kept = NULL;
         return STATUS_OK;

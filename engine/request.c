@@ -145,13 +145,14 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
         .first_output = options.score_prompt ? 0 : (int32_t)first_output,
         .logits = logits,
         .sampling = sampling_of(&options, n_context, context->model->config.n_vocab),
+        .cancelled_through = &context->cancelled_through,
     };
     if (equip(request, context->model, &options, err)) {
         request_free(request);
         return err->status;
     }
     request->tag = options.tag;
-    *id = request->id = ++context->last_id;
+    *id = request->sequence.id = ++context->last_id;
     pthread_mutex_lock(&context->lock);
     TAILQ_INSERT_TAIL(&context->unfinished, request, link);
     pthread_mutex_unlock(&context->lock);
@@ -174,7 +175,7 @@ voltaic_status voltaic_submit(voltaic_context *context, const voltaic_token *pro
 static struct request *find_request(const struct request_list *list, voltaic_request id)
 {
     struct request *request = TAILQ_FIRST(list);
-    while (request && request->id != id)
+    while (request && request->sequence.id != id)
         request = TAILQ_NEXT(request, link);
     return request;
 }
@@ -187,7 +188,7 @@ void voltaic_cancel(voltaic_context *context, voltaic_request request)
         pthread_mutex_lock(&context->lock);
         struct request *found = find_request(&context->unfinished, request);
         if (found)
-            found->is_cancelled = true;
+            found->sequence.is_cancelled = true;
         pthread_mutex_unlock(&context->lock);
     } else {
         /* Two threads may be here at once, and the later id must win. */
@@ -205,7 +206,7 @@ void apply_cancellations(voltaic_context *context)
     pthread_mutex_lock(&context->lock);
     for (struct request *request = TAILQ_FIRST(&context->unfinished); request;
          request = TAILQ_NEXT(request, link))
-        if (request->is_cancelled || request->id <= context->cancelled_through)
+        if (was_cancelled(&request->sequence))
             scheduler_end(context->scheduler, &request->sequence, ERR_CANCELLED);
     pthread_mutex_unlock(&context->lock);
 }

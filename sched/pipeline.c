@@ -60,20 +60,8 @@ struct flight *pipeline_vacant(struct pipeline *pipeline)
 
 void pipeline_launch(struct pipeline *pipeline)
 {
-    slot_of(pipeline, pipeline->n_launched++)->is_abandoned = false;
+    pipeline->n_launched++;
     announce(pipeline, 0);
-}
-
-void pipeline_abandon_ended(struct pipeline *pipeline)
-{
-    for (uint64_t number = pipeline->n_retired; pipeline->overlaps && number < pipeline->n_launched;
-         number++) {
-        struct ring_slot *slot = slot_of(pipeline, number);
-        bool is_wanted = false;
-        for (int32_t span = 0; span < slot->flight.step.counts->n_spans && !is_wanted; span++)
-            is_wanted = !slot->flight.shares[span].sequence->ended;
-        slot->is_abandoned = !is_wanted;
-    }
 }
 
 /* Returns the oldest failure. */

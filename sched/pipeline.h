@@ -57,9 +57,8 @@ int32_t *pipeline_page_table(const struct pipeline *pipeline);
 
 /* The flight to fill next, or NULL if none may go yet. Only its step.counts has a meaningful address. */
 struct flight *pipeline_vacant(struct pipeline *pipeline);
+/* Stages may skip a flight once all its sequences are cancelled. It still lands, with results of no worth. */
 void pipeline_launch(struct pipeline *pipeline);
-/* Stages that have not come to them yet skip the flights whose sequences have all ended. They still land. */
-void pipeline_abandon_ended(struct pipeline *pipeline);
 
 /* Waits for the oldest flight, or gives NULL if there is none. It stays in use until pipeline_retire.
  * A failure on any stage is returned here, once no flight is running any more. */

@@ -4,7 +4,6 @@
 #include "sched/pipeline.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
 enum { MAX_FLIGHTS = 2 * MAX_STAGES };
 
@@ -13,7 +12,6 @@ struct ring_slot {
     float *residual; /* pinned; a flight is at one boundary at a time, so this serves them all */
     struct event *done[MAX_STAGES]; /* [s] follows all that stage s does for this flight */
     struct error failure;           /* later stages leave a failed flight alone */
-    atomic_bool is_abandoned;
 };
 
 struct submitter {

@@ -91,8 +91,6 @@ void scheduler_end(struct scheduler *scheduler, struct sequence *sequence, enum 
         return;
     sequence->ended = true;
     sequence->failure = failure;
-    if (sequence->busy_until > scheduler->n_retired)
-        pipeline_abandon_ended(scheduler->pipeline);
     finish_if_over(scheduler, sequence);
 }
 
@@ -256,6 +254,14 @@ static bool next_settled(struct scheduler *scheduler, struct news *news)
     return false;
 }
 
+/* Before any of the flight's results is read, since stages may have skipped it. */
+static void end_cancelled(struct scheduler *scheduler, const struct flight *flight)
+{
+    for (int32_t span = 0; flight && span < flight->step.counts->n_spans; span++)
+        if (was_cancelled(flight->shares[span].sequence))
+            scheduler_end(scheduler, flight->shares[span].sequence, ERR_CANCELLED);
+}
+
 static void retire_landed(struct scheduler *scheduler)
 {
     pipeline_retire(scheduler->pipeline);
@@ -298,6 +304,7 @@ enum status scheduler_next(struct scheduler *scheduler, struct news *news, struc
 
     if (pipeline_land(scheduler->pipeline, &scheduler->landed, err))
         return err->status;
+    end_cancelled(scheduler, scheduler->landed);
     scheduler->next.replayed_span = scheduler->next.output = scheduler->next.settled_span = 0;
     *news = (struct news){.kind = scheduler->landed ? NEWS_STEP : NEWS_IDLE};
     return STATUS_OK;

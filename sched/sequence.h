@@ -4,6 +4,7 @@
 #include "gguf/error.h"
 #include "kernels/step.h"
 
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 enum { NO_SLOT = -1, MAX_TURNS = 4, MAX_MARKS = 8 };
@@ -36,6 +37,11 @@ struct sequence {
     struct sampling sampling;
     int32_t turns[MAX_TURNS]; /* where the prompt's last turns end, the latest first; 0 past those */
     int32_t n_kept;           /* the tokens whose state is to be held for the owner, or 0 */
+
+    /* Any thread may cancel it: by its flag, or by raising a bound, if there is one, to its id. */
+    atomic_bool is_cancelled;
+    uint64_t id;
+    const _Atomic uint64_t *cancelled_through;
 
     /* What came of it. */
     int32_t n_cached, n_drawn;
@@ -107,6 +113,12 @@ static inline int32_t shortest_cut(const struct capacity *capacity, const struct
 static inline int32_t sequence_rows(const struct sequence *sequence)
 {
     return sequence->n_prompt + (sequence->max_tokens > 0 ? sequence->max_tokens - 1 : 0);
+}
+
+static inline bool was_cancelled(const struct sequence *sequence)
+{
+    return sequence->is_cancelled ||
+           (sequence->cancelled_through && sequence->id <= *sequence->cancelled_through);
 }
 
 static inline bool scores_prompt(const struct sequence *sequence)

@@ -86,6 +86,14 @@ static void hand_on(struct submitter *submitter, struct ring_slot *slot)
     stage->device->api->event_record(submitter->queue, slot->done[submitter->index]);
 }
 
+static bool is_abandoned(const struct flight *flight)
+{
+    for (int32_t span = 0; span < flight->step.counts->n_spans; span++)
+        if (!was_cancelled(flight->shares[span].sequence))
+            return false;
+    return true;
+}
+
 static enum status submit_flight(struct submitter *submitter, struct ring_slot *slot, struct error *err)
 {
     const struct stage *stage = &submitter->stage;
@@ -95,7 +103,7 @@ static enum status submit_flight(struct submitter *submitter, struct ring_slot *
     /* These may be for sequences that have no row here, so even an abandoned flight delivers them. */
     for (int32_t i = 0; i < flight->n_admissions; i++)
         submit_admission(submitter, &flight->admissions[i]);
-    if (slot->is_abandoned) {
+    if (submitter->pipeline->n_stages > 1 && is_abandoned(flight)) {
         stage->device->api->event_record(submitter->queue, slot->done[submitter->index]);
         return STATUS_OK;
     }

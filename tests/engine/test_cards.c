@@ -139,6 +139,36 @@ CASE(ON_BOTH, cancelling_one_prefill_leaves_the_next_one_whole)
     stop(&session);
 }
 
+static struct {
+    voltaic_context *context;
+    void (*graph_replay)(struct queue *queue, struct graph *graph);
+} interrupted;
+
+static void cancel_and_replay(struct queue *queue, struct graph *graph)
+{
+    voltaic_cancel(interrupted.context, 0);
+    interrupted.graph_replay(queue, graph);
+}
+
+/* It comes as the first stage begins the first chunk, while the caller waits for that chunk's end. */
+CASE(ON_BOTH, a_cancellation_reaches_the_stages_before_a_chunk_comes_out)
+{
+    struct simulated_rig rig = simulate_rig(3, is_card(device));
+    struct session session = start_on_rig(QWEN35, &rig, (struct setup){.chunk_rows = CHUNK_ROWS});
+    struct device_api *first = (struct device_api *)session.model->plan.stages[0].device->api;
+    interrupted.context = session.context;
+    interrupted.graph_replay = first->graph_replay;
+    first->graph_replay = cancel_and_replay;
+    const struct outcome *outcome = exercise(&session);
+    assert_int_equal(outcome->failure.status, VOLTAIC_ERROR_CANCELLED);
+    assert_int_equal(outcome->n_scores, 0);
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "graph_replays"), 1);
+
+    first->graph_replay = interrupted.graph_replay;
+    expect_logprobs(QWEN35, device, exercise(&session)->scores, reference_logprobs(QWEN35), N_PROMPT - 1);
+    stop(&session);
+}
+
 /* ---- Loading ---- */
 
 /* Cancels as soon as every card has had something. */

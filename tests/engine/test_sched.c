@@ -235,6 +235,7 @@ CASE(ON_HOST, stages_skip_the_flights_of_a_cancelled_prefill)
     struct news news;
     struct error err;
     assert_int_equal(scheduler_next(race->scheduler, &news, &err), STATUS_OK);
+    race->sequence.is_cancelled = true;
     scheduler_end(race->scheduler, &race->sequence, ERR_CANCELLED);
     sem_post(&gate);
     assert_int_equal(finish_race(race, &err), 0);
