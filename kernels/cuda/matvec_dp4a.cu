@@ -10,6 +10,7 @@ namespace
 {
 
 constexpr int MAX_ROWS = 8, MIN_WARPS = 4;
+constexpr int MIN_CODEBOOK_WARPS = 2;    // with one row: fewer warps then wait while a block copies the table
 constexpr size_t WARMED_BYTES = 3 << 20; // half of a Volta's L2
 constexpr int LINE_BYTES = 128;
 
@@ -223,13 +224,14 @@ __global__ void __launch_bounds__(SM_WARPS<Rows> *WARP, 1) matvec_dp4a(const __g
 template <int Rows, bool Routed = false>
 void run(queue *queue, const matmul_op &op, Routing routing)
 {
-    static_assert(SM_WARPS<Rows> * (sizeof(WarpMemory<Rows>) + MAX_CODEBOOK_BYTES / MIN_WARPS) <=
+    static_assert(SM_WARPS<Rows> * (sizeof(WarpMemory<Rows>) + MAX_CODEBOOK_BYTES / MIN_CODEBOOK_WARPS) <=
                   VOLTA_SHARED_BYTES);
     Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(op.input.max_rows, Rows), routing.experts,
                  Stacks(op, routing)};
     int blocks = args.panels.count * args.n_row_groups, n_units = ceil_div(op.input.width, UNIT_COLUMNS);
     // Few panels need many warps each to keep memory busy; with many, small blocks hide each other's waits.
-    int wanted = max(SM_WARPS<Rows> / ceil_div(blocks, queue->device->n_cores), MIN_WARPS);
+    int fewest = Rows == 1 && !Routed && codebook_bytes(op) ? MIN_CODEBOOK_WARPS : MIN_WARPS;
+    int wanted = max(SM_WARPS<Rows> / ceil_div(blocks, queue->device->n_cores), fewest);
     int warps = ceil_div(n_units, ceil_div(n_units, wanted));
     size_t upcoming_bytes = op.upcoming.data ? min(cuda_matrix_bytes(&op.upcoming), WARMED_BYTES) : 0;
     int warming_blocks = min(blocks, queue->device->n_cores);
