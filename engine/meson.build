@@ -15,6 +15,7 @@ sources += files(
   'model.c',
   'offload.c',
   'options.c',
+  'placement.c',
   'plan.c',
   'probe.c',
   'report.c',
