@@ -143,10 +143,10 @@ static void fill_pools(struct planner *planner)
     struct plan *plan = planner->plan;
     for (int s = 0; s < plan->n_stages; s++) {
         struct stage_plan *stage = &plan->stages[s];
-        size_t spare = spare_bytes(planner, s), n_layers_left = 0;
+        size_t spare = spare_bytes(planner, s), n_layers_left = stage->pool.n_layers;
         if (!stage->pool.n_layers)
             continue;
-        for (int later = s; later < plan->n_stages; later++)
+        for (int later = s + 1; later < plan->n_stages; later++)
             n_layers_left +=
                 share_memory(stage, &plan->stages[later]) ? plan->stages[later].pool.n_layers : 0;
         size_t share = spare * stage->pool.n_layers / n_layers_left;
