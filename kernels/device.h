@@ -33,6 +33,7 @@ struct device {
     const struct device_api *api;
     const struct op_table *ops;
     bool is_card;
+    bool has_no_link; /* its memory is the host's */
     char name[16], description[256];
     int n_cores; /* SMs or threads */
     int compute_capability;

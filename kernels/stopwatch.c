@@ -84,6 +84,10 @@ static enum status time_transfers(struct queue *queue, transfer_fn *transfer, vo
 
 enum status time_link(struct device *device, bool uploads, double *rate, struct error *err)
 {
+    if (device->has_no_link) {
+        *rate = INFINITY;
+        return STATUS_OK;
+    }
     const struct device_api *api = device->api;
     struct queue *queue;
     if (api->queue_open(device, &queue, err))

@@ -11,7 +11,7 @@ enum { MAX_TIMED_REPLAYS = 16 };
 enum status time_replays(struct queue *queue, enqueue_fn *enqueue, const void *context, double *seconds,
                          int n_replays, struct error *err);
 
-/* In bytes a second, to the device or from it, by the host's clock. */
+/* In bytes a second, to the device or from it, by the host's clock. Infinite if it has no link. */
 enum status time_link(struct device *device, bool uploads, double *rate, struct error *err);
 
 /* A monotonic clock. */

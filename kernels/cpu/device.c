@@ -164,7 +164,8 @@ enum status cpu_open(struct device **device, int n_threads, struct error *err)
         return err->status;
     }
     pthread_mutex_init(&cpu->lock, NULL);
-    cpu->base = (struct device){.api = &cpu_api, .ops = &cpu_ops, .name = "CPU", .n_cores = n_threads};
+    cpu->base = (struct device){
+        .api = &cpu_api, .ops = &cpu_ops, .has_no_link = true, .name = "CPU", .n_cores = n_threads};
     snprintf(cpu->base.description, sizeof cpu->base.description, "host processor, %d thread%s", n_threads,
              n_threads == 1 ? "" : "s");
     *device = &cpu->base;

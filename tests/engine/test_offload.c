@@ -1,7 +1,10 @@
 /* Mixtures whose experts stay in host memory. */
+#include "kernels/stopwatch.h"
 #include "tests/engine/edit.h"
 #include "tests/engine/rig/rig.h"
 #include "tests/engine/session.h"
+
+#include <math.h>
 
 enum { FIXTURE_LAYERS = 2, ALL = INT32_MAX, RESERVE = 256 << 20, MIB = 1 << 20 };
 enum { N_PROMPT = 110, N_GENERATED = 8 };
@@ -430,6 +433,36 @@ CASE(ON_HOST, a_slow_link_is_told_with_the_speed_to_expect_and_the_cards_that_wo
                          (stage->n_offloaded_layers * LLAMA_EXPERTS);
     assert_true(rate > 0 && rate <= rig.bytes_per_second);
     assert_float_equal(speed * token_bytes / rate, 1, 0.06); /* the rate has two digits */
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, the_cpu_has_no_link_that_a_busy_host_could_make_slow)
+{
+    struct device *cpu;
+    struct error err;
+    double rate;
+    assert_int_equal(cpu_open(&cpu, 1, &err), STATUS_OK);
+    assert_int_equal(time_link(cpu, true, &rate, &err), STATUS_OK);
+    assert_true(rate == INFINITY);
+    cpu->api->close(cpu);
+}
+
+CASE(ON_HOST, assumed_cards_are_taken_to_have_a_cmps_link)
+{
+    voltaic_model *model = deep_llama();
+    struct setup setup = modest;
+    setup.n_offloaded = ALL;
+    voltaic_load_options load = load_options("CUDA0", setup);
+    load.assumed_cards = (uint64_t[]){(uint64_t)16 << 30};
+    load.n_assumed_cards = 1;
+    struct planned planned;
+    OK(try_plan(&planned, model, load, setup));
+    assert_null(strstr(planned.log, "expect about")); /* its pool holds every expert */
+
+    setup.pool_bytes = 2 * LLAMA_EXPERTS * slot_bytes(planned.stages);
+    OK(try_plan(&planned, model, load, setup));
+    expect_phrase(planned.log, "with a CMP 100-210's link of 0.2 GB/s, expect about");
+    expect_phrase(planned.log, "1 card like CUDA0 would hold the whole model");
     voltaic_model_close(model);
 }
 

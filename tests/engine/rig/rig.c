@@ -136,6 +136,8 @@ static void disguise(struct device *device, struct card *card, struct simulated_
     card->api.upload = upload;
     card->api.download = download;
     device->api = &card->api;
+    if (rig->bytes_per_second > 0)
+        device->has_no_link = false;
     snprintf(device->name, sizeof device->name, "CUDA%d", index);
 }
 
