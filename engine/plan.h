@@ -12,7 +12,7 @@ struct stage_plan {
     struct device *device;
     size_t free_bytes;  /* stages whose devices have one name share them */
     size_t held_bytes;  /* by the stage's weights and open contexts, which have spent that much budget */
-    struct probe probe; /* of 0 seconds until it has run */
+    struct probe probe; /* of 0 seconds until the card has been timed */
     struct route route;
     struct stage_range range;
     size_t weight_bytes, cache_bytes, scratch_bytes;

@@ -38,7 +38,7 @@ struct route choose_route(const struct card_figures *figures)
 
 /* ---- The timings ---- */
 
-enum { RUNS = 5, ROWS = 2048, WIDTH = 4096, EXERCISE_SIZE = 512 << 20 };
+enum { RUNS = 5, EXERCISE_SIZE = 512 << 20 };
 
 /* Another program or a rising clock can only slow a run, so the best one counts. */
 static enum status best_rate(struct queue *queue, enqueue_fn *enqueue, const void *context,
@@ -77,7 +77,9 @@ static void enqueue_matmul(struct queue *queue, const void *op)
     queue->device->ops->matmul(queue, op);
 }
 
+/* A matmul of zeros by a square matrix, and the memory for it. */
 struct trial {
+    int32_t rows, width;
     struct matmul_op op;
     int32_t *n_rows;
     void *blas_memory;
@@ -86,47 +88,68 @@ struct trial {
 
 static void lay_out_trial(struct arena *arena, struct trial *trial, const struct op_table *ops)
 {
-    struct matrix weight = {.type = TYPE_Q4_K, .n_in = WIDTH, .n_out = WIDTH};
-    size_t row_bytes = WIDTH * sizeof(float);
+    const int32_t rows = trial->rows, width = trial->width;
+    struct matrix weight = {.type = TYPE_Q4_K, .n_in = width, .n_out = width};
+    size_t row_bytes = width * sizeof(float);
     weight.data = arena_take(arena, ops->matrix_bytes(&weight));
     trial->n_rows = arena_take(arena, sizeof *trial->n_rows);
-    trial->op.input = (struct input){arena_take(arena, ROWS * row_bytes), .width = WIDTH, .max_rows = ROWS,
+    trial->op.input = (struct input){arena_take(arena, rows * row_bytes), .width = width, .max_rows = rows,
                                      .n_rows = trial->n_rows};
-    trial->op.products[0] = (struct product){arena_take(arena, ROWS * row_bytes), .weight = weight};
+    trial->op.products[0] = (struct product){arena_take(arena, rows * row_bytes), .weight = weight};
     trial->op.n_products = 1;
-    trial->op.scratch = arena_take(arena, ops->matmul_scratch_bytes(ROWS, WIDTH));
-    trial->blas_bytes = ops->card->blas_memory_bytes((size_t)WIDTH * WIDTH);
+    trial->op.scratch = arena_take(arena, ops->matmul_scratch_bytes(rows, width));
+    trial->blas_bytes = ops->card->blas_memory_bytes((size_t)width * width);
     trial->blas_memory = arena_take(arena, trial->blas_bytes);
+}
+
+/* Returns cuBLAS once it has done the trial's matmul, since it loads its kernels at their first use. A card
+ * that is itself at fault fails again later. */
+static struct blas *start_blas(struct queue *queue, const struct trial *trial, struct probe *probe)
+{
+    struct device *card = queue->device;
+    struct matmul_op op = trial->op;
+    if (card->ops->card->blas_open(card, &op.blas, trial->blas_memory, trial->blas_bytes, &probe->no_blas))
+        return NULL;
+    card->api->upload(queue, trial->n_rows, &trial->rows, sizeof trial->rows);
+    enqueue_matmul(queue, &op);
+    probe->has_blas = !card->api->queue_wait(queue, &probe->no_blas);
+    if (probe->has_blas)
+        return op.blas;
+    card->ops->card->blas_close(card, op.blas);
+    return NULL;
+}
+
+typedef enum status trial_fn(struct queue *queue, const struct trial *trial, struct probe *probe,
+                             struct error *err);
+
+static enum status check_blas(struct queue *queue, const struct trial *trial, struct probe *probe,
+                              struct error *err)
+{
+    (void)err;
+    queue->device->ops->card->blas_close(queue->device, start_blas(queue, trial, probe));
+    return STATUS_OK;
 }
 
 static enum status time_matmuls(struct queue *queue, const struct trial *trial, struct probe *probe,
                                 struct error *err)
 {
-    struct device *card = queue->device;
-    const struct card_ops *ops = card->ops->card;
     struct matmul_op on_blas = trial->op;
-    if (ops->blas_open(card, &on_blas.blas, trial->blas_memory, trial->blas_bytes, &probe->no_blas))
+    on_blas.blas = start_blas(queue, trial, probe);
+    if (!on_blas.blas)
         return STATUS_OK;
-    card->api->upload(queue, trial->n_rows, &(int32_t){ROWS}, sizeof(int32_t));
-    enqueue_matmul(queue, &on_blas); /* cuBLAS loads its kernels at their first use */
-    if (card->api->queue_wait(queue,
-                              &probe->no_blas)) { /* a card that is itself at fault fails again later */
-        ops->blas_close(card, on_blas.blas);
-        return STATUS_OK;
-    }
 
-    const double work = 2.0 * ROWS * WIDTH * WIDTH, start = host_seconds();
+    const double work = 2.0 * trial->rows * trial->width * trial->width, start = host_seconds();
     enum status status =
         best_rate(queue, enqueue_matmul, &trial->op, &work, &probe->figures.dp4a_matmul, err);
     if (!status)
         status = best_rate(queue, enqueue_matmul, &on_blas, &work, &probe->figures.tensor_matmul, err);
     probe->seconds += host_seconds() - start;
-    ops->blas_close(card, on_blas.blas);
+    queue->device->ops->card->blas_close(queue->device, on_blas.blas);
     return status;
 }
 
-static enum status run_probe(struct queue *queue, const struct trial *trial, bool force_blas,
-                             struct probe *probe, struct error *err)
+static enum status time_card(struct queue *queue, const struct trial *trial, struct probe *probe,
+                             struct error *err)
 {
     struct card_figures *figures = &probe->figures;
     double start = host_seconds();
@@ -134,14 +157,13 @@ static enum status run_probe(struct queue *queue, const struct trial *trial, boo
         measure_unit(queue, UNIT_MMA, trial->op.scratch, EXERCISE_SIZE, &figures->mma, err))
         return err->status;
     probe->seconds = host_seconds() - start;
-    return force_blas || may_gain_from_blas(figures) ? time_matmuls(queue, trial, probe, err) : STATUS_OK;
+    return may_gain_from_blas(figures) ? time_matmuls(queue, trial, probe, err) : STATUS_OK;
 }
 
-enum status probe_card(struct device *card, bool force_blas, struct probe *probe, struct error *err)
+static enum status run_trial(struct device *card, struct trial trial, trial_fn *run, struct probe *probe,
+                             struct error *err)
 {
     const struct device_api *api = card->api;
-    *probe = (struct probe){.figures.compute_capability = card->compute_capability};
-    struct trial trial = {0};
     struct arena arena = {0};
     lay_out_trial(&arena, &trial, card->ops);
     void *memory;
@@ -154,9 +176,20 @@ enum status probe_card(struct device *card, bool force_blas, struct probe *probe
     enum status status = api->queue_open(card, &queue, err);
     if (!status) {
         api->zero(queue, memory, arena.used);
-        status = run_probe(queue, &trial, force_blas, probe, err);
+        status = run(queue, &trial, probe, err);
         api->queue_close(queue);
     }
     api->release(card, memory);
     return status;
+}
+
+enum status probe_card(struct device *card, struct probe *probe, struct error *err)
+{
+    *probe = (struct probe){.figures.compute_capability = card->compute_capability};
+    return run_trial(card, (struct trial){.rows = 2048, .width = 4096}, time_card, probe, err);
+}
+
+enum status probe_blas(struct device *card, struct probe *probe, struct error *err)
+{
+    return run_trial(card, (struct trial){.rows = 64, .width = 256}, check_blas, probe, err);
 }

@@ -18,6 +18,7 @@ struct card_figures {
 
 struct probe {
     struct card_figures figures;
+    bool has_blas;        /* cuBLAS was wanted, and did a matmul */
     struct error no_blas; /* its status is set if cuBLAS was wanted, and could not be had */
     double seconds;       /* spent timing, which leaves out loading cuBLAS */
 };
@@ -26,9 +27,10 @@ struct probe {
 bool may_gain_from_blas(const struct card_figures *figures);
 struct route choose_route(const struct card_figures *figures);
 
-/* Takes a device with card operations, and 200 MiB of its memory for a moment. `force_blas` tries cuBLAS on
- * any card. */
-enum status probe_card(struct device *card, bool force_blas, struct probe *probe, struct error *err);
+/* Takes a device with card operations, and 200 MiB of its memory for a moment. */
+enum status probe_card(struct device *card, struct probe *probe, struct error *err);
+/* Tries cuBLAS on any card, and times nothing. Sets `has_blas` or `no_blas`, and leaves the rest. */
+enum status probe_blas(struct device *card, struct probe *probe, struct error *err);
 
 /* The best of several runs of card_ops.exercise: operations or bytes a second. */
 enum status measure_unit(struct queue *queue, enum unit unit, void *memory, size_t bytes, double *rate,

@@ -6,21 +6,22 @@ enum { FORCED_TENSOR_ROWS = 64 };
 
 static bool has_tried_blas(const struct probe *probe)
 {
-    return probe->figures.tensor_matmul > 0 || probe->no_blas.status;
+    return probe->has_blas || probe->no_blas.status;
 }
 
-static enum status probe_once(struct plan *plan, int index, bool force_blas, struct error *err)
+/* A forced route needs to know only whether cuBLAS works. */
+static enum status probe_once(struct plan *plan, int index, bool is_forced, struct error *err)
 {
     struct stage_plan *stage = &plan->stages[index];
     for (int s = 0; s <= index; s++) {
         const struct stage_plan *other = &plan->stages[s];
-        if (strcmp(other->device->name, stage->device->name) == 0 && other->probe.seconds > 0 &&
-            (!force_blas || has_tried_blas(&other->probe))) {
+        if (strcmp(other->device->name, stage->device->name) == 0 &&
+            (is_forced ? has_tried_blas(&other->probe) : other->probe.seconds > 0)) {
             stage->probe = other->probe;
             return STATUS_OK;
         }
     }
-    enum status status = probe_card(stage->device, force_blas, &stage->probe, err);
+    enum status status = (is_forced ? probe_blas : probe_card)(stage->device, &stage->probe, err);
     if (status != ERR_MEMORY)
         return status;
     /* A card without room for the probe has none for the tensor route. The planner says if it has too little.
@@ -64,7 +65,7 @@ void log_routes(const struct plan *plan, const voltaic_load_options *load)
         if (stage->probe.no_blas.status)
             log_line(load, VOLTAIC_LOG_WARNING, "%s keeps its matmuls on DP4A, because %s", name,
                      stage->probe.no_blas.message);
-        else if (stage->probe.seconds > 0 && stage->route.tensor_rows)
+        else if (stage->probe.has_blas && stage->route.tensor_rows)
             log_line(load, VOLTAIC_LOG_INFO, "%s: matmuls on cuBLAS from %d rows, attention %s tensor cores",
                      name, stage->route.tensor_rows, attention);
         else if (stage->probe.seconds > 0)

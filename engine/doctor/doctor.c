@@ -136,7 +136,7 @@ static enum status measure_card(struct examination *e, struct site *site, struct
     voltaic_card_info info;
     voltaic_card_figures figures = {sizeof figures, &info, .driver = card->driver};
     card->api->zero(site->queue, site->memory.base, SITE_BYTES);
-    if (device_describe(card, &info, err) || probe_card(card, false, probe, err) ||
+    if (device_describe(card, &info, err) || probe_card(card, probe, err) ||
         measure_unit(site->queue, UNIT_DP4A, site->memory.base, SITE_BYTES, &figures.dp4a, err) ||
         measure_unit(site->queue, UNIT_READ, site->memory.base, SITE_BYTES, &figures.memory_read, err) ||
         time_link(site->device, true, &figures.upload, err) ||

@@ -59,12 +59,12 @@ bool has_blas(void)
     static struct probe probe;
     struct device *card;
     struct error err;
-    if (probe.seconds == 0 && !cuda_open(&card, 0, &err)) {
-        enum status status = probe_card(card, true, &probe, &err);
+    if (!probe.has_blas && !cuda_open(&card, 0, &err)) {
+        enum status status = probe_blas(card, &probe, &err);
         card->api->close(card);
         assert_int_equal(status, STATUS_OK);
     }
-    return probe.figures.tensor_matmul > 0;
+    return probe.has_blas;
 }
 
 void expect_status(voltaic_status got, voltaic_status want, const char *phrase, const char *file, int line)

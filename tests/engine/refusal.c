@@ -13,10 +13,11 @@ void expect_refusal_on(const char *device, struct edit *edit, voltaic_status sta
     voltaic_model *model = edited(edit);
     int n_calls = 0;
     voltaic_load_options load = load_options(device, (struct setup){0});
+    voltaic_context_options options = context_options((struct setup){0});
     load.progress = forbid_upload;
     load.user = &n_calls;
-    REFUSED(voltaic_model_plan(model, &load, NULL, NULL, NULL, &error), status, phrase);
-    REFUSED(voltaic_model_load(model, &load, NULL, &error), status, phrase);
+    REFUSED(voltaic_model_plan(model, &load, &options, NULL, NULL, &error), status, phrase);
+    REFUSED(voltaic_model_load(model, &load, &options, &error), status, phrase);
     assert_int_equal(n_calls, 0);
     voltaic_model_close(model);
 }

@@ -189,14 +189,15 @@ CASE(ON_BOTH, cards_load_at_once_and_a_cancellation_stops_them_all)
     voltaic_model *model = open_fixture(QWEN35);
     model->rig = &rig.base;
     voltaic_load_options load = load_options("CUDA0,CUDA1", (struct setup){0});
+    voltaic_context_options options = context_options((struct setup){0});
     load.progress = watch_links;
     load.user = &rig;
-    REFUSED(voltaic_model_load(model, &load, NULL, &error), VOLTAIC_ERROR_CANCELLED, "cancelled");
+    REFUSED(voltaic_model_load(model, &load, &options, &error), VOLTAIC_ERROR_CANCELLED, "cancelled");
     uint64_t sent[] = {rig.link_bytes[0], rig.link_bytes[1]};
 
     rig.bytes_per_second = 0;
     load.progress = NULL;
-    OK(voltaic_model_load(model, &load, NULL, &error));
+    OK(voltaic_model_load(model, &load, &options, &error));
     for (size_t i = 0; i < COUNT(sent); i++)
         assert_in_range(sent[i], 1, rig.link_bytes[i] - sent[i] - 1);
     voltaic_model_close(model);

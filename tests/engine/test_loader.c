@@ -122,9 +122,10 @@ CASE(ON_BOTH, a_cancelled_load_may_be_repeated)
     voltaic_model *model = open_fixture(QWEN3);
     struct watcher watcher = {.caller = pthread_self(), .cancels = true};
     voltaic_load_options load = load_options(device, (struct setup){.n_stages = 2});
+    voltaic_context_options options = context_options((struct setup){0});
     load.progress = watch;
     load.user = &watcher;
-    REFUSED(voltaic_model_load(model, &load, NULL, &error), VOLTAIC_ERROR_CANCELLED, "cancelled");
+    REFUSED(voltaic_model_load(model, &load, &options, &error), VOLTAIC_ERROR_CANCELLED, "cancelled");
     assert_int_equal(watcher.n_calls, 1);
 
     struct session session = start(model, device, (struct setup){0});

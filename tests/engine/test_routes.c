@@ -60,7 +60,8 @@ CASE(ON_HOST, without_cublas_a_v100_uses_dp4a_and_says_so)
     struct plan *plan = temporary(sizeof *plan);
     plan->n_stages = 1;
     plan->stages[0] = (struct stage_plan){
-        .device = &card, .probe = {{70, V100.hfma2, V100.mma, 0, 0}, {ERR_UNSUPPORTED, "no cuBLAS"}, 1}};
+        .device = &card,
+        .probe = {{70, V100.hfma2, V100.mma, 0, 0}, .no_blas = {ERR_UNSUPPORTED, "no cuBLAS"}, .seconds = 1}};
     for (enum route_choice choice = ROUTE_AUTO; choice <= ROUTE_TENSOR; choice++) {
         struct selection selection = {.values[SELECT_ROUTE] = choice};
         struct error err;
@@ -71,6 +72,109 @@ CASE(ON_HOST, without_cublas_a_v100_uses_dp4a_and_says_so)
     const char *warning = "";
     log_routes(plan, &(voltaic_load_options){.log = keep_warning, .user = (void *)&warning});
     expect_phrase(warning, "CUDA0 keeps its matmuls on DP4A, because no cuBLAS");
+}
+
+/* A locked CMP, made of the CPU. */
+static struct {
+    bool lacks_blas;
+    int n_exercises, n_blas_opens, n_blas_closes;
+} locked;
+
+static double exercise(struct queue *queue, enum unit unit, void *memory, size_t bytes)
+{
+    (void)bytes;
+    locked.n_exercises++;
+    queue->device->api->zero(queue, memory, 4096);
+    return unit == UNIT_MMA ? 1e-12 : 1;
+}
+
+static size_t blas_memory_bytes(size_t n_weights)
+{
+    return n_weights;
+}
+
+static enum status blas_open(struct device *card, struct blas **blas, void *memory, size_t bytes,
+                             struct error *err)
+{
+    (void)card, (void)bytes;
+    locked.n_blas_opens++;
+    *blas = locked.lacks_blas ? NULL : memory;
+    if (*blas)
+        return STATUS_OK;
+    *err = (struct error){ERR_UNSUPPORTED, "no cuBLAS"};
+    return err->status;
+}
+
+static void blas_close(struct device *card, struct blas *blas)
+{
+    (void)card;
+    locked.n_blas_closes += blas != NULL;
+}
+
+static void expect_routes(struct plan *plan, enum route_choice choice, struct route want)
+{
+    struct error err;
+    assert_int_equal(route_stages(plan, &(struct selection){.values[SELECT_ROUTE] = choice}, &err),
+                     STATUS_OK);
+    for (int s = 0; s < plan->n_stages; s++) {
+        assert_int_equal(plan->stages[s].route.tensor_rows, want.tensor_rows);
+        assert_int_equal(plan->stages[s].route.tensor_attention, want.tensor_attention);
+    }
+}
+
+CASE(ON_HOST, a_forced_route_tries_cublas_once_and_times_nothing)
+{
+    struct op_table ops = *cpu_operations();
+    ops.card = &(struct card_ops){exercise, blas_memory_bytes, blas_open, .blas_close = blas_close};
+    struct device *card;
+    struct error err;
+    assert_int_equal(cpu_open(&card, 1, &err), STATUS_OK);
+    card->ops = &ops;
+    struct plan *plan = temporary(sizeof *plan);
+    for (int lacks_blas = 0; lacks_blas <= 1; lacks_blas++) {
+        const struct route forced = {lacks_blas ? 0 : 64, true};
+        locked.lacks_blas = lacks_blas;
+        locked.n_exercises = locked.n_blas_opens = locked.n_blas_closes = 0;
+        *plan = (struct plan){{{.device = card}, {.device = card}}, .n_stages = 2};
+        expect_routes(plan, ROUTE_TENSOR, forced);
+        expect_routes(plan, ROUTE_TENSOR, forced);
+        assert_int_equal(locked.n_exercises, 0);
+        assert_int_equal(locked.n_blas_opens, 1);
+        assert_int_equal(locked.n_blas_closes, !lacks_blas);
+
+        /* Later contexts of the model may choose otherwise. */
+        expect_routes(plan, ROUTE_AUTO, (struct route){0, false});
+        assert_int_equal(locked.n_blas_opens, 1);
+        expect_routes(plan, ROUTE_TENSOR, forced);
+        expect_routes(plan, ROUTE_AUTO, (struct route){0, false});
+        assert_int_equal(locked.n_exercises, 2);
+    }
+    card->api->close(card);
+}
+
+static void keep_route_line(void *user, int32_t level, const char *line)
+{
+    (void)level;
+    if (strstr(line, "matmuls on"))
+        *(const char **)user = text_of("%s", line);
+}
+
+CASE(ON_CARD | OWN_ROUTE, by_default_the_probe_picks_a_route_and_names_it)
+{
+    const char *line = "";
+    struct session session = {.model = open_fixture(QWEN35)};
+    voltaic_load_options load = load_options(device, (struct setup){0});
+    load.log = keep_route_line;
+    load.user = (void *)&line;
+    OK(voltaic_model_load(session.model, &load, NULL, &error));
+    OK(voltaic_context_open(&session.context, session.model, NULL, &error));
+    expect_phrase(line, "CUDA0");
+    run_one(&session, fixture_tokens(200), 200, greedy(3));
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "matmul_tensor") > 0,
+                     strstr(line, "matmuls on cuBLAS") != NULL);
+    expect_logprobs(QWEN35, device, score(&session, fixture_tokens(N_REFERENCE_TOKENS), N_REFERENCE_TOKENS),
+                    reference_logprobs(QWEN35), N_REFERENCE_TOKENS - 1);
+    stop(&session);
 }
 
 CASE(ON_CARD | OWN_ROUTE, the_tensor_route_takes_wide_steps_only)
