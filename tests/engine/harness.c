@@ -59,7 +59,7 @@ bool has_blas(void)
     static struct probe probe;
     struct device *card;
     struct error err;
-    if (!probe.has_blas && !cuda_open(&card, 0, &err)) {
+    if (!probe.has_blas && !probe.no_blas.status && !cuda_open(&card, 0, &err)) {
         enum status status = probe_blas(card, &probe, &err);
         card->api->close(card);
         assert_int_equal(status, STATUS_OK);
