@@ -74,8 +74,8 @@ struct device_api {
     void (*queue_await)(struct queue *queue, struct event *event);
     enum status (*event_wait)(struct device *device, struct event *event, struct error *err);
 
-    /* In between, operations and device-to-device copies are stored and not run. The end gives
-     * ERR_CANCELLED, and leaves the queue sound, if another thread has spoilt the capture. */
+    /* One thread calls both. In between, operations and device-to-device copies are stored and not run. The
+     * end gives ERR_CANCELLED, and leaves the queue sound, if another thread has spoilt the capture. */
     void (*capture_begin)(struct queue *queue);
     enum status (*capture_end)(struct queue *queue, struct graph **graph, struct error *err);
     void (*graph_replay)(struct queue *queue, struct graph *graph);

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 #include <cuda_runtime.h>
+#include <pthread.h>
 
 extern "C" {
 #include "kernels/ops.h"
@@ -30,6 +31,10 @@ struct cuda_queue : queue {
     cudaEvent_t junction;
     bool is_forked;
 };
+
+// Synchronizing a whole card spoils every capture on it, and fails too. So captures share this lock, and such
+// a call takes it alone. It is the process's, since each model opens a card for itself.
+extern pthread_rwlock_t cuda_capture_lock;
 
 // Makes a device current for a scope, and then gives the thread back as it was.
 class Current

@@ -103,8 +103,11 @@ void blas_close(device *card, blas *blas)
     if (!blas)
         return;
     Current current(card);
-    if (blas->handle)
+    if (blas->handle) {
+        pthread_rwlock_wrlock(&cuda_capture_lock); // destroying a handle synchronizes the card
         call(blas->library, "cublasDestroy_v2", blas->handle);
+        pthread_rwlock_unlock(&cuda_capture_lock);
+    }
     dlclose(blas->library);
     free(blas);
 }

@@ -12,6 +12,8 @@ struct event {
     cudaError_t failure; // of the queue, when it recorded the event
 };
 
+pthread_rwlock_t cuda_capture_lock = PTHREAD_RWLOCK_INITIALIZER;
+
 namespace
 {
 
@@ -169,6 +171,7 @@ status event_wait(device *device, event *event, error *err)
 void capture_begin(queue *queue)
 {
     static_cast<cuda_queue *>(queue)->failure_before_capture = static_cast<cuda_queue *>(queue)->failure;
+    pthread_rwlock_rdlock(&cuda_capture_lock);
     // Thread-local, so that an embedder's other threads can go on using CUDA.
     enqueue(queue, [](cudaStream_t stream) {
         return cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
@@ -181,7 +184,8 @@ status capture_end(queue *base, graph **out, error *err)
     Current current(queue->device);
     cudaGraph_t captured = nullptr;
     cudaError_t code = cudaStreamEndCapture(queue->stream, &captured);
-    // Any thread does this by synchronizing the whole card, as cuBLAS does when it closes a handle.
+    pthread_rwlock_unlock(&cuda_capture_lock);
+    // An embedder's thread does this by synchronizing the whole card.
     if (code == cudaErrorStreamCaptureInvalidated && queue->failure_before_capture == cudaSuccess) {
         queue->failure = cudaSuccess;
         return fail(err, ERR_CANCELLED, "%s: another thread interrupted a capture", queue->device->name);

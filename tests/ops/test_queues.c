@@ -3,7 +3,9 @@
 #include "tests/ops/memory.h"
 #include "tests/ops/random.h"
 
+#include <pthread.h>
 #include <string.h>
+#include <unistd.h>
 
 static struct queue *open_queue(void)
 {
@@ -123,6 +125,37 @@ static void test_failure(int unused)
     tested.api->event_close(tested.device, after);
 }
 
+static void *close_in_thread(void *blas)
+{
+    tested.ops->card->blas_close(tested.device, blas);
+    return NULL;
+}
+
+/* As when one context closes while another meets a new shape of step. */
+static void test_closing_during_capture(int pause_microseconds)
+{
+    begin_trial("cuBLAS closes during a capture");
+    const uint64_t sent = 0x0123456789abcdef;
+    void *from = device_input(&sent, sizeof sent), *to = device_output("copy", sizeof sent);
+    struct blas *blas = tested_blas();
+    tested.blas = NULL;
+    finish_queue();
+
+    struct error err;
+    struct graph *graph;
+    pthread_t closer;
+    tested.api->capture_begin(tested.queue);
+    bool has_started = !pthread_create(&closer, NULL, close_in_thread, blas);
+    usleep(pause_microseconds);
+    tested.api->copy(tested.queue, to, from, sizeof sent);
+    enum status status = tested.api->capture_end(tested.queue, &graph, &err);
+    EXPECT(has_started && !pthread_join(closer, NULL), "the closing thread did not run");
+    require_ok(status, &err);
+    tested.api->graph_replay(tested.queue, graph);
+    tested.api->graph_close(tested.device, graph);
+    EXPECT(*(uint64_t *)read_device(to, sizeof sent) == sent, "the graph did not copy");
+}
+
 void add_queue_cases(void)
 {
     add_case(ON_BOTH, test_memory, 0, "queues/memory");
@@ -130,4 +163,5 @@ void add_queue_cases(void)
     add_case(ON_BOTH, test_events, 100, "queues/events");
     add_case(ON_BOTH, test_laps, 10, "queues/laps");
     add_case(ON_CPU, test_failure, 0, "queues/failure");
+    add_case(ON_TENSOR_ROUTE, test_closing_during_capture, 200000, "queues/closing_during_capture");
 }
