@@ -118,8 +118,8 @@ static enum status place_weights(voltaic_model *model, struct binder *binder,
 static enum status upload_weights(voltaic_model *model, const voltaic_load_options *options,
                                   struct error *err)
 {
-    /* Tied embeddings can go to two stages, and fused experts make two stacks. */
-    struct upload *uploads = calloc(2 * model->file.n_tensors, sizeof *uploads);
+    /* A joined tensor makes several, and tied embeddings can go to two stages. */
+    struct upload *uploads = calloc(MAX_JOINED * model->file.n_tensors, sizeof *uploads);
     model->layers = calloc(model->config.n_layers, sizeof *model->layers);
     struct binder binder = {&model->file, &model->config, .n_offloaded = model->plan.n_offloaded,
                             .uploads = uploads};
@@ -132,7 +132,7 @@ static enum status upload_weights(voltaic_model *model, const voltaic_load_optio
         status = load_tensors(uploads, binder.n_uploads, &settings, err);
     model->n_uploads = binder.n_uploads;
     free(uploads);
-    return status;
+    return status == ERR_IO ? blame_file(model->path, err) : status;
 }
 
 static enum status refuse_assumed_cards(const voltaic_load_options *options, struct error *err)

@@ -7,17 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum status blame_file(const char *path, struct error *err)
-{
-    struct error cause = *err;
-    size_t length = strlen(path), n_shown = 200; /* leaves room for the cause */
-    if (length > n_shown)
-        error_set(err, cause.status, "...%s: %s", path + length - n_shown, cause.message);
-    else
-        error_set(err, cause.status, "%s: %s", path, cause.message);
-    return err->status;
-}
-
 /* Empty if the key is absent or of another kind. */
 static char *copy_string(const struct gguf *file, const char *key)
 {
@@ -57,8 +46,8 @@ bool ends_generation(const voltaic_model *model, int32_t token)
 static enum status read_model(voltaic_model *model, const char *path, struct error *err)
 {
     const struct gguf *file = &model->file;
-    if (gguf_open(&model->file, path, err)) /* the system's refusals name the path already */
-        return strncmp(err->message, "cannot ", strlen("cannot ")) == 0 ? err->status : blame_file(path, err);
+    if (gguf_open(&model->file, path, err))
+        return err->status;
     config_read(&model->config, file, &model->unrunnable);
     if (check_is_model(file, &model->config, err) || open_tokenizer(model, err))
         return blame_file(path, err);

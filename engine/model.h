@@ -32,9 +32,6 @@ struct voltaic_model {
     size_t context_bytes[MAX_STAGES]; /* of all that are open */
 };
 
-/* Puts the model's path before a message about the file. */
-enum status blame_file(const char *path, struct error *err);
-
 bool ends_generation(const voltaic_model *model, int32_t token);
 
 enum status need_tokenizer(const voltaic_model *model, struct error *err);

@@ -4,13 +4,15 @@
 
 #include <stdlib.h>
 
-static uint64_t fingerprint_of(const voltaic_model *model)
+static enum status find_fingerprint(uint64_t *fingerprint, const voltaic_model *model, struct error *err)
 {
     /* Threads that race here store the same value. */
     _Atomic uint64_t *known = (_Atomic uint64_t *)&model->fingerprint;
-    if (!*known)
-        *known = model_fingerprint(&model->file, model->architecture);
-    return *known;
+    *fingerprint = *known;
+    if (!*fingerprint && model_fingerprint(fingerprint, &model->file, model->architecture, err))
+        return blame_file(model->path, err);
+    *known = *fingerprint;
+    return STATUS_OK;
 }
 
 static size_t matrix_floats(const struct delta_shape *shape)
@@ -50,9 +52,10 @@ static void open_for_model(struct state_file *file, const char *path, const volt
 {
     state_file_open(file, path);
     const struct state_header *header = &file->header;
-    if (file->failure.status)
+    uint64_t fingerprint = 0;
+    if (file->failure.status || find_fingerprint(&fingerprint, model, &file->failure))
         return;
-    if (model->unrunnable.status || header->fingerprint != fingerprint_of(model))
+    if (model->unrunnable.status || header->fingerprint != fingerprint)
         error_set(&file->failure, ERR_FORMAT,
                   "the state is from another model, or another quantization of it");
     else if (!header->n_tokens || header->n_tokens > INT32_MAX || !cache_type_name(header->key_type) ||
@@ -195,8 +198,9 @@ voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept
     int32_t n_tokens = slots->at[found->slot].n_tokens;
     struct state_header header = {.n_tokens = n_tokens,
                                   .key_type = context->dims.attention.key_type,
-                                  .value_type = context->dims.attention.value_type,
-                                  .fingerprint = fingerprint_of(context->model)};
+                                  .value_type = context->dims.attention.value_type};
+    if (find_fingerprint(&header.fingerprint, context->model, &err))
+        return publish(error, err.status, &err);
     header.file_bytes = expected_bytes(&context->model->config, &header);
     struct state_file file;
     state_file_create(&file, path, header);

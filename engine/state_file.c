@@ -34,7 +34,23 @@ static void hash_value(XXH3_state_t *hash, const struct gguf_value *value)
     XXH3_64bits_update(hash, value->data, end - value->data);
 }
 
-uint64_t model_fingerprint(const struct gguf *model, const char *architecture)
+static enum status hash_tensor(XXH3_state_t *hash, const struct gguf_tensor *tensor, struct error *err)
+{
+    hash_string(hash, tensor->name);
+    XXH3_64bits_update(hash, &tensor->type, sizeof tensor->type);
+    XXH3_64bits_update(hash, tensor->shape, sizeof tensor->shape);
+    char piece[1 << 16];
+    for (size_t offset = 0; offset < tensor->bytes; offset += sizeof piece) {
+        size_t n_bytes = tensor->bytes - offset < sizeof piece ? tensor->bytes - offset : sizeof piece;
+        if (gguf_read(piece, tensor, offset, n_bytes, err))
+            return err->status;
+        XXH3_64bits_update(hash, piece, n_bytes);
+    }
+    return STATUS_OK;
+}
+
+enum status model_fingerprint(uint64_t *fingerprint, const struct gguf *model, const char *architecture,
+                              struct error *err)
 {
     XXH3_state_t hash = {0};
     XXH3_64bits_reset(&hash);
@@ -43,13 +59,11 @@ uint64_t model_fingerprint(const struct gguf *model, const char *architecture)
         if (value->key.length > length && !memcmp(value->key.bytes, architecture, length) &&
             value->key.bytes[length] == '.')
             hash_value(&hash, value);
-    for (const struct gguf_tensor *t = model->tensors; t < model->tensors + model->n_tensors; t++) {
-        hash_string(&hash, t->name);
-        XXH3_64bits_update(&hash, &t->type, sizeof t->type);
-        XXH3_64bits_update(&hash, t->shape, sizeof t->shape);
-        XXH3_64bits_update(&hash, t->data, t->bytes);
-    }
-    return XXH3_64bits_digest(&hash);
+    for (size_t i = 0; i < model->n_tensors; i++)
+        if (hash_tensor(&hash, &model->tensors[i], err))
+            return err->status;
+    *fingerprint = XXH3_64bits_digest(&hash);
+    return STATUS_OK;
 }
 
 #define refuse(file, ...) ((file)->failure.status ? (void)0 : error_set(&(file)->failure, __VA_ARGS__))

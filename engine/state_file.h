@@ -26,7 +26,8 @@ struct state_file {
 };
 
 /* Of the tensors and hyper-parameters. It reads them all. */
-uint64_t model_fingerprint(const struct gguf *model, const char *architecture);
+enum status model_fingerprint(uint64_t *fingerprint, const struct gguf *model, const char *architecture,
+                              struct error *err);
 
 static inline uint64_t state_file_bytes(uint64_t body_bytes)
 {

@@ -48,40 +48,51 @@ static enum status check_tensor(const struct gguf_tensor *tensor, struct name na
                 shape[0], shape[1], n_in, n_out);
 }
 
-/* Each of the tensor's n_stacked matrices is cut into n_parts of n_out rows, of which `part` is wanted. */
+/* n_out rows of each of a tensor's n_stacked matrices. A joined tensor has others before or after them. */
 struct binding {
     int32_t n_in, n_out, n_stacked;
-    int32_t part, n_parts;
+    int32_t n_before, n_after;
     bool as_floats, is_on_host;
+    bool is_vector; /* the tensor has one dimension, so that a row is a single value */
 };
 
 static struct matrix bind_part(struct binder *binder, struct name name, struct binding wanted)
 {
     const struct op_table *ops = binder->device->ops;
     const struct gguf_tensor *tensor = gguf_find_tensor(binder->file, name.text);
-    if (binder->failure.status || check_tensor(tensor, name, wanted.n_in, wanted.n_out * wanted.n_parts,
-                                               wanted.n_stacked, &binder->failure))
+    int32_t n_rows = wanted.n_before + wanted.n_out + wanted.n_after;
+    if (binder->failure.status ||
+        check_tensor(tensor, name, wanted.is_vector ? n_rows : wanted.n_in, wanted.is_vector ? 1 : n_rows,
+                     wanted.n_stacked, &binder->failure))
         return (struct matrix){0};
 
-    struct matrix matrix = {NULL, (enum tensor_type)tensor->type, wanted.n_in, wanted.n_out,
-                            wanted.is_on_host};
+    enum tensor_type type = (enum tensor_type)tensor->type;
+    struct matrix matrix = {NULL, type, wanted.is_vector ? wanted.n_out : wanted.n_in,
+                            wanted.is_vector ? 1 : wanted.n_out, wanted.is_on_host};
+    size_t n_skipped = (size_t)wanted.n_before * wanted.n_in;
+    if ((n_skipped | matrix.n_in) % type_info(type)->block_values) {
+        error_set(&binder->failure, ERR_UNSUPPORTED, "%s cannot be cut between its %s blocks", name.text,
+                  type_info(type)->name);
+        return matrix;
+    }
     struct error refusal;
     if (!wanted.as_floats && ops->check_matrix(&matrix, &refusal)) {
         error_set(&binder->failure, refusal.status, "%s: %s", name.text, refusal.message);
         return matrix;
     }
-    size_t n_values = (size_t)matrix.n_in * matrix.n_out, file_bytes = type_bytes(matrix.type, n_values);
+    size_t n_values = (size_t)matrix.n_in * matrix.n_out;
     size_t bytes = wanted.as_floats ? n_values * sizeof(float) : ops->matrix_bytes(&matrix);
     matrix.data =
         arena_take(wanted.is_on_host ? &binder->host : &binder->arena, wanted.n_stacked * stack_pitch(bytes));
     if (binder->uploads)
         binder->uploads[binder->n_uploads++] =
             (struct upload){.device = binder->device,
-                            .file_rows = tensor->data + wanted.part * file_bytes,
+                            .tensor = tensor,
+                            .offset = type_bytes(type, n_skipped),
                             .matrix = matrix,
                             .as_floats = wanted.as_floats,
                             .n_stacked = wanted.n_stacked,
-                            .file_pitch = wanted.n_parts * file_bytes};
+                            .file_pitch = tensor->bytes / wanted.n_stacked};
     if (binder->is_bound)
         binder->is_bound[tensor - binder->file->tensors] = true;
     return matrix;
@@ -90,8 +101,7 @@ static struct matrix bind_part(struct binder *binder, struct name name, struct b
 static struct matrix bind_tensor(struct binder *binder, struct name name, int32_t n_in, int32_t n_out,
                                  bool as_floats)
 {
-    return bind_part(binder, name,
-                     (struct binding){n_in, n_out, .n_stacked = 1, .n_parts = 1, .as_floats = as_floats});
+    return bind_part(binder, name, (struct binding){n_in, n_out, .n_stacked = 1, .as_floats = as_floats});
 }
 
 static const float *bind_vector(struct binder *binder, int32_t layer, const char *name, int32_t length)
@@ -110,21 +120,47 @@ static struct linear bind_linear(struct binder *binder, int32_t layer, const cha
     return linear;
 }
 
-static struct linear bind_qkv(struct binder *binder, int32_t layer, const char *stem, int32_t n_out)
+/* One of the matrices that a converter may have joined by their rows. */
+struct part {
+    struct linear *linear;
+    const char *stem; /* its own, if it is apart */
+    int32_t n_out;
+};
+
+/* Each part becomes a matrix of its own, so a joined file runs exactly as one with them apart. Weights and
+ * biases are joined or not independently. The parts end with one that has no stem, or at MAX_JOINED. */
+static void bind_parts(struct binder *binder, int32_t layer, const char *joined_stem, bool needs_bias,
+                       const struct part parts[MAX_JOINED])
 {
-    struct name bias = name_of(layer, stem, ".bias");
-    struct linear linear = bind_linear(binder, layer, stem, binder->config->n_embedding, n_out);
-    if (binder->config->architecture->has_qkv_bias && !has_tensor(binder, bias))
-        bind_tensor(binder, bias, n_out, 1, true); /* fails, with its name */
-    return linear;
+    struct name weights = name_of(layer, joined_stem, ".weight"),
+                biases = name_of(layer, joined_stem, ".bias");
+    int32_t n_in = binder->config->n_embedding, n_before = 0, n_after = 0;
+    for (int i = 0; i < MAX_JOINED; i++)
+        n_after += parts[i].n_out;
+    for (const struct part *part = parts; part < parts + MAX_JOINED && part->stem; part++) {
+        n_after -= part->n_out;
+        struct binding rows = {n_in, part->n_out, 1, .n_before = n_before, .n_after = n_after};
+        struct binding values = {1, part->n_out, 1, n_before, n_after, .as_floats = true, .is_vector = true};
+        struct name bias = name_of(layer, part->stem, ".bias");
+        part->linear->weight =
+            has_tensor(binder, weights)
+                ? bind_part(binder, weights, rows)
+                : bind_tensor(binder, name_of(layer, part->stem, ".weight"), n_in, part->n_out, false);
+        if (has_tensor(binder, biases))
+            part->linear->bias = bind_part(binder, biases, values).data;
+        else if (needs_bias || has_tensor(binder, bias))
+            part->linear->bias = bind_tensor(binder, bias, part->n_out, 1, true).data;
+        n_before += part->n_out;
+    }
 }
 
 static void bind_attention(struct binder *binder, struct attention_weights *weights, int32_t layer)
 {
     const struct config *config = binder->config;
-    weights->q = bind_qkv(binder, layer, "attn_q", query_width(config));
-    weights->k = bind_qkv(binder, layer, "attn_k", kv_width(config));
-    weights->v = bind_qkv(binder, layer, "attn_v", kv_width(config));
+    bind_parts(binder, layer, "attn_qkv", config->architecture->has_qkv_bias,
+               (struct part[MAX_JOINED]){{&weights->q, "attn_q", query_width(config)},
+                                         {&weights->k, "attn_k", kv_width(config)},
+                                         {&weights->v, "attn_v", kv_width(config)}});
     weights->out = bind_linear(binder, layer, "attn_output", attention_width(config), config->n_embedding);
     if (config->architecture->has_head_norms) {
         weights->q_norm = bind_vector(binder, layer, "attn_q_norm.weight", config->head_size);
@@ -137,10 +173,12 @@ static void bind_delta_net(struct binder *binder, struct delta_net_weights *weig
     const struct config *config = binder->config;
     int32_t n_embedding = config->n_embedding, n_heads = config->delta.n_value_heads;
     int32_t n_channels = (int32_t)delta_channels(&config->delta);
-    weights->qkv = bind_linear(binder, layer, "attn_qkv", n_embedding, n_channels);
-    weights->z = bind_linear(binder, layer, "attn_gate", n_embedding, delta_width(config));
-    weights->alpha = bind_linear(binder, layer, "ssm_alpha", n_embedding, n_heads);
-    weights->beta = bind_linear(binder, layer, "ssm_beta", n_embedding, n_heads);
+    bind_parts(binder, layer, "attn_qkv_gate", false,
+               (struct part[MAX_JOINED]){{&weights->qkv, "attn_qkv", n_channels},
+                                         {&weights->z, "attn_gate", delta_width(config)}});
+    bind_parts(binder, layer, "ssm_beta_alpha", false,
+               (struct part[MAX_JOINED]){{&weights->beta, "ssm_beta", n_heads},
+                                         {&weights->alpha, "ssm_alpha", n_heads}});
     weights->out = bind_linear(binder, layer, "ssm_out", delta_width(config), n_embedding);
     weights->conv =
         bind_tensor(binder, name_of(layer, "ssm_conv1d", ".weight"), CONV_TAPS, n_channels, true).data;
@@ -181,22 +219,20 @@ static void bind_experts(struct binder *binder, struct experts_weights *weights,
     if (has_shared_expert(binder->config))
         weights->shared_router = bind_linear(binder, layer, "ffn_gate_inp_shexp", shape->width, 1);
 
-    struct binding gate = {shape->width, shape->n_hidden, shape->n_experts, .n_parts = 1,
+    struct binding gate = {shape->width, shape->n_hidden, shape->n_experts,
                            .is_on_host = layer < binder->n_offloaded};
-    struct binding up = gate, down = {gate.n_out, gate.n_in, gate.n_stacked, .n_parts = 1,
-                                      .is_on_host = gate.is_on_host};
+    struct binding up = gate, down = {gate.n_out, gate.n_in, gate.n_stacked, .is_on_host = gate.is_on_host};
     if (has_tensor(binder, name_of_expert(layer, "ffn_gate", 0))) {
         weights->gate = bind_one_by_one(binder, layer, "ffn_gate", gate);
         weights->up = bind_one_by_one(binder, layer, "ffn_up", up);
         weights->down = bind_one_by_one(binder, layer, "ffn_down", down);
         return;
     }
-    struct name fused = name_of(layer, "ffn_gate_up_exps", ".weight");
-    bool is_fused = has_tensor(binder, fused);
-    gate.n_parts = up.n_parts = is_fused ? 2 : 1;
-    up.part = up.n_parts - 1;
-    weights->gate = bind_part(binder, is_fused ? fused : name_of(layer, "ffn_gate_exps", ".weight"), gate);
-    weights->up = bind_part(binder, is_fused ? fused : name_of(layer, "ffn_up_exps", ".weight"), up);
+    struct name joined = name_of(layer, "ffn_gate_up_exps", ".weight");
+    bool is_joined = has_tensor(binder, joined);
+    gate.n_after = up.n_before = is_joined ? shape->n_hidden : 0;
+    weights->gate = bind_part(binder, is_joined ? joined : name_of(layer, "ffn_gate_exps", ".weight"), gate);
+    weights->up = bind_part(binder, is_joined ? joined : name_of(layer, "ffn_up_exps", ".weight"), up);
     weights->down = bind_part(binder, name_of(layer, "ffn_down_exps", ".weight"), down);
 }
 

@@ -5,6 +5,8 @@
 #include "engine/config.h"
 #include "loader/loader.h"
 
+enum { MAX_JOINED = 3 }; /* matrices in one tensor */
+
 /* The layers of one stage, and whether it also holds either end of the model. */
 struct stage_range {
     int32_t first_layer, n_layers;

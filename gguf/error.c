@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 void error_set(struct error *err, enum status status, const char *format, ...)
 {
@@ -10,4 +11,15 @@ void error_set(struct error *err, enum status status, const char *format, ...)
     vsnprintf(err->message, sizeof err->message, format, args);
     va_end(args);
     err->status = status;
+}
+
+enum status blame_file(const char *path, struct error *err)
+{
+    struct error cause = *err;
+    size_t length = strlen(path), n_shown = 200; /* leaves room for the cause */
+    if (length > n_shown)
+        error_set(err, cause.status, "...%s: %s", path + length - n_shown, cause.message);
+    else
+        error_set(err, cause.status, "%s: %s", path, cause.message);
+    return err->status;
 }

@@ -24,5 +24,8 @@ struct error {
 __attribute__((format(printf, 3, 4))) void error_set(struct error *err, enum status status,
                                                      const char *format, ...);
 
+/* Puts a path before a message about that file. */
+enum status blame_file(const char *path, struct error *err);
+
 /* Records a failure and yields its status. A macro, so that analysers see that it is never STATUS_OK. */
 #define fail(err, status, ...) (error_set((err), (status), __VA_ARGS__), (status))

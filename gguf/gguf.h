@@ -1,5 +1,5 @@
-/* A checked, zero-copy view of a GGUF file. Every pointer is into the mapping or the tables, and lives
- * until gguf_close. After gguf_open succeeds, every value and tensor is known to lie inside the file. */
+/* A checked GGUF file. Its head, the metadata and the table of tensors, is held in memory, and every pointer
+ * into it lives until gguf_close. The tensors stay in the file, where each is known to fit. */
 #pragma once
 
 #include "gguf/blocks.h"
@@ -11,6 +11,8 @@ struct gguf_string {
     size_t length;
 };
 #define GGUF_PRINT(string) (int)((string).length < 96 ? (string).length : 96), (string).bytes
+
+enum { GGUF_MAX_KEYS = 1 << 16 };
 
 enum gguf_kind {
     GGUF_U8,
@@ -41,16 +43,16 @@ struct gguf_tensor {
     struct gguf_string name;
     uint32_t type; /* any id: the caller decides what it can run */
     int rank;
-    int64_t shape[4]; /* row length first; 1 past the rank */
-    const uint8_t *data;
-    size_t bytes; /* 0, with data NULL, if type_info(type) is NULL */
+    int64_t shape[4];                 /* row length first; 1 past the rank */
+    const struct gguf_source *source; /* the open file that holds it */
+    size_t offset;                    /* from that file's start */
+    size_t bytes;                     /* 0 if type_info(type) is NULL */
 };
 
-/* Of a split model: the first part's bytes and metadata, and the tensors of all parts. */
+/* Of a split model: the first part's size and metadata, and the tensors of all parts. */
 struct gguf {
-    const uint8_t *bytes;
+    struct gguf_source *source;
     size_t n_bytes;
-    bool mapped;
     struct gguf_value *values; /* sorted by key */
     size_t n_values;
     struct gguf_tensor *tensors; /* sorted by name */
@@ -59,11 +61,16 @@ struct gguf {
     size_t n_later_parts;
 };
 
-/* The path may name any part of a split model.
- * On failure there is nothing to close. Messages about the contents leave the path to the caller. */
+/* The path may name any part of a split model. On failure there is nothing to close. */
 enum status gguf_open(struct gguf *file, const char *path, struct error *err);
+/* A file in memory, which must outlive the result. Its tensors have no source. */
 enum status gguf_parse(struct gguf *file, const void *bytes, size_t n_bytes, struct error *err);
 void gguf_close(struct gguf *file); /* accepts a zeroed struct */
+
+/* Reads a part of a tensor, on any thread. It is ERR_IO, with a message that leaves the path to the caller,
+ * if the file has changed since it was opened. */
+enum status gguf_read(void *bytes, const struct gguf_tensor *tensor, size_t offset, size_t n_bytes,
+                      struct error *err);
 
 uint64_t gguf_file_bytes(const struct gguf *file); /* of all parts */
 

@@ -7,6 +7,7 @@
  *
  * A string is a u64 length and that many bytes. Every size meets a limit before it enters any arithmetic,
  * so nothing overflows. A size past its limit is damage; one merely past the end means a cut file. */
+#include "gguf/file.h"
 #include "gguf/identify.h"
 #include "gguf/lookup.h"
 
@@ -19,7 +20,6 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && sizeof(size_t) == 8,
 
 /* docs/limits.md repeats these. */
 enum {
-    MAX_KEYS = 1 << 16,
     MAX_TENSORS = 1 << 16,
     MAX_NAME_BYTES = 1 << 10,
     MAX_STRING_BYTES = 1 << 28,
@@ -31,7 +31,8 @@ enum {
 
 struct cursor {
     const uint8_t *bytes;
-    size_t n_bytes, at;
+    size_t n_head, n_bytes, at; /* of the file's n_bytes, n_head are in memory */
+    bool *needs_more;
     const char *part;        /* for messages: where the cursor is, */
     struct gguf_string name; /* and in which entry, once that is known */
     struct error *err;
@@ -54,6 +55,9 @@ static enum status skip(struct cursor *c, size_t n_bytes, const char *field)
             "the file is incomplete: it has %zu bytes, and needs at least %zu for the %s in the " PLACE
             "; download it again",
             c->n_bytes, c->at + n_bytes, field, PLACE_OF(c));
+    *c->needs_more = c->at + n_bytes > c->n_head;
+    if (*c->needs_more)
+        return fail(c->err, ERR_IO, "the head has not all been read");
     c->at += n_bytes;
     return STATUS_OK;
 }
@@ -141,13 +145,13 @@ static enum status read_shape(struct cursor *c, struct gguf_tensor *tensor, uint
     return STATUS_OK;
 }
 
-static enum status read_tensor(struct cursor *c, struct gguf_tensor *tensor, uint64_t *offset)
+static enum status read_tensor(struct cursor *c, struct gguf_tensor *tensor)
 {
     enter(c, "tensor table");
     uint64_t n_values = 0, id = 0;
     if (read_name(c, &tensor->name) || read_shape(c, tensor, &n_values) ||
         read_unsigned(c, &id, 4, UINT32_MAX, "tensor type") ||
-        read_unsigned(c, offset, 8, MAX_TENSOR_EXTENT, "offset"))
+        read_unsigned(c, &tensor->offset, 8, MAX_TENSOR_EXTENT, "offset"))
         return c->err->status;
     tensor->type = (uint32_t)id;
 
@@ -174,9 +178,8 @@ static enum status read_metadata(struct cursor *c, struct gguf *file)
     return gguf_sort_by_name(file->values, file->n_values, sizeof *file->values, "key", c->err);
 }
 
-/* Points each tensor at its data, now that the end of the table is known. */
-static enum status place_tensors(struct gguf *file, const uint64_t *offsets, size_t table_end,
-                                 struct error *err)
+/* Counts each tensor's offset from the file's start, now that the end of the table is known. */
+static enum status place_tensors(struct gguf *file, size_t table_end, struct error *err)
 {
     int64_t alignment = 32;
     if (gguf_get_integer(file, "general.alignment", &alignment, err))
@@ -186,26 +189,22 @@ static enum status place_tensors(struct gguf *file, const uint64_t *offsets, siz
                     alignment);
     size_t mask = (size_t)alignment - 1, start = (table_end + mask) & ~mask;
 
-    size_t last = 0;
-    for (size_t i = 0; i < file->n_tensors; i++) {
-        if (offsets[i] & mask)
+    const struct gguf_tensor *last = file->tensors;
+    for (struct gguf_tensor *tensor = file->tensors; tensor < file->tensors + file->n_tensors; tensor++) {
+        if (tensor->offset & mask)
             return fail(err, ERR_FORMAT,
-                        "the offset of %.*s, %" PRIu64 ", is not a multiple of the alignment, %" PRId64,
-                        GGUF_PRINT(file->tensors[i].name), offsets[i], alignment);
-        if (offsets[i] + file->tensors[i].bytes > offsets[last] + file->tensors[last].bytes)
-            last = i;
+                        "the offset of %.*s, %zu, is not a multiple of the alignment, %" PRId64,
+                        GGUF_PRINT(tensor->name), tensor->offset, alignment);
+        tensor->offset += start;
+        if (tensor->offset + tensor->bytes > last->offset + last->bytes)
+            last = tensor;
     }
-    size_t end = start + offsets[last] + file->tensors[last].bytes;
-    if (end > file->n_bytes)
+    if (last->offset + last->bytes > file->n_bytes)
         return fail(
             err, ERR_FORMAT,
             "the file is incomplete: it has %zu bytes, and needs %zu for the offset and size of %.*s; "
             "download it again",
-            file->n_bytes, end, GGUF_PRINT(file->tensors[last].name));
-
-    for (size_t i = 0; i < file->n_tensors; i++)
-        if (file->tensors[i].bytes)
-            file->tensors[i].data = file->bytes + start + offsets[i];
+            file->n_bytes, last->offset + last->bytes, GGUF_PRINT(last->name));
     return STATUS_OK;
 }
 
@@ -214,31 +213,33 @@ static enum status read_tensors(struct cursor *c, struct gguf *file)
     if (file->n_tensors == 0) /* such files often end without the padding before the data */
         return STATUS_OK;
     file->tensors = calloc(file->n_tensors, sizeof *file->tensors);
-    uint64_t *offsets = calloc(file->n_tensors, sizeof *offsets);
-    enum status status = STATUS_OK;
-    if (!file->tensors || !offsets)
-        status = fail(c->err, ERR_MEMORY, "out of memory for the table of %zu tensors", file->n_tensors);
-    for (size_t i = 0; !status && i < file->n_tensors; i++)
-        status = read_tensor(c, &file->tensors[i], &offsets[i]);
-    if (!status)
-        status = place_tensors(file, offsets, c->at, c->err);
-    free(offsets);
-    return status
-               ? status
-               : gguf_sort_by_name(file->tensors, file->n_tensors, sizeof *file->tensors, "tensor", c->err);
+    if (!file->tensors)
+        return fail(c->err, ERR_MEMORY, "out of memory for the table of %zu tensors", file->n_tensors);
+    for (size_t i = 0; i < file->n_tensors; i++)
+        if (read_tensor(c, &file->tensors[i]))
+            return c->err->status;
+    if (place_tensors(file, c->at, c->err))
+        return c->err->status;
+    return gguf_sort_by_name(file->tensors, file->n_tensors, sizeof *file->tensors, "tensor", c->err);
 }
 
-enum status gguf_parse(struct gguf *file, const void *bytes, size_t n_bytes, struct error *err)
+enum status gguf_parse_head(struct gguf *file, const void *head, size_t n_head, size_t n_bytes,
+                            bool *needs_more, struct error *err)
 {
-    *file = (struct gguf){.bytes = bytes, .n_bytes = n_bytes};
-    struct cursor c = {.bytes = bytes, .n_bytes = n_bytes, .err = err};
+    *file = (struct gguf){.n_bytes = n_bytes};
+    struct cursor c = {head, n_head, n_bytes, .needs_more = needs_more, .err = err};
     enter(&c, "header");
-    if (gguf_identify(bytes, n_bytes, err) || skip(&c, 8, "version") ||
+    if (gguf_identify(head, n_head, err) || skip(&c, 8, "version") ||
         read_unsigned(&c, &file->n_tensors, 8, MAX_TENSORS, "tensor count") ||
-        read_unsigned(&c, &file->n_values, 8, MAX_KEYS, "key count") || read_metadata(&c, file) ||
+        read_unsigned(&c, &file->n_values, 8, GGUF_MAX_KEYS, "key count") || read_metadata(&c, file) ||
         read_tensors(&c, file)) {
         gguf_close(file);
         return err->status;
     }
     return STATUS_OK;
+}
+
+enum status gguf_parse(struct gguf *file, const void *bytes, size_t n_bytes, struct error *err)
+{
+    return gguf_parse_head(file, bytes, n_bytes, n_bytes, &(bool){false}, err);
 }

@@ -56,11 +56,11 @@ static enum status open_part(struct gguf *part, const char *path, size_t prefix_
         return fail(err, ERR_MEMORY, "out of memory for the name of part %d", number);
 
     struct error cause;
-    enum status status = gguf_map(part, part_path, &cause);
-    if (!status)
-        status = check_label(part, label, &cause);
+    enum status status = gguf_open_part(part, part_path, &cause);
+    if (!status && check_label(part, label, &cause))
+        status = blame_file(part_path, &cause);
     if (status)
-        error_set(err, status, "part %d of %d, %s: %s", number, n_parts, basename(part_path), cause.message);
+        error_set(err, status, "part %d of %d: %s", number, n_parts, cause.message);
     free(part_path);
     return status;
 }
@@ -115,10 +115,11 @@ static enum status join_parts(struct gguf *file, const char *path, struct label 
 enum status gguf_open(struct gguf *file, const char *path, struct error *err)
 {
     struct label label;
-    if (gguf_map(file, path, err) || read_label(&label, file, err) ||
-        (label.n_parts > 1 && join_parts(file, path, label, err))) {
-        gguf_close(file);
+    if (gguf_open_part(file, path, err))
         return err->status;
+    if (read_label(&label, file, err) || (label.n_parts > 1 && join_parts(file, path, label, err))) {
+        gguf_close(file);
+        return blame_file(path, err);
     }
     return STATUS_OK;
 }

@@ -1,11 +1,9 @@
-/* Tensors are cut into pieces of whole row groups, or of several small matrices. A worker copies a piece from
- * the mapping to one of its pinned slots, which is when the disk is read, while the piece in its other slot
- * crosses the link. */
+/* Tensors are cut into pieces of whole row groups, or of several small matrices. A worker reads a piece into
+ * one of its pinned slots while the piece in its other slot crosses the link. */
 #include "loader/loader.h"
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 enum {
@@ -128,26 +126,37 @@ static void repack_piece(const struct worker *worker, struct piece piece)
     }
 }
 
+static enum status read_piece(char *pinned, struct piece piece, struct error *err)
+{
+    const struct upload *upload = piece.upload;
+    size_t n_bytes = piece.n_rows * file_row_bytes(upload);
+    size_t offset =
+        upload->offset + piece.first_matrix * upload->file_pitch + piece.first_row * file_row_bytes(upload);
+    char *rows = upload->as_floats ? malloc(n_bytes) : pinned;
+    enum status status = rows ? STATUS_OK : fail(err, ERR_MEMORY, "out of memory for the load");
+    for (int32_t i = 0; i < piece.n_matrices && !status; i++)
+        status = gguf_read(rows + i * staged_pitch(piece), upload->tensor, offset + i * upload->file_pitch,
+                           n_bytes, err);
+    if (upload->as_floats && !status)
+        decode_blocks((float *)pinned, upload->matrix.type, rows, (size_t)piece.n_rows * upload->matrix.n_in);
+    if (upload->as_floats)
+        free(rows);
+    return status;
+}
+
 static void send_piece(const struct worker *worker, struct slot *slot, struct piece piece)
 {
-    const struct device *device = worker->queue->device;
-    const struct upload *upload = piece.upload;
-    const struct matrix *matrix = &upload->matrix;
-    const uint8_t *rows = upload->file_rows + piece.first_matrix * upload->file_pitch +
-                          piece.first_row * file_row_bytes(upload);
-    size_t file_bytes = piece.n_rows * file_row_bytes(upload);
-    if (upload->as_floats) {
+    const struct device_api *api = worker->queue->device->api;
+    const struct matrix *matrix = &piece.upload->matrix;
+    if (piece.upload->as_floats) {
         float *to = (float *)matrix->data + (size_t)piece.first_row * matrix->n_in;
-        decode_blocks(slot->pinned, matrix->type, rows, (size_t)piece.n_rows * matrix->n_in);
-        device->api->upload(worker->queue, to, slot->pinned, staged_bytes(piece));
+        api->upload(worker->queue, to, slot->pinned, staged_bytes(piece));
     } else {
-        for (int32_t i = 0; i < piece.n_matrices; i++)
-            memcpy((char *)slot->pinned + i * staged_pitch(piece), rows + i * upload->file_pitch, file_bytes);
-        device->api->upload(worker->queue, worker->staging, slot->pinned, staged_bytes(piece));
+        api->upload(worker->queue, worker->staging, slot->pinned, staged_bytes(piece));
         repack_piece(worker, piece);
     }
-    device->api->event_record(worker->queue, slot->emptied);
-    slot->file_bytes = piece.n_matrices * file_bytes;
+    api->event_record(worker->queue, slot->emptied);
+    slot->file_bytes = file_row_bytes(piece.upload) * piece.n_rows * piece.n_matrices;
 }
 
 static enum status send_pieces(struct worker *worker, struct feed *feed, struct error *err)
@@ -169,6 +178,8 @@ static enum status send_pieces(struct worker *worker, struct feed *feed, struct 
             return err->status;
         if (!take_piece(feed, &piece, slot->file_bytes))
             return api->queue_wait(worker->queue, err);
+        if (read_piece(slot->pinned, piece, err))
+            return err->status;
         send_piece(worker, slot, piece);
     }
 }

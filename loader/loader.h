@@ -1,11 +1,13 @@
-/* Moves tensors from a file's mapping to devices. It knows no architecture. */
+/* Moves tensors from a file to devices. It knows no architecture. */
 #pragma once
 
+#include "gguf/gguf.h"
 #include "kernels/ops.h"
 
 struct upload {
     struct device *device;
-    const uint8_t *file_rows;
+    const struct gguf_tensor *tensor;
+    size_t offset;        /* of its first row, in the tensor */
     struct matrix matrix; /* where it goes, with the file's type and shape */
     bool as_floats;       /* decoded to plain FP32 rows, instead of repacked */
     int32_t n_stacked;    /* 1, unless `matrix` heads a stack, which is never as floats */

@@ -148,13 +148,13 @@ static void read_delta_net(struct reader *reader, struct config *config)
 
 static void read_mathematics(struct reader *reader, struct config *config)
 {
-    refuse_unsupported_keys(reader, config);
     read_scales(reader, config);
     if (config->architecture->is_hybrid)
         read_delta_net(reader, config);
     if (config->architecture->is_gemma)
         read_window(reader, config);
     read_positions(reader, config);
+    refuse_unread_keys(reader, config);
 }
 
 enum status config_read(struct config *config, const struct gguf *file, struct error *err)

@@ -9,7 +9,8 @@ enum { REQUIRED = -1 };
 struct reader {
     const struct gguf *file;
     struct gguf_string prefix;
-    char key[192]; /* the latest */
+    char key[192];               /* the latest */
+    bool is_read[GGUF_MAX_KEYS]; /* [value of the file]; the rest go to refuse_unread_keys */
     struct error failure;
 };
 
@@ -28,4 +29,4 @@ bool is_ollamas_gemma(struct reader *reader, const struct config *config);
 
 /* Both take a configuration with its architecture and sizes. */
 void read_positions(struct reader *reader, struct config *config);
-void refuse_unsupported_keys(struct reader *reader, const struct config *config);
+void refuse_unread_keys(struct reader *reader, const struct config *config);

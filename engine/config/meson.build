@@ -1,1 +1,1 @@
-sources += files('config.c', 'reader.c', 'rope.c', 'unsupported.c')
+sources += files('config.c', 'reader.c', 'rope.c', 'keys.c')

@@ -9,11 +9,14 @@ const struct gguf_value *find_key(struct reader *reader, const char *name, bool 
     const struct gguf_value *value = gguf_find_value(reader->file, reader->key);
     if (!value && required)
         refuse(reader, ERR_FORMAT, "the key %s is missing", reader->key);
+    if (value)
+        reader->is_read[value - reader->file->values] = true;
     return reader->failure.status ? NULL : value;
 }
 
 const char *either_key(struct reader *reader, const char *name, const char *other_name)
 {
+    find_key(reader, other_name, false); /* counts as read, even if it yields */
     return find_key(reader, name, false) ? name : other_name;
 }
 

@@ -7,7 +7,6 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/mman.h>
 
 #define WRAP(type, name, ...)                                                                                \
     type real_##name(__VA_ARGS__) __asm__("__real_" #name);                                                  \
@@ -138,19 +137,6 @@ WRAP(void, free, void *block)
 {
     n_held -= block != NULL;
     real_free(block);
-}
-
-WRAP(void *, mmap64, void *hint, size_t size, int protection, int flags, int descriptor, off64_t offset)
-{
-    void *start = is_refused() ? MAP_FAILED : real_mmap64(hint, size, protection, flags, descriptor, offset);
-    n_held += start != MAP_FAILED;
-    return start;
-}
-
-WRAP(int, munmap, void *start, size_t size)
-{
-    n_held--;
-    return real_munmap(start, size);
 }
 
 WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),

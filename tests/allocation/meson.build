@@ -1,5 +1,5 @@
 wrapped = ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'posix_memalign', 'strdup', 'strndup', 'asprintf',
-  '__asprintf_chk', 'realpath', 'fopen64', 'fdopen', 'free', 'mmap64', 'munmap', 'pthread_create', 'pthread_join']
+  '__asprintf_chk', 'realpath', 'fopen64', 'fdopen', 'free', 'pthread_create', 'pthread_join']
 
 test('allocation',
   executable('test_allocation', 'calls.c', 'faults.c', 'test_allocation.c', 'tiny_model.c', tokenizer_test_support,

@@ -1,5 +1,7 @@
 #include "tests/engine/edit.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { ALIGNMENT = 32 };
@@ -12,14 +14,30 @@ static struct gguf_string string_of(const char *text)
 struct edit *edit_fixture(const char *name)
 {
     struct edit *edit = temporary(sizeof *edit);
+    int descriptor = open(fixture_path(name, ".gguf"), O_RDONLY);
+    edit->n_original_bytes = lseek(descriptor, 0, SEEK_END);
+    edit->original = mmap(NULL, edit->n_original_bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    assert_true(edit->original != MAP_FAILED);
+    close(descriptor);
+
+    struct gguf file;
     struct error err;
-    assert_int_equal(gguf_open(&edit->original, fixture_path(name, ".gguf"), &err), STATUS_OK);
-    edit->n_values = edit->original.n_values;
-    edit->n_tensors = edit->original.n_tensors;
-    assert_true(edit->n_values <= COUNT(edit->values) && edit->n_tensors <= COUNT(edit->tensors));
-    memcpy(edit->values, edit->original.values, edit->n_values * sizeof *edit->values);
-    memcpy(edit->tensors, edit->original.tensors, edit->n_tensors * sizeof *edit->tensors);
+    assert_int_equal(gguf_parse(&file, edit->original, edit->n_original_bytes, &err), STATUS_OK);
+    assert_true(file.n_values <= COUNT(edit->values) && file.n_tensors <= COUNT(edit->tensors));
+    edit->n_values = file.n_values;
+    memcpy(edit->values, file.values, edit->n_values * sizeof *edit->values);
+    for (const struct gguf_tensor *t = file.tensors; t < file.tensors + file.n_tensors; t++) {
+        struct tensor *tensor = &edit->tensors[edit->n_tensors++];
+        *tensor = (struct tensor){t->name, t->type, t->rank, {0}, edit->original + t->offset, t->bytes};
+        memcpy(tensor->shape, t->shape, sizeof t->shape);
+    }
+    gguf_close(&file);
     return edit;
+}
+
+void abandon_edit(struct edit *edit)
+{
+    munmap((void *)edit->original, edit->n_original_bytes);
 }
 
 /* ---- Keys ---- */
@@ -80,7 +98,7 @@ void drop_keys(struct edit *edit, const char *start_of_key)
 
 /* ---- Tensors ---- */
 
-struct gguf_tensor *tensor_named(struct edit *edit, const char *name)
+struct tensor *tensor_named(struct edit *edit, const char *name)
 {
     size_t i = 0;
     while (i + 1 < edit->n_tensors && !gguf_string_is(edit->tensors[i].name, name))
@@ -91,7 +109,7 @@ struct gguf_tensor *tensor_named(struct edit *edit, const char *name)
 
 void drop_tensor(struct edit *edit, const char *name)
 {
-    struct gguf_tensor *tensor = tensor_named(edit, name);
+    struct tensor *tensor = tensor_named(edit, name);
     *tensor = edit->tensors[--edit->n_tensors];
 }
 
@@ -102,7 +120,25 @@ void copy_tensor(struct edit *edit, const char *name, const char *new_name)
     edit->tensors[edit->n_tensors++].name = string_of(new_name);
 }
 
-static void *replace_data(struct gguf_tensor *tensor, enum tensor_type type)
+void join_tensors(struct edit *edit, const char *new_name, const char *const *names)
+{
+    struct tensor joined = *tensor_named(edit, *names);
+    joined.name = string_of(new_name);
+    drop_tensor(edit, *names);
+    while (*++names) {
+        const struct tensor *next = tensor_named(edit, *names);
+        assert_int_equal(next->type, joined.type);
+        uint8_t *data = temporary(joined.bytes + next->bytes);
+        memcpy(mempcpy(data, joined.data, joined.bytes), next->data, next->bytes);
+        joined.data = data;
+        joined.bytes += next->bytes;
+        joined.shape[joined.rank - 1] += next->shape[joined.rank - 1];
+        drop_tensor(edit, *names);
+    }
+    edit->tensors[edit->n_tensors++] = joined;
+}
+
+static void *replace_data(struct tensor *tensor, enum tensor_type type)
 {
     tensor->type = type;
     tensor->bytes = type_bytes(type, tensor->shape[0] * tensor->shape[1] * tensor->shape[2]);
@@ -113,7 +149,7 @@ static void *replace_data(struct gguf_tensor *tensor, enum tensor_type type)
 
 float *floats_of(struct edit *edit, const char *name, size_t *n_values)
 {
-    struct gguf_tensor *tensor = tensor_named(edit, name), old = *tensor;
+    struct tensor *tensor = tensor_named(edit, name), old = *tensor;
     float *values = replace_data(tensor, TYPE_F32);
     *n_values = tensor->bytes / sizeof *values;
     decode_blocks(values, (enum tensor_type)old.type, old.data, *n_values);
@@ -184,8 +220,7 @@ static void put_model(FILE *file, const struct edit *edit)
     for (size_t i = 0; i < edit->n_values; i++)
         put_value(file, &edit->values[i]);
     size_t offset = 0;
-    for (const struct gguf_tensor *tensor = edit->tensors; tensor < edit->tensors + edit->n_tensors;
-         tensor++) {
+    for (const struct tensor *tensor = edit->tensors; tensor < edit->tensors + edit->n_tensors; tensor++) {
         put_string(file, tensor->name);
         put_integer(file, tensor->rank, 4);
         put_bytes(file, tensor->shape, tensor->rank * sizeof *tensor->shape);
@@ -215,7 +250,7 @@ void save_edited(const char *path, struct edit *edit)
         abort();
     put_model(file, edit);
     assert_int_equal(fclose(file), 0);
-    gguf_close(&edit->original);
+    abandon_edit(edit);
 }
 
 voltaic_status open_edited(voltaic_model **model, struct edit *edit)

@@ -7,15 +7,13 @@
 
 CASE(ON_HOST, a_cut_file_is_incomplete_and_named)
 {
-    struct gguf whole;
-    struct error err;
-    assert_int_equal(gguf_open(&whole, fixture_path("qwen3", ".gguf"), &err), STATUS_OK);
-    const uint8_t *in_table = (const uint8_t *)whole.tensors[0].name.bytes;
-    const size_t cuts[] = {10, 300, in_table - whole.bytes, whole.n_bytes - 1};
+    struct edit *whole = edit_fixture("qwen3");
+    const uint8_t *in_table = (const uint8_t *)whole->tensors[0].name.bytes;
+    const size_t cuts[] = {10, 300, in_table - whole->original, whole->n_original_bytes - 1};
     const char *folder = make_folder(), *path = text_of("%s/cut.gguf", folder);
     for (size_t i = 0; i < COUNT(cuts); i++) {
         int descriptor = creat(path, 0600);
-        assert_int_equal(write(descriptor, whole.bytes, cuts[i]), cuts[i]);
+        assert_int_equal(write(descriptor, whole->original, cuts[i]), cuts[i]);
         close(descriptor);
         voltaic_model *model;
         REFUSED(voltaic_model_open(&model, path, &error), VOLTAIC_ERROR_FORMAT, "incomplete");
@@ -24,7 +22,17 @@ CASE(ON_HOST, a_cut_file_is_incomplete_and_named)
     }
     unlink(path);
     rmdir(folder);
-    gguf_close(&whole);
+    abandon_edit(whole);
+}
+
+CASE(ON_HOST, metadata_of_megabytes_is_read_whole)
+{
+    enum { N_INTEGERS = 1 << 20 };
+    struct edit *edit = edit_fixture("qwen3");
+    set_integers(edit, "general.padding", temporary(N_INTEGERS * sizeof(int32_t)), N_INTEGERS);
+    struct session session = start(edited(edit), device, (struct setup){0});
+    expect_logprobs(QWEN3, device, score(&session, fixture_tokens(40), 40), reference_logprobs(QWEN3), 39);
+    stop(&session);
 }
 
 CASE(ON_HOST, side_files_say_what_they_are)
@@ -153,7 +161,7 @@ CASE(ON_HOST, each_missing_tensor_is_named)
             if (strstr(name, "gate_up")) /* has an alternative */
                 name = "blk.0.ffn_gate_exps.weight";
             if (strcmp(name, "output.weight") == 0 || strcmp(name, "rope_freqs.weight") == 0)
-                gguf_close(&edit->original);
+                abandon_edit(edit);
             else
                 expect_refusal(edit, VOLTAIC_ERROR_FORMAT, text_of("the tensor %s is missing", name));
         }
@@ -172,7 +180,7 @@ CASE(ON_HOST, a_tensor_of_the_wrong_shape_is_named_with_both_shapes)
     expect_refusal(edit, VOLTAIC_ERROR_FORMAT, "blk.1.ssm_a has the shape [2, 1], expected [4, 1]");
 
     edit = edit_fixture("qwen3");
-    struct gguf_tensor *up = tensor_named(edit, "blk.0.ffn_up.weight");
+    struct tensor *up = tensor_named(edit, "blk.0.ffn_up.weight");
     up->rank = 3;
     up->shape[1] /= 2;
     up->shape[2] = 2;

@@ -113,6 +113,17 @@ CASE(ON_HOST, a_key_that_asks_for_other_mathematics_is_refused_unless_it_is_neut
         {"attn_logit_softcapping", 0, 50},
         {"rope.scaling.yarn_log_multiplier", 0, 1},
         {"rope.scaling.yarn_attn_factor", 1, 1.2F},
+        {"attention.rope_pattern", 1, 0},
+        {"attention.sliding_window", 1 << 30, 16},
+        {"attention.key_length_swa", 256, 128},
+        {"attention.qk_clip", 0, 22},
+        {"attention.kv_source_map", 0, 1},
+        {"ssm.norm_epsilon", 0, 1e-5F},
+        {"swiglu_clamp", 0, 7},
+        {"loop.count", 1, 3},
+        {"embedding_length_out", 256, 64},
+        {"vocab_size_unpadded", 301, 300},
+        {"realtime_delay_tokens", 0, 6},
         {"hyper_connection.count", 0, 4},
         {"ple.ngram_size", 0, 3},
         {"logit_scale", 1, NAN},
@@ -142,4 +153,40 @@ CASE(ON_HOST, a_key_that_asks_for_other_mathematics_is_refused_unless_it_is_neut
     edit = edit_fixture("qwen35");
     set_flag(edit, "qwen35.ssm.v_head_reordered", false);
     expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED, "qwen35.ssm.v_head_reordered");
+    edit = edit_fixture("qwen35");
+    set_string(edit, "qwen35.hidden_activation", "relu");
+    expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED, "qwen35.hidden_activation asks for another activation");
+    edit = edit_fixture("qwen35");
+    set_integer(edit, "prism.hadamard.version", 1);
+    expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED,
+                   "prism.hadamard.version asks for weights that are folded");
+}
+
+static const float *qwen3_scores(struct edit *edit)
+{
+    struct session session = start(edited(edit), "CPU", (struct setup){0});
+    const float *scores = score(&session, fixture_tokens(41), 41);
+    stop(&session);
+    return scores;
+}
+
+CASE(ON_HOST, harmless_keys_change_nothing)
+{
+    const float *want = qwen3_scores(edit_fixture("qwen3"));
+    struct edit *edit = edit_fixture("qwen3");
+    set_string(edit, "qwen3.tensor_data_layout", "Meta AI original pth");
+    set_real(edit, "qwen3.attention.layer_norm_epsilon", 1e-5F);
+    set_integer(edit, "qwen3.attention.head_dim", 64); /* only Ollama writes it */
+    set_integer(edit, "qwen3.expert_gating_func", 2);
+    set_integer(edit, "qwen3.vision.attention.scale", 2);
+    set_integer(edit, "llama.attention.scale", 2);
+    set_flag(edit, "qwen3.rope.scaling.yarn_truncate", true);
+    assert_memory_equal(qwen3_scores(edit), want, 40 * sizeof *want);
+
+    const float magnitude = 1 + 0.1F * logf(4), factors[] = {magnitude, 1 / magnitude};
+    for (size_t i = 0; i < COUNT(factors); i++) {
+        edit = edit_fixture("qwen3");
+        set_real(edit, "qwen3.rope.scaling.yarn_attn_factor", factors[i]);
+        assert_memory_equal(qwen3_scores(edit), want, 40 * sizeof *want);
+    }
 }

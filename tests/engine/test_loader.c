@@ -1,8 +1,10 @@
 /* The loader, with tensors of several pieces. */
 #include "loader/loader.h"
+#include "tests/engine/edit.h"
 #include "tests/engine/session.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 struct watcher {
     pthread_t caller;
@@ -25,17 +27,28 @@ static int32_t watch(void *user, uint64_t done_bytes, uint64_t total_bytes)
 /* Over 13 MB, and not a whole number of row groups. */
 enum { N_IN = 1000, N_OUT = 6661, N_VALUES = N_IN * N_OUT, N_DEVICES = 2 };
 
-static const uint16_t *random_halves(void)
+/* Also as the one tensor of a file, for the caller to close. */
+static const uint16_t *random_halves(struct gguf *file)
 {
     uint16_t *halves = temporary(N_VALUES * sizeof *halves);
     for (uint32_t i = 0; i < N_VALUES; i++)
         halves[i] = (i * 2654435761U >> 16) & 0xbfff;
+    struct edit *edit = edit_fixture("qwen2");
+    edit->n_tensors = 1;
+    edit->tensors[0] =
+        (struct tensor){{"w", 1}, TYPE_F16, 1, {N_VALUES}, (uint8_t *)halves, N_VALUES * sizeof *halves};
+    const char *folder = make_folder(), *path = text_of("%s/halves.gguf", folder);
+    save_edited(path, edit);
+    struct error err;
+    assert_int_equal(gguf_open(file, path, &err), STATUS_OK);
+    unlink(path);
+    rmdir(folder);
     return halves;
 }
 
-static struct upload upload_to_new_cpu(const uint16_t *halves, bool as_floats)
+static struct upload upload_to_new_cpu(const struct gguf *file, bool as_floats)
 {
-    struct upload upload = {.file_rows = (const uint8_t *)halves,
+    struct upload upload = {.tensor = file->tensors,
                             .matrix = {.type = TYPE_F16, .n_in = N_IN, .n_out = N_OUT},
                             .as_floats = as_floats,
                             .n_stacked = 1};
@@ -56,12 +69,12 @@ static void close_upload(const struct upload *upload)
 /* The CPU keeps a matrix as the file has it, in memory that the test can read. */
 CASE(ON_HOST, every_piece_arrives_in_its_place)
 {
-    const uint16_t *halves = random_halves();
+    struct gguf file;
+    const uint16_t *halves = random_halves(&file);
     float *floats = temporary(N_VALUES * sizeof *floats);
     decode_blocks(floats, TYPE_F16, halves, N_VALUES);
     for (int parallel = 0; parallel <= 1; parallel++) {
-        struct upload uploads[N_DEVICES] = {upload_to_new_cpu(halves, false),
-                                            upload_to_new_cpu(halves, true)};
+        struct upload uploads[N_DEVICES] = {upload_to_new_cpu(&file, false), upload_to_new_cpu(&file, true)};
         struct watcher watcher = {.caller = pthread_self()};
         struct error err;
         assert_int_equal(
@@ -74,12 +87,14 @@ CASE(ON_HOST, every_piece_arrives_in_its_place)
         close_upload(&uploads[0]);
         close_upload(&uploads[1]);
     }
+    gguf_close(&file);
 }
 
 /* Many to a piece, one to a piece, and several pieces to each. */
 CASE(ON_HOST, every_matrix_of_a_stack_arrives_in_its_place)
 {
-    const uint16_t *halves = random_halves();
+    struct gguf file;
+    const uint16_t *halves = random_halves(&file);
     static const struct {
         int32_t n_out, n_stacked;
         size_t apart; /* in the file, in matrices */
@@ -87,7 +102,8 @@ CASE(ON_HOST, every_matrix_of_a_stack_arrives_in_its_place)
     for (size_t s = 0; s < COUNT(stacks); s++) {
         size_t n_values = (size_t)N_IN * stacks[s].n_out, n_bytes = n_values * sizeof *halves;
         size_t apart = stacks[s].apart;
-        struct upload upload = upload_to_new_cpu(halves + n_values, false);
+        struct upload upload = upload_to_new_cpu(&file, false);
+        upload.offset = n_bytes;
         upload.matrix.n_out = stacks[s].n_out;
         upload.n_stacked = stacks[s].n_stacked;
         upload.file_pitch = apart * n_bytes;
@@ -101,12 +117,14 @@ CASE(ON_HOST, every_matrix_of_a_stack_arrives_in_its_place)
         assert_int_equal(watcher.total_bytes, upload.n_stacked * n_bytes);
         close_upload(&upload);
     }
+    gguf_close(&file);
 }
 
 CASE(ON_HOST, a_failure_on_one_device_ends_the_load)
 {
-    const uint16_t *halves = random_halves();
-    struct upload owned[N_DEVICES] = {upload_to_new_cpu(halves, false), upload_to_new_cpu(halves, false)};
+    struct gguf file;
+    random_halves(&file);
+    struct upload owned[N_DEVICES] = {upload_to_new_cpu(&file, false), upload_to_new_cpu(&file, false)};
     struct upload uploads[N_DEVICES] = {owned[0], owned[1]};
     uploads[1].matrix.data = owned[0].matrix.data;
     struct error err;
@@ -115,6 +133,7 @@ CASE(ON_HOST, a_failure_on_one_device_ends_the_load)
     expect_phrase(err.message, "not in this device's memory");
     close_upload(&owned[0]);
     close_upload(&owned[1]);
+    gguf_close(&file);
 }
 
 CASE(ON_BOTH, a_cancelled_load_may_be_repeated)

@@ -14,7 +14,7 @@ enum { LONG_TEXT = 512 };
 static struct edit *with_huge_activations(void)
 {
     struct edit *edit = edit_fixture(LLAMA->name);
-    struct gguf_tensor *up = tensor_named(edit, UP);
+    struct tensor *up = tensor_named(edit, UP);
     uint8_t *blocks = memcpy(temporary(up->bytes), up->data, up->bytes);
     for (size_t at = 0; at < up->bytes; at += type_info(up->type)->block_bytes) {
         uint16_t scale;

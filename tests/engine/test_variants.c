@@ -65,6 +65,47 @@ CASE(ON_HOST, ollamas_mixture_gives_the_originals_results)
     expect_as_original(QWEN35MOE, edit);
 }
 
+/* As floats, since the fixtures mix their types. */
+static void join(struct edit *edit, int layer, const char *suffix, const char *joined,
+                 const char *const *stems)
+{
+    const char *names[4] = {0};
+    for (int i = 0; stems[i]; i++) {
+        names[i] = text_of("blk.%d.%s.%s", layer, stems[i], suffix);
+        scale_as_floats(edit, names[i], 1);
+    }
+    join_tensors(edit, text_of("blk.%d.%s.%s", layer, joined, suffix), names);
+}
+
+CASE(ON_HOST, matrices_may_be_joined_or_apart_in_any_mixture)
+{
+    static const char *const qkv[] = {"attn_q", "attn_k", "attn_v", NULL};
+    static const char *const qkv_gate[] = {"attn_qkv", "attn_gate", NULL};
+    static const char *const beta_alpha[] = {"ssm_beta", "ssm_alpha", NULL};
+    struct edit *edit = edit_fixture("qwen35");
+    join(edit, 0, "weight", "attn_qkv_gate", qkv_gate);
+    join(edit, 0, "weight", "ssm_beta_alpha", beta_alpha);
+    join(edit, 1, "weight", "attn_qkv_gate", qkv_gate);
+    join(edit, 2, "weight", "ssm_beta_alpha", beta_alpha);
+    join(edit, 3, "weight", "attn_qkv", qkv);
+    expect_as_original(QWEN35, edit);
+
+    edit = edit_fixture("qwen35moe");
+    join(edit, 0, "weight", "attn_qkv_gate", qkv_gate);
+    expect_as_original(QWEN35MOE, edit);
+
+    edit = edit_fixture("qwen2");
+    join(edit, 0, "weight", "attn_qkv", qkv);
+    join(edit, 0, "bias", "attn_qkv", qkv);
+    join(edit, 1, "weight", "attn_qkv", qkv);
+    expect_as_original(QWEN2, edit);
+
+    edit = edit_fixture("qwen2");
+    join(edit, 0, "weight", "attn_qkv", qkv);
+    copy_tensor(edit, "blk.1.attn_k.weight", "blk.0.attn_k.weight");
+    expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED, "blk.0.attn_k.weight");
+}
+
 static void unstack(struct edit *edit, const char *stem)
 {
     const char *stacked = text_of("%s_exps.weight", stem);
@@ -72,7 +113,7 @@ static void unstack(struct edit *edit, const char *stem)
     for (int expert = 0; expert < n_experts; expert++) {
         const char *name = text_of("%s.%d.weight", stem, expert);
         copy_tensor(edit, stacked, name);
-        struct gguf_tensor *tensor = tensor_named(edit, name);
+        struct tensor *tensor = tensor_named(edit, name);
         tensor->rank = 2;
         tensor->shape[2] = 1;
         tensor->bytes /= n_experts;

@@ -139,3 +139,11 @@ char *read_test_data(size_t *n_bytes, const char *folder, const char *name, cons
     assert_int_equal(pclose(in), 0);
     return bytes;
 }
+
+uint8_t byte_of(const struct gguf *file, const char *tensor, size_t offset)
+{
+    uint8_t byte;
+    struct error err;
+    assert_int_equal(gguf_read(&byte, gguf_find_tensor(file, tensor), offset, 1, &err), STATUS_OK);
+    return byte;
+}

@@ -51,3 +51,5 @@ uint32_t random_below(uint64_t *state, size_t bound);
 /* Reads a file under $VOLTAIC_TEST_DATA, through xz if it ends in .xz, and appends a NUL that it does not
  * count. Skips the test if the variable is unset. The caller frees the result. */
 char *read_test_data(size_t *n_bytes, const char *folder, const char *name, const char *suffix);
+
+uint8_t byte_of(const struct gguf *file, const char *tensor, size_t offset);

@@ -68,8 +68,8 @@ static void a_good_file_reads_back(void **state)
     assert_int_equal(weight->rank, 2);
     assert_memory_equal(weight->shape, ((int64_t[]){64, 3, 1, 1}), sizeof weight->shape);
     assert_int_equal(weight->bytes, 204);
-    assert_ptr_equal(weight->data, b.bytes + b.n_bytes - 204);
-    assert_ptr_equal(gguf_find_tensor(&file, "bias")->data, b.bytes + b.n_bytes - DATA_BYTES);
+    assert_int_equal(weight->offset, b.n_bytes - 204);
+    assert_int_equal(gguf_find_tensor(&file, "bias")->offset, b.n_bytes - DATA_BYTES);
     assert_null(gguf_find_tensor(&file, "weights"));
     gguf_close(&file);
 }
@@ -109,7 +109,7 @@ static void unusual_files_are_accepted(void **state)
     put_tensor(&b, "from a fork", 137, 100, 2, 0);
     put_data(&b, 32, 1);
     assert_int_equal(gguf_parse(&file, b.bytes, b.n_bytes, &err), STATUS_OK);
-    assert_true(file.tensors[0].type == 137 && file.tensors[0].bytes == 0 && !file.tensors[0].data);
+    assert_true(file.tensors[0].type == 137 && file.tensors[0].bytes == 0);
     gguf_close(&file);
 }
 
@@ -234,8 +234,7 @@ static void only_regular_files_open(void **state)
     expect_error(gguf_open(&file, path, &err), &err, ERR_FORMAT, "incomplete");
     write_file(path, b.bytes, b.n_bytes);
     assert_int_equal(gguf_open(&file, path, &err), STATUS_OK);
-    assert_true(file.mapped);
-    assert_int_equal(gguf_find_tensor(&file, "weight")->data[1], 65);
+    assert_int_equal(byte_of(&file, "weight", 1), 65);
     gguf_close(&file);
     unlink(path);
     rmdir(folder);

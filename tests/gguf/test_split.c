@@ -36,7 +36,7 @@ static void expect_refusal(const char *path, enum status status, const char *phr
     struct gguf file;
     struct error err = {0};
     expect_error(gguf_open(&file, path, &err), &err, status, phrase);
-    assert_true(!file.mapped && !file.later_parts);
+    assert_true(!file.source && !file.later_parts);
 }
 
 static void any_part_opens_the_whole(void **state)
@@ -49,8 +49,8 @@ static void any_part_opens_the_whole(void **state)
         assert_int_equal(gguf_open(&file, paths[i], &err), STATUS_OK);
         assert_non_null(gguf_find_value(&file, "title"));
         assert_int_equal(file.n_tensors, 2);
-        assert_int_equal(gguf_find_tensor(&file, "weight")->data[0], 32);
-        assert_int_equal(gguf_find_tensor(&file, "bias")->data[0], 64);
+        assert_int_equal(byte_of(&file, "weight", 0), 32);
+        assert_int_equal(byte_of(&file, "bias", 0), 64);
         assert_int_equal(gguf_file_bytes(&file), n_bytes);
         gguf_close(&file);
     }
@@ -74,11 +74,11 @@ static void a_missing_or_cut_part_is_named(void **state)
     (void)state;
     write_model();
     assert_int_equal(truncate(paths[2], 40), 0);
-    expect_refusal(paths[0], ERR_FORMAT, "part 3 of 3, m-00003-of-00003.gguf: the file is incomplete");
+    expect_refusal(paths[0], ERR_FORMAT, "part 3 of 3: m-00003-of-00003.gguf: the file is incomplete");
     assert_int_equal(unlink(paths[2]), 0);
-    expect_refusal(paths[1], ERR_IO, "part 3 of 3, m-00003-of-00003.gguf: cannot open");
+    expect_refusal(paths[1], ERR_IO, "part 3 of 3: cannot open m-00003-of-00003.gguf");
     assert_int_equal(unlink(paths[0]), 0);
-    expect_refusal(paths[1], ERR_IO, "part 1 of 3, m-00001-of-00003.gguf: cannot open");
+    expect_refusal(paths[1], ERR_IO, "part 1 of 3: cannot open m-00001-of-00003.gguf");
 }
 
 static void a_renamed_part_is_told_its_name(void **state)

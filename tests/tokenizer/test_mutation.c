@@ -30,13 +30,12 @@ static void mutate(struct builder *b, uint64_t *seed)
     }
 }
 
-static void expect_inside(const struct gguf *file, const void *start, size_t n_bytes)
+static void expect_inside(const struct gguf *file, size_t offset, size_t n_bytes)
 {
-    size_t offset = (uintptr_t)start - (uintptr_t)file->bytes;
     assert_true(offset <= file->n_bytes && n_bytes <= file->n_bytes - offset);
 }
 
-static void check_tables(const struct gguf *file)
+static void check_tables(const struct gguf *file, const char *bytes)
 {
     for (size_t i = 0; i < file->n_values; i++) {
         const struct gguf_value *value = &file->values[i];
@@ -46,12 +45,12 @@ static void check_tables(const struct gguf *file)
             if (gguf_real_at(value, k, &real))
                 continue;
             struct gguf_string string = gguf_next_string(&cursor);
-            expect_inside(file, string.bytes, string.length);
+            expect_inside(file, string.bytes - bytes, string.length);
         }
     }
     for (size_t i = 0; i < file->n_tensors; i++)
         if (type_info(file->tensors[i].type))
-            expect_inside(file, file->tensors[i].data, file->tensors[i].bytes);
+            expect_inside(file, file->tensors[i].offset, file->tensors[i].bytes);
 }
 
 /* No character may go missing. SentencePiece may add spaces, so those are left out of the comparison. */
@@ -89,7 +88,7 @@ static enum outcome try_mutant(const struct builder *b, bool parse_special)
     struct error err = {0};
     enum outcome outcome = PARSER_REFUSED;
     if (gguf_parse(&opened.file, bytes, b->n_bytes, &err) == STATUS_OK) {
-        check_tables(&opened.file);
+        check_tables(&opened.file, bytes);
         if (tokenizer_open(&opened.tokenizer, &opened.file, &err))
             outcome = TOKENIZER_REFUSED;
         else
