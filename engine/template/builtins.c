@@ -1,7 +1,6 @@
 /* Functions, methods and tests. */
 #include "engine/template/internal.h"
 
-#include <locale.h>
 #include <time.h>
 
 /* ---- Arguments ---- */
@@ -59,7 +58,15 @@ static struct value make_dict(struct render *r, struct call *call, enum kind kin
     return (struct value){.kind = kind, .dict = dict};
 }
 
-/* In English whatever the caller's locale, as Python is unless it is told otherwise. */
+/* Dates and numbers are English whatever the caller's locale, as in Python unless it is told otherwise. */
+locale_t english_locale(struct render *r)
+{
+    locale_t english = newlocale(LC_ALL_MASK, "C", NULL);
+    if (!english)
+        render_fail(r, ERR_MEMORY, "out of memory for a locale");
+    return english;
+}
+
 static struct value format_now(struct render *r, struct string format)
 {
     size_t capacity = 16 * (size_t)format.length + 64;
@@ -67,9 +74,7 @@ static struct value format_now(struct render *r, struct string format)
     memcpy(pattern, string_bytes(format), format.length);
     struct tm now;
     localtime_r(&(time_t){time(NULL)}, &now);
-    locale_t english = newlocale(LC_ALL_MASK, "C", NULL);
-    if (!english)
-        render_fail(r, ERR_MEMORY, "out of memory for a locale");
+    locale_t english = english_locale(r);
     size_t length = strftime_l(text, capacity, pattern, &now, english);
     freelocale(english);
     return STRING(string_from(r, text, length, memchr(string_marks(format), true, format.length)));
@@ -160,6 +165,8 @@ static bool string_method(struct render *r, struct value *result, struct call *c
         *result = join(r, new, string_split(r, s, &old, most));
     } else if (string_is(name, "join")) {
         *result = join(r, s, value_items(r, call_argument(r, call, 0, "", NONE)));
+    } else if (string_is(name, "format")) {
+        *result = call_format(r, call);
     } else if (string_is(name, "find")) {
         ptrdiff_t at = string_find(r, s, string_argument(r, call, 0, ""), 0);
         *result = INTEGER(at < 0 ? -1 : (int64_t)string_count(r, string_slice(s, 0, at)));
@@ -202,7 +209,7 @@ struct value call_method(struct render *r, struct call *call)
         value_refuse(r, subject, "a dict");
     if (subject.kind < KIND_STRING ||
         string_is_among(call->name, "startswith endswith strip lstrip rstrip split replace "
-                                    "join find lower upper capitalize title"))
+                                    "join format find lower upper capitalize title"))
         value_refuse(r, subject, "a string");
     render_fail(r, ERR_UNSUPPORTED, "the method \"%.*s\" is not supported", STRING_PRINT(call->name));
 }
@@ -239,6 +246,14 @@ static const char *const comparison_tests[] = {
     [OP_IN] = "in",
 };
 
+/* Whether two equal strings or numbers are one object is Python's own affair. */
+static bool is_same(struct render *r, struct value a, struct value b)
+{
+    if (a.kind == b.kind && a.kind != KIND_NONE && a.kind != KIND_BOOLEAN)
+        render_fail(r, ERR_UNSUPPORTED, "\"sameas\" is supported only with true, false and none");
+    return a.kind == b.kind && value_equals(r, a, b);
+}
+
 static bool passes(struct render *r, struct call *call)
 {
     struct value v = call->subject;
@@ -248,6 +263,8 @@ static bool passes(struct render *r, struct call *call)
             return kind_tests[i].kinds >> v.kind & 1;
     if (string_is_among(name, "true false"))
         return v.kind == KIND_BOOLEAN && v.integer == string_is(name, "true");
+    if (string_is(name, "sameas"))
+        return is_same(r, v, call_argument(r, call, 0, "other", UNDEFINED));
     for (size_t i = 0; i < COUNT_OF(comparison_tests); i++)
         if (string_is_among(name, comparison_tests[i]))
             return value_operate(r, (enum operation)i, v, call_argument(r, call, 0, "", UNDEFINED)).integer;

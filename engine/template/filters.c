@@ -2,6 +2,7 @@
 #include "engine/template/internal.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static bool flag(struct render *r, struct call *call, size_t index, const char *name)
 {
@@ -93,8 +94,9 @@ static struct value filter_indent(struct render *r, struct call *call)
 {
     struct string indent = indentation(r, call_argument(r, call, 0, "width", INTEGER(4)));
     bool indents_first = flag(r, call, 1, "first"), indents_blank = flag(r, call, 2, "blank");
-    struct string line_end = string_own(r, "\n"), text = {0};
-    struct list lines = string_split(r, value_string(r, call->subject), &line_end, -1);
+    struct string whole = value_string(r, call->subject), text = {0};
+    string_put(r, &whole, "\n", 1, true);
+    struct list lines = string_lines(r, whole);
     for (size_t i = 0; i < lines.length; i++) {
         struct string line = list_at(lines, i).string;
         if (i)
@@ -128,6 +130,25 @@ static struct value filter_int(struct render *r, struct call *call)
         number = value_operate(r, *bytes == '-' ? OP_SUBTRACT : OP_ADD,
                                value_operate(r, OP_MULTIPLY, number, INTEGER(10)), INTEGER(bytes[i] - '0'));
     return number;
+}
+
+static struct value filter_float(struct render *r, struct call *call)
+{
+    struct value v = call->subject, fallback = call_argument(r, call, 0, "default", FLOAT(0));
+    if (v.kind == KIND_UNDEFINED || value_is_number(v))
+        return FLOAT(value_real(r, v));
+    if (v.kind != KIND_STRING)
+        return fallback;
+
+    struct string text = string_strip(r, v.string, NULL, SIDE_BOTH);
+    render_spend(r, text.length);
+    char *digits = memcpy(render_allocate(r, text.length + 1), string_bytes(text), text.length), *end;
+    if (!text.length || strspn(digits, "0123456789+-.eE") < text.length) /* strtod would read hexadecimal */
+        return fallback;
+    locale_t english = english_locale(r);
+    double number = strtod_l(digits, &end, english);
+    freelocale(english);
+    return *end ? fallback : FLOAT(number);
 }
 
 static struct value filter_list(struct render *r, struct call *call)
@@ -258,6 +279,14 @@ static struct value filter_unique(struct render *r, struct call *call)
     return SEQUENCE(KIND_GENERATOR, kept);
 }
 
+static struct value filter_min_or_max(struct render *r, struct call *call)
+{
+    struct list items = value_items(r, call->subject);
+    struct list keys =
+        sort_keys(r, items, call_argument(r, call, 1, "attribute", NONE), flag(r, call, 0, "case_sensitive"));
+    return list_at(list_sort(r, items, keys, string_is(call->name, "max")), 0);
+}
+
 static const struct {
     const char *names;
     struct value (*apply)(struct render *r, struct call *call);
@@ -269,6 +298,7 @@ static const struct {
     {"default d", filter_default},
     {"indent", filter_indent},
     {"int", filter_int},
+    {"float", filter_float},
     {"list", filter_list},
     {"items", filter_items},
     {"first last", filter_first_or_last},
@@ -279,6 +309,7 @@ static const struct {
     {"sort", filter_sort},
     {"dictsort", filter_dictsort},
     {"unique", filter_unique},
+    {"min max", filter_min_or_max},
 };
 
 struct value call_filter(struct render *r, struct call *call)

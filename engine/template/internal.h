@@ -7,6 +7,7 @@
 
 #include "engine/template.h"
 
+#include <locale.h>
 #include <setjmp.h>
 #include <string.h>
 
@@ -138,10 +139,12 @@ size_t string_skip(struct render *r, struct string s, size_t at, size_t n_charac
 size_t string_count(struct render *r, struct string s); /* of characters */
 struct string string_strip(struct render *r, struct string s, const struct string *set, enum side sides);
 struct list string_split(struct render *r, struct string s, const struct string *separator, int64_t most);
+struct list string_lines(struct render *r, struct string s); /* those that are ended, without their ends */
 
 /* unicode.c */
 enum letter_case { CASE_LOWER, CASE_UPPER, CASE_CAPITALIZE, CASE_TITLE };
 bool unicode_is_space(uint32_t code);
+bool unicode_ends_line(uint32_t code);
 bool unicode_is_printable(struct render *r, struct string character);
 struct string unicode_change_case(struct render *r, struct string s, enum letter_case wanted);
 
@@ -195,7 +198,7 @@ struct json_style {
 struct string print_text(struct render *r, struct value v); /* Python's str() */
 struct string print_json(struct render *r, struct value v, const struct json_style *style);
 
-/* builtins.c and filters.c */
+/* builtins.c, filters.c and format.c */
 struct call {
     struct string name;
     struct value subject; /* of a method, filter or test */
@@ -206,7 +209,9 @@ struct call {
 struct value call_argument(struct render *r, struct call *call, size_t index, const char *name,
                            struct value fallback);
 struct value call_finish(struct render *r, const struct call *call, struct value result);
+locale_t english_locale(struct render *r); /* the caller frees it before anything else can fail */
 struct value call_function(struct render *r, struct call *call);
 struct value call_method(struct render *r, struct call *call);
 struct value call_test(struct render *r, struct call *call);
 struct value call_filter(struct render *r, struct call *call);
+struct value call_format(struct render *r, struct call *call);

@@ -2,6 +2,7 @@ sources += files(
   'builtins.c',
   'evaluate.c',
   'filters.c',
+  'format.c',
   'lexer.c',
   'operators.c',
   'parser.c',

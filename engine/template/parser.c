@@ -210,23 +210,34 @@ static struct node *parse_postfixes(struct lexer *l, struct node *node)
     }
 }
 
+static struct node *parse_filter(struct lexer *l, struct node *subject)
+{
+    struct node *node = parse_named(l, NODE_FILTER, subject);
+    node->right = accept(l, "(") ? parse_items(l, parse_argument, ")") : NULL;
+    return node;
+}
+
+static struct node *parse_test(struct lexer *l, struct node *subject)
+{
+    bool is_negated = accept(l, "not");
+    struct node *node = parse_named(l, NODE_TEST, subject);
+    if (accept(l, "("))
+        node->right = parse_items(l, parse_argument, ")");
+    else if (l->kind == LEX_LITERAL || sees(l, "[ {") || (l->kind == LEX_NAME && !sees(l, "else or and")))
+        node->right = parse_postfixes(l, parse_primary(l));
+    return is_negated ? make(l, NODE_NOT, node) : node;
+}
+
 static struct node *parse_filters(struct lexer *l, struct node *node)
 {
-    while (sees(l, "| is")) {
-        bool is_test = sees(l, "is");
-        lexer_next(l);
-        bool is_negated = is_test && accept(l, "not");
-        node = parse_named(l, is_test ? NODE_TEST : NODE_FILTER, node);
-        bool sees_operand =
-            l->kind == LEX_LITERAL || sees(l, "[ {") || (l->kind == LEX_NAME && !sees(l, "else or and"));
-        if (accept(l, "("))
-            node->right = parse_items(l, parse_argument, ")");
-        else if (is_test && sees_operand)
-            node->right = parse_postfixes(l, parse_primary(l));
-        if (is_negated)
-            node = make(l, NODE_NOT, node);
+    for (;;) {
+        if (accept(l, "|"))
+            node = parse_filter(l, node);
+        else if (accept(l, "is"))
+            node = parse_test(l, node);
+        else
+            return node;
     }
-    return node;
 }
 
 /* A sign binds tighter than a filter, and is a product with 1 or -1. */
@@ -396,9 +407,15 @@ static struct node *parse_statement(struct lexer *l, bool is_in_loop)
         capture->body = parse_last_branch(l, "endgeneration", false);
         return make(l, NODE_PRINT, capture);
     }
+    if (accept(l, "filter")) {
+        struct node *capture = make(l, NODE_CAPTURE, NULL);
+        struct node *filtered = parse_filters(l, parse_filter(l, capture));
+        capture->body = parse_last_branch(l, "endfilter", false);
+        return make(l, NODE_PRINT, filtered);
+    }
     if (is_in_loop && sees(l, "break continue"))
         return parse_named(l, sees(l, "break") ? NODE_BREAK : NODE_CONTINUE, NULL);
-    if (sees(l, "autoescape block call extends filter from import include print raw with"))
+    if (sees(l, "autoescape block call extends from import include print raw with"))
         render_fail(l->r, ERR_UNSUPPORTED, "the statement \"%.*s\" is not supported",
                     STRING_PRINT(l->spelling));
     refuse(l, "a statement that can stand here");

@@ -189,3 +189,19 @@ struct list string_split(struct render *r, struct string s, const struct string 
         list_push(r, &parts, STRING(s));
     return parts;
 }
+
+struct list string_lines(struct render *r, struct string s)
+{
+    render_spend(r, s.length / 4);
+    struct list lines = {0};
+    for (size_t start = 0, at = 0, next; at < s.length; at = next) {
+        struct character c = string_character(s, at);
+        next = at + c.length;
+        if (unicode_ends_line(c.code)) {
+            list_push(r, &lines, STRING(string_slice(s, start, at)));
+            next += c.code == '\r' && next < s.length && string_bytes(s)[next] == '\n';
+            start = next;
+        }
+    }
+    return lines;
+}

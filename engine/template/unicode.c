@@ -52,6 +52,12 @@ bool unicode_is_space(uint32_t code)
            code == 0x202f || code == 0x205f || code == 0x3000;
 }
 
+bool unicode_ends_line(uint32_t code)
+{
+    return (code >= 10 && code <= 13) || (code >= 28 && code <= 30) || code == 0x85 || code == 0x2028 ||
+           code == 0x2029;
+}
+
 bool unicode_is_printable(struct render *r, struct string character)
 {
     const char *bytes = string_bytes(character);

@@ -153,6 +153,7 @@ SETTINGS: list[Json] = [
     {"enable_thinking": True, "preserve_thinking": True, "reasoning_effort": "low", "add_vision_id": True},
     {"preserve_thinking": False, "tools": TOOLS, "tools_in_user_message": False, "date_string": "Today"},
     {"reasoning_effort": "wild", "builtin_tools": ["weather", "code_interpreter"]},
+    {"reasoning_effort": 0.5},
 ]
 
 
@@ -181,7 +182,7 @@ class Comparison(unittest.TestCase):
             return OK, template.render(self.defaults | variables)
         except RefusalError as refusal:
             return ARGUMENT, f"the chat template refuses this conversation: {refusal}"
-        except (jinja2.TemplateRuntimeError, ArithmeticError, TypeError, ValueError):
+        except (jinja2.TemplateRuntimeError, ArithmeticError, LookupError, TypeError, ValueError):
             return ARGUMENT, None
 
     def compare(self, source: str, cases: list[Json]) -> int:
@@ -255,7 +256,8 @@ class Language(Comparison):
 
 class Templates(Comparison):
     def test_real_templates(self) -> None:
-        paths = sorted(Path(os.environ["VOLTAIC_TEST_DATA"], "templates").glob("*.jinja"))
+        data = Path(os.environ["VOLTAIC_TEST_DATA"])
+        paths = sorted([*data.glob("templates/*.jinja"), *data.glob("next/templates/*.jinja")])
         self.assertTrue(paths)
         cases = [
             {"messages": opening + conversation, **settings}
