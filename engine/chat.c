@@ -5,15 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-static enum status find_template(struct gguf_string *source, const voltaic_model *model, const char *given,
-                                 struct error *err)
+static enum status find_templates(struct template_input *input, const voltaic_model *model, const char *given,
+                                  struct error *err)
 {
-    *source = (struct gguf_string){given, given ? strlen(given) : 0};
+    input->source = (struct gguf_string){given, given ? strlen(given) : 0};
     if (given)
         return STATUS_OK;
-    if (gguf_get_string(&model->file, "tokenizer.chat_template", source, err))
+    if (gguf_get_string(&model->file, "tokenizer.chat_template", &input->source, err) ||
+        gguf_get_string(&model->file, "tokenizer.chat_template.tool_use", &input->tool_source, err))
         return blame_file(model->path, err);
-    if (source->length)
+    if (!input->source.length)
+        input->source = input->tool_source;
+    if (input->source.length)
         return STATUS_OK;
     error_set(err, ERR_UNSUPPORTED, "this file has no chat template; supply one, or use a raw prompt");
     return blame_file(model->path, err);
@@ -25,8 +28,7 @@ static enum status render_text(struct template_output *output, const voltaic_mod
 {
     voltaic_chat_options options;
     struct template_input input = {.variables = variables};
-    if (read_chat_options(&options, given, err) ||
-        find_template(&input.source, model, options.chat_template, err))
+    if (read_chat_options(&options, given, err) || find_templates(&input, model, options.chat_template, err))
         return err->status;
     const struct tokenizer_facts *facts = model->tokenizer ? tokenizer_facts(model->tokenizer) : NULL;
     if (facts && facts->bos >= 0)

@@ -5,6 +5,8 @@
 
 struct template_input {
     struct gguf_string source;
+    struct gguf_string
+        tool_source; /* unless it is empty, it takes the place of `source` where there are tools */
     struct gguf_string variables;            /* a JSON object */
     struct gguf_string bos_token, eos_token; /* undefined where `bytes` is NULL */
 };

@@ -71,7 +71,10 @@ static void produce(struct render *r, struct template_output *output, const stru
 {
     struct dict variables = {0};
     variables_read(r, &variables, input);
-    struct string text = template_evaluate(r, template_parse(r, input->source), &variables);
+    bool is_for_tools =
+        input->tool_source.length && value_is_true(*dict_find(r, &variables, STRING(string_own(r, "tools"))));
+    struct gguf_string source = is_for_tools ? input->tool_source : input->source;
+    struct string text = template_evaluate(r, template_parse(r, source), &variables);
 
     size_t n_bytes = text.length;
     char *bytes = malloc(2 * n_bytes + 1);

@@ -24,6 +24,27 @@ static void the_models_template_is_the_default(void **state)
     voltaic_model_close(model);
 }
 
+static void tools_choose_the_template_for_tools(void **state)
+{
+    (void)state;
+    const char *with_tools = "{\"messages\": [], \"tools\": [\"f\"]}";
+    struct builder b;
+    build_bpe(&b, "qwen2");
+    put_string_key(&b, "tokenizer.chat_template.tool_use", "tools: {{ tools }}");
+    struct builder both = b;
+    put_string_key(&both, "tokenizer.chat_template", "plain");
+    voltaic_model *model = open_built(&both);
+    expect_rendering(model, NULL, with_tools, "tools: ['f']");
+    expect_rendering(model, NULL, NO_MESSAGES, "plain");
+    expect_rendering(model, NULL, "{\"messages\": [], \"tools\": []}", "plain");
+    expect_rendering(model, "given", with_tools, "given");
+    voltaic_model_close(model);
+
+    model = open_built(&b);
+    expect_rendering(model, NULL, NO_MESSAGES, "tools: None");
+    voltaic_model_close(model);
+}
+
 static void text_needs_no_tokenizer(void **state)
 {
     (void)state;
@@ -112,6 +133,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(threads_share_a_model),
         cmocka_unit_test(the_models_template_is_the_default),
+        cmocka_unit_test(tools_choose_the_template_for_tools),
         cmocka_unit_test(text_needs_no_tokenizer),
         cmocka_unit_test(variables_have_hugging_faces_defaults),
         cmocka_unit_test(nul_is_text),
