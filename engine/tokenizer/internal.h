@@ -25,7 +25,7 @@ enum {
     MAX_TEXT_BYTES = 1 << 28, /* so that offsets fit an int32_t after spaces have tripled in size */
 };
 
-enum { NO_TOKEN = -1, MAX_STOP_TOKENS = 16 };
+enum { NO_TOKEN = -1, MAX_STOP_TOKENS = 256 };
 
 enum token_type {
     TOKEN_NORMAL = 1,
@@ -45,11 +45,13 @@ struct token {
 struct special_token {
     struct gguf_string spelling;
     int32_t id;
-    int32_t group_end; /* the index of the first shorter one */
+    int32_t group_end;    /* the index of the first shorter one */
+    bool swallows_spaces; /* those that follow it */
 };
 
 struct pre_tokenizer {
-    const char *name, *pattern;
+    const char *names; /* separated by spaces */
+    const char *pattern;
     bool adds_bos;          /* unless the file says otherwise */
     bool takes_whole_words; /* a word that is a token skips the merges */
 };
@@ -120,15 +122,23 @@ struct encoder {
 };
 
 /* vocabulary.c */
+struct gguf_string whole_string(const char *text);
+struct gguf_string next_name(const char **rest); /* of those that spaces separate */
 enum status find_array(const struct gguf_value **out, const struct gguf *file, const char *key,
                        struct error *err);
 enum status vocabulary_load(struct tokenizer *t, const struct gguf *file, struct error *err);
 enum status vocabulary_decode_pieces(struct tokenizer *t, struct error *err);
 int32_t vocabulary_find(const struct tokenizer *t, struct gguf_string spelling);
+/* An absent key leaves *id as it is. */
+enum status vocabulary_read_id(int32_t *id, const struct tokenizer *t, const struct gguf *file,
+                               const char *key, struct error *err);
 size_t hash_table_slots(size_t n_entries); /* a power of two that leaves at least half empty */
 
+/* stop.c */
+enum status stop_load(struct tokenizer *t, const struct gguf *file, struct error *err);
+
 /* special.c */
-enum status special_load(struct tokenizer *t, struct error *err);
+enum status special_load(struct tokenizer *t, const struct gguf *file, struct error *err);
 enum status special_encode(struct encoder *e, struct gguf_string text);
 
 /* words.c */

@@ -5,6 +5,7 @@ sources += files(
   'open.c',
   'sentencepiece.c',
   'special.c',
+  'stop.c',
   'utf8.c',
   'vocabulary.c',
   'words.c')

@@ -2,6 +2,7 @@
  * control and unknown tokens only on request. One pass over the text serves all tokens of one length. */
 #include "engine/tokenizer/internal.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -23,8 +24,25 @@ static int compare_specials(const void *left, const void *right)
     return memcmp(a.bytes, b.bytes, a.length);
 }
 
-enum status special_load(struct tokenizer *t, struct error *err)
+/* Phi-3's special tokens swallow the white space after them. A file tells that only by the model's name. */
+static bool is_phi3(const struct gguf *file)
 {
+    struct gguf_string model_name = {"", 0};
+    gguf_get_string(file, "general.name", &model_name, &(struct error){0}); /* of another kind, it is none */
+    char name[256];
+    snprintf(name, sizeof name, "%.*s", GGUF_PRINT(model_name));
+    return strcasestr(name, "phi-3") || strcasestr(name, "phi3");
+}
+
+static bool swallows_in_phi3(struct gguf_string spelling)
+{
+    return !gguf_string_is(spelling, "<unk>") && !gguf_string_is(spelling, "<s>") &&
+           !gguf_string_is(spelling, "<|endoftext|>");
+}
+
+enum status special_load(struct tokenizer *t, const struct gguf *file, struct error *err)
+{
+    bool swallows = is_phi3(file);
     size_t count = 0;
     for (int32_t id = 0; id < t->facts.n_tokens; id++)
         count += is_special(&t->tokens[id]);
@@ -38,7 +56,10 @@ enum status special_load(struct tokenizer *t, struct error *err)
         const struct token *token = &t->tokens[id];
         if (!is_special(token))
             continue;
-        t->specials[t->n_specials++] = (struct special_token){.spelling = token->spelling, .id = id};
+        t->specials[t->n_specials++] =
+            (struct special_token){.spelling = token->spelling,
+                                   .id = id,
+                                   .swallows_spaces = swallows && swallows_in_phi3(token->spelling)};
         t->begins_special[(uint8_t)token->spelling.bytes[0]] = true;
     }
     qsort(t->specials, count, sizeof *t->specials, compare_specials);
@@ -50,21 +71,20 @@ enum status special_load(struct tokenizer *t, struct error *err)
     return STATUS_OK;
 }
 
-/* The token that `text` begins with, among the equally long ones from specials[group] on. */
-static int32_t match_in_group(const struct encoder *e, int32_t group, const char *text)
+/* The token that `text` begins with, among the equally long ones from specials[group] on, or NULL. */
+static const struct special_token *match_in_group(const struct encoder *e, int32_t group, const char *text)
 {
     const struct tokenizer *t = e->tokenizer;
     if (!t->begins_special[(uint8_t)text[0]])
-        return NO_TOKEN;
+        return NULL;
     const struct special_token *first = &t->specials[group];
     struct special_token wanted = {.spelling = {text, first->spelling.length}};
     const struct special_token *found =
         bsearch(&wanted, first, (size_t)(first->group_end - group), sizeof *first, compare_specials);
     if (!found)
-        return NO_TOKEN;
+        return NULL;
     bool has_data = e->is_data && memchr(e->is_data + (text - e->text), true, found->spelling.length);
-    return t->tokens[found->id].type == TOKEN_USER_DEFINED || (e->parse_special && !has_data) ? found->id
-                                                                                              : NO_TOKEN;
+    return t->tokens[found->id].type == TOKEN_USER_DEFINED || (e->parse_special && !has_data) ? found : NULL;
 }
 
 /* Cuts at one group's tokens, and leaves what lies between them to the shorter groups. The recursion is as
@@ -80,14 +100,18 @@ static enum status cut_at_group(struct encoder *e, int32_t group, struct gguf_st
     size_t length = t->specials[group].spelling.length, done = 0;
     int32_t shorter = t->specials[group].group_end;
     for (size_t at = 0; at + length <= text.length;) {
-        int32_t id = match_in_group(e, group, text.bytes + at);
-        if (id == NO_TOKEN) {
+        const struct special_token *found = match_in_group(e, group, text.bytes + at);
+        if (!found) {
             at++;
             continue;
         }
-        if (cut_at_group(e, shorter, (struct gguf_string){text.bytes + done, at - done}) || emit_token(e, id))
+        if (cut_at_group(e, shorter, (struct gguf_string){text.bytes + done, at - done}) ||
+            emit_token(e, found->id))
             return e->err->status;
         at += length;
+        while (found->swallows_spaces && at < text.length && text.bytes[at] &&
+               strchr(" \t\n\v\f\r", text.bytes[at]))
+            at++;
         done = at;
     }
     return cut_at_group(e, shorter, (struct gguf_string){text.bytes + done, text.length - done});

@@ -4,6 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+struct gguf_string whole_string(const char *text)
+{
+    return (struct gguf_string){text, strlen(text)};
+}
+
+struct gguf_string next_name(const char **rest)
+{
+    struct gguf_string name = {*rest, strcspn(*rest, " ")};
+    *rest += name.length + (name.bytes[name.length] == ' ');
+    return name;
+}
+
 enum status find_array(const struct gguf_value **out, const struct gguf *file, const char *key,
                        struct error *err)
 {
@@ -42,6 +54,17 @@ static int32_t *find_slot(const struct tokenizer *t, struct gguf_string spelling
 int32_t vocabulary_find(const struct tokenizer *t, struct gguf_string spelling)
 {
     return *find_slot(t, spelling);
+}
+
+/* Files write an id outside the vocabulary to mean "none". */
+enum status vocabulary_read_id(int32_t *id, const struct tokenizer *t, const struct gguf *file,
+                               const char *key, struct error *err)
+{
+    int64_t value = *id;
+    if (gguf_get_integer(file, key, &value, err))
+        return err->status;
+    *id = value >= 0 && value < t->facts.n_tokens ? (int32_t)value : NO_TOKEN;
+    return STATUS_OK;
 }
 
 static enum status add_token(struct tokenizer *t, int32_t id, struct gguf_string spelling,

@@ -29,34 +29,57 @@
 /* The original cuts out each digit and gives the rest to GPT2, so a digit acts as the end of the text. */
 #define SMOLLM SUFFIX "| ?\\p{L}+|\\p{N}|" SIGNS "|" SPACE "+(?![^" SPACES "\\p{N}])|" SPACE "+"
 
+/* docs/models.md repeats the names. */
 static const struct pre_tokenizer pre_tokenizers[] = {
-    {.name = "qwen35", .pattern = QWEN35},
-    {.name = "qwen2", .pattern = QWEN2},
-    {.name = "deepseek-r1-qwen", .pattern = QWEN2},
-    {.name = "llama-bpe", .pattern = LLAMA3, .adds_bos = true, .takes_whole_words = true},
-    {.name = "llama3", .pattern = LLAMA3, .adds_bos = true, .takes_whole_words = true},
-    {.name = "llama-v3", .pattern = LLAMA3, .adds_bos = true, .takes_whole_words = true},
-    {.name = "tekken", .pattern = TEKKEN, .adds_bos = true, .takes_whole_words = true},
-    {.name = "gpt-2", .pattern = GPT2},
-    {.name = "smollm", .pattern = SMOLLM},
-    {.name = "starcoder", .pattern = SMOLLM},
+    {.names = "qwen35", .pattern = QWEN35},
+    {.names = "qwen2 bailingmoe bailingmoe2 deepseek-r1-qwen domyn-edge f2llmv2 grok-2 hunyuan kormo "
+              "llada-moe megrez solar-open stablelm2",
+     .pattern = QWEN2},
+    {.names = "llama-bpe falcon-h1 falcon3 jina-v5-nano lfm2 llama-v3 llama3 midm-2.0",
+     .pattern = LLAMA3,
+     .adds_bos = true,
+     .takes_whole_words = true},
+    {.names = "glm4 glm5", .pattern = LLAMA3, .takes_whole_words = true},
+    {.names = "smaug-bpe chatglm-bpe dbrx", .pattern = LLAMA3},
+    {.names = "tekken pixtral", .pattern = TEKKEN, .adds_bos = true, .takes_whole_words = true},
+    {.names = "gpt-2 a.x-4.0 exaone4 gigachat granite-docling jais jina-de jina-es jina-v1-en jina-v2-code "
+              "jina-v2-de jina-v2-es mellum modern-bert mpt olmo phi-2 roberta-bpe trillion",
+     .pattern = GPT2},
+    {.names = "smollm codeshell command-r exaone mellum2 minerva-7b refact starcoder", .pattern = SMOLLM},
 };
 enum { N_PRE_TOKENIZERS = sizeof pre_tokenizers / sizeof *pre_tokenizers };
+
+static const struct pre_tokenizer *find_pre_tokenizer(struct gguf_string name)
+{
+    for (int i = 0; i < N_PRE_TOKENIZERS; i++)
+        for (const char *rest = pre_tokenizers[i].names; *rest;) {
+            struct gguf_string known = next_name(&rest);
+            if (known.length == name.length && memcmp(known.bytes, name.bytes, name.length) == 0)
+                return &pre_tokenizers[i];
+        }
+    return NULL;
+}
+
+/* For a file that names none: Ollama's of Mistral 3, and the first ones of Llama 3. NULL for any other. */
+static const char *implied_name(const struct tokenizer *t, const struct gguf *file)
+{
+    enum { LLAMA3_EOT = 128009 };
+    if (gguf_key_is(file, "general.architecture", "mistral3"))
+        return "tekken";
+    return vocabulary_find(t, whole_string("<|eot_id|>")) == LLAMA3_EOT ? "llama-bpe" : NULL;
+}
 
 /* A wrong guess would still give tokens, and quietly worse text. */
 static enum status refuse_pre_tokenizer(struct gguf_string name, struct error *err)
 {
     char supported[256];
     size_t at = 0;
-    for (int i = 0; i < N_PRE_TOKENIZERS && at < sizeof supported; i++)
-        at += (size_t)snprintf(supported + at, sizeof supported - at, "%s%s", i ? ", " : "",
-                               pre_tokenizers[i].name);
-    if (name.length == 0)
-        return fail(err, ERR_UNSUPPORTED,
-                    "the file names no pre-tokenizer in " TOKENIZER_KEY(
-                        "pre") "; get a newer conversion of the model; supported: %s",
-                    supported);
-    return fail(err, ERR_UNSUPPORTED, "the pre-tokenizer \"%.*s\" is not supported; supported: %s",
+    for (int i = 0; i < N_PRE_TOKENIZERS && at < sizeof supported; i++) {
+        struct gguf_string first = next_name(&(const char *){pre_tokenizers[i].names});
+        at += (size_t)snprintf(supported + at, sizeof supported - at, "%.*s, ", GGUF_PRINT(first));
+    }
+    return fail(err, ERR_UNSUPPORTED,
+                "the pre-tokenizer \"%.*s\" is not supported; supported: %sand their other names",
                 GGUF_PRINT(name), supported);
 }
 
@@ -74,15 +97,19 @@ enum status words_load(struct tokenizer *t, const struct gguf *file, struct erro
     struct gguf_string name = {"", 0};
     if (gguf_get_string(file, TOKENIZER_KEY("pre"), &name, err))
         return err->status;
-    /* Ollama's files of that architecture name none, and all its models use this one. */
-    if ((!name.length || gguf_string_is(name, "default")) &&
-        gguf_key_is(file, "general.architecture", "mistral3"))
-        name = (struct gguf_string){"tekken", strlen("tekken")};
-    for (int i = 0; i < N_PRE_TOKENIZERS; i++)
-        if (gguf_string_is(name, pre_tokenizers[i].name))
-            t->pre = &pre_tokenizers[i];
+    if (!name.length || gguf_string_is(name, "default")) {
+        const char *implied = implied_name(t, file);
+        if (!implied)
+            return fail(err, ERR_UNSUPPORTED, "%s in %s; get a newer conversion of the model",
+                        name.length ? "the pre-tokenizer \"default\" is not supported"
+                                    : "the file names no pre-tokenizer",
+                        TOKENIZER_KEY("pre"));
+        name = whole_string(implied);
+    }
+    t->pre = find_pre_tokenizer(name);
     if (!t->pre)
         return refuse_pre_tokenizer(name, err);
+    snprintf(t->name, sizeof t->name, "bpe/%.*s", GGUF_PRINT(name));
 
     int code;
     PCRE2_SIZE offset;

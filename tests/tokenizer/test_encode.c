@@ -51,15 +51,31 @@ static void bpe_merges_by_rank_then_leftmost(void **state)
     expect_tokens(&b, "aab    é", plain, 'a', BPE_AB, BPE_TWO_SPACES, ' ', ' ', 0xc3, 0xa9);
 }
 
-static void llama3_and_tekken_take_whole_words(void **state)
+static void the_name_decides_on_bos_and_whole_words(void **state)
 {
     (void)state;
-    static const char *const names[] = {"llama-bpe", "llama3", "llama-v3", "tekken"};
+    static const char *const names[] = {"llama-bpe", "llama3", "llama-v3", "falcon3",
+                                        "lfm2",      "tekken", "pixtral"};
+    struct builder b;
     for (size_t i = 0; i < COUNT(names); i++) {
-        struct builder b;
         build_bpe(&b, names[i]);
         expect_tokens(&b, "abc abc", framed, BPE_BOS, BPE_ABC, ' ', 'a', BPE_BC);
     }
+    build_bpe(&b, "glm4");
+    expect_tokens(&b, "abc", framed, BPE_ABC);
+    build_bpe(&b, "smaug-bpe");
+    expect_tokens(&b, "abc", framed, 'a', BPE_BC);
+}
+
+static void phi3s_special_tokens_swallow_white_space(void **state)
+{
+    (void)state;
+    struct builder b;
+    build_sentencepiece(&b);
+    expect_tokens(&b, "</s>\n", parsed, SPM_EOS, SPM_SPACE, '\n');
+    put_string_key(&b, "general.name", "Tuned Phi-3 mini");
+    expect_tokens(&b, "</s>\n Hi</s>\n<s>\n", parsed, SPM_EOS, SPM_SPACE_HI, SPM_EOS, SPM_BOS, SPM_SPACE,
+                  '\n');
 }
 
 static void sentencepiece_merges_by_score_and_falls_back_to_bytes(void **state)
@@ -196,7 +212,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bpe_merges_by_rank_then_leftmost),
-        cmocka_unit_test(llama3_and_tekken_take_whole_words),
+        cmocka_unit_test(the_name_decides_on_bos_and_whole_words),
+        cmocka_unit_test(phi3s_special_tokens_swallow_white_space),
         cmocka_unit_test(sentencepiece_merges_by_score_and_falls_back_to_bytes),
         cmocka_unit_test(bos_and_eos_are_never_doubled),
         cmocka_unit_test(control_tokens_stay_text_unless_asked_for),

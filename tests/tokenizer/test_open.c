@@ -44,7 +44,147 @@ static void unknown_kinds_are_named_and_never_guessed(void **state)
     expect_refusal(&b, ERR_UNSUPPORTED, "\"qwen\" is not supported; supported: qwen35, qwen2,");
     build_bpe(&b, NULL);
     expect_refusal(&b, ERR_UNSUPPORTED, "no pre-tokenizer in tokenizer.ggml.pre");
-    expect_refusal(&b, ERR_UNSUPPORTED, "smollm, starcoder");
+    expect_refusal(&b, ERR_UNSUPPORTED, "get a newer conversion");
+    build_bpe(&b, "default");
+    expect_refusal(&b, ERR_UNSUPPORTED, "\"default\" is not supported");
+    build_bpe(&b, "glm4 glm5");
+    expect_refusal(&b, ERR_UNSUPPORTED, "gpt-2, smollm, and their other names");
+}
+
+static void keys_that_ask_for_other_tokens_are_named(void **state)
+{
+    (void)state;
+    static const char *const flags[] = {"tokenizer.ggml.normalizer.lowercase",
+                                        "tokenizer.ggml.normalizer.strip_accents",
+                                        "tokenizer.ggml.remove_extra_whitespaces"};
+    const char *scheme = "tokenizer.ggml.metaspace.prepend_scheme",
+               *suppress = "tokenizer.ggml.suppress_tokens";
+    struct builder b, harmless;
+    build_bpe(&harmless, "qwen2");
+    for (size_t i = 0; i < COUNT(flags); i++) {
+        build_sentencepiece(&b);
+        put_u32_key(&b, flags[i], 1);
+        expect_refusal(&b, ERR_UNSUPPORTED, flags[i]);
+        put_u32_key(&harmless, flags[i], 0);
+    }
+    build_bpe(&b, "qwen2");
+    put_string_key(&b, scheme, "first");
+    expect_refusal(&b, ERR_UNSUPPORTED, scheme);
+    build_bpe(&b, "qwen2");
+    put_array_key(&b, suppress, GGUF_I32, 1);
+    put_integer(&b, 7, 4);
+    expect_refusal(&b, ERR_UNSUPPORTED, suppress);
+
+    put_string_key(&harmless, scheme, "never");
+    put_array_key(&harmless, suppress, GGUF_I32, 0);
+    put_u32_key(&harmless, "tokenizer.ggml.normalizer.nfc", 1);
+    struct opened opened = open_bytes(harmless.bytes, harmless.n_bytes);
+    assert_non_null(opened.tokenizer);
+    close_opened(&opened);
+}
+
+/* A vocabulary of `n_fillers` empty tokens and then the spellings, all normal, in a block that the caller
+ * frees. */
+static uint8_t *build_after_fillers(size_t *n_bytes, const struct builder *keys, size_t n_fillers,
+                                    const char *const *spellings)
+{
+    size_t count = 0;
+    while (spellings[count])
+        count++;
+    struct builder head = *keys, tail = {0};
+    put_string_key(&head, "tokenizer.ggml.model", "gpt2");
+    put_array_key(&head, "tokenizer.ggml.merges", GGUF_STRING, 0);
+    put_array_key(&head, "tokenizer.ggml.tokens", GGUF_STRING, n_fillers + count);
+    for (size_t i = 0; i < count; i++)
+        put_string(&tail, spellings[i]);
+    size_t types_at = head.n_bytes;
+    put_array_key(&head, "tokenizer.ggml.token_type", GGUF_U8, n_fillers + count);
+    put_bytes(&tail, head.bytes + types_at, head.n_bytes - types_at);
+
+    *n_bytes = types_at + 8 * n_fillers + tail.n_bytes + n_fillers + count;
+    uint8_t *bytes = calloc(*n_bytes, 1);
+    if (!bytes)
+        abort();
+    memcpy(bytes, head.bytes, types_at);
+    memset(mempcpy(bytes + types_at + 8 * n_fillers, tail.bytes, tail.n_bytes), NORMAL, n_fillers + count);
+    return bytes;
+}
+
+static void an_early_llama3_is_known_by_its_end_of_turn(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *pre;
+        size_t eot;
+        const char *want;
+    } cases[] = {{NULL, 128009, "bpe/llama-bpe"},
+                 {"default", 128009, "bpe/llama-bpe"},
+                 {"smaug-bpe", 128009, "bpe/smaug-bpe"},
+                 {NULL, 128008, "no pre-tokenizer"}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct builder keys;
+        start_file(&keys);
+        if (cases[i].pre)
+            put_string_key(&keys, "tokenizer.ggml.pre", cases[i].pre);
+        size_t n_bytes;
+        uint8_t *bytes =
+            build_after_fillers(&n_bytes, &keys, cases[i].eot, (const char *[]){"<|eot_id|>", "a", NULL});
+        struct opened opened;
+        struct error err;
+        assert_int_equal(gguf_parse(&opened.file, bytes, n_bytes, &err), STATUS_OK);
+        const char *got = tokenizer_open(&opened.tokenizer, &opened.file, &err)
+                              ? err.message
+                              : tokenizer_facts(opened.tokenizer)->name;
+        if (!strstr(got, cases[i].want))
+            fail_msg("case %zu gave %s", i, got);
+        close_opened(&opened);
+        free(bytes);
+    }
+}
+
+static void each_vocabulary_has_its_own_stop_tokens(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *stops; /* an x for each token that ends generation */
+        const char *key;   /* names token 0 */
+        const char *spellings[8];
+    } cases[] = {
+        {"-xx-", NULL, {"<|user|>", "<|end|>", "</s>", "<|observation|>"}},
+        {"xx", NULL, {"<|end|>", "<|call|>"}},
+        {"-xx", "tokenizer.ggml.eot_token_id", {"<|end|>", "<|call|>", "<|return|>"}},
+        {"-xx", NULL, {"<|end|>", "<|calls|>", "<|flush|>"}},
+        {"-xxx", NULL, {"</s>", "<|tool_response>", "<turn|>", "<eos>"}},
+        {"x-", "tokenizer.ggml.eos_token_id", {"<|plamo:eos|>", "</s>"}},
+        {"--", NULL, {"</s>", "<rfl:parameter name=\""}},
+        {"xxxxx-", NULL, {"<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<|eot|>", "<|eom|>"}},
+        {"xxxx", NULL, {"<｜end▁of▁sentence｜>", "<end_of_utterance>", "[e~[", "<|ifm|im_end|>"}},
+        {"-xxx", NULL, {"<fim_prefix>", "<fim_pad>", "<reponame>", "<|file_sep|>"}},
+        {"-x", NULL, {"[PAD]", "<|fim_pad|>"}},
+        {"x-", "tokenizer.ggml.fim_pad_token_id", {"a", "<PAD>"}},
+        {"x-", "tokenizer.ggml.fim_rep_token_id", {"a", "<REPO>"}},
+        {"x-", "tokenizer.ggml.fim_sep_token_id", {"a", "<|file_sep|>"}},
+        {"-", "tokenizer.ggml.padding_token_id", {"a"}},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        struct builder keys;
+        start_file(&keys);
+        put_string_key(&keys, "tokenizer.ggml.pre", "gpt-2");
+        if (cases[i].key)
+            put_u32_key(&keys, cases[i].key, 0);
+        size_t n_bytes;
+        uint8_t *bytes = build_after_fillers(&n_bytes, &keys, 0, cases[i].spellings);
+        struct opened opened = open_bytes(bytes, n_bytes);
+        const struct tokenizer_facts *facts = tokenizer_facts(opened.tokenizer);
+        char got[8] = "";
+        memset(got, '-', facts->n_tokens);
+        for (int32_t k = 0; k < facts->n_stop_tokens; k++)
+            got[facts->stop_tokens[k]] = 'x';
+        if (strcmp(got, cases[i].stops) != 0)
+            fail_msg("case %zu stops at %s, expected %s", i, got, cases[i].stops);
+        close_opened(&opened);
+        free(bytes);
+    }
 }
 
 static void stop_tokens_come_from_ids_and_spellings(void **state)
@@ -63,6 +203,7 @@ static void stop_tokens_come_from_ids_and_spellings(void **state)
     close_opened(&opened);
 
     build_bpe(&b, "qwen2");
+    misspell(&b, "</s>");
     overwrite(&b, offset_after(&b, "eos_token_id") + 4, UINT32_MAX, 4);
     opened = open_bytes(b.bytes, b.n_bytes);
     facts = tokenizer_facts(opened.tokenizer);
@@ -164,6 +305,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_model_may_have_no_tokenizer),
         cmocka_unit_test(unknown_kinds_are_named_and_never_guessed),
+        cmocka_unit_test(keys_that_ask_for_other_tokens_are_named),
+        cmocka_unit_test(an_early_llama3_is_known_by_its_end_of_turn),
+        cmocka_unit_test(each_vocabulary_has_its_own_stop_tokens),
         cmocka_unit_test(stop_tokens_come_from_ids_and_spellings),
         cmocka_unit_test(pieces_are_the_text_that_tokens_add),
         cmocka_unit_test(arrays_of_the_wrong_form_are_named),
