@@ -8,6 +8,7 @@ sources += files(
   'chat.c',
   'context.c',
   'devices.c',
+  'digest.c',
   'events.c',
   'forward.c',
   'load.c',

@@ -1,6 +1,7 @@
 /* A model before its load: the file, its facts and its tokenizer. */
 #include "engine/model.h"
 
+#include "engine/digest.h"
 #include "engine/support.h"
 
 #include <stdio.h>
@@ -159,6 +160,14 @@ voltaic_status voltaic_model_tensor(const voltaic_model *model, int32_t index, v
         snprintf(ours.type_name, sizeof ours.type_name, "id %u", tensor->type);
     memcpy(ours.shape, tensor->shape, sizeof ours.shape);
     return publish(error, write_result(info, &ours, &err), &err);
+}
+
+voltaic_status voltaic_model_digest(const voltaic_model *model, uint64_t *digest, voltaic_error *error)
+{
+    if (!model || !digest)
+        return refuse_null(error, __func__);
+    struct error err;
+    return model_digest(digest, &model->file, &err) ? publish(error, blame_file(model->path, &err), &err) : VOLTAIC_OK;
 }
 
 enum status need_tokenizer(const voltaic_model *model, struct error *err)

@@ -1,5 +1,6 @@
 /* Moves a prefix between the stages' caches and a state file, which knows neither stages nor back ends. */
 #include "engine/context.h"
+#include "engine/digest.h"
 #include "engine/state_file.h"
 
 #include <stdlib.h>

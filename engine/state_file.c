@@ -1,8 +1,5 @@
 #include "engine/state_file.h"
 
-#include "engine/model.h"
-#include "gguf/lookup.h"
-
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -17,64 +14,16 @@ static const char state_magic[8] = {'V', 'O', 'L', 'T', 'S', 'T', 'A', 'T'};
 
 static_assert(sizeof(struct state_header) == 40, "the header is stored as it is");
 
-static void hash_string(XXH3_state_t *hash, struct gguf_string string)
-{
-    XXH3_64bits_update(hash, &(uint64_t){string.length}, sizeof(uint64_t));
-    XXH3_64bits_update(hash, string.bytes, string.length);
-}
-
-static void hash_value(XXH3_state_t *hash, const struct gguf_value *value)
-{
-    hash_string(hash, value->key);
-    const uint8_t *end = value->data;
-    if (value->kind != GGUF_STRING)
-        end += value->count * gguf_kind_bytes(value->kind);
-    for (size_t i = 0; value->kind == GGUF_STRING && i < value->count; i++)
-        gguf_next_string(&end);
-    XXH3_64bits_update(hash, value->data, end - value->data);
-}
-
-static enum status hash_tensor(XXH3_state_t *hash, const struct gguf_tensor *tensor, struct error *err)
-{
-    hash_string(hash, tensor->name);
-    XXH3_64bits_update(hash, &tensor->type, sizeof tensor->type);
-    XXH3_64bits_update(hash, tensor->shape, sizeof tensor->shape);
-    char piece[1 << 16];
-    for (size_t offset = 0; offset < tensor->bytes; offset += sizeof piece) {
-        size_t n_bytes = tensor->bytes - offset < sizeof piece ? tensor->bytes - offset : sizeof piece;
-        if (gguf_read(piece, tensor, offset, n_bytes, err))
-            return err->status;
-        XXH3_64bits_update(hash, piece, n_bytes);
-    }
-    return STATUS_OK;
-}
-
-enum status model_fingerprint(uint64_t *fingerprint, const struct gguf *model, const char *architecture,
-                              struct error *err)
-{
-    XXH3_state_t hash = {0};
-    XXH3_64bits_reset(&hash);
-    size_t length = strlen(architecture);
-    for (const struct gguf_value *value = model->values; value < model->values + model->n_values; value++)
-        if (value->key.length > length && !memcmp(value->key.bytes, architecture, length) &&
-            value->key.bytes[length] == '.')
-            hash_value(&hash, value);
-    for (size_t i = 0; i < model->n_tensors; i++)
-        if (hash_tensor(&hash, &model->tensors[i], err))
-            return err->status;
-    *fingerprint = XXH3_64bits_digest(&hash);
-    return STATUS_OK;
-}
-
 #define refuse(file, ...) ((file)->failure.status ? (void)0 : error_set(&(file)->failure, __VA_ARGS__))
 
 static void require(struct state_file *file, bool succeeded, const char *action)
 {
-    int code = errno;
+    if (succeeded || file->failure.status)
+        return;
+    file->cause = errno;
     char buffer[128];
-    if (!succeeded)
-        refuse(file, code == ENOMEM ? ERR_MEMORY : ERR_IO, "cannot %s the state file: %s", action,
-               strerror_r(code, buffer, sizeof buffer));
+    error_set(&file->failure, file->cause == ENOMEM ? ERR_MEMORY : ERR_IO, "cannot %s the state file: %s",
+              action, strerror_r(file->cause, buffer, sizeof buffer));
 }
 
 /* ---- Reading ---- */
@@ -218,5 +167,7 @@ enum status state_file_close(struct state_file *file, struct error *err)
     if (!file->failure.status)
         return STATUS_OK;
     *err = file->failure;
-    return blame_file(file->path, err);
+    blame_file(file->path, err);
+    errno = file->cause;
+    return err->status;
 }

@@ -23,11 +23,12 @@ struct state_file {
     char *target, *draft; /* while writing */
     struct state_header header;
     struct error failure;
+    int cause; /* the failure's errno, or 0 */
 };
 
-/* Of the tensors and hyper-parameters. It reads them all. */
-enum status model_fingerprint(uint64_t *fingerprint, const struct gguf *model, const char *architecture,
-                              struct error *err);
+/* What the fingerprint and voltaic_model_digest share. Both are stored, so these must never change. */
+void hash_metadata(XXH3_state_t *hash, const struct gguf_value *value);
+void hash_tensor_header(XXH3_state_t *hash, const struct gguf_tensor *tensor);
 
 static inline uint64_t state_file_bytes(uint64_t body_bytes)
 {
@@ -42,5 +43,5 @@ void state_file_read(struct state_file *file, void *bytes, size_t n_bytes);
 void state_file_create(struct state_file *file, const char *path, struct state_header header);
 void state_file_write(struct state_file *file, const void *bytes, size_t n_bytes);
 
-/* A file that was being written takes its place now, unless there was a failure. */
+/* A file that was being written takes its place now, unless there was a failure, which sets errno. */
 enum status state_file_close(struct state_file *file, struct error *err);

@@ -270,6 +270,12 @@ VOLTAIC_API voltaic_status voltaic_model_describe(const voltaic_model *model, vo
 VOLTAIC_API voltaic_status voltaic_model_tensor(const voltaic_model *model, int32_t index,
                                                 voltaic_tensor_info *info, voltaic_error *error);
 
+/* Tells models apart without a load, and is the same in every release. It covers the metadata, each tensor's
+ * name, type and shape, and the weights: past 64 MiB, about that much from the two ends of every tensor.
+ * The path, the file's times and a split into parts do not count. */
+VOLTAIC_API voltaic_status voltaic_model_digest(const voltaic_model *model, uint64_t *digest,
+                                                voltaic_error *error);
+
 /* One stage of a plan: a run of layers on one device. */
 typedef struct voltaic_stage_info {
     size_t size;
@@ -443,7 +449,8 @@ VOLTAIC_API voltaic_status voltaic_state_release(voltaic_context *context, volta
                                                  voltaic_error *error);
 
 /* Writes a kept state to a file, which any later release opens on any devices. The file appears whole or not
- * at all. One that exists is replaced only if it is a state file, or empty. */
+ * at all. One that exists is replaced only if it is a state file, or empty.
+ * After VOLTAIC_ERROR_IO, errno is the system's reason, such as ENOSPC, or 0 if it gave none. */
 VOLTAIC_API voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept,
                                               const char *path, voltaic_error *error);
 

@@ -39,6 +39,7 @@ static enum status read_source(uint8_t *bytes, const struct gguf_source *source,
     struct stat now;
     if (fstat(source->descriptor, &now) != 0)
         return system_failure("examine", "the file", err);
+    errno = 0; /* the system has no reason to give for a change */
     const struct stat *then = &source->facts;
     if (n_done < n_bytes || now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
         now.st_mtim.tv_nsec != then->st_mtim.tv_nsec)

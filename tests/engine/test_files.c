@@ -88,9 +88,14 @@ CASE(ON_HOST, a_split_model_loads_from_any_part_and_a_missing_part_is_named)
         paths[part] = text_of("%s/split-%05d-of-00003.gguf", folder, part + 1);
         save_part(paths[part], part);
     }
-    voltaic_model *model;
+    voltaic_model *model = open_fixture(QWEN3);
+    uint64_t whole, digest;
+    OK(voltaic_model_digest(model, &whole, &error));
+    voltaic_model_close(model);
     for (int part = 0; part < 3; part++) {
         OK(voltaic_model_open(&model, paths[part], &error));
+        OK(voltaic_model_digest(model, &digest, &error));
+        assert_int_equal(digest, whole);
         voltaic_model_info info = {.size = sizeof info};
         OK(voltaic_model_describe(model, &info, &error));
         assert_true(info.file_bytes > info.n_parameters / 2); /* of all parts */

@@ -3,6 +3,7 @@
 #include "tests/engine/edit.h"
 #include "tests/engine/session.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -244,9 +245,11 @@ CASE(ON_CPU, a_save_that_fails_leaves_the_old_file_and_no_other)
     void (*handler)(int) = signal(SIGXFSZ, SIG_IGN);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){2 * n_bytes, usual.rlim_max}); /* as a full disk would */
     voltaic_status status = save(&session, N_SAVED, path);
+    int cause = errno;
     setrlimit(RLIMIT_FSIZE, &usual);
     signal(SIGXFSZ, handler);
     REFUSED(status, VOLTAIC_ERROR_IO, "cannot write");
+    assert_int_equal(cause, EFBIG);
     expect_file(path, before, n_bytes);
 
     const char *link = text_of("%s.link", path);
