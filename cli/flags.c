@@ -125,6 +125,8 @@ const struct flag flags[] = {
     {{"--prompt-cache"}, "FILE", API_USERS, "a saved state for prompts to start from",
      TEXT(prompt_cache_path)},
     {{"--prompt-cache-ro"}, NULL, SAMPLERS, "never write that file", SWITCH(prompt_cache_is_read_only, 1)},
+    {{"--state-dir"}, "DIR", BATCH, "the folder that save_state writes below (default: the working one)",
+     TEXT(batch.state_folder)},
     {{"--prefixes"}, "N", API_USERS | INFO, "prefixes that can stay cached; -1: by the kind of model",
      INTEGER(n_prefixes, -1, 4096)},
 

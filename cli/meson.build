@@ -18,10 +18,13 @@ openai_sources = files(
 cli_sources = files(
   'arguments.c',
   'batch/batch.c',
+  'batch/digest.c',
+  'batch/earlier.c',
   'batch/input.c',
   'batch/lines.c',
   'batch/output.c',
   'batch/progress.c',
+  'batch/state_path.c',
   'bench.c',
   'bench_output.c',
   'chat/chat.c',

@@ -64,7 +64,7 @@ struct settings {
     } bench;
 
     struct {
-        const char *input_path, *output_path, *pooling;
+        const char *input_path, *output_path, *state_folder, *pooling;
         struct shard shard;
     } batch;
 

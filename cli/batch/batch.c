@@ -1,8 +1,8 @@
 /* voltaic batch: keeps a window of lines submitted, and writes each as it ends. */
 #include "cli/batch/output.h"
 #include "cli/batch/progress.h"
+#include "cli/batch/state_path.h"
 #include "cli/commands.h"
-#include "cli/files.h"
 #include "cli/interrupt.h"
 #include "cli/prompt_cache.h"
 #include "cli/runner.h"
@@ -10,6 +10,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 
 /* Requests beyond -np refill places at once, and let the scheduler see which prompts share a prefix. */
@@ -28,6 +29,7 @@ struct job {
     voltaic_model *model;
     struct service service;
     struct prompt_cache cache;
+    struct digester digester;
     struct input input;
     struct output output;
     struct progress progress;
@@ -44,13 +46,15 @@ static enum outcome record(struct job *job, const struct entry *entry, json_t *b
     /* These say nothing about the line, so the next run should try it again. */
     if (entry->error.status == VOLTAIC_ERROR_CANCELLED)
         return SUCCEEDED;
-    if (entry->error.status == VOLTAIC_ERROR_MEMORY || entry->error.status == VOLTAIC_ERROR_DEVICE)
+    if (entry->error.status == VOLTAIC_ERROR_MEMORY || entry->error.status == VOLTAIC_ERROR_DEVICE ||
+        entry->error.is_disk_full)
         return complain(FAILED, "line %" PRId64 ": %s", entry->line_number, entry->error.message);
 
     enum outcome outcome = output_write(&job->output, entry, body);
     if (outcome)
         return outcome;
     job->progress.n_written++;
+    job->progress.n_cut += count_cut_replies(body);
     if (!body && ++job->progress.n_failed <= MAX_ERRORS_SAID)
         say("line %" PRId64 ": %s", entry->line_number, entry->error.message);
     return SUCCEEDED;
@@ -70,8 +74,12 @@ static void task_free(struct job *job, struct task *task)
 static enum outcome finish_task(struct job *job, struct task *task)
 {
     json_t *body;
-    api_respond(&body, task->call, &task->entry.error);
-    enum outcome outcome = record(job, &task->entry, body);
+    struct entry *entry = &task->entry;
+    /* Such an error is not worth another load. One that depends on the machine or its files is. */
+    if (api_respond(&body, task->call, &entry->error) && api_blames_request(&entry->error) &&
+        strcmp(entry->error.param, "save_state") != 0)
+        entry->digest = digest_with_room(&job->digester, entry->digest);
+    enum outcome outcome = record(job, entry, body);
     json_decref(body);
     task_free(job, task);
     return outcome;
@@ -118,6 +126,7 @@ static enum outcome start_task(struct job *job, const struct entry *entry, struc
     }
     *task = (struct task){.entry = *entry, .call = call};
     json_incref(entry->object);
+    json_incref(entry->body);
     LIST_INSERT_HEAD(&job->tasks, task, link);
     struct api_load load = api_load_of(call);
     job->window.n_requests += load.n_requests;
@@ -135,16 +144,26 @@ static enum outcome start_task(struct job *job, const struct entry *entry, struc
 
 static enum outcome take_entry(struct job *job, struct entry *entry)
 {
-    enum earlier_result earlier;
-    enum outcome outcome = output_find(&job->output, entry, &earlier);
-    if (outcome)
+    struct record *earlier;
+    enum outcome outcome = earlier_claim(&job->output.earlier, entry, &earlier);
+    if (outcome || !entry->is_ours)
         return outcome;
-    if (earlier != NOT_RUN) {
+    if (earlier && !earlier->is_error) {
         job->progress.n_skipped++;
-        job->progress.n_failed_before += earlier == REFUSED;
+        job->progress.n_cut_before += earlier->n_cut_replies;
         return SUCCEEDED;
     }
-    struct api_call *call = entry->error.status ? NULL : entry_parse(entry, &job->service.api);
+    struct api_call *call = NULL;
+    if (!entry->error.status)
+        api_parse(&call, &job->service.api, entry->url, entry->body, entry->identity, &entry->error);
+    if (earlier && error_stands(earlier, entry, &job->digester)) {
+        api_close(call);
+        job->progress.n_skipped++;
+        job->progress.n_failed_before++;
+        return SUCCEEDED;
+    }
+    if (earlier)
+        earlier->is_obsolete = true;
     return call ? start_task(job, entry, call) : record(job, entry, NULL);
 }
 
@@ -171,17 +190,36 @@ static enum outcome fill_window(struct job *job)
 
 /* ---- The job ---- */
 
+/* Reads a file once more, to refuse the output of another job before anything is loaded or written. */
+static enum outcome check_lines(struct job *job)
+{
+    enum outcome outcome = SUCCEEDED;
+    for (bool has_more = true; !outcome && has_more;) {
+        struct entry entry;
+        outcome = input_next(&job->input, &entry, true);
+        has_more = entry.line_number;
+        if (!outcome && has_more)
+            outcome = earlier_claim(&job->output.earlier, &entry, &(struct record *){NULL});
+        entry_free(&entry);
+    }
+    if (!outcome)
+        outcome = earlier_conclude(&job->output.earlier, job->input.reader.n_lines);
+    return outcome ? outcome : input_rewind(&job->input);
+}
+
 static enum outcome run_lines(struct job *job)
 {
     job->progress.n_lines = job->input.n_lines;
     job->progress.n_parallel = job->settings->context.n_parallel;
-    job->progress.n_earlier = (int64_t)json_object_size(job->output.earlier);
+    job->progress.n_earlier = job->output.earlier.n_results;
     enum outcome outcome = fill_window(job);
     while (!outcome && job->window.n_requests) {
         outcome = take_event(job);
         if (!outcome)
             outcome = fill_window(job);
     }
+    if (!outcome && job->input.n_lines < 0 && !was_interrupted()) /* a stream is checked as it comes */
+        outcome = earlier_conclude(&job->output.earlier, job->input.reader.n_lines);
     if (!outcome)
         progress_summarise(&job->progress);
 
@@ -192,17 +230,13 @@ static enum outcome run_lines(struct job *job)
     return runner_close(&job->runner, outcome);
 }
 
-static const char *guard_path(const void *user, const char *path)
-{
-    const struct service *service = user;
-    return other_use_of(path, FILE_NONE, service->settings);
-}
-
 static enum outcome run_files(struct job *job)
 {
-    enum outcome outcome = input_open(&job->input, job->settings);
+    enum outcome outcome = input_open(&job->input, job->settings, &job->digester);
     if (!outcome) {
-        outcome = output_open(&job->output, job->settings);
+        outcome = output_open(&job->output, job->settings, job->digester.model);
+        if (!outcome && job->output.earlier.n_records && job->input.n_lines >= 0)
+            outcome = check_lines(job);
         if (!outcome)
             outcome = run_lines(job);
         outcome = output_close(&job->output, outcome);
@@ -223,11 +257,16 @@ enum outcome command_batch(const struct settings *settings, voltaic_model *model
     enum outcome outcome = service_open(&job.service, settings, model, facts);
     if (!outcome)
         outcome = prompt_cache_check(&job.cache, settings, model, false);
+    if (!outcome)
+        outcome = check_state_folder(settings);
+    if (!outcome)
+        outcome = digester_open(&job.digester, &job.service);
     if (!outcome) {
-        job.service.api.guard_path = guard_path;
+        job.service.api.place_state = place_state;
         job.service.api.defaults.seed = choose_seed(settings);
         outcome = run_files(&job);
     }
+    digester_close(&job.digester);
     service_close(&job.service);
     return outcome;
 }

@@ -50,35 +50,49 @@ static enum outcome check_first_line(const struct line *line, const char *name)
     return SUCCEEDED;
 }
 
-static enum outcome next_line(struct line_reader *reader, struct dealer *dealer, struct line *line,
-                              bool *is_ours, bool may_wait)
+struct shard_name shard_name(struct shard shard)
 {
-    enum outcome outcome = read_line(reader, line, may_wait);
-    if (!outcome && line->number && !dealer->n_dealt)
-        outcome = check_first_line(line, reader->name);
-    *is_ours = !outcome && line->number && deal_line(dealer);
+    struct shard_name name;
+    snprintf(name.text, sizeof name.text, "%d/%d", shard.number, shard.count);
+    return name;
+}
+
+static enum outcome next_line(struct input *input, struct line *line, bool *is_ours, bool may_wait)
+{
+    enum outcome outcome = read_line(&input->reader, line, may_wait);
+    if (!outcome && line->number && !input->dealer.n_dealt)
+        outcome = check_first_line(line, input->reader.name);
+    *is_ours = !outcome && line->number && deal_line(&input->dealer);
     return outcome;
+}
+
+enum outcome input_rewind(struct input *input)
+{
+    struct line_reader *reader = &input->reader;
+    if (lseek(reader->fd, -reader->n_bytes_read, SEEK_CUR) < 0)
+        return complain(FAILED, "cannot read %s: %s", reader->name, strerror(errno));
+    line_reader_free(reader);
+    *reader = (struct line_reader){
+        .fd = reader->fd, .name = reader->name, .max_line_bytes = reader->max_line_bytes};
+    input->dealer = (struct dealer){.shard = input->dealer.shard};
+    json_object_clear(input->first_lines);
+    return SUCCEEDED;
 }
 
 static enum outcome count_lines(struct input *input)
 {
-    struct line_reader reader = input->reader;
-    struct dealer dealer = input->dealer;
     struct line line;
     enum outcome outcome;
     input->n_lines = 0;
     do {
         bool is_ours;
-        outcome = next_line(&reader, &dealer, &line, &is_ours, true);
+        outcome = next_line(input, &line, &is_ours, true);
         input->n_lines += is_ours;
     } while (!outcome && line.number);
-    line_reader_free(&reader);
-    if (!outcome && lseek(reader.fd, -reader.n_bytes_read, SEEK_CUR) < 0)
-        return complain(FAILED, "cannot read %s: %s", reader.name, strerror(errno));
-    return outcome;
+    return outcome ? outcome : input_rewind(input);
 }
 
-enum outcome input_open(struct input *input, const struct settings *settings)
+enum outcome input_open(struct input *input, const struct settings *settings, const struct digester *digester)
 {
     const char *path = settings->batch.input_path;
     bool is_standard = !strcmp(path, "-");
@@ -86,6 +100,7 @@ enum outcome input_open(struct input *input, const struct settings *settings)
                                        .name = is_standard ? "standard input" : path,
                                        .max_line_bytes = (size_t)MAX_LINE_MIB << 20},
                             .dealer.shard = settings->batch.shard,
+                            .digester = digester,
                             .n_lines = -1};
     struct stat file;
     if (input->reader.fd < 0 || fstat(input->reader.fd, &file))
@@ -152,39 +167,6 @@ static void claim_id(struct input *input, struct entry *entry)
 
 /* ---- Lines ---- */
 
-static void read_entry(struct input *input, struct entry *entry, const struct line *line)
-{
-    *entry = (struct entry){
-        .line_number = line->number, .custom_id = json_null(), .identity = (uint64_t)input->dealer.n_dealt};
-    if (line->is_overlong)
-        api_refuse(&entry->error, "limit_exceeded", NULL, "the line is longer than the limit of %d MiB",
-                   MAX_LINE_MIB);
-    else if (!api_read_json(&entry->object, line->bytes, line->length, &entry->error))
-        claim_id(input, entry);
-}
-
-enum outcome input_next(struct input *input, struct entry *entry, bool may_wait)
-{
-    for (;; entry_free(entry)) {
-        *entry = (struct entry){0};
-        struct line line;
-        bool is_ours;
-        enum outcome outcome = next_line(&input->reader, &input->dealer, &line, &is_ours, may_wait);
-        if (outcome || !line.number)
-            return outcome;
-        read_entry(input, entry, &line);
-        if (entry->error.status == VOLTAIC_ERROR_MEMORY)
-            return out_of_memory();
-        if (is_ours)
-            return SUCCEEDED;
-    }
-}
-
-void entry_free(struct entry *entry)
-{
-    json_decref(entry->object);
-}
-
 static voltaic_status take_body(json_t **body, json_t *object, struct api_error *error)
 {
     static const struct known_field around_body[] = {{.name = "custom_id"}, {.name = "method"},
@@ -199,6 +181,7 @@ static voltaic_status take_body(json_t **body, json_t *object, struct api_error 
     *body = json_object();
     if (json_object_update(*body, given ? given : object)) {
         json_decref(*body);
+        *body = NULL;
         return api_out_of_memory(error);
     }
     for (const struct known_field *field = around_body; !given && field->name; field++)
@@ -215,22 +198,41 @@ static const char *url_implied_by(const json_t *body)
     return field_of(body, "input") ? "/v1/embeddings" : "/v1/completions";
 }
 
-struct api_call *entry_parse(struct entry *entry, struct api_service *service)
+static void find_request(struct entry *entry)
 {
     struct api_error *error = &entry->error;
-    const char *method = "POST", *url = NULL;
+    const char *method = "POST";
     if (read_string_field(&method, entry->object, "method", error) ||
-        read_string_field(&url, entry->object, "url", error))
-        return NULL;
-    if (strcasecmp(method, "POST") != 0) {
+        read_string_field(&entry->url, entry->object, "url", error))
+        return;
+    if (strcasecmp(method, "POST") != 0)
         api_refuse(error, "invalid_value", "method", "method must be POST");
-        return NULL;
-    }
-    json_t *body = NULL;
-    if (take_body(&body, entry->object, error))
-        return NULL;
-    struct api_call *call;
-    api_parse(&call, service, url ? url : url_implied_by(body), body, entry->identity, error);
-    json_decref(body);
-    return call;
+    else if (!take_body(&entry->body, entry->object, error) && !entry->url)
+        entry->url = url_implied_by(entry->body);
+}
+
+enum outcome input_next(struct input *input, struct entry *entry, bool may_wait)
+{
+    *entry = (struct entry){.custom_id = json_null()};
+    struct line line;
+    enum outcome outcome = next_line(input, &line, &entry->is_ours, may_wait);
+    if (outcome || !line.number)
+        return outcome;
+    entry->line_number = line.number;
+    entry->identity = (uint64_t)input->dealer.n_dealt;
+    if (line.is_overlong)
+        api_refuse(&entry->error, "limit_exceeded", NULL, "the line is longer than the limit of %d MiB",
+                   MAX_LINE_MIB);
+    else if (!api_read_json(&entry->object, line.bytes, line.length, &entry->error))
+        claim_id(input, entry);
+    if (!entry->error.status && entry->is_ours)
+        find_request(entry);
+    entry->digest = digest_request(input->digester, entry->url, entry->body, entry->identity);
+    return entry->error.status == VOLTAIC_ERROR_MEMORY ? out_of_memory() : SUCCEEDED;
+}
+
+void entry_free(struct entry *entry)
+{
+    json_decref(entry->body);
+    json_decref(entry->object);
 }

@@ -1,4 +1,5 @@
 #include "cli/batch/progress.h"
+#include "cli/openai/fields.h"
 #include "cli/runner.h"
 
 #include <inttypes.h>
@@ -21,7 +22,8 @@ static int64_t n_answered(const struct progress *progress)
 static void show(struct progress *progress, double now)
 {
     double seconds = now - progress->start;
-    int64_t n_done = progress->n_earlier + progress->n_written, n_left = progress->n_lines - n_done;
+    int64_t n_done = progress->n_earlier + progress->n_failed_before + progress->n_written;
+    int64_t n_left = progress->n_lines - n_done;
     char total[32] = "", time_left[48] = "", text[192];
     if (n_left >= 0)
         snprintf(total, sizeof total, "/%" PRId64, progress->n_lines);
@@ -58,6 +60,18 @@ void progress_note(struct progress *progress, const voltaic_event *event)
         show(progress, now);
 }
 
+int32_t count_cut_replies(const json_t *body)
+{
+    /* A line that only scores its prompt has no reply to cut. */
+    if (!json_integer_value(field_of(field_of(body, "usage"), "completion_tokens")))
+        return 0;
+    const json_t *choices = field_of(body, "choices");
+    int32_t n_cut = 0;
+    for (size_t i = 0; i < json_array_size(choices); i++)
+        n_cut += is_word(field_of(json_array_get(choices, i), "finish_reason"), "length");
+    return n_cut;
+}
+
 void progress_summarise(const struct progress *progress)
 {
     if (progress->start) {
@@ -67,6 +81,9 @@ void progress_summarise(const struct progress *progress)
             progress->n_prompt, progress->n_cached, progress->n_generated, seconds,
             (double)n_computed / seconds);
     }
+    if (progress->n_cut || progress->n_cut_before)
+        say("replies that hit a limit of length: %" PRId64 " written, %" PRId64 " already in the output",
+            progress->n_cut, progress->n_cut_before);
     say("lines: %" PRId64 " written (%" PRId64 " failed), %" PRId64 " already in the output (%" PRId64
         " failed)",
         progress->n_written, progress->n_failed, progress->n_skipped, progress->n_failed_before);

@@ -5,13 +5,17 @@
 #include "voltaic.h"
 
 #include <jansson.h>
+#include <limits.h>
 #include <stdbool.h>
 
 /* For json_dump*: nine digits give back every float exactly. */
 #define API_JSON_FORMAT (JSON_COMPACT | JSON_REAL_PRECISION(9))
 
-/* Returns NULL if a state may be saved at `path`, or else what the file is, such as "the output". */
-typedef const char *api_guard_fn(const void *user, const char *path);
+struct api_error;
+
+/* Finds the file that a body's save_state names, or refuses it. */
+typedef voltaic_status api_place_fn(const void *user, const char *path, char place[PATH_MAX],
+                                    struct api_error *error);
 
 /* Renders the template's `variables`, as voltaic_chat_render does. */
 typedef voltaic_status api_render_fn(const void *user, const json_t *variables, char **text,
@@ -32,7 +36,7 @@ struct api_service {
                         */
     uint32_t completion_flags, input_flags; /* of voltaic_tokenize, for prompts and for texts to embed */
     int32_t pooling;
-    api_guard_fn *guard_path; /* NULL forbids save_state */
+    api_place_fn *place_state; /* NULL forbids save_state */
     api_render_fn *render_chat;
     const void *user;       /* for both of those */
     api_chunk_fn *on_chunk; /* NULL forbids stream */
@@ -46,6 +50,7 @@ struct api_error {
     const char *code; /* static */
     char param[64];   /* the field at fault; may be empty */
     char message[1280];
+    bool is_disk_full;
 };
 
 /* These fill the error, and return its status. `param` may be NULL. */

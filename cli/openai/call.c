@@ -1,6 +1,7 @@
 /* A call's life: parsed, submitted, fed with events, answered. */
 #include "cli/openai/generation.h"
 
+#include <errno.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -158,13 +159,15 @@ bool api_submit(struct api_call *call, void *owner)
 static void save_state(struct api_call *call, voltaic_request kept)
 {
     const struct api_service *service = call->service;
-    const char *use = service->guard_path(service->user, call->state_path);
+    char place[PATH_MAX];
     voltaic_error cause;
-    if (use)
-        api_refuse(&call->failure, "invalid_value", "save_state", "save_state would overwrite %s %s", use,
-                   call->state_path);
-    else if (voltaic_state_save(service->context, kept, call->state_path, &cause))
-        api_library_error(&call->failure, "save_state", &cause);
+    /* The path is checked again, since files and links may have come since the body was parsed. */
+    if (service->place_state(service->user, call->state_path, place, &call->failure) ||
+        !voltaic_state_save(service->context, kept, place, &cause))
+        return;
+    call->failure.is_disk_full =
+        cause.status == VOLTAIC_ERROR_IO && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG);
+    api_library_error(&call->failure, "save_state", &cause);
 }
 
 static void note_logprobs(struct choice *choice, const voltaic_event *event)

@@ -106,9 +106,12 @@ static voltaic_status read_state_path(struct api_call *call, struct api_error *e
 {
     if (read_string_field(&call->state_path, call->body, "save_state", error))
         return error->status;
-    if (call->state_path && !call->service->guard_path)
+    if (!call->state_path)
+        return VOLTAIC_OK;
+    if (!call->service->place_state)
         return api_refuse(error, "unsupported_parameter", "save_state", "save_state is not allowed here");
-    return VOLTAIC_OK;
+    char place[PATH_MAX];
+    return call->service->place_state(call->service->user, call->state_path, place, error);
 }
 
 voltaic_status read_generation(struct api_call *call, const struct known_field *own_fields,

@@ -10,7 +10,7 @@ old_driver = shared_module('old_driver', 'old_driver.c')
 
 foreach name : ['usage', 'text', 'run', 'sampling', 'score', 'models', 'streams', 'report', 'bench', 'doctor',
                 'chat', 'conversation',
-                'batch', 'resume', 'completions', 'logprobs', 'state', 'bodies',
+                'batch', 'resume', 'changes', 'completions', 'logprobs', 'state', 'bodies',
                 'replies', 'schema', 'chat_bodies', 'server', 'clients']
   test('cli-' + name,
     executable('test_cli_' + name, 'test_' + name + '.c',

@@ -155,6 +155,19 @@ TEST(progress_is_redrawn_only_on_a_terminal)
     assert_contains(close_terminal(terminal), " left\033[K\r");
 }
 
+TEST(the_summary_counts_replies_that_hit_a_limit)
+{
+    new_job();
+    add_line("{'prompt': 'x', 'max_tokens': 2, 'n': 2}");
+    add_line("{'prompt': 'x', 'max_tokens': -1}");
+    add_line("{'prompt': 'scored', 'max_tokens': 0, 'echo': true, 'logprobs': 0}");
+    add_line("{'input': 'x'}");
+    assert_says(shell(BATCH BYTES FILES "-c 32 --ignore-eos"), 0,
+                "replies that hit a limit of length: 3 written, 0 already in the output\n");
+    add_line("{'prompt': 'y'}");
+    assert_says(shell(BATCH BYTES FILES "-c 32 --ignore-eos"), 0, "length: 1 written, 3 already");
+}
+
 TEST(wrong_usage_is_status_2)
 {
     static const char *const cases[][2] = {
@@ -191,6 +204,7 @@ int main(void)
         cmocka_unit_test(only_a_window_of_lines_is_read_ahead),
         cmocka_unit_test(shards_share_out_the_whole_jobs_results),
         cmocka_unit_test(progress_is_redrawn_only_on_a_terminal),
+        cmocka_unit_test(the_summary_counts_replies_that_hit_a_limit),
         cmocka_unit_test(wrong_usage_is_status_2),
         cmocka_unit_test(the_alternatives_of_scores_count_towards_a_lines_tokens),
     };

@@ -28,6 +28,8 @@ TEST(a_result_has_the_documented_shape)
     json_t *records = run_job(BYTES, 0), *body = body_of_line(records, 1);
     assert_true(count_at(body, "created") > 0);
     json_object_del(body, "created");
+    assert_int_equal(strlen(text_at(records, "0.digest")), 50);
+    json_object_del(at(records, "0"), "digest");
     /* The digits are FNV-1a's published value for "a". */
     assert_json(records,
                 "[{'id': 'batch_req_af63dc4c8601ec8c', 'custom_id': 'a', 'line': 1, 'error': null, "

@@ -69,11 +69,12 @@ TEST(a_finished_job_loads_nothing_and_keeps_its_status)
 {
     new_mixed_job();
     /* A load would fail, for want of the card. */
-    assert_says(shell("cp whole out.jsonl; " BATCH BYTES FILES "-dev CUDA0"), 1,
+    assert_says(shell("cp whole out.jsonl; " BATCH BYTES FILES "-n 4 -dev CUDA0"), 1,
                 "lines: 0 written (0 failed), 12 already in the output (4 failed)\nvoltaic: 4 lines failed");
     assert_string_equal(read_text("out.jsonl"), read_text("whole"));
     /* Errors of lines that are gone from the input no longer count. */
-    assert_says(shell("head -n 1 in.jsonl | " BATCH BYTES "-i - -o out.jsonl -dev CUDA0"), 0, "1 already");
+    assert_says(shell("head -n 1 in.jsonl | " BATCH BYTES "-i - -o out.jsonl -n 4 -dev CUDA0"), 0,
+                "1 already");
 }
 
 TEST(ids_are_matched_wherever_their_lines_have_moved)
@@ -96,7 +97,7 @@ TEST(ctrl_c_leaves_no_trace_of_the_lines_that_it_cancels)
     await_text(process, "out.jsonl", "\"r1\"");
     assert_says(interrupt(process), 130, "voltaic: interrupted\n");
     assert_int_equal(json_array_size(read_records("out.jsonl")), 1);
-    assert_int_equal(json_array_size(run_job(BYTES, 0)), 4);
+    assert_int_equal(json_array_size(run_job(BYTES "--ignore-eos", 0)), 4);
 }
 
 TEST(a_second_job_on_one_output_is_refused)

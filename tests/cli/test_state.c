@@ -183,6 +183,54 @@ TEST(save_state_overwrites_no_file_of_the_job)
     assert_string_equal(output_of(shell("cmp loaded before && cat notes")), "notes\n");
 }
 
+TEST(save_state_writes_only_below_the_working_folder)
+{
+    output_of(shell("mkdir -p job/sub job2 && : >job2/empty && cd job && ln -s ../job2 away && "
+                    "ln -s ../job2/empty link && ln -s ../job2/new dangling && ln -s sub near"));
+    static const char *const outside[] = {"../job2/a", "sub/../../b", "away/c", "away/../d", "link", ".."};
+    const char *scratch = output_of(shell("printf %%s \"$PWD\""));
+    new_job();
+    for (int i = 0; i < 6; i++)
+        add_line("{'prompt': 'AB', 'save_state': '%s'}", outside[i]);
+    add_line("{'prompt': 'AB', 'save_state': '%s/job2/e'}", scratch);
+    add_line("{'prompt': 'AB', 'save_state': 'dangling'}");
+    add_line("{'prompt': 'AB', 'save_state': '%s/job/f'}", scratch);
+    add_line("{'prompt': 'AB', 'save_state': 'near/g'}");
+    add_line("{'prompt': 'AB', 'save_state': 'sub/../h'}");
+    assert_says(shell("cd job; " BATCH "-m ../qwen2.gguf -i ../in.jsonl -o ../out.jsonl"), 1,
+                "8 lines failed");
+    const json_t *records = read_records("out.jsonl");
+    for (int line = 1; line <= 7; line++)
+        assert_error(records, line, "invalid_value", "is not below the working folder; give a --state-dir");
+    assert_error(records, 8, "internal_error", "No such file or directory");
+    assert_string_equal(output_of(shell("find job job2 -type f -size +0 | sort; test ! -e b -a ! -e d")),
+                        "job/f\njob/h\njob/sub/g\n");
+}
+
+TEST(a_state_dir_takes_the_working_folders_place)
+{
+    output_of(shell("mkdir states && ln -s states alias"));
+    new_job();
+    add_line("{'prompt': 'AB', 'save_state': 'inside'}");
+    add_line("{'prompt': 'AB', 'save_state': '../beside'}");
+    assert_refused(shell(BATCH BYTES FILES "--state-dir in.jsonl"), 1,
+                   "cannot use --state-dir in.jsonl: Not a directory");
+    assert_error(run_job(BYTES "--state-dir alias/", 1), 2, "invalid_value", "is not below alias/");
+    output_of(shell("test -s states/inside -a ! -e inside -a ! -e beside"));
+}
+
+TEST(a_state_that_fills_the_disk_ends_the_job_and_leaves_its_line)
+{
+    new_plain_job(1);
+    run_job(HYBRID, 0);
+    const char *before = read_text("out.jsonl");
+    add_line("{'prompt': '" DIGITS "', 'save_state': 'large'}");
+    assert_says(shell("ulimit -f 8; " BATCH HYBRID FILES), 1, "File too large");
+    assert_string_equal(read_text("out.jsonl"), before);
+    body_of_line(run_job(HYBRID, 0), 2);
+    assert_int_equal(access("large", F_OK), 0);
+}
+
 TEST(only_prefixes_that_are_asked_for_take_memory)
 {
     static const char info[] = "voltaic info" HYBRID "--assume-cards 16";
@@ -202,6 +250,9 @@ int main(void)
         cmocka_unit_test(a_cache_that_cannot_be_saved_costs_neither_the_text_nor_the_old_file),
         cmocka_unit_test(save_state_leaves_files_that_run_opens),
         cmocka_unit_test(save_state_overwrites_no_file_of_the_job),
+        cmocka_unit_test(save_state_writes_only_below_the_working_folder),
+        cmocka_unit_test(a_state_dir_takes_the_working_folders_place),
+        cmocka_unit_test(a_state_that_fills_the_disk_ends_the_job_and_leaves_its_line),
         cmocka_unit_test(only_prefixes_that_are_asked_for_take_memory),
     };
     return run_jobs_in_scratch(tests);
