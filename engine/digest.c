@@ -24,8 +24,8 @@ static void hash_value(XXH3_state_t *hash, const struct gguf_value *value)
     XXH3_64bits_update(hash, value->data, end - value->data);
 }
 
-static enum status hash_weights(XXH3_state_t *hash, const struct gguf_tensor *tensor, size_t start, size_t end,
-                                struct error *err)
+static enum status hash_weights(XXH3_state_t *hash, const struct gguf_tensor *tensor, size_t start,
+                                size_t end, struct error *err)
 {
     char piece[1 << 16];
     for (size_t offset = start; offset < end; offset += sizeof piece) {
@@ -38,8 +38,8 @@ static enum status hash_weights(XXH3_state_t *hash, const struct gguf_tensor *te
 }
 
 /* Adds up to end_bytes from each end of each tensor, and finishes the hash. */
-static enum status hash_tensors(uint64_t *result, XXH3_state_t *hash, const struct gguf *file, size_t end_bytes,
-                                struct error *err)
+static enum status hash_tensors(uint64_t *result, XXH3_state_t *hash, const struct gguf *file,
+                                size_t end_bytes, struct error *err)
 {
     for (const struct gguf_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++) {
         hash_string(hash, t->name);

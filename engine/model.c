@@ -167,7 +167,8 @@ voltaic_status voltaic_model_digest(const voltaic_model *model, uint64_t *digest
     if (!model || !digest)
         return refuse_null(error, __func__);
     struct error err;
-    return model_digest(digest, &model->file, &err) ? publish(error, blame_file(model->path, &err), &err) : VOLTAIC_OK;
+    return model_digest(digest, &model->file, &err) ? publish(error, blame_file(model->path, &err), &err)
+                                                    : VOLTAIC_OK;
 }
 
 enum status need_tokenizer(const voltaic_model *model, struct error *err)

@@ -260,8 +260,10 @@ typedef struct voltaic_tensor_info {
     uint64_t bytes;
 } voltaic_tensor_info;
 
-/* Maps and checks a GGUF file, and touches no device. That is enough to tokenize, also for a file that
- * holds only a vocabulary or has an architecture that voltaic cannot run. */
+/* Reads and checks a GGUF file's metadata, and touches no device. That is enough to tokenize, also for a file
+ * that holds only a vocabulary or has an architecture that voltaic cannot run. The file stays open for the
+ * load, the digest and the first use of a state file, which are VOLTAIC_ERROR_IO if it has changed by then.
+ */
 VOLTAIC_API voltaic_status voltaic_model_open(voltaic_model **model, const char *path, voltaic_error *error);
 /* Close its contexts first. Accepts NULL. */
 VOLTAIC_API void voltaic_model_close(voltaic_model *model);

@@ -30,13 +30,12 @@ CASE(ON_HOST, a_digest_covers_keys_and_tensors_but_not_the_labels_of_parts)
 static uint64_t digest_with_tensor(const uint8_t *bytes, size_t n_bytes)
 {
     struct edit *edit = edit_fixture("qwen3");
-    edit->tensors[edit->n_tensors++] =
-        (struct gguf_tensor){.name = {"v.extra", 7},
-                             .type = TYPE_F32,
-                             .rank = 1,
-                             .shape = {(int64_t)(n_bytes / sizeof(float)), 1, 1, 1},
-                             .data = bytes,
-                             .bytes = n_bytes};
+    edit->tensors[edit->n_tensors++] = (struct tensor){.name = {"v.extra", 7},
+                                                       .type = TYPE_F32,
+                                                       .rank = 1,
+                                                       .shape = {(int64_t)(n_bytes / sizeof(float)), 1, 1, 1},
+                                                       .data = bytes,
+                                                       .bytes = n_bytes};
     return digest_of(edit);
 }
 
