@@ -36,7 +36,7 @@ libvoltaic_inner = static_library('voltaic_inner', sources, cuda_objects,
   override_options: ['c_std=c11'],
   pic: true)
 
-subdir('packaging')
+subdir('engine/include')
 if meson.is_subproject()
   subdir_done()
 endif
@@ -49,7 +49,7 @@ library_dep = declare_dependency(
 
 subdir('cli')
 voltaic = executable('voltaic', cli_sources,
-  include_directories: include_directories('engine'),
+  include_directories: public_headers,
   dependencies: [library_dep, cli_deps, libedit, libevent],
   install: true)
 

@@ -69,6 +69,6 @@ libevent = [
 jansson = dependency('jansson', static: true)
 libedit = dependency('libedit', static: true)
 openai = static_library('openai', openai_sources,
-  include_directories: [root, include_directories('../engine')],
+  include_directories: [root, public_headers],
   dependencies: jansson)
 cli_deps = [declare_dependency(link_with: openai, dependencies: jansson)]

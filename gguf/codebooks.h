@@ -1,4 +1,4 @@
-/* Constants of ggml's formats (MIT licence, © The ggml authors), written by tools/make_codebooks.py.
+/* Constants of ggml's formats (MIT licence, © The ggml authors), written by tools/models/make_codebooks.py.
  *
  * An IQ3 entry is four magnitudes, a byte each. Any other is eight nibbles, each of which picks one of three
  * levels: 8, 25 or 43 for IQ2, and -1, 0 or 1 for IQ1. The first value is the lowest.

@@ -7,7 +7,7 @@
 
 #include "gguf/blocks.h"
 #include "kernels/card.h"
-#include "kernels/expert_pool.h"
+#include "kernels/expert_cache.h"
 #include "kernels/step.h"
 
 enum { MATRIX_ROW_GROUP = 32, MAX_PRODUCTS = 4, CONV_TAPS = 4 };

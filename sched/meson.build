@@ -1,11 +1,11 @@
 sources += files(
-  'admission.c',
-  'bridge.c',
-  'graphs.c',
+  'cache/admission.c',
+  'cache/prefixes.c',
+  'cache/slots.c',
   'pack.c',
-  'pipeline.c',
-  'prefixes.c',
+  'pipeline/bridge.c',
+  'pipeline/graphs.c',
+  'pipeline/pipeline.c',
+  'pipeline/submitter.c',
   'scheduler.c',
-  'slots.c',
-  'submitter.c',
 )

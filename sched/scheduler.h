@@ -3,7 +3,7 @@
  * time. */
 #pragma once
 
-#include "sched/pipeline.h"
+#include "sched/pipeline/pipeline.h"
 
 struct scheduler;
 

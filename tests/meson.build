@@ -6,9 +6,11 @@ test_deps = [
 test_env = {'VOLTAIC_FIXTURES': meson.current_source_dir() / 'fixtures'}
 
 subdir('gguf')
-subdir('tokenizer')
-subdir('template')
 subdir('ops')
+subdir('support')
+cases = []
+subdir('loader')
+subdir('sched')
 subdir('engine')
 subdir('allocation')
 subdir('cli')

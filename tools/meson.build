@@ -1,14 +1,14 @@
-executable('voltaic-logits', 'voltaic_logits.c', include_directories: root, dependencies: library_dep)
-executable('bench_offload', 'bench_offload.c', include_directories: root, dependencies: library_dep)
+executable('voltaic-logits', 'quality/voltaic_logits.c', include_directories: root, dependencies: library_dep)
+executable('bench_offload', 'bench/bench_offload.c', include_directories: root, dependencies: library_dep)
 
 executable('bench_kernels',
-  'kernel_bench/attention.c',
-  'kernel_bench/bench.c',
-  'kernel_bench/delta_net.c',
-  'kernel_bench/experts.c',
-  'kernel_bench/main.c',
-  'kernel_bench/matmul.c',
-  'kernel_bench/measure.c',
-  'kernel_bench/sample.c',
+  'bench/kernels/attention.c',
+  'bench/kernels/bench.c',
+  'bench/kernels/delta_net.c',
+  'bench/kernels/experts.c',
+  'bench/kernels/main.c',
+  'bench/kernels/matmul.c',
+  'bench/kernels/measure.c',
+  'bench/kernels/sample.c',
   include_directories: root,
   dependencies: library_dep)

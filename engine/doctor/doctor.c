@@ -1,11 +1,11 @@
 /* Takes each card and each pair through the examination, and turns what goes wrong into faults. */
 #include "engine/doctor/doctor.h"
 
-#include "engine/devices.h"
 #include "engine/doctor/internal.h"
-#include "engine/probe.h"
+#include "engine/plan/devices.h"
+#include "engine/plan/probe.h"
 #include "kernels/stopwatch.h"
-#include "sched/pipeline.h"
+#include "sched/pipeline/pipeline.h"
 
 #include <stdio.h>
 #include <string.h>

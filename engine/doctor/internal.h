@@ -1,8 +1,8 @@
 /* What the parts of the doctor share. */
 #pragma once
 
-#include "engine/arena.h"
-#include "engine/voltaic.h"
+#include "engine/include/voltaic.h"
+#include "engine/model/arena.h"
 #include "kernels/noise.h"
 #include "kernels/ops.h"
 

@@ -1,6 +1,6 @@
 /* The bridge between two cards. */
 #include "engine/doctor/internal.h"
-#include "sched/bridge.h"
+#include "sched/pipeline/bridge.h"
 
 enum { WORDS = 1 << 16, BYTES = WORDS * sizeof(uint32_t), ROUNDS = 8 };
 

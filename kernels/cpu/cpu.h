@@ -2,7 +2,7 @@
  * a mistake above the seam fails on a machine without one. */
 #pragma once
 
-#include "kernels/cpu/pool.h"
+#include "kernels/cpu/thread_pool.h"
 #include "kernels/ops.h"
 
 #include <pthread.h>

@@ -3,15 +3,14 @@ sources += files(
   'checks.c',
   'delta_net.c',
   'device.c',
-  'expert_pool.c',
+  'expert_cache.c',
   'experts.c',
   'matrix.c',
   'memory.c',
-  'pool.c',
   'queue.c',
   'rope.c',
   'rows.c',
   'sample.c',
   'sum_rows.c',
-  'vectors.c',
-)
+  'thread_pool.c',
+  'vectors.c')

@@ -2,7 +2,7 @@
 // one group of rows to the next. With few choices a group is one row, for the GEMV. With many, they are
 // sorted by expert into the GEMM's tiles.
 #include "kernels/cuda/activations.cuh"
-#include "kernels/cuda/expert_pool.cuh"
+#include "kernels/cuda/expert_cache.cuh"
 
 namespace
 {

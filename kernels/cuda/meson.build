@@ -21,7 +21,7 @@ cuda_objects = compile_cuda.process(
   'card.cu',
   'delta_net.cu',
   'device.cu',
-  'expert_pool.cu',
+  'expert_cache.cu',
   'experts.cu',
   'matmul.cu',
   'matmul_dp4a.cu',

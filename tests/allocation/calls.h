@@ -1,7 +1,7 @@
 /* The public calls whose allocations are failed. */
 #pragma once
 
-#include "engine/voltaic.h"
+#include "engine/include/voltaic.h"
 
 enum { MAX_OUTCOME = 128 };
 

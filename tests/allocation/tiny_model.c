@@ -1,6 +1,6 @@
 #include "tests/allocation/tiny_model.h"
 
-#include "tests/tokenizer/vocabulary.h"
+#include "tests/engine/text/tokenizer/vocabulary.h"
 
 /* One head of each kind, as wide as the model. */
 enum { W = TINY_WIDTH, TAPS = 4, ALIGNMENT = 32 };

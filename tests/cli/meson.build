@@ -1,5 +1,5 @@
 cli_harness = static_library('cli_harness', 'harness.c', 'client.c', 'jobs.c', 'service.c', 'terminal.c',
-  include_directories: [root, include_directories('../../engine')],
+  include_directories: [root, public_headers],
   dependencies: [cmocka, cli_deps])
 cli_test_args = [
   '-DVERSION="@0@"'.format(meson.project_version()),
@@ -15,7 +15,7 @@ foreach name : ['usage', 'text', 'run', 'sampling', 'score', 'models', 'streams'
   test('cli-' + name,
     executable('test_cli_' + name, 'test_' + name + '.c',
       c_args: cli_test_args,
-      include_directories: include_directories('../../engine'),
+      include_directories: public_headers,
       link_with: cli_harness,
       dependencies: [test_deps, cli_deps]),
     env: test_env + {'VOLTAIC_EXECUTABLE': voltaic.full_path(), 'VOLTAIC_OLD_DRIVER': old_driver.full_path()},

@@ -1,5 +1,5 @@
 /* Scores and embeddings in a batch, against the fixtures' references and the library's own results. */
-#include "engine/voltaic.h"
+#include "engine/include/voltaic.h"
 #include "jobs.h"
 
 #include <math.h>

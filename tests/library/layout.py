@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support import CC, ROOT, run
 
-HEADER = ROOT / "engine/voltaic.h"
+HEADER = ROOT / "engine/include/voltaic.h"
 
 
 def declarations() -> str:

@@ -71,7 +71,7 @@ class FromSource(TestInFolder):
 
         # Setting up the tests shows that their sources are there too.
         run("meson", "setup", "build", *options, "-Dtests=enabled", cwd=source)
-        run("ninja", "-C", "build", "voltaic", "packaging/libvoltaic.a", cwd=source)
+        run("ninja", "-C", "build", "voltaic", "engine/include/libvoltaic.a", cwd=source)
         model = source / MODEL.relative_to(ROOT)
         text = run(source / "build/voltaic", "run", "-m", model, "-p", PROMPT, "-n", "64", "--seed", "1")
         self.assertEqual(text, expected_text(MODEL, NO_CARDS))

@@ -1,4 +1,4 @@
-// One kernel for each fault that tools/check_sm70.py must find, and two that it must pass.
+// One kernel for each fault that tools/quality/check_sm70.py must find, and two that it must pass.
 template <int Floats>
 __device__ void reverse(float *x)
 {

@@ -1,4 +1,4 @@
-"""tools/compare.py, with mock benchmarks."""
+"""tools/bench/compare.py, with mock benchmarks."""
 
 import shlex
 import shutil
@@ -9,7 +9,7 @@ import unittest
 from pathlib import Path
 from xml.etree import ElementTree
 
-COMPARE = Path(__file__).resolve().parents[2] / "tools/compare.py"
+COMPARE = Path(__file__).resolve().parents[2] / "tools/bench/compare.py"
 
 
 def bench(speed: float, depth: str = "flags['-d']") -> str:

@@ -16,7 +16,7 @@ def is_allowed(source: Path, bracket: str, header: str) -> bool:
     is_cuda = header.endswith(".cuh") or (bracket == "<" and CUDA_SYSTEM_HEADER.match(header))
     if ".." in header or (is_cuda and not source.is_relative_to("kernels/cuda")):
         return False
-    if bracket == "<" and not any((ROOT / path / header).exists() for path in (".", "engine")):
+    if bracket == "<" and not any((ROOT / path / header).exists() for path in (".", "engine/include")):
         return True
     if folder == "cli":
         return header == "voltaic.h" or (ROOT / "cli" / header.removeprefix("cli/")).exists()
@@ -39,13 +39,13 @@ class Includes(unittest.TestCase):
     def test_each_kind_of_breach_is_caught(self) -> None:
         for source, line in [
             ("gguf/a.c", '#include "kernels/ops.h"'),
-            ("sched/a.c", "#include <engine/voltaic.h>"),
+            ("sched/a.c", "#include <engine/include/voltaic.h>"),
             ("loader/a.c", '#include "gguf/../sched/a.h"'),
             ("gguf/a.c", '#include "error.h"'),
             ("engine/a.c", '#include "cli/a.h"'),
             ("cli/a.c", '#include "gguf/error.h"'),
             ("cli/a.c", '#include "tokenizer.h"'),
-            ("cli/a.c", "#include <tokenizer.h>"),
+            ("cli/a.c", "#include <engine/text/text_stream.h>"),
             ("kernels/cpu/a.c", "  # include <cuda_runtime.h>"),
             ("sched/a.c", '#include "kernels/cuda/a.cuh"'),
         ]:

@@ -1,1 +1,0 @@
-sources += files('config.c', 'reader.c', 'rope.c', 'keys.c')

@@ -1,0 +1,23 @@
+/* The forward pass: one function for prefill and decode, on every back end. */
+#pragma once
+
+#include "engine/model/memory.h"
+#include "sched/cache/admission.h"
+
+/* One stage of one context. Nothing in it changes after the context has opened. */
+struct program {
+    const struct dimensions *dims;
+    struct stage_range range;
+    const struct end_weights *ends;
+    const struct layer_weights *weights; /* [layer of the model] */
+    const struct layer_cache *caches;    /* likewise */
+    struct route route;
+    struct blas *blas; /* if a step can have the route's tensor_rows */
+    struct tables tables;
+    struct expert_pool pool;
+    struct scratch scratch;
+};
+
+/* Both take a struct program, and only enqueue. */
+void forward_pass(const void *program, struct queue *queue, struct step step);
+void copy_prefix(const void *program, struct queue *queue, const struct admission *admission);

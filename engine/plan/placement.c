@@ -1,0 +1,245 @@
+#include "engine/plan/placement.h"
+
+#include <math.h>
+#include <string.h>
+
+/* ---- Measuring ---- */
+
+void measure_weights(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+    struct binder binder = {planner->model->file, planner->model->config, .device = plan->stages[0].device,
+                            .n_offloaded = plan->n_offloaded};
+    plan->slot_bytes = 0;
+    for (int32_t l = 0; l < binder.config->n_layers; l++) {
+        struct layer_weights weights;
+        bind_layer(&binder, &weights, l);
+        planner->weights_before[l + 1] = binder.arena.used;
+        planner->host_before[l + 1] = binder.host.used;
+        size_t layer_bytes = binder.host.used - planner->host_before[l];
+        if (layer_bytes > plan->slot_bytes * binder.config->experts.n_experts)
+            plan->slot_bytes = layer_bytes / binder.config->experts.n_experts;
+    }
+    for (int s = 0; s < plan->n_stages; s++) {
+        struct end_weights ends;
+        binder.arena.used = 0;
+        bind_ends(&binder, &ends, plan->stages[s].range);
+        planner->end_bytes[s] = binder.arena.used;
+    }
+}
+
+static void measure_context(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+    struct dimensions dims =
+        dimensions_of(planner->model->config, &plan->settings, planner->model->n_stop_tokens);
+    struct arena caches = {0};
+    for (int32_t l = 0; l < dims.config->n_layers; l++) {
+        lay_out_cache(&caches, &(struct layer_cache){0}, &dims, l);
+        planner->caches_before[l + 1] = caches.used;
+    }
+    for (int s = 0; s < plan->n_stages; s++) {
+        struct stage_plan *stage = &plan->stages[s];
+        struct arena tables = {0}, scratch = {0};
+        lay_out_tables(&tables, &(struct tables){0}, &dims, stage->range.is_last);
+        lay_out_scratch(&scratch, &(struct scratch){0}, &dims, stage->device, stage->range, stage->route);
+        planner->table_bytes[s] = tables.used;
+        stage->scratch_bytes = scratch.used;
+    }
+}
+
+/* To prefill one token, in DP4A's multiply-adds. On Volta those of attention, in FP16, take twice as long,
+ * and those of the recurrence and the router, in FP32, four times. The output matrix is left out: a prompt
+ * uses it once. */
+static double layer_work(const struct config *config, int32_t layer, int32_t n_context)
+{
+    const struct experts_shape *experts = &config->experts;
+    double n_hidden = config->n_feed_forward + (double)experts->n_used * experts->n_hidden;
+    double n_matrix_rows = 3 * n_hidden + 4.0 * experts->n_experts, mixing;
+    if (config->is_recurrent[layer]) {
+        n_matrix_rows += (double)delta_channels(&config->delta) + 2.0 * delta_width(config);
+        mixing = 4 * 4.0 * delta_width(config) * config->delta.head_size;
+    } else {
+        n_matrix_rows += query_width(config) + 2.0 * kv_width(config) + attention_width(config);
+        double n_tokens = fmin(n_context, TYPICAL_PROMPT);
+        double most_seen = config->is_local[layer] ? fmin(config->window, n_tokens) : n_tokens;
+        mixing = 2 * 2.0 * attention_width(config) * most_seen * (1 - most_seen / n_tokens / 2);
+    }
+    return n_matrix_rows * config->n_embedding + mixing;
+}
+
+int32_t count_slots(const struct planner *planner, int32_t n_layers, size_t bytes)
+{
+    const struct experts_shape *shape = &planner->model->config->experts;
+    size_t n_fitting = n_layers ? bytes / planner->plan->slot_bytes : 0;
+    int32_t n_experts = n_layers * shape->n_experts;
+    return greatest(least_pool_slots(shape, n_layers, planner->plan->settings.chunk_rows),
+                    n_fitting < (size_t)n_experts ? (int32_t)n_fitting : n_experts);
+}
+
+/* Gives stage s the layers from `first` up to `end`. */
+static void assign(struct planner *planner, int s, int32_t first, int32_t end)
+{
+    const struct plan *plan = planner->plan;
+    struct stage_plan *stage = &planner->plan->stages[s];
+    stage->range.first_layer = first;
+    stage->range.n_layers = end - first;
+    int32_t n_offloaded = greatest(0, least(end, plan->n_offloaded) - first);
+    stage->pool = (struct pool_shape){
+        n_offloaded, count_slots(planner, n_offloaded, plan->settings.pool_bytes), plan->slot_bytes};
+    struct arena pool = {0};
+    lay_out_pool(&pool, &(struct expert_pool){0}, &planner->model->config->experts, stage->pool);
+    stage->host_bytes = planner->host_before[end] - planner->host_before[first];
+    stage->weight_bytes =
+        planner->end_bytes[s] + planner->weights_before[end] - planner->weights_before[first];
+    stage->cache_bytes =
+        planner->table_bytes[s] + pool.used + planner->caches_before[end] - planner->caches_before[first];
+}
+
+bool share_memory(const struct stage_plan *a, const struct stage_plan *b)
+{
+    return strcmp(a->device->name, b->device->name) == 0;
+}
+
+size_t needed_on_device(const struct planner *planner, int s)
+{
+    const struct plan *plan = planner->plan;
+    size_t bytes = RESERVE_BYTES;
+    for (int other = 0; other < plan->n_stages; other++)
+        if (share_memory(&plan->stages[s], &plan->stages[other]))
+            bytes += needed_bytes(&plan->stages[other]);
+    return bytes;
+}
+
+size_t spent_on_device(const struct plan *plan, int s)
+{
+    size_t bytes = plan->stages[s].device->is_card ? DRIVER_BYTES : 0;
+    for (int other = 0; other < plan->n_stages; other++)
+        if (share_memory(&plan->stages[s], &plan->stages[other]))
+            bytes += plan->stages[other].held_bytes;
+    return bytes;
+}
+
+void measure_room(struct planner *planner, size_t used_reserve)
+{
+    const struct plan *plan = planner->plan;
+    for (int s = 0; s < plan->n_stages; s++) {
+        size_t spent = spent_on_device(plan, s), free_bytes = plan->stages[s].free_bytes + used_reserve;
+        size_t left = plan->budget_bytes > spent ? plan->budget_bytes - spent : 0;
+        planner->room_bytes[s] = plan->budget_bytes && left < free_bytes ? left : free_bytes;
+    }
+}
+
+int overfull_stage(const struct planner *planner)
+{
+    for (int s = 0; s < planner->plan->n_stages; s++)
+        if (needed_on_device(planner, s) > planner->room_bytes[s])
+            return s;
+    return -1;
+}
+
+/* ---- Placing ---- */
+
+/* Of stage s as it stands. INFINITY rules it out. */
+typedef double burden_function(const struct planner *planner, int s);
+
+static double fullness(const struct planner *planner, int s)
+{
+    const struct stage_plan *stage = &planner->plan->stages[s];
+    double room = fmax(1, (double)planner->room_bytes[s] - (double)RESERVE_BYTES) / planner->n_sharing[s];
+    return (double)needed_bytes(stage) / room;
+}
+
+static double prefill_time(const struct planner *planner, int s)
+{
+    const struct stage_plan *stage = &planner->plan->stages[s];
+    const double *before = planner->work_before + stage->range.first_layer;
+    if (fullness(planner, s) > 1)
+        return INFINITY;
+    return (before[stage->range.n_layers] - before[0]) * planner->n_sharing[s] / stage->device->n_cores;
+}
+
+static bool costs_less(struct cost a, struct cost b)
+{
+    return a.greatest < b.greatest || (a.greatest == b.greatest && a.sum_of_squares < b.sum_of_squares);
+}
+
+static void find_best_start(struct planner *planner, burden_function *burden_of, int s, int32_t end,
+                            int32_t least_layers)
+{
+    struct cost *least = &planner->least_cost[s][end];
+    *least = (struct cost){INFINITY, INFINITY};
+    for (int32_t first = 0; first <= end - least_layers && (s > 0 || first == 0); first++) {
+        assign(planner, s, first, end);
+        double burden = burden_of(planner, s);
+        struct cost before = s > 0 ? planner->least_cost[s - 1][first] : (struct cost){0, 0};
+        struct cost cost = {fmax(before.greatest, burden), before.sum_of_squares + burden * burden};
+        if (costs_less(cost, *least)) {
+            *least = cost;
+            planner->best_start[s][end] = first;
+        }
+    }
+}
+
+/* Of all contiguous splits, takes one whose greatest burden is least. True if there is one, and it fits. */
+static bool balance_with(struct planner *planner, burden_function *burden_of, int32_t least_layers)
+{
+    int n_stages = planner->plan->n_stages;
+    int32_t n_layers = planner->model->config->n_layers;
+    for (int s = 0; s < n_stages; s++)
+        for (int32_t end = 0; end <= n_layers; end++)
+            find_best_start(planner, burden_of, s, end, least_layers);
+    if (isinf(planner->least_cost[n_stages - 1][n_layers].greatest))
+        return false;
+    for (int32_t s = n_stages - 1, end = n_layers; s >= 0; end = planner->best_start[s--][end])
+        assign(planner, s, planner->best_start[s][end], end);
+    return overfull_stage(planner) < 0;
+}
+
+/* A stage goes without layers only if it must, as when the output matrix fills its card. */
+static bool balance(struct planner *planner, burden_function *burden_of)
+{
+    return balance_with(planner, burden_of, 1) || balance_with(planner, burden_of, 0);
+}
+
+void balance_time(struct planner *planner)
+{
+    const struct config *config = planner->model->config;
+    for (int32_t l = 0; l < config->n_layers; l++)
+        planner->work_before[l + 1] =
+            planner->work_before[l] + layer_work(config, l, planner->plan->settings.n_context);
+    /* Stages on one device can fit together although one needs more than its even part of the memory. */
+    if (!balance(planner, prefill_time))
+        balance(planner, fullness);
+}
+
+void split_layers(struct plan *plan, int32_t n_layers, const float *split)
+{
+    double total = 0, so_far = 0;
+    for (int s = 0; s < plan->n_stages; s++)
+        total += split[s];
+    int32_t first = 0;
+    for (int s = 0; s < plan->n_stages; s++) {
+        so_far += split[s];
+        int32_t end = (int32_t)lround(n_layers * so_far / total);
+        plan->stages[s].range.first_layer = first;
+        plan->stages[s].range.n_layers = end - first;
+        first = end;
+    }
+}
+
+bool place_layers(struct planner *planner, int32_t n_context, int32_t chunk_rows)
+{
+    struct plan *plan = planner->plan;
+    plan->settings.n_context = n_context;
+    plan->settings.chunk_rows = chunk_rows < n_context ? chunk_rows : n_context;
+    measure_context(planner);
+    if (!planner->places_layers) {
+        for (int s = 0; s < plan->n_stages; s++) {
+            struct stage_range range = plan->stages[s].range;
+            assign(planner, s, range.first_layer, range.first_layer + range.n_layers);
+        }
+        return overfull_stage(planner) < 0;
+    }
+    return balance(planner, fullness);
+}

@@ -1,0 +1,48 @@
+/* Measures the layers and deals them out to the stages, for one context and chunk. plan.c chooses those. */
+#pragma once
+
+#include "engine/plan/plan.h"
+
+enum {
+    RESERVE_BYTES = 256 << 20, /* of each device, for kernels' code, graphs and the load's staging */
+    TYPICAL_PROMPT = 8192,     /* whose time the stages share evenly */
+};
+
+/* Of the stages so far. The sum settles ties in favour of the more even split. */
+struct cost {
+    double greatest, sum_of_squares;
+};
+
+struct planner {
+    struct plan *plan;
+    const struct blueprint *model;
+    bool places_layers;            /* otherwise the ranges are given */
+    int n_sharing[MAX_STAGES];     /* stages on the same device, itself included */
+    size_t room_bytes[MAX_STAGES]; /* on the stage's device: what is free, as far as the budget allows */
+    /* Sums over the layers before [l]. Weights that are on the devices already count as 0. */
+    size_t weights_before[MAX_LAYERS + 1], caches_before[MAX_LAYERS + 1], host_before[MAX_LAYERS + 1];
+    double work_before[MAX_LAYERS + 1];
+    /* What a stage needs whichever layers it has. */
+    size_t end_bytes[MAX_STAGES], table_bytes[MAX_STAGES];
+    /* For the first l layers on stages up to s: the least cost, and where stage s then begins. */
+    struct cost least_cost[MAX_STAGES][MAX_LAYERS + 1];
+    int32_t best_start[MAX_STAGES][MAX_LAYERS + 1];
+};
+
+void measure_weights(struct planner *planner);
+/* As many as `bytes` hold, if that is no more than there are experts and no fewer than a step needs. */
+int32_t count_slots(const struct planner *planner, int32_t n_layers, size_t bytes);
+bool share_memory(const struct stage_plan *a, const struct stage_plan *b);
+/* Of all the stages on the device of stage s, with the reserve. */
+size_t needed_on_device(const struct planner *planner, int s);
+/* Of the budget for the device of stage s, before anything that is being planned. */
+size_t spent_on_device(const struct plan *plan, int s);
+/* `used_reserve` is no longer free, but counts as if it were. The budget has not been charged for it. */
+void measure_room(struct planner *planner, size_t used_reserve);
+/* The first whose device has too little memory, or -1. */
+int overfull_stage(const struct planner *planner);
+/* Takes a plan that fits. The slowest stage sets the pace of a prefill. */
+void balance_time(struct planner *planner);
+void split_layers(struct plan *plan, int32_t n_layers, const float *split);
+/* Leaves the plan as it would be with that context and chunk, whether it fits or not. */
+bool place_layers(struct planner *planner, int32_t n_context, int32_t chunk_rows);

@@ -1,0 +1,253 @@
+#include "engine/plan/plan.h"
+
+#include "engine/plan/placement.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    MAX_SCRATCH_BYTES = 768 << 20,
+    CPU_CHUNK = 128,     /* the CPU gains nothing from more, and stops sooner */
+    CARD_CHUNK = 2048,   /* the last, partly filled wave of a matmul's tiles weighs less in a large step */
+    SHORTER_CHUNK = 512, /* when memory is short, or when chunks must overlap across stages */
+    /* A pipeline idles for a chunk a further stage while it fills and drains, so a long one takes less.
+     * For 8,192 tokens of qwen35-27b on four groups of an H100's SMs, 256 rows are 10 % faster than 512. */
+    LONG_PIPELINE = 4,
+    LONG_PIPELINE_CHUNK = 256,
+    CONTEXT_BESIDE_POOL = 32768, /* a longer one would take the pool's memory unasked */
+    USEFUL_CONTEXT = 4096,       /* beyond min_context */
+};
+
+static bool has_modest_scratch(const struct plan *plan)
+{
+    for (int s = 0; s < plan->n_stages; s++)
+        if (plan->stages[s].scratch_bytes > MAX_SCRATCH_BYTES)
+            return false;
+    return true;
+}
+
+static int32_t best_chunk(const struct plan *plan, const struct config *config)
+{
+    if (!plan->stages[0].device->is_card)
+        return CPU_CHUNK;
+    if (config->experts.n_experts) /* an expert gets few of a step's rows, and its tiles must fill */
+        return CARD_CHUNK;
+    if (plan->n_stages > 1)
+        return plan->n_stages >= LONG_PIPELINE ? LONG_PIPELINE_CHUNK : SHORTER_CHUNK;
+    int32_t chunk_rows = CARD_CHUNK;
+    while (config->window &&
+           chunk_rows > greatest(SHORTER_CHUNK, plan->settings.n_parallel * LEAST_RING_SPAN))
+        chunk_rows /= 2;
+    return chunk_rows;
+}
+
+/* A shorter one leaves more memory for a context of n_context. */
+static int32_t choose_chunk(struct planner *planner, int32_t n_context)
+{
+    const struct plan *plan = planner->plan;
+    int32_t chunk_rows = best_chunk(plan, planner->model->config), shortest = SHORTER_CHUNK;
+    while (plan->n_offloaded && fetches_ahead(&planner->model->config->experts, shortest))
+        shortest /= 2; /* which halves the smallest pool */
+    for (; chunk_rows > 1; chunk_rows /= 2) {
+        bool is_settled = place_layers(planner, n_context, chunk_rows) || chunk_rows <= shortest;
+        if (is_settled && has_modest_scratch(plan))
+            break;
+    }
+    return chunk_rows;
+}
+
+/* Below one that does not fit. 0 if none does. */
+static int32_t largest_context(struct planner *planner, int32_t too_large, int32_t chunk_rows)
+{
+    int32_t fitting = 0;
+    while (too_large - fitting > 1) {
+        int32_t middle = fitting + (too_large - fitting) / 2;
+        *(place_layers(planner, middle, chunk_rows) ? &fitting : &too_large) = middle;
+    }
+    return fitting;
+}
+
+/* Against a budget it counts all that the budget covers, so that the figure can be given as one. */
+static void describe_shortfall(char *text, size_t size, const struct planner *planner)
+{
+    const struct plan *plan = planner->plan;
+    int s = greatest(0, overfull_stage(planner));
+    const struct stage_plan *stage = &plan->stages[s];
+    size_t needed = needed_on_device(planner, s);
+    if (planner->room_bytes[s] < stage->free_bytes && needed <= stage->free_bytes)
+        snprintf(text, size, "needs %zu MiB in all on %s, whose budget (--mem-budget-mb) is %zu MiB",
+                 whole_mib(needed + spent_on_device(plan, s)), stage->device->name, plan->budget_bytes >> 20);
+    else
+        snprintf(text, size, "needs %zu MiB on %s, which has %zu MiB free", whole_mib(needed),
+                 stage->device->name, stage->free_bytes >> 20);
+}
+
+static const char *best_saving(const struct plan *plan, const struct config *config)
+{
+    if (config->experts.n_experts && !plan->may_offload && plan->n_offloaded < config->n_layers)
+        return "more offloaded layers (--n-cpu-moe)";
+    if (plan->n_offloaded && plan->settings.pool_bytes >= plan->stages[0].pool.n_slots * plan->slot_bytes)
+        return "a smaller pool (--moe-cache-mib)";
+    return "a smaller quantization";
+}
+
+static enum status size_context(struct planner *planner, const struct context_settings *wanted,
+                                struct error *err)
+{
+    struct plan *plan = planner->plan;
+    plan->settings = *wanted;
+    int32_t n_context = wanted->n_context ? wanted->n_context : planner->model->config->n_context;
+    if (!wanted->n_context && plan->n_offloaded && (plan->may_offload || !wanted->pool_bytes))
+        n_context = least(n_context, CONTEXT_BESIDE_POOL);
+    if (!wanted->n_context && n_context < wanted->min_context)
+        n_context = wanted->min_context;
+    /* A mixture loses too much by short chunks to buy a context that nobody asked for with them. */
+    bool prefers_chunk = planner->model->config->experts.n_experts && !wanted->n_context;
+    int32_t n_needed =
+        prefers_chunk ? least(n_context, greatest(wanted->min_context, TYPICAL_PROMPT)) : n_context;
+    int32_t chunk_rows = wanted->chunk_rows ? wanted->chunk_rows : choose_chunk(planner, n_needed);
+    if (place_layers(planner, n_context, chunk_rows))
+        return STATUS_OK;
+    int32_t largest = largest_context(planner, n_context, chunk_rows);
+    if (largest && largest >= wanted->min_context && !wanted->n_context &&
+        place_layers(planner, largest, chunk_rows))
+        return STATUS_OK;
+
+    n_context = wanted->n_context ? n_context : wanted->min_context;
+    place_layers(planner, largest ? n_context : 1, chunk_rows);
+    char shortfall[128];
+    describe_shortfall(shortfall, sizeof shortfall, planner);
+    if (!largest)
+        return fail(
+            err, ERR_MEMORY,
+            "the model does not fit at any context: it %s; use more cards, fewer sequences (-np) or %s",
+            shortfall, best_saving(plan, planner->model->config));
+    return fail(err, ERR_MEMORY, "a context of %d tokens %s; the largest that fits is -c %d", n_context,
+                shortfall, largest);
+}
+
+static size_t spare_bytes(const struct planner *planner, int s)
+{
+    const struct stage_plan *stage = &planner->plan->stages[s];
+    double room = (double)planner->room_bytes[s];
+    if (!stage->device->is_card) /* then its memory is the host's */
+        room = fmin(room, (double)stage->free_bytes -
+                              (double)(offloaded_bytes(planner->plan) + HOST_RESERVE_BYTES));
+    return (size_t)fmax(0, room - (double)needed_on_device(planner, s));
+}
+
+/* Takes a plan that fits. Stages on one device share its spare memory by their offloaded layers. */
+static void fill_pools(struct planner *planner)
+{
+    struct plan *plan = planner->plan;
+    for (int s = 0; s < plan->n_stages; s++) {
+        struct stage_plan *stage = &plan->stages[s];
+        size_t spare = spare_bytes(planner, s), n_layers_left = stage->pool.n_layers;
+        if (!stage->pool.n_layers)
+            continue;
+        for (int later = s + 1; later < plan->n_stages; later++)
+            n_layers_left +=
+                share_memory(stage, &plan->stages[later]) ? plan->stages[later].pool.n_layers : 0;
+        size_t share = spare * stage->pool.n_layers / n_layers_left;
+        size_t bytes = stage->pool.n_slots * plan->slot_bytes;
+        stage->pool.n_slots = count_slots(planner, stage->pool.n_layers, bytes + share);
+        stage->cache_bytes += stage->pool.n_slots * plan->slot_bytes - bytes;
+    }
+}
+
+static enum status settle_pools(struct planner *planner, struct error *err)
+{
+    const struct plan *plan = planner->plan;
+    int32_t n_slots = 0;
+    for (int s = 0; s < plan->n_stages; s++)
+        n_slots = greatest(n_slots, plan->stages[s].pool.n_slots);
+    if (!plan->settings.pool_bytes)
+        fill_pools(planner);
+    else if (n_slots * plan->slot_bytes > plan->settings.pool_bytes)
+        return fail(
+            err, ERR_LIMIT,
+            "the pool of experts is too small for a step of %d tokens (-ub), which needs %d slots of %zu "
+            "bytes: --moe-cache-mib %zu",
+            plan->settings.chunk_rows, n_slots, plan->slot_bytes, whole_mib(n_slots * plan->slot_bytes));
+    return STATUS_OK;
+}
+
+static enum status check_shapes(const struct device *device, const struct config *config,
+                                const struct context_settings *wanted, struct error *err)
+{
+    struct attention_shape attention = config_attention(config, wanted->key_type, wanted->value_type);
+    struct error cause;
+    if (!device->ops->check_attention(&attention, &cause) &&
+        !(config->n_recurrent_layers && device->ops->check_delta_net(&config->delta, &cause)))
+        return STATUS_OK;
+    error_set(err, cause.status, "%s%s", cause.message, device->is_card ? "; -dev CPU runs any size" : "");
+    return err->status;
+}
+
+static enum status planner_open(struct planner **out, struct plan *plan, const struct blueprint *model,
+                                const struct context_settings *wanted, struct error *err)
+{
+    for (int s = 0; s < plan->n_stages; s++)
+        if (check_shapes(plan->stages[s].device, model->config, wanted, err))
+            return err->status;
+    struct planner *planner = *out = calloc(1, sizeof *planner);
+    if (!planner)
+        return fail(err, ERR_MEMORY, "out of memory for the planner");
+    planner->plan = plan;
+    planner->model = model;
+    measure_room(planner, 0);
+    for (int s = 0; s < plan->n_stages; s++)
+        for (int other = 0; other < plan->n_stages; other++)
+            planner->n_sharing[s] += share_memory(&plan->stages[s], &plan->stages[other]);
+    return STATUS_OK;
+}
+
+enum status plan_model(struct plan *plan, const struct blueprint *model,
+                       const struct context_settings *wanted, const float *split, struct error *err)
+{
+    struct planner *planner = NULL;
+    if (check_weights(model->file, model->config, plan->stages[0].device, err) ||
+        planner_open(&planner, plan, model, wanted, err))
+        return err->status;
+    for (int s = 0; s < plan->n_stages; s++)
+        plan->stages[s].range = (struct stage_range){.is_first = s == 0, .is_last = s == plan->n_stages - 1};
+    planner->places_layers = !split;
+    if (split)
+        split_layers(plan, model->config->n_layers, split);
+    measure_weights(planner);
+    enum status status = size_context(planner, wanted, err);
+    if (!status && planner->places_layers)
+        balance_time(planner);
+    if (!status)
+        status = settle_pools(planner, err);
+    free(planner);
+    return status;
+}
+
+bool has_useful_context(const struct plan *plan, const struct config *config,
+                        const struct context_settings *wanted)
+{
+    int32_t most = wanted->n_context ? wanted->n_context : config->n_context;
+    return plan->settings.n_context >= most ||
+           plan->settings.n_context - wanted->min_context >= USEFUL_CONTEXT;
+}
+
+enum status plan_context(struct plan *plan, const struct blueprint *model,
+                         const struct context_settings *wanted, bool as_planned, struct error *err)
+{
+    struct planner *planner = NULL;
+    if (planner_open(&planner, plan, model, wanted, err))
+        return err->status;
+    int32_t n_context = plan->settings.n_context, chunk_rows = plan->settings.chunk_rows;
+    plan->settings = *wanted;
+    /* The load has used some of the reserve, which must not undo what the plan promised. */
+    measure_room(planner, RESERVE_BYTES / 2);
+    bool keeps_promise = as_planned && place_layers(planner, n_context, chunk_rows);
+    measure_room(planner, 0);
+    enum status status = keeps_promise ? STATUS_OK : size_context(planner, wanted, err);
+    if (!status)
+        status = settle_pools(planner, err);
+    free(planner);
+    return status;
+}

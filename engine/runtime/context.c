@@ -1,0 +1,227 @@
+/* Opens and closes a context: its memory on each stage, and the scheduler over them. */
+#include "engine/runtime/context.h"
+
+#include "engine/plan/devices.h"
+#include "engine/plan/routes.h"
+
+#include <stdlib.h>
+
+static bool need_same_memory(const struct context_settings *a, const struct context_settings *b)
+{
+    return a->n_context == b->n_context && a->chunk_rows == b->chunk_rows &&
+           a->min_context == b->min_context && a->n_parallel == b->n_parallel &&
+           a->n_prefixes == b->n_prefixes && a->pool_bytes == b->pool_bytes && a->key_type == b->key_type &&
+           a->value_type == b->value_type &&
+           a->selection.values[SELECT_ROUTE] == b->selection.values[SELECT_ROUTE] &&
+           is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
+}
+
+/* NULL for want of memory. */
+static int32_t *make_ring_table(const struct capacity *capacity)
+{
+    int32_t *table = calloc((size_t)capacity->n_slots * capacity->pages_per_slot, sizeof *table),
+            *entry = table;
+    for (int32_t slot = 0; table && slot < capacity->n_slots; slot++)
+        for (int32_t i = 0; i < capacity->pages_per_slot; i++)
+            *entry++ = ring_page(capacity, slot, i);
+    return table;
+}
+
+static enum status fill_tables(const voltaic_model *model, struct device *device,
+                               const struct program *program, struct error *err)
+{
+    const struct device_api *api = device->api;
+    const struct tables *tables = &program->tables;
+    const struct capacity *capacity = &program->dims->capacity;
+    int32_t *ring_table = tables->ring_table ? make_ring_table(capacity) : NULL;
+    if (tables->ring_table && !ring_table)
+        return fail(err, ERR_MEMORY, "out of memory for the context");
+    struct queue *queue;
+    if (api->queue_open(device, &queue, err)) {
+        free(ring_table);
+        return err->status;
+    }
+    size_t rope_bytes = model->config.n_rope_pairs * sizeof(uint64_t);
+    api->zero(queue, tables->counters, sizeof *tables->counters);
+    if (program->pool.slots)
+        api->zero(queue, program->pool.state, program->pool.slots - (char *)program->pool.state);
+    api->upload(queue, tables->rope_turns, model->config.rope.turns, rope_bytes);
+    if (tables->local_rope_turns)
+        api->upload(queue, tables->local_rope_turns, model->config.local_rope.turns, rope_bytes);
+    if (ring_table)
+        api->upload(queue, tables->ring_table, ring_table,
+                    sizeof *ring_table * capacity->n_slots * capacity->pages_per_slot);
+    if (program->range.is_last && program->dims->n_stop_tokens)
+        api->upload(queue, tables->stop_tokens, model->stop_tokens,
+                    program->dims->n_stop_tokens * sizeof(int32_t));
+    enum status status = api->queue_wait(queue, err);
+    api->queue_close(queue);
+    free(ring_table);
+    return status;
+}
+
+static enum status open_stage(voltaic_context *context, int s, const struct stage_plan *plan,
+                              struct stage *stage, struct error *err)
+{
+    const voltaic_model *model = context->model;
+    struct device *device = plan->device;
+    struct stage_range range = plan->range;
+    if (device->api->allocate(device, &context->memory[s], context->memory_bytes[s], err))
+        return err->status;
+
+    struct program *program = &context->programs[s];
+    *program = (struct program){.dims = &context->dims,
+                                .range = range,
+                                .route = plan->route,
+                                .ends = &model->ends[s],
+                                .weights = model->layers,
+                                .caches = context->caches};
+    struct arena arena = {.base = context->memory[s]};
+    lay_out_tables(&arena, &program->tables, &context->dims, range.is_last);
+    for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++)
+        lay_out_cache(&arena, &context->caches[l], &context->dims, l);
+    lay_out_pool(&arena, &program->pool, &model->config.experts, plan->pool);
+    program->pool.counts = &program->tables.counters->experts;
+    lay_out_scratch(&arena, &program->scratch, &context->dims, device, range, plan->route);
+
+    const struct scratch *scratch = &program->scratch;
+    if (scratch->blas_bytes &&
+        device->ops->card->blas_open(device, &program->blas, scratch->blas_memory, scratch->blas_bytes, err))
+        return err->status;
+    *stage = (struct stage){.device = device,
+                            .program = program,
+                            .pass = forward_pass,
+                            .copy_prefix = copy_prefix,
+                            .page_table = program->tables.page_table,
+                            .buffers = {scratch->descriptor_inbox, scratch->descriptor, scratch->inbox,
+                                        scratch->residual, scratch->outbox},
+                            .results = scratch->results,
+                            .alternatives = scratch->alternatives,
+                            .logits = scratch->end.logits,
+                            .sums = scratch->end.sums};
+    return fill_tables(model, device, program, err);
+}
+
+/* Sizes the context, and charges it to the model's budget. */
+static enum status claim_memory(voltaic_context *context, struct plan *plan,
+                                const struct context_settings *wanted, struct error *err)
+{
+    voltaic_model *model = context->model;
+    pthread_mutex_lock(&model->budget_lock);
+    for (int s = 0; s < plan->n_stages; s++)
+        plan->stages[s].held_bytes = plan->stages[s].weight_bytes + model->context_bytes[s];
+    enum status status =
+        plan_context(plan, &model->blueprint, wanted, need_same_memory(wanted, &model->planned_for), err);
+    for (int s = 0; !status && s < plan->n_stages; s++) {
+        context->memory_bytes[s] = plan->stages[s].cache_bytes + plan->stages[s].scratch_bytes;
+        model->context_bytes[s] += context->memory_bytes[s];
+    }
+    pthread_mutex_unlock(&model->budget_lock);
+    return status;
+}
+
+static void release_memory(voltaic_context *context, int s)
+{
+    voltaic_model *model = context->model;
+    struct device *device = model->plan.stages[s].device;
+    device->api->release(device, context->memory[s]);
+    pthread_mutex_lock(&model->budget_lock);
+    model->context_bytes[s] -= context->memory_bytes[s];
+    pthread_mutex_unlock(&model->budget_lock);
+}
+
+static enum status open_stages(voltaic_context *context, const voltaic_context_options *options,
+                               struct error *err)
+{
+    const voltaic_model *model = context->model;
+    if (!model->plan.n_stages)
+        return fail(err, ERR_ARGUMENT, "the model is not loaded; call voltaic_model_load first");
+    struct context_settings wanted;
+    struct plan plan = model->plan;
+    if (read_context_options(&wanted, options, err) || route_stages(&plan, &wanted.selection, err) ||
+        devices_measure(&plan, err) || claim_memory(context, &plan, &wanted, err))
+        return err->status;
+    context->dims = dimensions_of(&model->config, &plan.settings, model->blueprint.n_stop_tokens);
+    context->caches = calloc(model->config.n_layers, sizeof *context->caches);
+    if (!context->caches)
+        return fail(err, ERR_MEMORY, "out of memory for the context");
+
+    struct stage stages[MAX_STAGES];
+    for (int s = 0; s < plan.n_stages; s++)
+        if (open_stage(context, s, &plan.stages[s], &stages[s], err))
+            return err->status;
+    struct pipeline_settings settings = {.capacity = context->dims.capacity,
+                                         .n_embedding = model->config.n_embedding,
+                                         .n_vocab = model->config.n_vocab,
+                                         .use_graphs = is_on(&wanted.selection, SELECT_GRAPHS),
+                                         .use_bridge = is_on(&wanted.selection, SELECT_BRIDGE)};
+    return scheduler_open(&context->scheduler, stages, plan.n_stages, &settings,
+                          is_on(&wanted.selection, SELECT_PREFIX_REUSE), err);
+}
+
+voltaic_status voltaic_context_open(voltaic_context **context, voltaic_model *model,
+                                    const voltaic_context_options *options, voltaic_error *error)
+{
+    if (context)
+        *context = NULL;
+    if (!context || !model)
+        return refuse_null(error, __func__);
+    struct error err;
+    voltaic_context *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return publish(error, fail(&err, ERR_MEMORY, "out of memory for the context"), &err);
+    opened->model = model;
+    pthread_mutex_init(&opened->lock, NULL);
+    TAILQ_INIT(&opened->unfinished);
+    LIST_INIT(&opened->kept);
+    if (open_stages(opened, options, &err)) {
+        voltaic_context_close(opened);
+        return publish(error, err.status, &err);
+    }
+    *context = opened;
+    return VOLTAIC_OK;
+}
+
+void voltaic_context_close(voltaic_context *context)
+{
+    if (!context)
+        return;
+    scheduler_close(context->scheduler);
+    for (int s = 0; s < context->model->plan.n_stages; s++) {
+        struct device *device = context->model->plan.stages[s].device;
+        if (context->programs[s].blas)
+            device->ops->card->blas_close(device, context->programs[s].blas);
+        release_memory(context, s);
+    }
+    requests_close(context);
+    pthread_mutex_destroy(&context->lock);
+    free(context->caches);
+    free(context);
+}
+
+static const char *route_name(const voltaic_context *context)
+{
+    const struct plan *plan = &context->model->plan;
+    for (int s = 0; s < plan->n_stages; s++)
+        if (context->programs[s].route.tensor_rows || context->programs[s].route.tensor_attention)
+            return "tensor";
+    return plan->stages[0].device->is_card ? "dp4a" : "cpu";
+}
+
+voltaic_status voltaic_context_describe(const voltaic_context *context, voltaic_context_info *info,
+                                        voltaic_error *error)
+{
+    if (!context || !info)
+        return refuse_null(error, __func__);
+    const struct plan *plan = &context->model->plan;
+    const struct context_settings *settings = &context->dims.settings;
+    voltaic_context_info ours = {.size = sizeof ours,
+                                 .route = route_name(context),
+                                 .n_context = settings->n_context,
+                                 .chunk_rows = settings->chunk_rows,
+                                 .n_parallel = settings->n_parallel,
+                                 .n_stages = plan->n_stages,
+                                 .n_prefixes = context->dims.capacity.n_slots - settings->n_parallel};
+    struct error err;
+    return publish(error, write_result(info, &ours, &err), &err);
+}

@@ -1,0 +1,139 @@
+/* Turns the scheduler's news into events with text. */
+#include "engine/runtime/context.h"
+
+#include <assert.h>
+
+static_assert((int)VOLTAIC_MAX_ALTERNATIVES == (int)MAX_ALTERNATIVES, "an event holds what a step lists");
+
+static void add_token_text(voltaic_context *context, struct request *request, voltaic_event *event)
+{
+    const voltaic_model *model = context->model;
+    if (ends_generation(model, event->token)) {
+        scheduler_end(context->scheduler, &request->sequence, STATUS_OK);
+    } else if (model->tokenizer) {
+        struct released_text released;
+        struct error err;
+        struct gguf_string piece = tokenizer_piece(model->tokenizer, event->token);
+        enum status status = text_stream_push(request->text, &released, piece, false, &err);
+        event->text = released.text.bytes;
+        event->n_text_bytes = released.text.length;
+        if (status || released.stopped)
+            scheduler_end(context->scheduler, &request->sequence, status);
+    }
+}
+
+static void explain_failure(const voltaic_context *context, const struct sequence *sequence,
+                            struct error *err)
+{
+    const struct context_settings *settings = &context->dims.settings;
+    if (sequence->failure == ERR_CANCELLED)
+        error_set(err, ERR_CANCELLED, "the request was cancelled");
+    else if (sequence->failure == ERR_NUMERIC)
+        error_set(err, ERR_NUMERIC,
+                  "the model produced NaN or infinity at position %d; its file may be damaged",
+                  sequence->failed_at);
+    else if (sequence->failure == ERR_LIMIT)
+        error_set(
+            err, ERR_LIMIT,
+            "kept state leaves no room for a prompt of %d tokens%s, with n_context %d and n_prefixes %d; "
+            "release some, or raise those",
+            sequence->n_prompt, sequence->n_kept ? " to be kept" : "", settings->n_context,
+            context->dims.capacity.n_slots - settings->n_parallel);
+    else
+        error_set(err, sequence->failure, "out of memory for the generated text");
+}
+
+static void finish(voltaic_context *context, struct request *request, voltaic_event *event)
+{
+    struct sequence *sequence = &request->sequence;
+    struct released_text released = {.text = {"", 0}};
+    struct error err;
+    if (sequence->n_drawn && text_stream_push(request->text, &released, released.text, true, &err))
+        sequence->failure = err.status;
+    event->text = released.text.bytes;
+    event->n_text_bytes = released.text.length;
+    event->finish = sequence->ended ? VOLTAIC_FINISH_STOP : VOLTAIC_FINISH_LENGTH;
+    if (sequence->failure) {
+        explain_failure(context, sequence, &err);
+        publish(&context->last_failure, sequence->failure, &err);
+        event->finish = VOLTAIC_FINISH_FAILURE;
+        event->failure = &context->last_failure;
+    } else if (sequence->sums) {
+        for (int32_t i = 0; i < context->model->config.n_embedding; i++)
+            sequence->sums[i] /= (float)(sequence->end_of_summed - sequence->first_summed);
+        event->embedding = sequence->sums;
+        event->n_embedding = context->model->config.n_embedding;
+    }
+
+    pthread_mutex_lock(&context->lock);
+    TAILQ_REMOVE(&context->unfinished, request, link);
+    pthread_mutex_unlock(&context->lock);
+    request_free(context->last_finished);
+    context->last_finished = request;
+}
+
+static void add_result(voltaic_context *context, const struct news *news, voltaic_event *event)
+{
+    event->token = news->result.token;
+    event->position = news->position;
+    event->logprob = news->result.logprob;
+    event->n_alternatives = news->sequence->sampling.n_alternatives;
+    event->alternatives = context->last_alternatives;
+    for (size_t i = 0; i < event->n_alternatives; i++)
+        context->last_alternatives[i] =
+            (voltaic_alternative){news->alternatives[i].token, news->alternatives[i].logprob};
+}
+
+enum status request_poll(voltaic_context *context, voltaic_event *event, struct error *err)
+{
+    struct news news = {.kind = NEWS_STEP};
+    while (news.kind == NEWS_STEP && !context->failure.status) {
+        apply_cancellations(context);
+        scheduler_next(context->scheduler, &news, &context->failure);
+    }
+    *event = (voltaic_event){.size = sizeof *event, .kind = VOLTAIC_EVENT_IDLE, .token = -1, .text = ""};
+    if (context->failure.status || news.kind == NEWS_IDLE)
+        return check_device(context, err);
+
+    struct request *request = (struct request *)news.sequence;
+    event->request = request->sequence.id;
+    event->tag = request->tag;
+    event->n_prompt = request->sequence.n_prompt;
+    event->n_cached = request->sequence.n_cached;
+    event->n_generated = request->sequence.n_drawn;
+    if (news.kind == NEWS_DONE) {
+        event->kind = VOLTAIC_EVENT_DONE;
+        finish(context, request, event);
+        return STATUS_OK;
+    }
+    if (news.kind == NEWS_PROGRESS) {
+        event->kind = VOLTAIC_EVENT_PROGRESS;
+        event->position = news.position;
+        return STATUS_OK;
+    }
+    if (news.kind == NEWS_KEPT) {
+        event->kind = VOLTAIC_EVENT_KEPT;
+        event->position = news.position;
+        *request->kept = (struct kept){.id = request->sequence.id, .slot = news.slot};
+        LIST_INSERT_HEAD(&context->kept, request->kept, link);
+        request->kept = NULL;
+        return STATUS_OK;
+    }
+    event->kind = news.kind == NEWS_SCORE ? VOLTAIC_EVENT_SCORE : VOLTAIC_EVENT_TOKEN;
+    add_result(context, &news, event);
+    if (news.kind == NEWS_TOKEN)
+        add_token_text(context, request, event);
+    return STATUS_OK;
+}
+
+voltaic_status voltaic_poll(voltaic_context *context, voltaic_event *event, voltaic_error *error)
+{
+    if (!context || !event)
+        return refuse_null(error, __func__);
+    struct error err;
+    voltaic_event ours;
+    if (check_outside_callback(context, &err) || check_result(event, &err) ||
+        request_poll(context, &ours, &err) || write_result(event, &ours, &err))
+        return publish(error, err.status, &err);
+    return VOLTAIC_OK;
+}

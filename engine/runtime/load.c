@@ -1,0 +1,180 @@
+/* Plans a model, and puts its weights on the devices. */
+#include "engine/plan/devices.h"
+#include "engine/runtime/model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static enum status make_plan(struct plan *plan, const voltaic_model *model, const voltaic_load_options *load,
+                             const struct context_settings *wanted, struct error *err)
+{
+    if (model->unrunnable.status) {
+        *err = model->unrunnable;
+        return blame_file(model->path, err);
+    }
+    struct assumed_rig assumed;
+    if (load->n_assumed_cards && assume_rig(&assumed, load, err))
+        return err->status;
+    if (devices_plan(plan, load->n_assumed_cards ? &assumed.rig : model->rig, &model->blueprint, load, wanted,
+                     err))
+        return err->status == ERR_FORMAT ? blame_file(model->path, err) : err->status;
+    if (plan->settings.n_context > model->config.n_context)
+        log_line(load, VOLTAIC_LOG_WARNING,
+                 "a context of %d tokens is more than the %d that the model was trained for",
+                 plan->settings.n_context, model->config.n_context);
+    return STATUS_OK;
+}
+
+static voltaic_stage_info describe_stage(const struct plan *plan, const struct stage_plan *stage)
+{
+    voltaic_stage_info info = {.size = sizeof info,
+                               .first_layer = stage->range.first_layer,
+                               .n_layers = stage->range.n_layers,
+                               .n_context = plan->settings.n_context,
+                               .chunk_rows = plan->settings.chunk_rows,
+                               .weight_bytes = stage->weight_bytes,
+                               .cache_bytes = stage->cache_bytes,
+                               .scratch_bytes = stage->scratch_bytes,
+                               .free_bytes = stage->free_bytes,
+                               .host_bytes = stage->host_bytes,
+                               .expert_pool_bytes = stage->pool.n_slots * stage->pool.slot_bytes,
+                               .n_offloaded_layers = stage->pool.n_layers,
+                               .n_expert_slots = stage->pool.n_slots};
+    snprintf(info.device, sizeof info.device, "%s", stage->device->name);
+    snprintf(info.description, sizeof info.description, "%s", stage->device->description);
+    return info;
+}
+
+voltaic_status voltaic_model_plan(const voltaic_model *model, const voltaic_load_options *load,
+                                  const voltaic_context_options *context, voltaic_stage_fn on_stage,
+                                  void *user, voltaic_error *error)
+{
+    if (!model)
+        return refuse_null(error, __func__);
+    struct error err;
+    voltaic_load_options options;
+    struct context_settings wanted;
+    struct plan plan = {0};
+    if (read_load_options(&options, load, &err) || read_context_options(&wanted, context, &err) ||
+        make_plan(&plan, model, &options, &wanted, &err))
+        return publish(error, err.status, &err);
+    for (int s = 0; on_stage && s < plan.n_stages; s++) {
+        voltaic_stage_info info = describe_stage(&plan, &plan.stages[s]);
+        on_stage(user, &info);
+    }
+    devices_close(&plan);
+    return VOLTAIC_OK;
+}
+
+/* The planner has run the same binding without fault. */
+static void bind_stages(voltaic_model *model, struct binder *binder)
+{
+    binder->n_uploads = 0;
+    for (int s = 0; s < model->plan.n_stages; s++) {
+        struct stage_range range = model->plan.stages[s].range;
+        binder->device = model->plan.stages[s].device;
+        binder->arena = (struct arena){.base = model->memory[s]};
+        bind_ends(binder, &model->ends[s], range);
+        for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++) {
+            binder->host = (struct arena){.base = model->experts[l].base};
+            bind_layer(binder, &model->layers[l], l);
+            model->experts[l] = binder->host;
+        }
+    }
+}
+
+/* Pinning is slow, so it goes a layer at a time, and can be cancelled in between. */
+static enum status pin_experts(voltaic_model *model, const struct stage_plan *stage, uint64_t total_bytes,
+                               const voltaic_load_options *options, struct error *err)
+{
+    struct arena *first = &model->experts[stage->range.first_layer];
+    for (struct arena *layer = first; layer < first + stage->pool.n_layers; layer++) {
+        if (options->progress && options->progress(options->user, 0, total_bytes))
+            return fail(err, ERR_CANCELLED, "the load was cancelled");
+        void *memory;
+        if (stage->device->api->allocate_pinned(stage->device, &memory, layer->used, err))
+            return err->status;
+        layer->base = memory;
+    }
+    return STATUS_OK;
+}
+
+static enum status place_weights(voltaic_model *model, struct binder *binder,
+                                 const voltaic_load_options *options, struct error *err)
+{
+    bind_stages(model, binder); /* to measure */
+    uint64_t total_bytes = count_file_bytes(binder->uploads, binder->n_uploads);
+    for (int s = 0; s < model->plan.n_stages; s++) {
+        const struct stage_plan *stage = &model->plan.stages[s];
+        if ((stage->weight_bytes &&
+             stage->device->api->allocate(stage->device, &model->memory[s], stage->weight_bytes, err)) ||
+            pin_experts(model, stage, total_bytes, options, err))
+            return err->status;
+    }
+    bind_stages(model, binder);
+    return STATUS_OK;
+}
+
+static enum status upload_weights(voltaic_model *model, const voltaic_load_options *options,
+                                  struct error *err)
+{
+    /* A joined tensor makes several, and tied embeddings can go to two stages. */
+    struct upload *uploads = calloc(MAX_JOINED * model->file.n_tensors, sizeof *uploads);
+    model->layers = calloc(model->config.n_layers, sizeof *model->layers);
+    struct binder binder = {&model->file, &model->config, .n_offloaded = model->plan.n_offloaded,
+                            .uploads = uploads};
+    struct load_settings settings = {is_on(&model->selection, SELECT_PARALLEL_LOAD), options->progress,
+                                     options->user};
+
+    enum status status = uploads && model->layers ? place_weights(model, &binder, options, err)
+                                                  : fail(err, ERR_MEMORY, "out of memory for the load");
+    if (!status)
+        status = load_tensors(uploads, binder.n_uploads, &settings, err);
+    model->n_uploads = binder.n_uploads;
+    free(uploads);
+    return status == ERR_IO ? blame_file(model->path, err) : status;
+}
+
+static enum status refuse_assumed_cards(const voltaic_load_options *options, struct error *err)
+{
+    if (options->n_assumed_cards)
+        return fail(err, ERR_ARGUMENT, "assumed cards can be planned for, but not loaded");
+    return STATUS_OK;
+}
+
+voltaic_status voltaic_model_load(voltaic_model *model, const voltaic_load_options *load,
+                                  const voltaic_context_options *context, voltaic_error *error)
+{
+    if (!model)
+        return refuse_null(error, __func__);
+    struct error err;
+    if (model->plan.n_stages)
+        return publish(error, fail(&err, ERR_ARGUMENT, "the model is loaded already"), &err);
+    voltaic_load_options options;
+    if (read_load_options(&options, load, &err) || refuse_assumed_cards(&options, &err) ||
+        selection_parse(&model->selection, options.selectors, &err) ||
+        read_context_options(&model->planned_for, context, &err) ||
+        make_plan(&model->plan, model, &options, &model->planned_for, &err) ||
+        upload_weights(model, &options, &err)) {
+        model_unload(model);
+        return publish(error, err.status, &err);
+    }
+    return VOLTAIC_OK;
+}
+
+void model_unload(voltaic_model *model)
+{
+    for (int s = 0; s < model->plan.n_stages; s++) {
+        struct device *device = model->plan.stages[s].device;
+        device->api->release(device, model->memory[s]);
+        model->memory[s] = NULL;
+        struct arena *experts = &model->experts[model->plan.stages[s].range.first_layer];
+        for (int32_t i = 0; i < model->plan.stages[s].pool.n_layers; i++) {
+            device->api->release_pinned(device, experts[i].base);
+            experts[i].base = NULL;
+        }
+    }
+    devices_close(&model->plan);
+    free(model->layers);
+    model->layers = NULL;
+}

@@ -1,0 +1,13 @@
+sources += files(
+  'blocking.c',
+  'chat.c',
+  'context.c',
+  'events.c',
+  'load.c',
+  'model.c',
+  'options.c',
+  'report.c',
+  'request.c',
+  'sampling.c',
+  'state.c',
+  'state_file.c')

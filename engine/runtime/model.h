@@ -1,0 +1,39 @@
+/* What stands behind the model's handle. Once it is loaded, only its fingerprint and context_bytes change. */
+#pragma once
+
+#include "engine/plan/plan.h"
+#include "engine/plan/provider.h"
+#include "engine/text/tokenizer/tokenizer.h"
+
+#include <pthread.h>
+
+struct voltaic_model {
+    char *path, *name, *architecture;
+    struct gguf file;
+    struct tokenizer *tokenizer; /* or NULL */
+    int32_t *stop_tokens;        /* those of the tokenizer's that have a logit */
+    struct config config;
+    struct blueprint blueprint;
+    struct error unrunnable;      /* why the file, though it opened, cannot be planned */
+    const struct rig *rig;        /* the installed cards, unless a test or a benchmark has put its own here */
+    _Atomic uint64_t fingerprint; /* 0 until a state file needs it */
+
+    /* Set by the load. */
+    struct plan plan; /* has no stages before it */
+    struct context_settings planned_for;
+    struct selection selection;
+    uint64_t n_uploads;
+    void *memory[MAX_STAGES];
+    struct arena experts[MAX_LAYERS]; /* in pinned memory, of the offloaded layers */
+    struct end_weights ends[MAX_STAGES];
+    struct layer_weights *layers;
+
+    pthread_mutex_t budget_lock;      /* so that two contexts are not promised the same bytes */
+    size_t context_bytes[MAX_STAGES]; /* of all that are open */
+};
+
+bool ends_generation(const voltaic_model *model, int32_t token);
+
+enum status need_tokenizer(const voltaic_model *model, struct error *err);
+
+void model_unload(voltaic_model *model);

@@ -1,0 +1,335 @@
+#include "engine/runtime/options.h"
+
+#include "engine/runtime/sampling.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MAX_STRUCT_BYTES = 4096 }; /* a larger size was never set */
+
+static_assert((int)ERR_CANCELLED == (int)VOLTAIC_ERROR_CANCELLED, "the two lists of statuses are one");
+static_assert(sizeof(struct error) == sizeof(voltaic_error), "a message fits either record");
+
+const char *voltaic_version(void)
+{
+    return VOLTAIC_VERSION;
+}
+
+voltaic_status publish(voltaic_error *error, enum status status, const struct error *err)
+{
+    if (status && error) {
+        error->status = (voltaic_status)status;
+        snprintf(error->message, sizeof error->message, "%s", err->message);
+    }
+    return (voltaic_status)status;
+}
+
+voltaic_status refuse_null(voltaic_error *error, const char *function)
+{
+    struct error err;
+    return publish(error, fail(&err, ERR_ARGUMENT, "%s: a pointer that it needs is NULL", function), &err);
+}
+
+void log_line(const voltaic_load_options *options, int32_t level, const char *format, ...)
+{
+    char line[2 * sizeof(struct error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    if (options->log)
+        options->log(options->user, level, line);
+}
+
+/* ---- Selectors ---- */
+
+#define TWO_WAY(name, first, second, help)                                                                   \
+    {                                                                                                        \
+        {sizeof(voltaic_selector), name, first "|" second, first, help},                                     \
+        {                                                                                                    \
+            first, second                                                                                    \
+        }                                                                                                    \
+    }
+
+static const struct selector_entry {
+    voltaic_selector described;
+    const char *values[3];
+} selectors[N_SELECTORS] = {
+    [SELECT_ROUTE] = {{sizeof(voltaic_selector), "route", "auto|dp4a|tensor", "auto",
+                       "the kernels that a card runs"},
+                      {"auto", "dp4a", "tensor"}},
+    [SELECT_GRAPHS] =
+        TWO_WAY("graphs", "on", "off", "replay captured graphs instead of launching each kernel"),
+    [SELECT_PARALLEL_LOAD] = TWO_WAY("parallel-load", "on", "off", "upload weights to all cards at once"),
+    [SELECT_BRIDGE] = TWO_WAY("bridge", "on", "off", "overlap steps and transfers across stages"),
+    [SELECT_UNIT_RESCALE] =
+        TWO_WAY("unit-rescale", "on", "off", "skip attention's rescale when every factor is 1"),
+    [SELECT_FUSION] = TWO_WAY("fusion", "on", "off", "run neighbouring operations as one kernel"),
+    [SELECT_PREFIX_REUSE] = TWO_WAY("prefix-reuse", "on", "off", "compute once what prompts have in common"),
+};
+
+const voltaic_selector *voltaic_selector_at(int32_t index)
+{
+    return index >= 0 && index < N_SELECTORS ? &selectors[index].described : NULL;
+}
+
+const char *selection_value(const struct selection *selection, enum selector selector)
+{
+    return selectors[selector].values[selection->values[selector]];
+}
+
+static bool spells(const char *text, size_t length, const char *word)
+{
+    return strlen(word) == length && memcmp(text, word, length) == 0;
+}
+
+static enum status select_one(struct selection *selection, const char *item, size_t length, struct error *err)
+{
+    size_t name_length = strcspn(item, "=,"), value_start = name_length + (name_length < length);
+    for (int i = 0; i < N_SELECTORS; i++) {
+        const struct selector_entry *entry = &selectors[i];
+        if (!spells(item, name_length, entry->described.name))
+            continue;
+        for (size_t v = 0; v < sizeof entry->values / sizeof *entry->values && entry->values[v]; v++) {
+            if (spells(item + value_start, length - value_start, entry->values[v])) {
+                selection->values[i] = (uint8_t)v;
+                return STATUS_OK;
+            }
+        }
+        return fail(err, ERR_ARGUMENT, "the selector %s takes %s, not \"%.*s\"", entry->described.name,
+                    entry->described.values, (int)(length - value_start), item + value_start);
+    }
+    return fail(err, ERR_ARGUMENT, "there is no selector \"%.*s\"", (int)name_length, item);
+}
+
+enum status selection_parse(struct selection *selection, const char *text, struct error *err)
+{
+    *selection = (struct selection){0};
+    while (text && *text) {
+        size_t length = strcspn(text, ",");
+        if (select_one(selection, text, length, err))
+            return err->status;
+        text += length + (text[length] == ',');
+    }
+    return STATUS_OK;
+}
+
+/* ---- Structs that begin with their size ---- */
+
+static size_t size_of(const void *sized)
+{
+    return *(const size_t *)sized;
+}
+
+/* Leaves the size of `to` as it is. */
+static void copy_fields(void *to, const void *from)
+{
+    size_t size = size_of(to) < size_of(from) ? size_of(to) : size_of(from);
+    memcpy((size_t *)to + 1, (const size_t *)from + 1, size - sizeof(size_t));
+}
+
+static void write_defaults(void *options, size_t size, const void *defaults)
+{
+    if (!options || size < sizeof(size_t))
+        return;
+    memset(options, 0, size);
+    *(size_t *)options = size;
+    copy_fields(options, defaults);
+}
+
+static enum status read_options(void *options, const void *given, struct error *err)
+{
+    if (!given)
+        return STATUS_OK;
+    if (size_of(given) < sizeof(size_t) || size_of(given) > MAX_STRUCT_BYTES)
+        return fail(err, ERR_ARGUMENT,
+                    "the options have a size of %zu; fill them with their defaults function", size_of(given));
+    for (size_t i = size_of(options); i < size_of(given); i++)
+        if (((const char *)given)[i])
+            return fail(err, ERR_UNSUPPORTED, "an option is set that voltaic %s does not know",
+                        VOLTAIC_VERSION);
+    copy_fields(options, given);
+    return STATUS_OK;
+}
+
+enum status check_result(const void *theirs, struct error *err)
+{
+    if (size_of(theirs) <= sizeof(size_t) || size_of(theirs) > MAX_STRUCT_BYTES)
+        return fail(err, ERR_ARGUMENT, "the result has a size of %zu; set that to its sizeof",
+                    size_of(theirs));
+    return STATUS_OK;
+}
+
+enum status write_result(void *theirs, const void *ours, struct error *err)
+{
+    if (check_result(theirs, err))
+        return err->status;
+    copy_fields(theirs, ours);
+    return STATUS_OK;
+}
+
+void voltaic_load_defaults(voltaic_load_options *options, size_t size)
+{
+    write_defaults(options, size, &(voltaic_load_options){.size = sizeof *options, .n_offloaded_layers = -1});
+}
+
+void voltaic_context_defaults(voltaic_context_options *options, size_t size)
+{
+    write_defaults(options, size,
+                   &(voltaic_context_options){.size = sizeof *options, .n_parallel = 1, .n_prefixes = -1});
+}
+
+void voltaic_chat_defaults(voltaic_chat_options *options, size_t size)
+{
+    write_defaults(options, size, &(voltaic_chat_options){.size = sizeof *options});
+}
+
+void voltaic_doctor_defaults(voltaic_doctor_options *options, size_t size)
+{
+    write_defaults(options, size, &(voltaic_doctor_options){.size = sizeof *options});
+}
+
+void voltaic_request_defaults(voltaic_request_options *options, size_t size)
+{
+    static const voltaic_request_options defaults = {.size = sizeof defaults,
+                                                     .max_tokens = -1,
+                                                     .repeat_last_n = VOLTAIC_AS_MODEL,
+                                                     .repeat_penalty = VOLTAIC_AS_MODEL,
+                                                     .top_k = VOLTAIC_AS_MODEL,
+                                                     .top_p = VOLTAIC_AS_MODEL,
+                                                     .min_p = VOLTAIC_AS_MODEL,
+                                                     .temperature = VOLTAIC_AS_MODEL};
+    write_defaults(options, size, &defaults);
+}
+
+/* ---- Checks ---- */
+
+static enum status check_count(const char *name, int64_t count, int32_t least, int32_t most,
+                               struct error *err)
+{
+    if (count >= least && count <= most)
+        return STATUS_OK;
+    return fail(err, ERR_ARGUMENT, "%s is %" PRId64 ", but must be from %d to %d", name, count, least, most);
+}
+
+static enum status check_real(const char *name, float real, float least, float most, struct error *err)
+{
+    if (real >= least && real <= most)
+        return STATUS_OK;
+    return fail(err, ERR_ARGUMENT, "%s is %g, but must be from %g to %g", name, real, least, most);
+}
+
+static enum status read_cache_type(enum tensor_type *type, const char *name, struct error *err)
+{
+    *type = name && strcasecmp(name, "q8_0") == 0 ? TYPE_Q8_0 : TYPE_F16;
+    if (name && *type == TYPE_F16 && strcasecmp(name, "f16") != 0)
+        return fail(err, ERR_ARGUMENT, "the KV cache's type is f16 or q8_0, not \"%s\"", name);
+    return STATUS_OK;
+}
+
+enum status read_load_options(voltaic_load_options *options, const voltaic_load_options *given,
+                              struct error *err)
+{
+    voltaic_load_defaults(options, sizeof *options);
+    struct selection selection;
+    if (read_options(options, given, err) || selection_parse(&selection, options->selectors, err) ||
+        check_count("n_threads", options->n_threads, 0, MAX_THREADS, err) ||
+        check_count("n_offloaded_layers (--n-cpu-moe)", options->n_offloaded_layers, -1, INT32_MAX, err))
+        return err->status;
+    if (!options->assumed_cards)
+        options->n_assumed_cards = 0;
+    if (!options->split)
+        options->n_split = 0;
+    double total = 0;
+    for (size_t i = 0; i < options->n_split; i++) {
+        if (check_real("a share of the split", options->split[i], 0, 1e30F, err))
+            return err->status;
+        total += options->split[i];
+    }
+    if (options->n_split && total == 0)
+        return fail(err, ERR_ARGUMENT, "every share of the split is 0");
+    return STATUS_OK;
+}
+
+enum status read_context_options(struct context_settings *settings, const voltaic_context_options *given,
+                                 struct error *err)
+{
+    voltaic_context_options options;
+    voltaic_context_defaults(&options, sizeof options);
+    if (read_options(&options, given, err))
+        return err->status;
+    *settings = (struct context_settings){.n_context = options.n_context,
+                                          .chunk_rows = options.chunk_rows,
+                                          .min_context = (int32_t)options.min_context,
+                                          .n_parallel = options.n_parallel,
+                                          .n_prefixes = (int32_t)options.n_prefixes,
+                                          .pool_bytes = options.expert_pool_bytes,
+                                          .time_operations = options.time_operations};
+    if (check_count("n_context (-c)", options.n_context, 0, INT32_MAX, err) ||
+        check_count("min_context", options.min_context, 0, INT32_MAX, err) ||
+        check_count("chunk_rows (-ub)", options.chunk_rows, 0, MAX_CHUNK_ROWS, err) ||
+        check_count("n_parallel (-np)", options.n_parallel, 1, MAX_PARALLEL, err) ||
+        check_count("n_prefixes (--prefixes)", options.n_prefixes, -1, MAX_PREFIXES, err) ||
+        read_cache_type(&settings->key_type, options.key_type, err) ||
+        read_cache_type(&settings->value_type, options.value_type, err))
+        return err->status;
+    return selection_parse(&settings->selection, options.selectors, err);
+}
+
+enum status read_chat_options(voltaic_chat_options *options, const voltaic_chat_options *given,
+                              struct error *err)
+{
+    voltaic_chat_defaults(options, sizeof *options);
+    return read_options(options, given, err);
+}
+
+enum status read_doctor_options(voltaic_doctor_options *options, const voltaic_doctor_options *given,
+                                struct error *err)
+{
+    voltaic_doctor_defaults(options, sizeof *options);
+    return read_options(options, given, err);
+}
+
+enum status read_request_options(voltaic_request_options *options, const voltaic_request_options *given,
+                                 const voltaic_model *model, struct error *err)
+{
+    const float huge = 1e30F;
+    voltaic_request_defaults(options, sizeof *options);
+    /* A malformed key should not stop a request that draws nothing. */
+    if (read_options(options, given, err) ||
+        resolve_sampling(options, options->max_tokens ? model : NULL, err) ||
+        check_count("max_tokens", options->max_tokens, -1, INT32_MAX, err) ||
+        check_count("repeat_last_n", options->repeat_last_n, -1, INT32_MAX, err) ||
+        check_count("n_alternatives", options->n_alternatives, 0, VOLTAIC_MAX_ALTERNATIVES, err) ||
+        check_count("pooling", options->pooling, VOLTAIC_POOL_AS_MODEL, VOLTAIC_POOL_LAST, err) ||
+        check_count("keep", options->keep, VOLTAIC_KEEP_NOTHING, VOLTAIC_KEEP_TURNS, err) ||
+        check_real("repeat_penalty", options->repeat_penalty, 1 / huge, huge, err) ||
+        check_real("presence_penalty", options->presence_penalty, -huge, huge, err) ||
+        check_real("frequency_penalty", options->frequency_penalty, -huge, huge, err) ||
+        check_real("top_p", options->top_p, 0, 1, err) || check_real("min_p", options->min_p, 0, 1, err) ||
+        check_real("temperature", options->temperature, -huge, huge, err))
+        return err->status;
+    if (options->pooling && options->max_tokens)
+        return fail(err, ERR_ARGUMENT, "pooling needs max_tokens to be 0");
+    if (options->n_stops && !options->stops)
+        return fail(err, ERR_ARGUMENT, "n_stops is %zu, but stops is NULL", options->n_stops);
+    return STATUS_OK;
+}
+
+voltaic_status voltaic_request_resolve(const voltaic_model *model, voltaic_request_options *options,
+                                       voltaic_error *error)
+{
+    if (!options)
+        return refuse_null(error, __func__);
+    struct error err;
+    voltaic_request_options resolved;
+    voltaic_request_defaults(&resolved, sizeof resolved);
+    if (read_options(&resolved, options, &err) || resolve_sampling(&resolved, model, &err))
+        return publish(error, err.status, &err);
+    copy_fields(options, &resolved);
+    return VOLTAIC_OK;
+}

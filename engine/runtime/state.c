@@ -1,0 +1,300 @@
+/* Moves a prefix between the stages' caches and a state file, which knows neither stages nor back ends. */
+#include "engine/model/digest.h"
+#include "engine/runtime/context.h"
+#include "engine/runtime/state_file.h"
+
+#include <stdlib.h>
+
+static enum status find_fingerprint(uint64_t *fingerprint, const voltaic_model *model, struct error *err)
+{
+    /* Threads that race here store the same value. */
+    _Atomic uint64_t *known = (_Atomic uint64_t *)&model->fingerprint;
+    *fingerprint = *known;
+    if (!*fingerprint && model_fingerprint(fingerprint, &model->file, model->architecture, err))
+        return blame_file(model->path, err);
+    *known = *fingerprint;
+    return STATUS_OK;
+}
+
+static size_t matrix_floats(const struct delta_shape *shape)
+{
+    return (size_t)shape->n_value_heads * shape->head_size * shape->head_size;
+}
+
+static size_t history_floats(const struct delta_shape *shape)
+{
+    return (CONV_TAPS - 1) * delta_channels(shape);
+}
+
+/* The first position that the file has of a layer: for a local one, what the last token saw. */
+static int32_t first_saved(const struct config *config, int32_t n_tokens, bool is_local)
+{
+    return is_local ? greatest(0, n_tokens - config->window) : 0;
+}
+
+static uint64_t expected_bytes(const struct config *config, const struct state_header *header)
+{
+    uint64_t kv_bytes =
+        type_bytes(header->key_type, kv_width(config)) + type_bytes(header->value_type, kv_width(config));
+    uint64_t token_bytes = sizeof(int32_t) + (config->n_layers - config->n_recurrent_layers) * kv_bytes;
+    uint64_t state_bytes = (matrix_floats(&config->delta) + history_floats(&config->delta)) * sizeof(float);
+    uint64_t n_left_out =
+        (uint64_t)config->n_local_layers * first_saved(config, (int32_t)header->n_tokens, true);
+    return state_file_bytes(header->n_tokens * token_bytes - n_left_out * kv_bytes +
+                            config->n_recurrent_layers * state_bytes);
+}
+
+static const char *cache_type_name(uint32_t type)
+{
+    return type == TYPE_F16 ? "f16" : type == TYPE_Q8_0 ? "q8_0" : NULL;
+}
+
+static void open_for_model(struct state_file *file, const char *path, const voltaic_model *model)
+{
+    state_file_open(file, path);
+    const struct state_header *header = &file->header;
+    uint64_t fingerprint = 0;
+    if (file->failure.status || find_fingerprint(&fingerprint, model, &file->failure))
+        return;
+    if (model->unrunnable.status || header->fingerprint != fingerprint)
+        error_set(&file->failure, ERR_FORMAT,
+                  "the state is from another model, or another quantization of it");
+    else if (!header->n_tokens || header->n_tokens > INT32_MAX || !cache_type_name(header->key_type) ||
+             !cache_type_name(header->value_type) ||
+             header->file_bytes != expected_bytes(&model->config, header))
+        error_set(&file->failure, ERR_FORMAT, "the state file is damaged: its header does not fit the model");
+}
+
+/* ---- One walk over the caches, in the file's order, serves both directions ---- */
+
+struct transfer {
+    struct state_file *file;
+    bool is_saving;
+    const voltaic_context *context;
+    const struct slots *slots;
+    int32_t slot;
+    struct queue *queue; /* of the stage at hand */
+    void *native, *plain;
+};
+
+static void cross_link(const struct transfer *t, void *on_device, void *host, size_t n_bytes)
+{
+    const struct device_api *api = t->queue->device->api;
+    if (t->file->failure.status)
+        return;
+    if (t->is_saving)
+        api->download(t->queue, host, on_device, n_bytes);
+    else
+        api->upload(t->queue, on_device, host, n_bytes);
+    api->queue_wait(t->queue, &t->file->failure);
+}
+
+static void move_floats(const struct transfer *t, float *on_device, size_t n_floats)
+{
+    if (!t->is_saving)
+        state_file_read(t->file, t->plain, n_floats * sizeof(float));
+    cross_link(t, on_device, t->plain, n_floats * sizeof(float));
+    if (t->is_saving)
+        state_file_write(t->file, t->plain, n_floats * sizeof(float));
+}
+
+static void move_recurrent_state(const struct transfer *t, float *states)
+{
+    const struct delta_shape *shape = &t->context->model->config.delta;
+    float *matrices = states + t->slot * delta_state_floats(shape);
+    size_t current_history = matrix_floats(shape) + t->slots->at[t->slot].parity * history_floats(shape);
+    move_floats(t, matrices, matrix_floats(shape));
+    move_floats(t, matrices + current_history, history_floats(shape));
+}
+
+static void move_pages(const struct transfer *t, int32_t layer, char *pool, bool holds_values)
+{
+    const struct dimensions *dims = &t->context->dims;
+    const struct attention_shape *shape = &dims->attention;
+    struct page_conversion conversion = {t->native, t->plain, *shape, holds_values, t->is_saving};
+    size_t page_bytes = kv_page_bytes(shape, holds_values ? shape->value_type : shape->key_type);
+    int32_t n_tokens = (int32_t)t->file->header.n_tokens;
+    int32_t first = first_saved(dims->config, n_tokens, dims->config->is_local[layer]);
+    for (int32_t i = first / PAGE_TOKENS; i < pages_for(n_tokens) && !t->file->failure.status; i++) {
+        int32_t index =
+            has_rings(dims, layer) ? ring_page(&dims->capacity, t->slot, i) : pages_of(t->slots, t->slot)[i];
+        int32_t start = greatest(0, first - i * PAGE_TOKENS),
+                end = least(PAGE_TOKENS, n_tokens - i * PAGE_TOKENS);
+        char *page = pool + index * page_bytes, *used = (char *)t->plain + page_bytes / PAGE_TOKENS * start;
+        size_t n_used = page_bytes / PAGE_TOKENS * (end - start);
+        if (t->is_saving)
+            cross_link(t, page, t->native, page_bytes);
+        else
+            state_file_read(t->file, used, n_used);
+        t->queue->device->ops->convert_page(&conversion);
+        if (t->is_saving)
+            state_file_write(t->file, used, n_used);
+        else
+            cross_link(t, page, t->native, page_bytes);
+    }
+}
+
+static void move_stage(const struct transfer *t, const struct program *stage)
+{
+    for (int32_t l = stage->range.first_layer; l < stage->range.first_layer + stage->range.n_layers; l++) {
+        const struct layer_cache *cache = &stage->caches[l];
+        if (cache->state) {
+            move_recurrent_state(t, cache->state);
+        } else {
+            move_pages(t, l, cache->keys, false);
+            move_pages(t, l, cache->values, true);
+        }
+    }
+    /* The penalties read the tokens there. */
+    for (int32_t i = 0; !t->is_saving && stage->range.is_last && i < t->slots->at[t->slot].n_pages; i++) {
+        size_t first = (size_t)pages_of(t->slots, t->slot)[i] * PAGE_TOKENS;
+        cross_link(t, stage->tables.tokens + first, t->slots->tokens + first, PAGE_TOKENS * sizeof(int32_t));
+    }
+}
+
+static void move_caches(struct transfer t)
+{
+    const voltaic_model *model = t.context->model;
+    size_t n_bytes = kv_page_bytes(&t.context->dims.attention, TYPE_F16);
+    if (n_bytes < delta_state_floats(&model->config.delta) * sizeof(float))
+        n_bytes = delta_state_floats(&model->config.delta) * sizeof(float);
+    t.native = calloc(1, n_bytes);
+    t.plain = calloc(1, n_bytes);
+    struct error *failure = &t.file->failure;
+    if (!failure->status && (!t.native || !t.plain))
+        error_set(failure, ERR_MEMORY, "out of memory for a layer's state");
+    for (int s = 0; s < model->plan.n_stages && !failure->status; s++) {
+        struct device *device = model->plan.stages[s].device;
+        if (device->api->queue_open(device, &t.queue, failure))
+            break;
+        move_stage(&t, &t.context->programs[s]);
+        device->api->queue_close(t.queue);
+    }
+    free(t.native);
+    free(t.plain);
+}
+
+/* NULL if a device has failed. */
+static struct slots *pause_context(voltaic_context *context, struct error *err)
+{
+    struct slots *slots = NULL;
+    if (!context->failure.status)
+        scheduler_pause(context->scheduler, &slots, &context->failure);
+    return check_device(context, err) ? NULL : slots;
+}
+
+/* ---- Saving ---- */
+
+voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept, const char *path,
+                                  voltaic_error *error)
+{
+    if (!context || !path)
+        return refuse_null(error, __func__);
+    struct error err;
+    struct kept *found;
+    struct slots *slots = find_kept(context, &found, kept, &err) ? NULL : pause_context(context, &err);
+    if (!slots)
+        return publish(error, err.status, &err);
+
+    int32_t n_tokens = slots->at[found->slot].n_tokens;
+    struct state_header header = {.n_tokens = n_tokens,
+                                  .key_type = context->dims.attention.key_type,
+                                  .value_type = context->dims.attention.value_type};
+    if (find_fingerprint(&header.fingerprint, context->model, &err))
+        return publish(error, err.status, &err);
+    header.file_bytes = expected_bytes(&context->model->config, &header);
+    struct state_file file;
+    state_file_create(&file, path, header);
+    for (int32_t position = 0; position < n_tokens; position++)
+        state_file_write(&file, &slots->tokens[row_index(slots, found->slot, position)], sizeof(int32_t));
+    move_caches((struct transfer){&file, true, context, slots, .slot = found->slot});
+    return publish(error, state_file_close(&file, &err), &err);
+}
+
+/* ---- Loading ---- */
+
+static void check_room(struct state_file *file, const voltaic_context *context, const struct slots *slots)
+{
+    const struct state_header *header = &file->header;
+    const struct context_settings *settings = &context->dims.settings;
+    if (header->key_type != settings->key_type || header->value_type != settings->value_type)
+        error_set(&file->failure, ERR_FORMAT,
+                  "the state needs -ctk %s -ctv %s, but the KV cache has %s and %s",
+                  cache_type_name(header->key_type), cache_type_name(header->value_type),
+                  cache_type_name(settings->key_type), cache_type_name(settings->value_type));
+    else if ((int32_t)header->n_tokens > settings->n_context)
+        error_set(&file->failure, ERR_LIMIT, "a state of %u tokens does not fit a context of %d; raise -c",
+                  header->n_tokens, settings->n_context);
+    else if (!slots->n_spare_slots || pages_for((int32_t)header->n_tokens) > slots->n_spare_pages)
+        error_set(&file->failure, ERR_LIMIT,
+                  "running requests and kept state leave no room for a state of %u tokens", header->n_tokens);
+}
+
+static int32_t shortest_saved_cut(const struct config *config, int32_t n_tokens)
+{
+    if (config->n_recurrent_layers)
+        return n_tokens;
+    return first_saved(config, n_tokens, config->window > 0) ? n_tokens - 1 : 0;
+}
+
+/* Returns a held slot, which is a prefix unless the file has failed. */
+static int32_t load_prefix(struct state_file *file, const voltaic_context *context, struct slots *slots)
+{
+    int32_t slot = slot_take(slots), n_tokens = (int32_t)file->header.n_tokens;
+    slot_grow(slots, slot, pages_for(n_tokens));
+    for (int32_t position = 0, token = 0; position < n_tokens; position++) {
+        state_file_read(file, &token, sizeof token);
+        note_tokens(slots, slot, position, &token, 1);
+    }
+    move_caches((struct transfer){file, false, context, slots, .slot = slot});
+    slots->at[slot].n_tokens = file->failure.status ? 0 : n_tokens;
+    slots->at[slot].n_needed = shortest_saved_cut(&context->model->config, n_tokens);
+    slots->at[slot].is_explicit = true;
+    slot_touch(slots, slot, true);
+    return slot;
+}
+
+voltaic_status voltaic_state_load(voltaic_context *context, const char *path, voltaic_request *kept,
+                                  voltaic_error *error)
+{
+    if (!context || !path)
+        return refuse_null(error, __func__);
+    struct error err;
+    struct slots *slots = pause_context(context, &err);
+    if (!slots)
+        return publish(error, err.status, &err);
+    struct kept *hold = calloc(1, sizeof *hold);
+    if (!hold)
+        return publish(error, fail(&err, ERR_MEMORY, "out of memory for a state"), &err);
+
+    struct state_file file;
+    open_for_model(&file, path, context->model);
+    if (!file.failure.status)
+        check_room(&file, context, slots);
+    hold->slot = file.failure.status ? NO_SLOT : load_prefix(&file, context, slots);
+    enum status status = state_file_close(&file, &err);
+    if (!status && kept) {
+        *kept = hold->id = ++context->last_id;
+        LIST_INSERT_HEAD(&context->kept, hold, link);
+        return VOLTAIC_OK;
+    }
+    if (hold->slot != NO_SLOT)
+        slot_release(slots, hold->slot);
+    free(hold);
+    return publish(error, status, &err);
+}
+
+voltaic_status voltaic_state_describe(const voltaic_model *model, const char *path, voltaic_state_info *info,
+                                      voltaic_error *error)
+{
+    if (!model || !path || !info)
+        return refuse_null(error, __func__);
+    struct error err;
+    struct state_file file;
+    open_for_model(&file, path, model);
+    voltaic_state_info ours = {sizeof ours, cache_type_name(file.header.key_type),
+                               cache_type_name(file.header.value_type), file.header.n_tokens};
+    if (state_file_close(&file, &err) || write_result(info, &ours, &err))
+        return publish(error, err.status, &err);
+    return VOLTAIC_OK;
+}

@@ -1,0 +1,3 @@
+subdir('template')
+subdir('tokenizer')
+sources += files('text_stream.c')

@@ -1,0 +1,259 @@
+#include "sched/cache/admission.h"
+
+#include "sched/cache/prefixes.h"
+
+/* ---- Marks ---- */
+
+static int32_t max_marks(const struct gate *gate)
+{
+    return gate->reuses ? gate->slots.capacity.n_slots - gate->slots.capacity.max_running : 0;
+}
+
+static bool can_mark(const struct gate *gate, const struct sequence *sequence, int32_t most)
+{
+    return gate->n_marks < most && sequence->n_marks < MAX_MARKS && gate->slots.n_spare_slots > 0;
+}
+
+static int32_t add_mark(struct gate *gate, struct sequence *sequence, int32_t n_tokens, bool is_wanted)
+{
+    int32_t slot = slot_take(&gate->slots);
+    slot_touch(&gate->slots, slot, is_wanted);
+    sequence->marks[sequence->n_marks++] = (struct mark){n_tokens, slot};
+    gate->n_marks++;
+    return slot;
+}
+
+static void drop_mark(struct gate *gate, struct sequence *sequence, struct mark *mark)
+{
+    slot_release(&gate->slots, mark->slot);
+    *mark = sequence->marks[--sequence->n_marks];
+    gate->n_marks--;
+}
+
+static void settle_marks(struct gate *gate, struct sequence *sequence)
+{
+    struct slots *slots = &gate->slots;
+    for (int32_t i = sequence->n_marks - 1; i >= 0; i--) {
+        struct mark *mark = &sequence->marks[i];
+        if (mark->n_tokens > sequence->n_sound)
+            continue;
+        slot_share(slots, mark->slot, sequence->slot, pages_for(mark->n_tokens));
+        slots->at[mark->slot].n_tokens = mark->n_tokens;
+        slots->at[mark->slot].n_needed = shortest_cut(&slots->capacity, sequence, mark->n_tokens);
+        slot_touch(slots, mark->slot, !TAILQ_EMPTY(&sequence->followers));
+        drop_mark(gate, sequence, mark);
+    }
+}
+
+bool note_landing(struct gate *gate, struct sequence *sequence, int32_t n_landed)
+{
+    if (sequence->failure)
+        return false;
+    int32_t n_before = sequence->n_marks;
+    sequence->n_sound = n_landed;
+    settle_marks(gate, sequence);
+    return sequence->n_marks < n_before;
+}
+
+static bool has_mark_at(const struct sequence *sequence, int32_t n_tokens)
+{
+    for (int32_t i = 0; i < sequence->n_marks; i++)
+        if (sequence->marks[i].n_tokens == n_tokens)
+            return true;
+    return false;
+}
+
+static void mark_turn(struct gate *gate, struct sequence *sequence, int32_t turn, int32_t most)
+{
+    int32_t end = sequence->turns[turn];
+    bool stays_in_reach = end > shortest_cut(&gate->slots.capacity, sequence, sequence_rows(sequence));
+    if (end > sequence->n_cached && end >= MIN_GAIN && !stays_in_reach && !has_mark_at(sequence, end) &&
+        can_mark(gate, sequence, most))
+        add_mark(gate, sequence, end, turn == 0);
+}
+
+/* A snapshot is left where a later prompt is likely to part from this one: where this one parted from an
+ * earlier one, and at the ends of turns. Those are guesses, so they never take every slot. The next turn of a
+ * conversation needs the latest, and older ones yield to the latest of those who wait. */
+static void mark_likely_branches(struct gate *gate, struct sequence *sequence, int32_t branch)
+{
+    int32_t most = max_marks(gate);
+    for (const struct sequence *other = TAILQ_FIRST(&gate->running); other; other = TAILQ_NEXT(other, link))
+        branch = greatest(branch, shared_rows(sequence, other));
+    if (branch >= sequence->n_cached + MIN_GAIN && !has_mark_at(sequence, branch) &&
+        can_mark(gate, sequence, most))
+        add_mark(gate, sequence, branch, true);
+    mark_turn(gate, sequence, 0, most - (most > 1));
+    bool is_last_waiting = !TAILQ_NEXT(sequence, link);
+    for (int32_t turn = 1; turn < MAX_TURNS && is_last_waiting; turn++)
+        mark_turn(gate, sequence, turn, most / 2);
+}
+
+/* ---- Starting ---- */
+
+/* In tokens, for a sequence that starts from the prefix. */
+static int64_t room_after(const struct slots *slots, struct prefix prefix)
+{
+    int64_t n_pages = slots->n_spare_pages;
+    for (int32_t i = 0; i < prefix.n_tokens / PAGE_TOKENS; i++)
+        n_pages += slots->page_uses[pages_of(slots, prefix.slot)[i]].n_held_slots > 0;
+    return n_pages * PAGE_TOKENS;
+}
+
+/* The longest, unless the sequence fits better by sharing the pages of a kept one. */
+static struct prefix choose_prefix(const struct gate *gate, const struct sequence *sequence)
+{
+    const struct slots *slots = &gate->slots;
+    struct prefix longest = find_prefix(slots, sequence, false);
+    if (gate->n_running || sequence_rows(sequence) <= room_after(slots, longest))
+        return longest;
+    struct prefix held = find_prefix(slots, sequence, true);
+    return room_after(slots, held) > room_after(slots, longest) ? held : longest;
+}
+
+static bool make_room(const struct gate *gate, struct sequence *sequence, struct prefix prefix,
+                      int32_t n_slots)
+{
+    const struct slots *slots = &gate->slots;
+    if (gate->n_running == slots->capacity.max_running || slots->n_spare_slots < n_slots)
+        return false;
+    int64_t room = room_after(slots, prefix);
+    if (sequence_rows(sequence) <= room)
+        return true;
+    if (gate->n_running || sequence->n_prompt > room)
+        return false;
+    sequence->max_tokens = (int32_t)room - sequence->n_prompt + 1;
+    return true;
+}
+
+static void copy_records(struct slots *slots, int32_t to_page, int32_t from_page, int32_t n_rows)
+{
+    size_t to = (size_t)to_page * PAGE_TOKENS, from = (size_t)from_page * PAGE_TOKENS;
+    for (int32_t i = 0; i < n_rows; i++) {
+        slots->tokens[to + i] = slots->tokens[from + i];
+        note_score(slots, to + i, slots->scores[from + i], slots->alternatives[from + i]);
+    }
+}
+
+/* The prefix itself may be evicted on the way. Its contents are copied before anything overwrites them. */
+static struct admission start_after(struct slots *slots, struct sequence *sequence, struct prefix prefix)
+{
+    struct admission admission = {NO_SLOT, pages_for(sequence_rows(sequence)), prefix.slot, -1, -1};
+    int32_t n_shared = prefix.n_tokens / PAGE_TOKENS, n_copied = prefix.n_tokens % PAGE_TOKENS;
+    if (prefix.slot == NO_SLOT) {
+        admission.slot = slot_take(slots);
+    } else {
+        sequence->parity = slots->at[prefix.slot].parity;
+        sequence->n_needed = slots->at[prefix.slot].n_needed;
+        admission.from_page = n_copied ? pages_of(slots, prefix.slot)[n_shared] : -1;
+        slot_touch(slots, prefix.slot, true);
+        slot_hold(slots, prefix.slot);
+        if (slots->n_spare_slots) {
+            admission.slot = slot_take(slots);
+            slot_share(slots, admission.slot, prefix.slot, n_shared);
+            slot_release(slots, prefix.slot);
+        } else { /* it is the only slot to be had */
+            admission.slot = prefix.slot;
+            admission.from_slot = NO_SLOT;
+            slot_shrink(slots, prefix.slot, n_shared);
+            slots->at[prefix.slot] = (struct slot){.n_pages = n_shared, .n_holds = 1};
+        }
+    }
+    slot_grow(slots, admission.slot, admission.n_pages);
+
+    if (admission.from_page == pages_of(slots, admission.slot)[n_shared])
+        admission.from_page = -1;
+    if (admission.from_page >= 0) {
+        admission.to_page = pages_of(slots, admission.slot)[n_shared];
+        copy_records(slots, admission.to_page, admission.from_page, n_copied);
+    }
+    sequence->slot = admission.slot;
+    sequence->position = sequence->n_cached = sequence->n_sound = prefix.n_tokens;
+    note_tokens(slots, admission.slot, prefix.n_tokens, sequence->prompt + prefix.n_tokens,
+                sequence->n_prompt - prefix.n_tokens);
+    return admission;
+}
+
+static bool start(struct gate *gate, struct admission *admission, struct sequence *sequence,
+                  struct prefix prefix)
+{
+    struct slots *slots = &gate->slots;
+    bool keeps_prefix = sequence->n_kept && prefix.n_tokens == sequence->n_kept;
+    bool keeps_mark = sequence->n_kept && !keeps_prefix;
+    if (keeps_prefix)
+        slot_hold(slots, prefix.slot);
+    if (!make_room(gate, sequence, prefix, 1 + keeps_mark)) {
+        if (keeps_prefix)
+            slot_release(slots, prefix.slot);
+        return false;
+    }
+
+    *admission = start_after(slots, sequence, prefix);
+    sequence->kept_slot = keeps_prefix ? prefix.slot : NO_SLOT;
+    if (keeps_mark) {
+        sequence->kept_slot = add_mark(gate, sequence, sequence->n_kept, true);
+        slot_hold(slots, sequence->kept_slot);
+    }
+    if (sequence->n_kept)
+        slots->at[sequence->kept_slot].is_explicit = true;
+    if (takes_snapshots(&slots->capacity))
+        mark_likely_branches(gate, sequence, prefix.branch);
+    return true;
+}
+
+enum verdict admit(struct gate *gate, struct admission *admission, struct sequence *sequence,
+                   struct sequence_list *waiting)
+{
+    struct prefix prefix = choose_prefix(gate, sequence);
+    struct offer offer = {0};
+    if (max_marks(gate))
+        offer = find_leader(&gate->running, sequence, takes_snapshots(&gate->slots.capacity));
+    if (offer.leader && offer.n_tokens >= prefix.n_tokens + MIN_GAIN) {
+        if (!offer.needs_mark || can_mark(gate, offer.leader, INT32_MAX)) {
+            if (offer.needs_mark)
+                add_mark(gate, offer.leader, offer.n_tokens, true);
+            TAILQ_REMOVE(waiting, sequence, link);
+            TAILQ_INSERT_TAIL(&offer.leader->followers, sequence, link);
+            sequence->phase = SEQUENCE_FOLLOWING;
+            sequence->leader = offer.leader;
+            return FOLLOWS;
+        }
+        if (gate->n_marks) /* one will soon be settled */
+            return HELD_UP;
+    }
+
+    /* It might be a leader, and must not run past its followers' branch for want of a mark. */
+    bool is_out_of_marks = max_marks(gate) && gate->n_marks >= max_marks(gate);
+    if (is_out_of_marks || !start(gate, admission, sequence, prefix))
+        return HELD_UP;
+    TAILQ_REMOVE(waiting, sequence, link);
+    TAILQ_INSERT_TAIL(&gate->running, sequence, link);
+    TAILQ_INIT(&sequence->followers);
+    sequence->phase = SEQUENCE_RUNNING;
+    gate->n_running++;
+    return ADMITTED;
+}
+
+void dismiss(struct gate *gate, struct sequence *sequence)
+{
+    struct slots *slots = &gate->slots;
+    note_landing(gate, sequence, sequence->position);
+    while (sequence->n_marks)
+        drop_mark(gate, sequence, sequence->marks);
+    if (sequence->kept_slot != NO_SLOT)
+        slot_release(slots, sequence->kept_slot);
+    /* After a cancellation, recurrent state or a ring may have gone past the rows that are sound. */
+    int32_t n_needed = shortest_cut(&slots->capacity, sequence, sequence->position);
+    bool is_usable =
+        !sequence->failure || (sequence->failure == ERR_CANCELLED && !slots->capacity.is_recurrent);
+    if (gate->reuses && is_usable && sequence->n_sound >= greatest(MIN_GAIN, n_needed)) {
+        slot_shrink(slots, sequence->slot, pages_for(sequence->n_sound));
+        slots->at[sequence->slot].n_tokens = sequence->n_sound;
+        slots->at[sequence->slot].n_needed = n_needed;
+        slots->at[sequence->slot].parity = sequence->parity;
+        slot_touch(slots, sequence->slot, false);
+    }
+    slot_release(slots, sequence->slot);
+    TAILQ_REMOVE(&gate->running, sequence, link);
+    gate->n_running--;
+}

@@ -1,0 +1,38 @@
+/* Lets sequences start, and turns what they have computed into prefixes. A sequence gets all the pages that
+ * it can ever need when it is admitted, so none runs short later, and its page table crosses the link once.
+ */
+#pragma once
+
+#include "sched/cache/slots.h"
+
+/* What each stage must do before a sequence's first row. */
+struct admission {
+    int32_t slot, n_pages;      /* upload that much of the slot's page table */
+    int32_t from_slot;          /* copy this slot's recurrent state or rings, unless it is NO_SLOT */
+    int32_t from_page, to_page; /* copy a prefix's partly filled page, unless they are -1 */
+};
+
+struct gate {
+    struct slots slots;
+    bool reuses; /* otherwise only kept and loaded state becomes a prefix */
+    struct sequence_list running;
+    int32_t n_running, n_marks;
+};
+
+enum verdict {
+    ADMITTED, /* after the longest prefix that it can use; it is now in `running` */
+    FOLLOWS,  /* its `leader` has a mark for it, which is worth the wait */
+    HELD_UP,  /* for want of room */
+};
+
+/* Moves the sequence out of `waiting`, unless it is held up. With nothing running, waiting would free
+ * nothing, so it then settles for drawing fewer tokens. */
+enum verdict admit(struct gate *gate, struct admission *admission, struct sequence *sequence,
+                   struct sequence_list *waiting);
+
+/* Unless the sequence has failed, its first n_landed rows are sound, and the marks within them become
+ * prefixes. True if there were any. */
+bool note_landing(struct gate *gate, struct sequence *sequence, int32_t n_landed);
+
+/* Ends a running sequence, to which no step in flight may refer. What is sound of it stays as a prefix. */
+void dismiss(struct gate *gate, struct sequence *sequence);

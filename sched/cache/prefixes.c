@@ -1,0 +1,118 @@
+#include "sched/cache/prefixes.h"
+
+#include <string.h>
+
+static int32_t common_length(const int32_t *a, const int32_t *b, int32_t most)
+{
+    int32_t length = 0;
+    while (most - length >= PAGE_TOKENS && !memcmp(a + length, b + length, PAGE_TOKENS * sizeof *a))
+        length += PAGE_TOKENS;
+    while (length < most && a[length] == b[length])
+        length++;
+    return length;
+}
+
+/* Of a prompt whose first n_common tokens are another's. At least one row always runs, and so do those whose
+ * logits or hidden states are wanted. A row's score is that of the next token, which must be common too. */
+static int32_t skippable_rows(const struct sequence *sequence, int32_t n_common)
+{
+    int32_t n_rows = least(n_common - scores_prompt(sequence), sequence->n_prompt - 1);
+    if (sequence->logits)
+        n_rows = least(n_rows, sequence->first_output);
+    if (sequence->n_kept)
+        n_rows = least(n_rows, sequence->n_kept);
+    if (sequence->sums)
+        n_rows = least(n_rows, sequence->first_summed);
+    return greatest(n_rows, 0);
+}
+
+struct match {
+    int32_t slot, n_tokens;
+};
+
+/* Prefixes mostly share their pages, so those within the best match so far are not read again. */
+static struct match match_slot(const struct slots *slots, int32_t slot, const struct sequence *sequence,
+                               struct match best)
+{
+    int32_t most = least(slots->at[slot].n_tokens, sequence->n_prompt), length = 0;
+    for (int32_t i = 0; length < most && length == i * PAGE_TOKENS; i++) {
+        int32_t page = pages_of(slots, slot)[i], n_rows = least(PAGE_TOKENS, most - length);
+        bool is_known = length + n_rows <= best.n_tokens && page == pages_of(slots, best.slot)[i];
+        const int32_t *tokens = slots->tokens + (size_t)page * PAGE_TOKENS;
+        length += is_known ? n_rows : common_length(tokens, sequence->prompt + length, n_rows);
+    }
+    return (struct match){slot, length};
+}
+
+static int32_t scored_rows(const struct slots *slots, int32_t slot, const struct sequence *sequence,
+                           int32_t most)
+{
+    for (int32_t position = 0; position < most; position++) {
+        const struct row_score *score = &slots->scores[row_index(slots, slot, position)];
+        if (score->n_alternatives < sequence->sampling.n_alternatives ||
+            score->result.token != sequence->prompt[position + 1])
+            return position;
+    }
+    return most;
+}
+
+struct prefix find_prefix(const struct slots *slots, const struct sequence *sequence, bool must_be_held)
+{
+    struct prefix best = {.slot = NO_SLOT};
+    struct match longest = {0};
+    int32_t most = skippable_rows(sequence, sequence->n_prompt);
+    for (int32_t slot = 0; slot < slots->capacity.n_slots; slot++) {
+        const struct slot *entry = &slots->at[slot];
+        if (must_be_held && !entry->n_holds)
+            continue;
+        struct match match = match_slot(slots, slot, sequence, longest);
+        if (match.n_tokens > longest.n_tokens)
+            longest = match;
+        int32_t n_tokens = least(match.n_tokens, most);
+        if (n_tokens > best.n_tokens && scores_prompt(sequence))
+            n_tokens = scored_rows(slots, slot, sequence, n_tokens);
+        if (n_tokens > best.n_tokens && (n_tokens >= MIN_GAIN || entry->is_explicit) &&
+            n_tokens >= entry->n_needed)
+            best = (struct prefix){.slot = slot, .n_tokens = n_tokens};
+    }
+    best.branch = skippable_rows(sequence, longest.n_tokens);
+    return best;
+}
+
+int32_t shared_rows(const struct sequence *sequence, const struct sequence *other)
+{
+    int32_t most = least(sequence->n_prompt, other->n_prompt);
+    return skippable_rows(sequence, common_length(sequence->prompt, other->prompt, most));
+}
+
+static bool has_scores_for(const struct sequence *leader, const struct sequence *sequence)
+{
+    return scores_prompt(leader) && leader->sampling.n_alternatives >= sequence->sampling.n_alternatives;
+}
+
+static struct offer offer_of(struct sequence *leader, const struct sequence *sequence, bool takes_snapshots)
+{
+    if (leader->ended || (scores_prompt(sequence) && !has_scores_for(leader, sequence)))
+        return (struct offer){0};
+    int32_t n_shared = shared_rows(sequence, leader), n_marked = 0;
+    for (const struct mark *mark = leader->marks; mark < leader->marks + leader->n_marks; mark++)
+        if (!takes_snapshots || mark->n_tokens <= n_shared)
+            n_marked = greatest(n_marked, least(mark->n_tokens, n_shared));
+    if (n_shared < leader->n_needed)
+        return (struct offer){0};
+    if (n_shared - n_marked < MIN_GAIN || (takes_snapshots && n_shared <= leader->position))
+        return (struct offer){leader, n_marked, false};
+    return (struct offer){leader, n_shared, true};
+}
+
+struct offer find_leader(const struct sequence_list *running, const struct sequence *sequence,
+                         bool takes_snapshots)
+{
+    struct offer best = {0};
+    for (struct sequence *other = TAILQ_FIRST(running); other; other = TAILQ_NEXT(other, link)) {
+        struct offer offer = offer_of(other, sequence, takes_snapshots);
+        if (offer.n_tokens > best.n_tokens)
+            best = offer;
+    }
+    return best;
+}

@@ -1,0 +1,56 @@
+/* What the pipeline's caller and its stages' threads share. */
+#pragma once
+
+#include "sched/pipeline/pipeline.h"
+
+#include <pthread.h>
+
+enum { MAX_FLIGHTS = 2 * MAX_STAGES };
+
+struct ring_slot {
+    struct flight flight;
+    float *residual; /* pinned; a flight is at one boundary at a time, so this serves them all */
+    struct event *done[MAX_STAGES]; /* [s] follows all that stage s does for this flight */
+    struct error failure;           /* later stages leave a failed flight alone */
+};
+
+struct submitter {
+    struct pipeline *pipeline;
+    struct stage stage;
+    int index;
+    struct queue *queue;
+    struct port port; /* zeroed unless steps overlap across stages */
+    pthread_t thread;
+    bool has_thread;
+    struct graph_cache graphs;
+    uint64_t n_rows, bridge_transfers, link_bytes;
+};
+
+struct pipeline {
+    struct pipeline_settings settings;
+    int n_stages, n_flights;
+    bool overlaps;
+    struct submitter *submitters;
+    struct ring_slot ring[MAX_FLIGHTS];
+    int32_t *page_table;
+    uint64_t n_launched, n_retired;
+
+    pthread_mutex_t lock; /* of what follows */
+    /* Flights that have reached stage s; the last entry counts those that every stage has submitted. */
+    uint64_t n_arrived[MAX_STAGES + 1];
+    pthread_cond_t arrival[MAX_STAGES + 1];
+    bool closing;
+};
+
+static inline size_t residual_bytes(const struct pipeline *pipeline, int32_t n_rows)
+{
+    return (size_t)n_rows * pipeline->settings.n_embedding * sizeof(float);
+}
+
+/* Tells a stage that one more flight has reached it. */
+void announce(struct pipeline *pipeline, int stage);
+/* Waits until the stages before `stage` have finished with a flight. NULL if the pipeline is closing. */
+struct ring_slot *await_flight(struct pipeline *pipeline, int stage, uint64_t number);
+
+/* A stage's thread. It takes its struct submitter. */
+void *submit_flights(void *argument);

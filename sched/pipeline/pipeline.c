@@ -1,0 +1,262 @@
+/* The ring of flights, as the scheduler's thread uses it. */
+#include "sched/pipeline/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static struct ring_slot *slot_of(struct pipeline *pipeline, uint64_t number)
+{
+    return &pipeline->ring[number % pipeline->n_flights];
+}
+
+void announce(struct pipeline *pipeline, int stage)
+{
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->n_arrived[stage]++;
+    pthread_cond_signal(&pipeline->arrival[stage]);
+    pthread_mutex_unlock(&pipeline->lock);
+}
+
+struct ring_slot *await_flight(struct pipeline *pipeline, int stage, uint64_t number)
+{
+    pthread_mutex_lock(&pipeline->lock);
+    while (pipeline->n_arrived[stage] <= number && !pipeline->closing)
+        pthread_cond_wait(&pipeline->arrival[stage], &pipeline->lock);
+    bool closing = pipeline->closing;
+    pthread_mutex_unlock(&pipeline->lock);
+    if (closing)
+        return NULL;
+
+    struct ring_slot *slot = slot_of(pipeline, number);
+    if (stage > 0 && !slot->failure.status) {
+        struct device *producer = pipeline->submitters[stage - 1].stage.device;
+        producer->api->event_wait(producer, slot->done[stage - 1], &slot->failure);
+    }
+    return slot;
+}
+
+int32_t *pipeline_page_table(const struct pipeline *pipeline)
+{
+    return pipeline->page_table;
+}
+
+/* Queuing behind a long step would save a millisecond, and make a cancellation wait for two. */
+static bool is_on_long_step(struct pipeline *pipeline)
+{
+    enum { CARD_ROWS = 512, CPU_ROWS = 64 };
+    if (pipeline->n_stages > 1 || pipeline->n_launched == pipeline->n_retired)
+        return false;
+    int32_t n_rows = slot_of(pipeline, pipeline->n_launched - 1)->flight.step.counts->n_rows;
+    return n_rows > (pipeline->submitters->stage.device->is_card ? CARD_ROWS : CPU_ROWS);
+}
+
+struct flight *pipeline_vacant(struct pipeline *pipeline)
+{
+    if (pipeline->n_launched - pipeline->n_retired == (uint64_t)pipeline->n_flights ||
+        is_on_long_step(pipeline))
+        return NULL;
+    return &slot_of(pipeline, pipeline->n_launched)->flight;
+}
+
+void pipeline_launch(struct pipeline *pipeline)
+{
+    pipeline->n_launched++;
+    announce(pipeline, 0);
+}
+
+/* Returns the oldest failure. */
+enum status pipeline_drain(struct pipeline *pipeline, struct error *err)
+{
+    enum status status = STATUS_OK;
+    for (uint64_t number = pipeline->n_retired; number < pipeline->n_launched; number++) {
+        const struct ring_slot *slot = await_flight(pipeline, pipeline->n_stages, number);
+        if (!status && slot->failure.status) {
+            *err = slot->failure;
+            status = err->status;
+        }
+    }
+    return status;
+}
+
+enum status pipeline_land(struct pipeline *pipeline, struct flight **flight, struct error *err)
+{
+    *flight = NULL;
+    if (pipeline->n_retired == pipeline->n_launched)
+        return STATUS_OK;
+    struct ring_slot *slot = await_flight(pipeline, pipeline->n_stages, pipeline->n_retired);
+    if (slot->failure.status)
+        return pipeline_drain(pipeline, err);
+    *flight = &slot->flight;
+    return STATUS_OK;
+}
+
+void pipeline_retire(struct pipeline *pipeline)
+{
+    pipeline->n_retired++;
+}
+
+enum status pipeline_count(struct pipeline *pipeline, struct pipeline_counts *counts, struct error *err)
+{
+    if (pipeline_drain(pipeline, err))
+        return err->status;
+    *counts = (struct pipeline_counts){.rows = pipeline->submitters[pipeline->n_stages - 1].n_rows};
+    for (int s = 0; s < pipeline->n_stages; s++) {
+        const struct submitter *submitter = &pipeline->submitters[s];
+        counts->graph_captures += submitter->graphs.n_captures;
+        counts->graph_replays += submitter->graphs.n_replays;
+        counts->bridge_transfers += submitter->bridge_transfers;
+        counts->link_bytes += submitter->link_bytes;
+        for (int i = 0; i < N_TALLIES; i++)
+            counts->tallies[i] += submitter->queue->tallies[i];
+    }
+    return STATUS_OK;
+}
+
+/* ---- Opening and closing ---- */
+
+/* NULL on failure. Pinned memory serves every device, so the first stage's holds it all. */
+static void *pin(const struct pipeline *pipeline, size_t bytes, struct error *err)
+{
+    struct device *device = pipeline->submitters[0].stage.device;
+    void *memory;
+    return device->api->allocate_pinned(device, &memory, bytes, err) ? NULL : memory;
+}
+
+static enum status open_slot(const struct pipeline *pipeline, struct ring_slot *slot, struct error *err)
+{
+    const struct pipeline_settings *settings = &pipeline->settings;
+    struct step_shape most = largest_shape(&settings->capacity);
+    struct flight *flight = &slot->flight;
+    flight->shares = calloc(most.max_spans, sizeof *flight->shares);
+    flight->admissions = calloc(settings->capacity.max_running, sizeof *flight->admissions);
+    if (!flight->shares || !flight->admissions)
+        return fail(err, ERR_MEMORY, "out of memory for a step");
+    flight->step.counts = pin(pipeline, step_bytes(most), err);
+    flight->results = pin(pipeline, most.max_outputs * sizeof *flight->results, err);
+    flight->alternatives = pin(pipeline, most.max_outputs * sizeof *flight->alternatives, err);
+    flight->sums = pin(pipeline, residual_bytes(pipeline, most.max_spans), err);
+    if (!flight->step.counts || !flight->results || !flight->alternatives || !flight->sums)
+        return err->status;
+    memset(flight->step.counts, 0, step_bytes(most)); /* padding is uploaded too */
+
+    for (int s = 0; s < pipeline->n_stages; s++) {
+        struct device *device = pipeline->submitters[s].stage.device;
+        if (device->api->event_open(device, &slot->done[s], err))
+            return err->status;
+    }
+    if (pipeline->n_stages > 1) {
+        slot->residual = pin(pipeline, residual_bytes(pipeline, most.max_rows), err);
+        if (!slot->residual)
+            return err->status;
+    }
+    return STATUS_OK;
+}
+
+static enum status start(struct pipeline *pipeline, struct error *err)
+{
+    const struct capacity *capacity = &pipeline->settings.capacity;
+    pipeline->page_table =
+        pin(pipeline, (size_t)capacity->n_slots * capacity->pages_per_slot * sizeof(int32_t), err);
+    if (!pipeline->page_table)
+        return err->status;
+    for (int i = 0; i < pipeline->n_flights; i++)
+        if (open_slot(pipeline, &pipeline->ring[i], err))
+            return err->status;
+    for (int s = 0; s < pipeline->n_stages; s++) {
+        struct submitter *submitter = &pipeline->submitters[s];
+        struct device *device = submitter->stage.device;
+        if (device->api->queue_open(device, &submitter->queue, err) ||
+            (pipeline->overlaps &&
+             port_open(&submitter->port, submitter->queue, submitter->stage.buffers, err)))
+            return err->status;
+        submitter->has_thread = !pthread_create(&submitter->thread, NULL, submit_flights, submitter);
+        if (!submitter->has_thread)
+            return fail(err, ERR_MEMORY, "cannot start the thread of stage %d", s);
+    }
+    return STATUS_OK;
+}
+
+/* One step queued behind the running one keeps a single device busy, and more would only delay a stop.
+ * Several need a step each, and one on each link while crossing takes up to half as long as a pass. */
+static int ring_length(int n_stages, bool use_bridge)
+{
+    if (n_stages == 1)
+        return 2;
+    return use_bridge ? 2 * n_stages : 1;
+}
+
+enum status pipeline_open(struct pipeline **out, const struct stage *stages, int n_stages,
+                          const struct pipeline_settings *settings, struct error *err)
+{
+    struct pipeline *pipeline = calloc(1, sizeof *pipeline);
+    struct submitter *submitters = calloc(n_stages, sizeof *submitters);
+    if (!pipeline || !submitters) {
+        free(pipeline);
+        free(submitters);
+        return fail(err, ERR_MEMORY, "out of memory for the pipeline");
+    }
+    pipeline->settings = *settings;
+    pipeline->n_stages = n_stages;
+    pipeline->n_flights = ring_length(n_stages, settings->use_bridge);
+    pipeline->overlaps = n_stages > 1 && settings->use_bridge;
+    pipeline->submitters = submitters;
+    pthread_mutex_init(&pipeline->lock, NULL);
+    for (int s = 0; s <= n_stages; s++)
+        pthread_cond_init(&pipeline->arrival[s], NULL);
+    for (int s = 0; s < n_stages; s++)
+        submitters[s] = (struct submitter){.pipeline = pipeline, .stage = stages[s], .index = s};
+
+    if (start(pipeline, err)) {
+        pipeline_close(pipeline);
+        return err->status;
+    }
+    *out = pipeline;
+    return STATUS_OK;
+}
+
+static void close_slot(const struct pipeline *pipeline, struct ring_slot *slot)
+{
+    struct device *first = pipeline->submitters[0].stage.device;
+    free(slot->flight.shares);
+    free(slot->flight.admissions);
+    first->api->release_pinned(first, slot->flight.step.counts);
+    first->api->release_pinned(first, slot->flight.results);
+    first->api->release_pinned(first, slot->flight.alternatives);
+    first->api->release_pinned(first, slot->flight.sums);
+    first->api->release_pinned(first, slot->residual);
+    for (int s = 0; s < pipeline->n_stages; s++) {
+        struct device *device = pipeline->submitters[s].stage.device;
+        device->api->event_close(device, slot->done[s]);
+    }
+}
+
+void pipeline_close(struct pipeline *pipeline)
+{
+    if (!pipeline)
+        return;
+    pthread_mutex_lock(&pipeline->lock);
+    pipeline->closing = true;
+    for (int s = 0; s < pipeline->n_stages; s++)
+        pthread_cond_signal(&pipeline->arrival[s]);
+    pthread_mutex_unlock(&pipeline->lock);
+
+    for (int s = 0; s < pipeline->n_stages; s++) {
+        struct submitter *submitter = &pipeline->submitters[s];
+        if (submitter->has_thread)
+            pthread_join(submitter->thread, NULL);
+        port_close(&submitter->port);
+        if (submitter->queue)
+            submitter->stage.device->api->queue_close(submitter->queue);
+        graph_cache_close(&submitter->graphs, submitter->stage.device);
+    }
+    for (int i = 0; i < pipeline->n_flights; i++)
+        close_slot(pipeline, &pipeline->ring[i]);
+    struct device *first = pipeline->submitters[0].stage.device;
+    first->api->release_pinned(first, pipeline->page_table);
+
+    for (int s = 0; s <= pipeline->n_stages; s++)
+        pthread_cond_destroy(&pipeline->arrival[s]);
+    pthread_mutex_destroy(&pipeline->lock);
+    free(pipeline->submitters);
+    free(pipeline);
+}

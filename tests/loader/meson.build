@@ -1,0 +1,1 @@
+cases += files('test_loader.c')

@@ -1,0 +1,3 @@
+subdir('cards')
+
+case_support = files('edit.c', 'fixtures.c', 'harness.c', 'refusal.c', 'session.c')

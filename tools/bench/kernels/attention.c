@@ -1,0 +1,143 @@
+/* Attention with the heads of Llama 3 8B (D128) and Qwen3.5 9B (D256). Masked products are not counted. */
+#include "tools/bench/kernels/bench.h"
+
+#include <math.h>
+
+enum { N_PAIRS = 32 };
+
+struct attention_work {
+    struct rope_store_op store;
+    struct attention_op attend;
+    struct copies caches; /* each has its keys, then its values */
+    size_t keys_bytes;
+};
+
+static struct kv_cache cache_at(const struct attention_work *work, int copy)
+{
+    char *keys = copy_at(work->caches, copy);
+    return (struct kv_cache){keys, keys + work->keys_bytes, work->store.cache.pages};
+}
+
+static void enqueue_attention(struct queue *queue, const void *context, int copy)
+{
+    const struct attention_work *work = context;
+    struct attention_op op = work->attend;
+    op.cache = cache_at(work, copy);
+    queue->device->ops->attention(queue, &op);
+}
+
+static void enqueue_store(struct queue *queue, const void *context, int copy)
+{
+    const struct attention_work *work = context;
+    struct rope_store_op op = work->store;
+    op.cache = cache_at(work, copy);
+    queue->device->ops->rope_store(queue, &op);
+}
+
+static size_t query_row_floats(const struct attention_shape *shape)
+{
+    return (size_t)shape->n_heads * shape->head_size * (shape->gated ? 2 : 1);
+}
+
+/* Stores the first n_tokens of each sequence, in every copy of the cache. */
+static struct attention_work fill_caches(struct bench *bench, struct attention_shape shape, int32_t n_spans,
+                                         int32_t n_tokens)
+{
+    struct error err;
+    require_ok(bench->device->ops->check_attention(&shape, &err), &err);
+    int32_t pages_per_slot = (n_tokens + PAGE_TOKENS - 1) / PAGE_TOKENS;
+    size_t n_rows = (size_t)n_spans * n_tokens, kv_floats = n_rows * shape.n_kv_heads * shape.head_size;
+    uint64_t turns[N_PAIRS];
+    for (int i = 0; i < N_PAIRS; i++)
+        turns[i] = (uint64_t)(pow(1e7, -(double)i / N_PAIRS) / (2 * M_PI) * 0x1p64);
+
+    struct attention_work work = {
+        .store = {.q = device_zeros(bench, n_rows * query_row_floats(&shape) * sizeof(float)),
+                  .k = device_normals(bench, kv_floats, 1),
+                  .v = device_normals(bench, kv_floats, 1),
+                  .turns = device_copy_of(bench, turns, sizeof turns),
+                  .n_pairs = N_PAIRS,
+                  .halves = true,
+                  .magnitude = 1,
+                  .shape = shape,
+                  .cache.pages = device_pages(bench, n_spans, pages_per_slot),
+                  .step = device_step(bench, n_spans, n_tokens, 0, (struct sampling){0})},
+        .keys_bytes = kv_page_bytes(&shape, shape.key_type) * n_spans * pages_per_slot,
+    };
+    work.caches = device_copies(bench, 2 * work.keys_bytes);
+    for (int copy = 0; copy < work.caches.count; copy++)
+        enqueue_store(bench->queue, &work, copy);
+    return work;
+}
+
+/* A window, if there is one, is no longer than the depth. */
+static void run_window(struct bench *bench, const char *group, struct attention_shape shape, int32_t n_spans,
+                       int32_t n_rows, int32_t depth, int32_t window)
+{
+    if (!begin_case(bench, "%s/D%d_%s/%s_%d@%d", group, shape.head_size, type_info(shape.key_type)->name,
+                    n_spans > 1 ? "spans" : "rows", n_spans * n_rows, depth))
+        return;
+    struct attention_work work = fill_caches(bench, shape, n_spans, depth + n_rows);
+    int32_t max_rows = n_spans * n_rows;
+    size_t width = (size_t)shape.n_heads * shape.head_size;
+    work.attend = (struct attention_op){
+        .out = device_zeros(bench, max_rows * width * sizeof(float)),
+        .q = device_normals(bench, max_rows * query_row_floats(&shape), 1),
+        .scale = 1 / sqrtf((float)shape.head_size),
+        .window = window,
+        .skip_unit_rescale = true,
+        .rescales_skipped = device_zeros(bench, sizeof(uint64_t)),
+        .shape = shape,
+        .step = device_step(bench, n_spans, n_rows, depth, (struct sampling){0}),
+        .scratch =
+            device_zeros(bench, bench->device->ops->attention_scratch_bytes(bench->device, &shape, max_rows)),
+    };
+    double n_scores = max_rows * (window ? window : depth + (n_rows + 1) / 2.0);
+    int32_t n_read = n_rows + (window ? window - 1 : depth);
+    double token_bytes = 2.0 * (double)kv_page_bytes(&shape, shape.key_type) / PAGE_TOKENS;
+    measure(bench, &(struct work){enqueue_attention, &work, work.caches.count, 4 * n_scores * (double)width,
+                                  token_bytes * n_spans * n_read, UNIT_HFMA2});
+}
+
+static void run_attention(struct bench *bench, const char *group, struct attention_shape shape,
+                          int32_t n_spans, int32_t n_rows, int32_t depth)
+{
+    run_window(bench, group, shape, n_spans, n_rows, depth, 0);
+}
+
+static void run_store(struct bench *bench, struct attention_shape shape, int32_t n_rows)
+{
+    if (!begin_case(bench, "rope_store/D%d_%s/rows_%d", shape.head_size, type_info(shape.key_type)->name,
+                    n_rows))
+        return;
+    struct attention_work work = fill_caches(bench, shape, 1, n_rows);
+    double row_bytes = 2.0 * sizeof(float) * (shape.n_heads + shape.n_kv_heads) * shape.head_size;
+    measure(bench, &(struct work){enqueue_store, &work, work.caches.count, 0, row_bytes * n_rows, UNIT_FFMA});
+}
+
+void bench_attention(struct bench *bench)
+{
+    static const struct attention_shape shapes[] = {
+        {32, 8, 128, false, TYPE_F16, TYPE_F16},
+        {32, 8, 128, false, TYPE_Q8_0, TYPE_Q8_0},
+        {16, 4, 256, true, TYPE_F16, TYPE_F16},
+        {16, 4, 256, true, TYPE_Q8_0, TYPE_Q8_0},
+    };
+    static const int32_t depths[] = {0, 8192, 32768};
+    for (int s = 0; s < COUNT(shapes); s++)
+        for (int d = 0; d < COUNT(depths); d++)
+            run_attention(bench, "prefill", shapes[s], 1, 512, depths[d]);
+    for (int32_t n_rows = 2; n_rows < 512; n_rows *= 2)
+        run_attention(bench, "sweep/prefill", shapes[2], 1, n_rows, 32768);
+    for (int s = 0; s < COUNT(shapes); s++) {
+        for (int d = 0; d < COUNT(depths); d++)
+            run_attention(bench, "decode", shapes[s], 1, 1, depths[d]);
+        run_attention(bench, "decode", shapes[s], 32, 1, 128);
+    }
+    for (int s = 2; s < COUNT(shapes); s++) {
+        run_window(bench, "window_1024", shapes[s], 1, 512, 8192, 1024);
+        run_window(bench, "window_1024", shapes[s], 1, 1, 8192, 1024);
+        run_store(bench, shapes[s], 1);
+        run_store(bench, shapes[s], 512);
+    }
+}
