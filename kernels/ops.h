@@ -28,7 +28,7 @@ struct matrix {
 struct embed_op {
     float *out;
     struct matrix table;
-    const int32_t *last_drawn; /* [slot] */
+    const int32_t *last_sampled; /* [slot] */
     struct step step;
 };
 
@@ -93,8 +93,8 @@ struct experts_op {
     void *scratch; /* experts_scratch_bytes */
     /* For stacks on the host. It has a slot for each expert that a step can choose, or with FETCH_AHEAD for
      * all those of this layer and the one before. */
-    struct expert_pool pool;
-    int32_t pool_layer;
+    struct expert_cache cache;
+    int32_t cache_layer;
     enum fetching fetching;
 };
 
@@ -132,16 +132,15 @@ struct page_conversion {
 };
 
 /* Each head of q and k is normalised, if q_norm and k_norm are set, and rotated: pair i < n_pairs, which is
- * (2i, 2i + 1), or (i, i + n_pairs) with `halves`, turns by position · turns[i] / 2^64 of a circle and is
- * multiplied by `magnitude`. With a temperature, all of q is multiplied by
- * 1 + temperature · ln(1 + ⌊position / temperature_period⌋).
- * q changes in place; k and v go to the cache at each row's position. */
+ * (2i, 2i + 1), or (i, i + n_pairs) with `halves`, turns by position · frequencies[i] / 2^64 of a circle and
+ * is multiplied by `magnitude`. With a temperature, all of q is multiplied by 1 + temperature · ln(1 +
+ * ⌊position / temperature_period⌋). q changes in place; k and v go to the cache at each row's position. */
 struct rope_store_op {
     float *q;
     const float *k, *v;
     const float *q_norm, *k_norm; /* [head_size] */
     float epsilon;
-    const uint64_t *turns;
+    const uint64_t *frequencies;
     int32_t n_pairs;
     bool halves;
     float magnitude, temperature;
@@ -213,17 +212,18 @@ struct delta_net_op {
  *   2. With temperature ≤ 0 the greatest logit wins, and on a tie the lowest id.
  *   3. Keep the top_k (if > 0); of those, the fewest whose softmax sums to top_p (if < 1); of those, the ones
  *      at least min_p times as likely as the first. Tokens that tie with a kept one are kept.
- *   4. The greatest (logit − the first's) / temperature + draw_noise(seed, the row's position, id) wins.
- * It also goes to last_drawn[slot], which is always a valid id, even where the logits are not finite.
- * The alternatives are the greatest unchanged logits, the lower id first among equals, if all are finite. */
+ *   4. The greatest (logit − the first's) / temperature + gumbel_noise(seed, the row's position, id) wins.
+ * It also goes to last_sampled[slot], which is always a valid id, even where the logits are not finite.
+ * The top log-probabilities are the greatest unchanged logits, the lower id first among equals, if all are
+ * finite. */
 struct sample_op {
     struct step_result *results;      /* [output] */
-    struct step_result *alternatives; /* [output][MAX_ALTERNATIVES], with the shape's has_alternatives */
+    struct step_result *top_logprobs; /* [output][MAX_TOP_LOGPROBS], with the shape's has_top_logprobs */
     const float *logits;              /* [output][n_vocab] */
     int32_t n_vocab;
     int32_t *tokens; /* [page][PAGE_TOKENS] */
     struct page_table pages;
-    int32_t *last_drawn; /* [slot] */
+    int32_t *last_sampled; /* [slot] */
     const int32_t *stop_tokens;
     int32_t n_stop_tokens;
     struct step step; /* may have no outputs */

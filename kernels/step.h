@@ -10,9 +10,9 @@
 
 enum {
     PAGE_TOKENS = 64,
-    MAX_ALTERNATIVES = 20,
-    TOKEN_LAST_DRAWN = -1, /* a row's token that the host has not read yet: last_drawn[slot] */
-    TARGET_DRAW = -1,      /* an output whose token is to be sampled */
+    MAX_TOP_LOGPROBS = 20,
+    TOKEN_LAST_SAMPLED = -1, /* a row's token that the host has not read yet: last_sampled[slot] */
+    TARGET_SAMPLE = -1,      /* an output whose token is to be sampled */
 };
 
 struct step_counts {
@@ -31,7 +31,7 @@ struct sampling {
     int32_t top_k;
     int32_t penalty_window; /* 0: no penalties */
     int32_t ban_stop_tokens;
-    int32_t n_alternatives; /* to list for each output; at most the vocabulary's size */
+    int32_t n_top_logprobs; /* to list for each output; at most the vocabulary's size */
 };
 
 struct step_span {
@@ -45,7 +45,7 @@ struct step_span {
 
 struct step_output {
     int32_t row, span;
-    int32_t target; /* the token to score, or TARGET_DRAW, which only a span's last row may ask */
+    int32_t target; /* the token to score, or TARGET_SAMPLE, which only a span's last row may ask */
 };
 
 struct step_result {
@@ -57,7 +57,7 @@ struct step_result {
 struct step_shape {
     int32_t max_rows, max_spans, max_outputs;
     bool has_decodes, has_chunks;    /* spans of one row; longer ones */
-    bool has_alternatives, has_sums; /* some span asks for them */
+    bool has_top_logprobs, has_sums; /* some span asks for them */
 };
 
 /* A descriptor's parts, which are contiguous, so that one short copy uploads a step. */

@@ -1,5 +1,5 @@
 /* Tensors are cut into pieces of whole row groups, or of several small matrices. A worker reads a piece into
- * one of its pinned slots while the piece in its other slot crosses the link. */
+ * one of its pinned buffers while the piece in its other buffer crosses the link. */
 #include "loader/loader.h"
 
 #include <pthread.h>
@@ -8,7 +8,7 @@
 
 enum {
     PIECE_BYTES = 4 << 20, /* 20 ms on a CMP's link, which bounds the wait after a cancellation */
-    WORKER_SLOTS = 2,
+    WORKER_BUFFERS = 2,
     WORKERS_PER_DEVICE = 4, /* enough reads at once for an SSD; unmeasured */
     PROGRESS_NANOSECONDS = 100000000,
 };
@@ -27,7 +27,7 @@ struct load {
 struct feed {
     struct load *load;
     struct device *device;
-    size_t slot_bytes;
+    size_t buffer_bytes;
     const struct upload *next, *end;
     int32_t next_matrix, next_row;
     pthread_t threads[WORKERS_PER_DEVICE];
@@ -44,11 +44,11 @@ struct piece {
 struct worker {
     struct queue *queue;
     void *staging; /* on the device; the queue's order keeps pieces from meeting there */
-    struct slot {
+    struct buffer {
         void *pinned;
         struct event *emptied;
         size_t file_bytes; /* of the piece that it holds */
-    } slots[WORKER_SLOTS];
+    } buffers[WORKER_BUFFERS];
 };
 
 static size_t file_row_bytes(const struct upload *upload)
@@ -144,19 +144,19 @@ static enum status read_piece(char *pinned, struct piece piece, struct error *er
     return status;
 }
 
-static void send_piece(const struct worker *worker, struct slot *slot, struct piece piece)
+static void send_piece(const struct worker *worker, struct buffer *buffer, struct piece piece)
 {
     const struct device_api *api = worker->queue->device->api;
     const struct matrix *matrix = &piece.upload->matrix;
     if (piece.upload->as_floats) {
         float *to = (float *)matrix->data + (size_t)piece.first_row * matrix->n_in;
-        api->upload(worker->queue, to, slot->pinned, staged_bytes(piece));
+        api->upload(worker->queue, to, buffer->pinned, staged_bytes(piece));
     } else {
-        api->upload(worker->queue, worker->staging, slot->pinned, staged_bytes(piece));
+        api->upload(worker->queue, worker->staging, buffer->pinned, staged_bytes(piece));
         repack_piece(worker, piece);
     }
-    api->event_record(worker->queue, slot->emptied);
-    slot->file_bytes = file_row_bytes(piece.upload) * piece.n_rows * piece.n_matrices;
+    api->event_record(worker->queue, buffer->emptied);
+    buffer->file_bytes = file_row_bytes(piece.upload) * piece.n_rows * piece.n_matrices;
 }
 
 static enum status send_pieces(struct worker *worker, struct feed *feed, struct error *err)
@@ -164,23 +164,23 @@ static enum status send_pieces(struct worker *worker, struct feed *feed, struct 
     struct device *device = feed->device;
     const struct device_api *api = device->api;
     if (api->queue_open(device, &worker->queue, err) ||
-        api->allocate(device, &worker->staging, feed->slot_bytes, err))
+        api->allocate(device, &worker->staging, feed->buffer_bytes, err))
         return err->status;
-    for (struct slot *slot = worker->slots; slot < worker->slots + WORKER_SLOTS; slot++)
-        if (api->allocate_pinned(device, &slot->pinned, feed->slot_bytes, err) ||
-            api->event_open(device, &slot->emptied, err))
+    for (struct buffer *buffer = worker->buffers; buffer < worker->buffers + WORKER_BUFFERS; buffer++)
+        if (api->allocate_pinned(device, &buffer->pinned, feed->buffer_bytes, err) ||
+            api->event_open(device, &buffer->emptied, err))
             return err->status;
 
     for (size_t turn = 0;; turn++) {
-        struct slot *slot = &worker->slots[turn % WORKER_SLOTS];
+        struct buffer *buffer = &worker->buffers[turn % WORKER_BUFFERS];
         struct piece piece;
-        if (api->event_wait(device, slot->emptied, err))
+        if (api->event_wait(device, buffer->emptied, err))
             return err->status;
-        if (!take_piece(feed, &piece, slot->file_bytes))
+        if (!take_piece(feed, &piece, buffer->file_bytes))
             return api->queue_wait(worker->queue, err);
-        if (read_piece(slot->pinned, piece, err))
+        if (read_piece(buffer->pinned, piece, err))
             return err->status;
-        send_piece(worker, slot, piece);
+        send_piece(worker, buffer, piece);
     }
 }
 
@@ -196,9 +196,9 @@ static void *work(void *argument)
     if (worker.queue)
         device->api->queue_close(worker.queue);
     device->api->release(device, worker.staging);
-    for (int i = 0; i < WORKER_SLOTS; i++) {
-        device->api->release_pinned(device, worker.slots[i].pinned);
-        device->api->event_close(device, worker.slots[i].emptied);
+    for (int i = 0; i < WORKER_BUFFERS; i++) {
+        device->api->release_pinned(device, worker.buffers[i].pinned);
+        device->api->event_close(device, worker.buffers[i].emptied);
     }
     pthread_mutex_lock(&feed->load->lock);
     feed->load->n_working--;
@@ -261,7 +261,7 @@ static size_t make_feeds(struct feed *feeds, struct load *load, const struct upl
             feeds[n_feeds++] = (struct feed){.load = load, .device = upload->device, .next = upload};
         struct feed *feed = &feeds[n_feeds - 1];
         size_t piece_bytes = staged_bytes(piece_at(upload, 0, 0));
-        feed->slot_bytes = piece_bytes > feed->slot_bytes ? piece_bytes : feed->slot_bytes;
+        feed->buffer_bytes = piece_bytes > feed->buffer_bytes ? piece_bytes : feed->buffer_bytes;
         feed->end = upload + 1;
     }
     return n_feeds;

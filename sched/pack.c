@@ -8,22 +8,22 @@ static int32_t end_of_outputs(const struct sequence *sequence)
 
 static int32_t count_outputs(const struct sequence *sequence, int32_t n_rows)
 {
-    int32_t first = greatest(sequence->position, sequence->first_output);
-    return greatest(0, least(sequence->position + n_rows, end_of_outputs(sequence)) - first);
+    int32_t first = max(sequence->position, sequence->first_output);
+    return max(0, min(sequence->position + n_rows, end_of_outputs(sequence)) - first);
 }
 
 static bool next_token_is_known(const struct sequence *sequence)
 {
-    return sequence->position < sequence->n_prompt + sequence->n_drawn;
+    return sequence->position < sequence->n_prompt + sequence->n_sampled;
 }
 
-/* A snapshot can only be taken at the end of a span, so a span ends at a mark. */
+/* A snapshot can only be taken at the end of a span, so a span ends at a checkpoint. */
 static int32_t end_of_chunk(const struct sequence *sequence, const struct capacity *capacity)
 {
     int32_t end = sequence->n_prompt;
-    for (int32_t i = 0; takes_snapshots(capacity) && i < sequence->n_marks; i++)
-        if (sequence->marks[i].n_tokens > sequence->position)
-            end = least(end, sequence->marks[i].n_tokens);
+    for (int32_t i = 0; takes_snapshots(capacity) && i < sequence->n_checkpoints; i++)
+        if (sequence->checkpoints[i].n_tokens > sequence->position)
+            end = min(end, sequence->checkpoints[i].n_tokens);
     return end;
 }
 
@@ -32,7 +32,7 @@ static int32_t rows_on_offer(const struct sequence *sequence, bool run_ahead, co
     if (sequence->ended || sequence->position == sequence_rows(sequence))
         return 0;
     if (sequence->position < sequence->n_prompt)
-        return least(end_of_chunk(sequence, capacity) - sequence->position, longest_span(capacity));
+        return min(end_of_chunk(sequence, capacity) - sequence->position, longest_span(capacity));
     return run_ahead || next_token_is_known(sequence);
 }
 
@@ -50,13 +50,13 @@ static void add_share(struct share *shares, struct step_counts *counts, struct s
     counts->n_outputs += count_outputs(share.sequence, share.n_rows);
 }
 
-static int32_t team_size(const struct sequence_list *running, int32_t n_teams)
+static int32_t micro_batch_size(const struct sequence_list *running, int32_t n_micro_batches)
 {
     int32_t n_decoding = 0;
     for (const struct sequence *sequence = TAILQ_FIRST(running); sequence;
          sequence = TAILQ_NEXT(sequence, link))
         n_decoding += !sequence->ended && sequence->position >= sequence->n_prompt;
-    return (n_decoding + n_teams - 1) / n_teams;
+    return (n_decoding + n_micro_batches - 1) / n_micro_batches;
 }
 
 struct step_counts choose_shares(struct share *shares, const struct sequence_list *running,
@@ -66,16 +66,16 @@ struct step_counts choose_shares(struct share *shares, const struct sequence_lis
     for (int prompts = 0; prompts <= 1; prompts++) {
         int32_t max_rows = capacity->max_rows;
         if (!prompts)
-            max_rows = least(max_rows, team_size(running, packing.n_teams));
+            max_rows = min(max_rows, micro_batch_size(running, packing.n_micro_batches));
         for (struct sequence *sequence = TAILQ_FIRST(running); sequence;
              sequence = TAILQ_NEXT(sequence, link)) {
             if ((sequence->position < sequence->n_prompt) != prompts)
                 continue;
             int32_t n_rows =
-                least(rows_on_offer(sequence, packing.run_ahead, capacity), max_rows - counts.n_rows);
+                min(rows_on_offer(sequence, packing.run_ahead, capacity), max_rows - counts.n_rows);
             int32_t outputs_left = capacity->max_outputs - counts.n_outputs;
             if (count_outputs(sequence, n_rows) > outputs_left)
-                n_rows = greatest(0, sequence->first_output - sequence->position) + outputs_left;
+                n_rows = max(0, sequence->first_output - sequence->position) + outputs_left;
             if (n_rows)
                 add_share(shares, &counts, (struct share){sequence, n_rows, NO_SLOT});
         }
@@ -90,14 +90,14 @@ static int32_t bucket(int32_t count, int32_t most)
     while (power < count)
         power *= 2;
     if (power > 32 && count <= power / 4 * 3)
-        return least(power / 4 * 3, most);
-    return count ? least(power, most) : 0;
+        return min(power / 4 * 3, most);
+    return count ? min(power, most) : 0;
 }
 
 struct step_shape largest_shape(const struct capacity *capacity)
 {
     return (struct step_shape){.max_rows = capacity->max_rows,
-                               .max_spans = least(capacity->max_running, capacity->max_rows),
+                               .max_spans = min(capacity->max_running, capacity->max_rows),
                                .max_outputs = capacity->max_outputs,
                                .has_decodes = true,
                                .has_chunks = true};
@@ -106,8 +106,8 @@ struct step_shape largest_shape(const struct capacity *capacity)
 static int32_t count_summed(struct share share)
 {
     const struct sequence *sequence = share.sequence;
-    int32_t first = greatest(sequence->position, sequence->first_summed);
-    return greatest(0, least(sequence->position + share.n_rows, sequence->end_of_summed) - first);
+    int32_t first = max(sequence->position, sequence->first_summed);
+    return max(0, min(sequence->position + share.n_rows, sequence->end_of_summed) - first);
 }
 
 struct step_shape shape_for(struct step_counts counts, const struct share *shares,
@@ -120,7 +120,7 @@ struct step_shape shape_for(struct step_counts counts, const struct share *share
                                .has_decodes = counts.n_decodes > 0,
                                .has_chunks = counts.n_spans > counts.n_decodes};
     for (const struct share *share = shares; share < shares + counts.n_spans; share++) {
-        shape.has_alternatives |= share->sequence->sampling.n_alternatives && counts.n_outputs;
+        shape.has_top_logprobs |= share->sequence->sampling.n_top_logprobs && counts.n_outputs;
         shape.has_sums |= count_summed(*share) > 0;
     }
     return shape;
@@ -130,7 +130,7 @@ static int32_t next_token(const struct sequence *sequence)
 {
     if (sequence->position < sequence->n_prompt)
         return sequence->prompt[sequence->position];
-    return next_token_is_known(sequence) ? sequence->last_token : TOKEN_LAST_DRAWN;
+    return next_token_is_known(sequence) ? sequence->last_token : TOKEN_LAST_SAMPLED;
 }
 
 static int32_t next_target(const struct sequence *sequence)
@@ -138,7 +138,7 @@ static int32_t next_target(const struct sequence *sequence)
     if (sequence->logits)
         return 0; /* any will do: its score tells whether the logits are finite */
     int32_t following = sequence->position + 1;
-    return following < sequence->n_prompt ? sequence->prompt[following] : TARGET_DRAW;
+    return following < sequence->n_prompt ? sequence->prompt[following] : TARGET_SAMPLE;
 }
 
 void write_step(struct step step, struct step_counts counts, const struct share *shares)
@@ -154,7 +154,7 @@ void write_step(struct step step, struct step_counts counts, const struct share 
             .position = sequence->position,
             .slot = sequence->slot,
             .parity = sequence->parity,
-            .first_summed = n_summed ? greatest(0, sequence->first_summed - sequence->position) : 0,
+            .first_summed = n_summed ? max(0, sequence->first_summed - sequence->position) : 0,
             .n_summed = n_summed,
             .sampling = sequence->sampling};
         sequence->parity ^= 1;

@@ -13,7 +13,7 @@ struct share {
 struct packing {
     bool run_ahead; /* a decode is ready before the host has read its token */
     /* Decoding sequences are shared among this many steps, which then keep as many stages busy. */
-    int32_t n_teams;
+    int32_t n_micro_batches;
 };
 
 /* Ready decodes first, then prompt chunks in the list's order, up to the capacity. Fills shares[span], and

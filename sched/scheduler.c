@@ -5,11 +5,11 @@
 
 struct scheduler {
     struct pipeline *pipeline;
-    struct gate gate;
+    struct cache_manager manager;
     int32_t n_vocab, n_embedding;
     struct packing packing;
     struct sequence_list waiting, finished;
-    struct flight *landed; /* whose news is being handed out, in three rounds */
+    struct batch *completed; /* whose events is being handed out, in three rounds */
     struct {
         int32_t replayed_span, output, settled_span;
     } next;
@@ -26,13 +26,13 @@ enum status scheduler_open(struct scheduler **out, const struct stage *stages, i
     scheduler->n_embedding = settings->n_embedding;
     /* Running ahead needs the device that draws a token to embed it too. */
     scheduler->packing =
-        (struct packing){.run_ahead = n_stages == 1, .n_teams = settings->use_bridge ? n_stages : 1};
-    scheduler->gate.reuses = reuses;
+        (struct packing){.run_ahead = n_stages == 1, .n_micro_batches = settings->use_bridge ? n_stages : 1};
+    scheduler->manager.reuses = reuses;
     TAILQ_INIT(&scheduler->waiting);
-    TAILQ_INIT(&scheduler->gate.running);
+    TAILQ_INIT(&scheduler->manager.running);
     TAILQ_INIT(&scheduler->finished);
     if (pipeline_open(&scheduler->pipeline, stages, n_stages, settings, err) ||
-        slots_open(&scheduler->gate.slots, &settings->capacity, pipeline_page_table(scheduler->pipeline),
+        slots_open(&scheduler->manager.slots, &settings->capacity, pipeline_page_table(scheduler->pipeline),
                    err)) {
         scheduler_close(scheduler);
         return err->status;
@@ -46,7 +46,7 @@ void scheduler_close(struct scheduler *scheduler)
     if (!scheduler)
         return;
     pipeline_close(scheduler->pipeline);
-    slots_close(&scheduler->gate.slots);
+    slots_close(&scheduler->manager.slots);
     free(scheduler);
 }
 
@@ -78,7 +78,7 @@ static void finish_if_over(struct scheduler *scheduler, struct sequence *sequenc
     } else if (sequence->phase == SEQUENCE_FOLLOWING) {
         TAILQ_REMOVE(&sequence->leader->followers, sequence, link);
     } else {
-        dismiss(&scheduler->gate, sequence);
+        dismiss(&scheduler->manager, sequence);
         wake_followers(scheduler, sequence);
     }
     sequence->phase = SEQUENCE_FINISHED;
@@ -97,27 +97,27 @@ void scheduler_end(struct scheduler *scheduler, struct sequence *sequence, enum 
 /* Steps in flight may still copy from it, but they precede whatever reuses its slot or pages. */
 void scheduler_release(struct scheduler *scheduler, int32_t slot)
 {
-    struct slot *entry = &scheduler->gate.slots.at[slot];
-    if (!scheduler->gate.reuses && entry->n_holds == 1)
+    struct slot *entry = &scheduler->manager.slots.at[slot];
+    if (!scheduler->manager.reuses && entry->n_holds == 1)
         entry->n_tokens = 0;
-    slot_release(&scheduler->gate.slots, slot);
+    slot_release(&scheduler->manager.slots, slot);
 }
 
 /* ---- Launching ---- */
 
-static void admit_waiting(struct scheduler *scheduler, struct flight *flight)
+static void admit_waiting(struct scheduler *scheduler, struct batch *batch)
 {
-    flight->n_admissions = 0;
+    batch->n_admissions = 0;
     for (struct sequence *sequence; (sequence = TAILQ_FIRST(&scheduler->waiting));) {
         struct admission admission;
-        enum verdict verdict = admit(&scheduler->gate, &admission, sequence, &scheduler->waiting);
+        enum verdict verdict = admit(&scheduler->manager, &admission, sequence, &scheduler->waiting);
         if (verdict == HELD_UP) {
-            if (!scheduler->gate.n_running)
+            if (!scheduler->manager.n_running)
                 scheduler_end(scheduler, sequence, ERR_LIMIT);
             return;
         }
         if (verdict == ADMITTED) {
-            flight->admissions[flight->n_admissions++] = admission;
+            batch->admissions[batch->n_admissions++] = admission;
             scheduler->tokens_cached += sequence->n_cached;
             scheduler->prefixes_reused += sequence->n_cached > 0;
             sequence->busy_until = scheduler->n_launched + 1;
@@ -128,52 +128,53 @@ static void admit_waiting(struct scheduler *scheduler, struct flight *flight)
 /* The slot that takes a copy of the state or the rings after the span that has just been written. */
 static int32_t snapshot_slot(struct slots *slots, const struct sequence *sequence)
 {
-    for (const struct mark *mark = sequence->marks; mark < sequence->marks + sequence->n_marks; mark++) {
-        if (takes_snapshots(&slots->capacity) && mark->n_tokens == sequence->position) {
-            slots->at[mark->slot].parity = sequence->parity;
-            return mark->slot;
+    for (const struct checkpoint *checkpoint = sequence->checkpoints;
+         checkpoint < sequence->checkpoints + sequence->n_checkpoints; checkpoint++) {
+        if (takes_snapshots(&slots->capacity) && checkpoint->n_tokens == sequence->position) {
+            slots->at[checkpoint->slot].parity = sequence->parity;
+            return checkpoint->slot;
         }
     }
     return NO_SLOT;
 }
 
 /* False if no row is ready. A sequence that was just admitted always has one. */
-static bool launch_step(struct scheduler *scheduler, struct flight *flight)
+static bool launch_step(struct scheduler *scheduler, struct batch *batch)
 {
-    const struct capacity *capacity = &scheduler->gate.slots.capacity;
-    admit_waiting(scheduler, flight);
+    const struct capacity *capacity = &scheduler->manager.slots.capacity;
+    admit_waiting(scheduler, batch);
     struct step_counts counts =
-        choose_shares(flight->shares, &scheduler->gate.running, capacity, scheduler->packing);
+        choose_shares(batch->shares, &scheduler->manager.running, capacity, scheduler->packing);
     if (!counts.n_rows)
         return false;
 
-    const struct sequence *first = flight->shares[0].sequence;
+    const struct sequence *first = batch->shares[0].sequence;
     size_t n_earlier = first->position > first->first_output ? first->position - first->first_output : 0;
-    flight->logits = first->logits ? first->logits + n_earlier * scheduler->n_vocab : NULL;
-    flight->step = step_at(flight->step.counts, shape_for(counts, flight->shares, capacity));
-    write_step(flight->step, counts, flight->shares);
+    batch->logits = first->logits ? first->logits + n_earlier * scheduler->n_vocab : NULL;
+    batch->step = step_at(batch->step.counts, shape_for(counts, batch->shares, capacity));
+    write_step(batch->step, counts, batch->shares);
     scheduler->n_launched++;
-    for (struct share *share = flight->shares; share < flight->shares + counts.n_spans; share++) {
+    for (struct share *share = batch->shares; share < batch->shares + counts.n_spans; share++) {
         share->sequence->busy_until = scheduler->n_launched;
-        share->snapshot_slot = snapshot_slot(&scheduler->gate.slots, share->sequence);
+        share->snapshot_slot = snapshot_slot(&scheduler->manager.slots, share->sequence);
     }
     pipeline_launch(scheduler->pipeline);
     return true;
 }
 
-/* ---- Landing. Each round is false when the flight has no more for it. ---- */
+/* ---- Landing. Each round is false when the batch has no more for it. ---- */
 
-static bool next_cached_score(struct scheduler *scheduler, struct news *news)
+static bool next_cached_score(struct scheduler *scheduler, struct sched_event *event)
 {
-    const struct flight *flight = scheduler->landed;
-    const struct slots *slots = &scheduler->gate.slots;
-    for (int32_t *span = &scheduler->next.replayed_span; *span < flight->step.counts->n_spans; ++*span) {
-        struct sequence *sequence = flight->shares[*span].sequence;
+    const struct batch *batch = scheduler->completed;
+    const struct slots *slots = &scheduler->manager.slots;
+    for (int32_t *span = &scheduler->next.replayed_span; *span < batch->step.counts->n_spans; ++*span) {
+        struct sequence *sequence = batch->shares[*span].sequence;
         if (sequence->ended || !scores_prompt(sequence) || sequence->n_replayed == sequence->n_cached)
             continue;
         size_t row = row_index(slots, sequence->slot, sequence->n_replayed++);
-        *news = (struct news){NEWS_SCORE, sequence, slots->scores[row].result, slots->alternatives[row],
-                              .position = sequence->n_replayed};
+        *event = (struct sched_event){EVENT_SCORE, sequence, slots->scores[row].result,
+                                      slots->top_logprobs[row], .position = sequence->n_replayed};
         return true;
     }
     return false;
@@ -186,31 +187,31 @@ static void fail_at(struct scheduler *scheduler, struct sequence *sequence, int3
     scheduler_end(scheduler, sequence, ERR_NUMERIC);
 }
 
-static bool next_result(struct scheduler *scheduler, struct news *news)
+static bool next_result(struct scheduler *scheduler, struct sched_event *event)
 {
-    const struct flight *flight = scheduler->landed;
-    struct slots *slots = &scheduler->gate.slots;
-    while (scheduler->next.output < flight->step.counts->n_outputs) {
-        struct step_result result = flight->results[scheduler->next.output];
-        const struct step_result *alternatives = flight->alternatives[scheduler->next.output];
-        struct step_output output = flight->step.outputs[scheduler->next.output++];
-        struct sequence *sequence = flight->shares[output.span].sequence;
-        int32_t position = flight->step.rows[output.row].position;
+    const struct batch *batch = scheduler->completed;
+    struct slots *slots = &scheduler->manager.slots;
+    while (scheduler->next.output < batch->step.counts->n_outputs) {
+        struct step_result result = batch->results[scheduler->next.output];
+        const struct step_result *top_logprobs = batch->top_logprobs[scheduler->next.output];
+        struct step_output output = batch->step.outputs[scheduler->next.output++];
+        struct sequence *sequence = batch->shares[output.span].sequence;
+        int32_t position = batch->step.rows[output.row].position;
         if (isnan(result.logprob))
             fail_at(scheduler, sequence, position);
         if (sequence->ended || sequence->logits)
             continue;
         note_score(slots, row_index(slots, sequence->slot, position),
-                   (struct row_score){result, sequence->sampling.n_alternatives}, alternatives);
-        bool drawn = output.target == TARGET_DRAW;
-        if (drawn) {
+                   (struct row_score){result, sequence->sampling.n_top_logprobs}, top_logprobs);
+        bool is_sampled = output.target == TARGET_SAMPLE;
+        if (is_sampled) {
             sequence->last_token = result.token;
-            sequence->n_drawn++;
+            sequence->n_sampled++;
             note_tokens(slots, sequence->slot, position + 1, &result.token,
                         position + 1 < sequence_rows(sequence));
         }
-        *news = (struct news){drawn ? NEWS_TOKEN : NEWS_SCORE, sequence, result, alternatives,
-                              .position = position + 1};
+        *event = (struct sched_event){is_sampled ? EVENT_TOKEN : EVENT_SCORE, sequence, result, top_logprobs,
+                                      .position = position + 1};
         return true;
     }
     return false;
@@ -226,87 +227,88 @@ static bool add_finite(float *sums, const float *more, int32_t width)
     return are_finite;
 }
 
-static bool next_settled(struct scheduler *scheduler, struct news *news)
+static bool next_settled(struct scheduler *scheduler, struct sched_event *event)
 {
-    const struct flight *flight = scheduler->landed;
-    while (scheduler->next.settled_span < flight->step.counts->n_spans) {
+    const struct batch *batch = scheduler->completed;
+    while (scheduler->next.settled_span < batch->step.counts->n_spans) {
         size_t index = scheduler->next.settled_span++;
-        struct sequence *sequence = flight->shares[index].sequence;
-        const struct step_span *span = &flight->step.spans[index];
-        int32_t n_landed = span->position + span->n_rows, width = scheduler->n_embedding;
+        struct sequence *sequence = batch->shares[index].sequence;
+        const struct step_span *span = &batch->step.spans[index];
+        int32_t n_computed = span->position + span->n_rows, width = scheduler->n_embedding;
         if (span->n_summed && !sequence->ended &&
-            !add_finite(sequence->sums, flight->sums + index * width, width))
-            fail_at(scheduler, sequence, n_landed - 1);
-        if (note_landing(&scheduler->gate, sequence, n_landed))
+            !add_finite(sequence->sums, batch->sums + index * width, width))
+            fail_at(scheduler, sequence, n_computed - 1);
+        if (note_computed(&scheduler->manager, sequence, n_computed))
             wake_followers(scheduler, sequence);
         if (!sequence->failure && sequence->kept_slot != NO_SLOT &&
-            scheduler->gate.slots.at[sequence->kept_slot].n_tokens) {
-            *news = (struct news){NEWS_KEPT, sequence, .slot = sequence->kept_slot,
-                                  .position = scheduler->gate.slots.at[sequence->kept_slot].n_tokens};
+            scheduler->manager.slots.at[sequence->kept_slot].n_tokens) {
+            *event =
+                (struct sched_event){EVENT_KEPT, sequence, .slot = sequence->kept_slot,
+                                     .position = scheduler->manager.slots.at[sequence->kept_slot].n_tokens};
             sequence->kept_slot = NO_SLOT;
             return true;
         }
-        if (!sequence->ended && n_landed < sequence->n_prompt) {
-            *news = (struct news){NEWS_PROGRESS, sequence, .position = n_landed};
+        if (!sequence->ended && n_computed < sequence->n_prompt) {
+            *event = (struct sched_event){EVENT_PROGRESS, sequence, .position = n_computed};
             return true;
         }
     }
     return false;
 }
 
-/* Before any of the flight's results is read, since stages may have skipped it. */
-static void end_cancelled(struct scheduler *scheduler, const struct flight *flight)
+/* Before any of the batch's results is read, since stages may have skipped it. */
+static void end_cancelled(struct scheduler *scheduler, const struct batch *batch)
 {
-    for (int32_t span = 0; flight && span < flight->step.counts->n_spans; span++)
-        if (was_cancelled(flight->shares[span].sequence))
-            scheduler_end(scheduler, flight->shares[span].sequence, ERR_CANCELLED);
+    for (int32_t span = 0; batch && span < batch->step.counts->n_spans; span++)
+        if (was_cancelled(batch->shares[span].sequence))
+            scheduler_end(scheduler, batch->shares[span].sequence, ERR_CANCELLED);
 }
 
-static void retire_landed(struct scheduler *scheduler)
+static void retire_completed(struct scheduler *scheduler)
 {
     pipeline_retire(scheduler->pipeline);
-    scheduler->landed = NULL;
+    scheduler->completed = NULL;
     scheduler->n_retired++;
-    for (struct sequence *sequence = TAILQ_FIRST(&scheduler->gate.running), *next; sequence;
+    for (struct sequence *sequence = TAILQ_FIRST(&scheduler->manager.running), *next; sequence;
          sequence = next) {
         next = TAILQ_NEXT(sequence, link);
         finish_if_over(scheduler, sequence);
     }
 }
 
-static bool next_finished(struct scheduler *scheduler, struct news *news)
+static bool next_finished(struct scheduler *scheduler, struct sched_event *event)
 {
     struct sequence *sequence = TAILQ_FIRST(&scheduler->finished);
     if (!sequence)
         return false;
     TAILQ_REMOVE(&scheduler->finished, sequence, link);
-    *news = (struct news){.kind = NEWS_DONE, .sequence = sequence};
+    *event = (struct sched_event){.kind = EVENT_DONE, .sequence = sequence};
     return true;
 }
 
 /* A step's results go out before another is packed, so that a sequence that stops wastes one row at most. */
-enum status scheduler_next(struct scheduler *scheduler, struct news *news, struct error *err)
+enum status scheduler_next(struct scheduler *scheduler, struct sched_event *event, struct error *err)
 {
-    if (scheduler->landed) {
-        if (next_cached_score(scheduler, news) || next_result(scheduler, news) ||
-            next_settled(scheduler, news))
+    if (scheduler->completed) {
+        if (next_cached_score(scheduler, event) || next_result(scheduler, event) ||
+            next_settled(scheduler, event))
             return STATUS_OK;
-        retire_landed(scheduler);
+        retire_completed(scheduler);
     }
-    if (next_finished(scheduler, news))
+    if (next_finished(scheduler, event))
         return STATUS_OK;
 
-    struct flight *vacant;
+    struct batch *vacant;
     while ((vacant = pipeline_vacant(scheduler->pipeline)) && launch_step(scheduler, vacant))
         continue;
-    if (next_finished(scheduler, news)) /* one that admission refused */
+    if (next_finished(scheduler, event)) /* one that admission refused */
         return STATUS_OK;
 
-    if (pipeline_land(scheduler->pipeline, &scheduler->landed, err))
+    if (pipeline_await(scheduler->pipeline, &scheduler->completed, err))
         return err->status;
-    end_cancelled(scheduler, scheduler->landed);
+    end_cancelled(scheduler, scheduler->completed);
     scheduler->next.replayed_span = scheduler->next.output = scheduler->next.settled_span = 0;
-    *news = (struct news){.kind = scheduler->landed ? NEWS_STEP : NEWS_IDLE};
+    *event = (struct sched_event){.kind = scheduler->completed ? EVENT_STEP : EVENT_IDLE};
     return STATUS_OK;
 }
 
@@ -320,6 +322,6 @@ enum status scheduler_count(struct scheduler *scheduler, struct scheduler_counts
 
 enum status scheduler_pause(struct scheduler *scheduler, struct slots **slots, struct error *err)
 {
-    *slots = &scheduler->gate.slots;
+    *slots = &scheduler->manager.slots;
     return pipeline_drain(scheduler->pipeline, err);
 }

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-enum { NO_SLOT = -1, MAX_TURNS = 4, MAX_MARKS = 8 };
+enum { NO_SLOT = -1, MAX_TURNS = 4, MAX_CHECKPOINTS = 8 };
 
 struct capacity {
     int32_t n_slots, n_pages, pages_per_slot;
@@ -19,7 +19,7 @@ struct capacity {
 };
 
 /* A promise to leave the first n_tokens of a running sequence in a slot, as a prefix for others. */
-struct mark {
+struct checkpoint {
     int32_t n_tokens, slot;
 };
 
@@ -44,7 +44,7 @@ struct sequence {
     const _Atomic uint64_t *cancelled_through;
 
     /* What came of it. */
-    int32_t n_cached, n_drawn;
+    int32_t n_cached, n_sampled;
     bool ended;          /* early: results that are still in flight are dropped */
     enum status failure; /* why, unless it simply stopped */
     int32_t failed_at;   /* with ERR_NUMERIC, the position of the row */
@@ -53,25 +53,25 @@ struct sequence {
     enum { SEQUENCE_WAITING, SEQUENCE_FOLLOWING, SEQUENCE_RUNNING, SEQUENCE_FINISHED } phase;
     TAILQ_ENTRY(sequence) link;
     struct sequence *leader;        /* which is computing a prefix of this one */
-    struct sequence_list followers; /* which wait for one of this one's marks */
-    struct mark marks[MAX_MARKS];
-    int32_t n_marks;
+    struct sequence_list followers; /* which wait for one of this one's checkpoints */
+    struct checkpoint checkpoints[MAX_CHECKPOINTS];
+    int32_t n_checkpoints;
     int32_t slot, parity;
     int32_t kept_slot;  /* held for the owner, until it has been told */
     int32_t position;   /* of the next row to go into a step */
-    int32_t n_sound;    /* rows that were cached, or landed before any failure */
-    int32_t n_needed;   /* of the prefix that it started from; see struct slot */
+    int32_t n_computed; /* rows that were cached, or landed before any failure */
+    int32_t min_tokens; /* of the prefix that it started from; see struct slot */
     int32_t n_replayed; /* cached rows whose scores have been handed out */
     int32_t last_token;
     uint64_t busy_until; /* no step in flight refers to it once this many have retired */
 };
 
-static inline int32_t least(int32_t a, int32_t b)
+static inline int32_t min(int32_t a, int32_t b)
 {
     return a < b ? a : b;
 }
 
-static inline int32_t greatest(int32_t a, int32_t b)
+static inline int32_t max(int32_t a, int32_t b)
 {
     return a > b ? a : b;
 }
@@ -87,7 +87,7 @@ static inline int32_t ring_page(const struct capacity *capacity, int32_t slot, i
     return slot * capacity->ring_pages + i % capacity->ring_pages;
 }
 
-/* Whether a slot has contents that later rows overwrite, so that a mark needs a copy of them. */
+/* Whether a slot has contents that later rows overwrite, so that a checkpoint needs a copy of them. */
 static inline bool takes_snapshots(const struct capacity *capacity)
 {
     return capacity->is_recurrent || capacity->ring_pages;
@@ -106,7 +106,7 @@ static inline int32_t shortest_cut(const struct capacity *capacity, const struct
     if (capacity->is_recurrent)
         return n_rows;
     int32_t n_lost = capacity->ring_pages ? n_rows - capacity->ring_pages * PAGE_TOKENS : 0;
-    return greatest(sequence->n_needed, n_lost > 0 ? n_lost + capacity->window - 1 : 0);
+    return max(sequence->min_tokens, n_lost > 0 ? n_lost + capacity->window - 1 : 0);
 }
 
 /* The last token that is drawn is never fed back. */

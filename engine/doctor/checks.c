@@ -55,8 +55,8 @@ static const struct family {
     {COUNTED(experts), try_experts, BIT(Q8_0) | BIT(Q4_K), 40, INT8_HIDDEN, false},
     {COUNTED(experts), try_experts, BIT(F16), 1, FP32_SUMS, false},
     {COUNTED(experts), try_experts, BIT(F16), 40, FP32_SUMS, false},
-    {"pooled experts", TALLY_experts, try_expert_pool, BIT(F16), 1, FP32_SUMS, false},
-    {"pooled experts", TALLY_experts, try_expert_pool, BIT(F16), 40, FP32_SUMS, false},
+    {"pooled experts", TALLY_experts, try_expert_cache, BIT(F16), 1, FP32_SUMS, false},
+    {"pooled experts", TALLY_experts, try_expert_cache, BIT(F16), 40, FP32_SUMS, false},
     {UNCOUNTED("rope_store"), try_rope_store, BIT(F16), 9, ROUNDED_ONCE, true},
     {COUNTED(attention_decode), try_attention, BIT(F16), 1, FP16_SUMS, true},
     {COUNTED(attention_decode), try_attention, BIT(Q8_0), 1, INT8_INPUTS, true},
@@ -72,7 +72,7 @@ static const struct family {
     {"windowed attention_mma", TALLY_attention_mma, try_window, BIT(F16), 70, FP16_SCORES, true},
     {COUNTED(delta_net), try_delta_net, BIT(F32), 70, RECURRENCE, false},
     {UNCOUNTED("sample"), try_sample, BIT(F32), 1, FP32_SUMS, false},
-    {UNCOUNTED("alternatives"), try_alternatives, BIT(F32), 1, FP32_SUMS, false},
+    {UNCOUNTED("alternatives"), try_top_logprobs, BIT(F32), 1, FP32_SUMS, false},
     {UNCOUNTED("sum_rows"), try_sum_rows, BIT(F32), 70, FP32_SUMS, false},
     {UNCOUNTED("graph"), try_graph, BIT(F16), 3, FP32_SUMS, false},
 };
@@ -94,7 +94,7 @@ static enum status run_trial(struct site *site, trial_fn *run, struct trial tria
                              struct error *err)
 {
     const struct device_api *api = site->device->api;
-    site->staging.used = site->n_draws = 0;
+    site->staging.used = site->n_random = 0;
     size_t kept_bytes = site->memory.used;
     *output = run(site, trial);
     site->memory.used = kept_bytes;

@@ -98,19 +98,20 @@ static void close_site(struct site *site)
 }
 
 /* Fails only for a wrong list of names. A card that cannot be opened is a fault. */
-static enum status open_cards(struct examination *e, const struct rig *rig, struct error *err)
+static enum status open_cards(struct examination *e, const struct device_provider *provider,
+                              struct error *err)
 {
     struct error no_cards = {0};
     int n_installed = 0;
-    rig->count(rig, &n_installed, &no_cards);
+    provider->count(provider, &n_installed, &no_cards);
     const char *names = e->options->devices;
     for (bool more = names || n_installed; more; e->n_cards++) {
         if (e->n_cards == MAX_STAGES)
             return fail(err, ERR_ARGUMENT, "the doctor takes up to %d cards at a time", MAX_STAGES);
         struct device *device = NULL;
         size_t length = names ? strcspn(names, ",") : 0;
-        enum status status = names ? device_open_named(&device, rig, names, length, 1, err)
-                                   : rig->open(rig, &device, e->n_cards, err);
+        enum status status = names ? device_open_named(&device, provider, names, length, 1, err)
+                                   : provider->open(provider, &device, e->n_cards, err);
         e->cards[e->n_cards].device = device;
         if (status == ERR_ARGUMENT)
             return status;
@@ -221,7 +222,7 @@ static bool repeats_a_card(const struct examination *e, const struct site *site)
     return false;
 }
 
-static void examine_cards(struct examination *e)
+static void examine_each(struct examination *e)
 {
     struct error err;
     if (cpu_open(&e->references.site.device, 0, &err) || equip_site(&e->references.site, &err)) {
@@ -242,12 +243,13 @@ static void examine_cards(struct examination *e)
                 examine_pair(e, first, second);
 }
 
-enum status examine_rig(const struct rig *rig, const voltaic_doctor_options *options, struct error *err)
+enum status examine_cards(const struct device_provider *provider, const voltaic_doctor_options *options,
+                          struct error *err)
 {
     struct examination e = {.options = options};
-    enum status status = open_cards(&e, rig, err);
+    enum status status = open_cards(&e, provider, err);
     if (!status) {
-        examine_cards(&e);
+        examine_each(&e);
         *err = e.first_fault;
         status = err->status;
     }
@@ -263,5 +265,5 @@ voltaic_status voltaic_doctor(const voltaic_doctor_options *given, voltaic_error
     struct error err;
     voltaic_doctor_options options;
     enum status status = read_doctor_options(&options, given, &err);
-    return publish(error, status ? status : examine_rig(&installed_rig, &options, &err), &err);
+    return publish(error, status ? status : examine_cards(&installed_cards, &options, &err), &err);
 }

@@ -3,4 +3,5 @@
 
 #include "engine/plan/provider.h"
 
-enum status examine_rig(const struct rig *rig, const voltaic_doctor_options *options, struct error *err);
+enum status examine_cards(const struct device_provider *provider, const voltaic_doctor_options *options,
+                          struct error *err);

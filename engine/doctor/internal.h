@@ -16,14 +16,14 @@ struct site {
     struct device *device;
     struct queue *queue;
     struct arena memory, staging; /* the second is pinned host memory */
-    uint64_t n_draws;             /* of random numbers */
+    uint64_t n_random;            /* of random numbers */
     struct blas *blas;
     const char *why_no_blas;
 };
 
-static inline uint64_t draw_bits(struct site *site)
+static inline uint64_t random_bits(struct site *site)
 {
-    return noise_mix(site->n_draws++);
+    return noise_mix(site->n_random++);
 }
 
 /* ---- trials.c: work on seeded data, the same on every back end ---- */
@@ -42,8 +42,8 @@ struct output {
 };
 
 typedef struct output trial_fn(struct site *site, struct trial trial);
-trial_fn try_embed, try_form_input, try_matmul, try_gated_matmul, try_rescale, try_experts, try_expert_pool,
-    try_rope_store, try_attention, try_mixed_cache, try_window, try_delta_net, try_sample, try_alternatives,
+trial_fn try_embed, try_form_input, try_matmul, try_gated_matmul, try_rescale, try_experts, try_expert_cache,
+    try_rope_store, try_attention, try_mixed_cache, try_window, try_delta_net, try_sample, try_top_logprobs,
     try_sum_rows, try_graph;
 
 /* ---- checks.c ---- */

@@ -43,7 +43,7 @@ enum status cross_bridge(struct site *first, struct site *second, double *n_wron
     *n_wrong = 0;
     for (int round = 0; !status && round < ROUNDS; round++) {
         for (int i = 0; i < WORDS; i++)
-            sent[i] = (uint32_t)draw_bits(first);
+            sent[i] = (uint32_t)random_bits(first);
         status = pass_through(&ends[round % 2], slot, sent, err);
         if (!status)
             status = pass_through(&ends[1 - round % 2], arrived, slot, err);

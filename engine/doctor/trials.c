@@ -38,16 +38,16 @@ static void *place(struct site *site, const void *staged, size_t bytes)
     return memory;
 }
 
-static float draw_between(struct site *site, float low, float high)
+static float random_between(struct site *site, float low, float high)
 {
-    return low + (high - low) * (float)(draw_bits(site) >> 40) * 0x1p-24F;
+    return low + (high - low) * (float)(random_bits(site) >> 40) * 0x1p-24F;
 }
 
 static float *place_between(struct site *site, size_t count, float low, float high)
 {
     float *values = stage(site, count * sizeof *values);
     for (size_t i = 0; i < count; i++)
-        values[i] = draw_between(site, low, high);
+        values[i] = random_between(site, low, high);
     return place(site, values, count * sizeof *values);
 }
 
@@ -63,10 +63,10 @@ static void fill_matrix(struct site *site, struct matrix matrix)
     size_t bytes = type_bytes(type, (size_t)matrix.n_out * matrix.n_in);
     uint8_t *file = stage(site, bytes);
     for (size_t at = 0; at < bytes; at += block_bytes) {
-        float size = draw_between(site, 0.03F, 0.05F);
+        float size = random_between(site, 0.03F, 0.05F);
         for (int i = 0; i < block_bytes; i++)
-            file[at + i] = (uint8_t)draw_bits(site);
-        set_block_size(file + at, type, draw_bits(site) & 1 ? size : -size);
+            file[at + i] = (uint8_t)random_bits(site);
+        set_block_size(file + at, type, random_bits(site) & 1 ? size : -size);
     }
     site->device->ops->repack(site->queue, &matrix, place(site, file, bytes), 0, matrix.n_out);
 }
@@ -97,7 +97,7 @@ static struct step place_step(struct site *site, const struct step_span *spans, 
     }
     struct step_shape shape = {
         counts.n_rows, n_spans, n_spans, counts.n_decodes > 0,
-        .has_chunks = counts.n_decodes<n_spans, .has_alternatives = spans->sampling.n_alternatives> 0};
+        .has_chunks = counts.n_decodes<n_spans, .has_top_logprobs = spans->sampling.n_top_logprobs> 0};
     struct step step = step_at(stage(site, step_bytes(shape)), shape);
     *step.counts = counts;
     for (int i = 0, row = 0; i < n_spans; i++) {
@@ -105,8 +105,8 @@ static struct step place_step(struct site *site, const struct step_span *spans, 
         step.spans[i].first_row = row;
         for (int r = 0; r < spans[i].n_rows; r++)
             step.rows[row++] =
-                (struct step_row){(int32_t)(draw_bits(site) % N_OUT), spans[i].position + r, spans[i].slot};
-        step.outputs[i] = (struct step_output){row - 1, i, spans[i].sampling.seed ? TARGET_DRAW : i};
+                (struct step_row){(int32_t)(random_bits(site) % N_OUT), spans[i].position + r, spans[i].slot};
+        step.outputs[i] = (struct step_output){row - 1, i, spans[i].sampling.seed ? TARGET_SAMPLE : i};
     }
     return step_at(place(site, step.counts, step_bytes(shape)), shape);
 }
@@ -128,7 +128,7 @@ static struct embed_op plan_embed(struct site *site, struct trial trial)
 {
     struct embed_op op = {.table = place_matrix(site, trial.type)};
     op.out = take(site, sizeof(float) * trial.n_rows * WIDTH);
-    op.last_drawn = take(site, sizeof(int32_t));
+    op.last_sampled = take(site, sizeof(int32_t));
     op.step = STEP(site, {.n_rows = trial.n_rows});
     return op;
 }
@@ -162,9 +162,9 @@ static struct input lossless_input(struct site *site, int32_t n_rows)
     size_t count = (size_t)n_rows * WIDTH;
     float *x = stage(site, count * sizeof *x), *signs = stage(site, WIDTH * sizeof *signs);
     for (size_t i = 0; i < count; i++)
-        x[i] = i % 32 == i / 32 % 32 ? 127 : (float)(draw_bits(site) % 255) - 127;
+        x[i] = i % 32 == i / 32 % 32 ? 127 : (float)(random_bits(site) % 255) - 127;
     for (int i = 0; i < WIDTH; i++)
-        signs[i] = draw_bits(site) & 1 ? 1 : -1;
+        signs[i] = random_bits(site) & 1 ? 1 : -1;
     struct input input = plain_input(site, place(site, x, count * sizeof *x), n_rows);
     input.norm_width = WIDTH;
     input.norm = place(site, signs, WIDTH * sizeof *signs);
@@ -253,18 +253,18 @@ static size_t move_to_host(struct site *site, struct matrix *stack, size_t n_exp
 }
 
 /* One row fetches its own experts, and more rows fetch them all ahead. */
-struct output try_expert_pool(struct site *site, struct trial trial)
+struct output try_expert_cache(struct site *site, struct trial trial)
 {
     const struct op_table *ops = site->device->ops;
     struct experts_op op = plan_experts(site, trial, 128);
-    struct pool_shape shape = {.n_layers = 1, .n_slots = op.shape.n_experts};
-    shape.slot_bytes = move_to_host(site, &op.gate, shape.n_slots);
-    shape.slot_bytes += move_to_host(site, &op.up, shape.n_slots);
-    shape.slot_bytes += move_to_host(site, &op.down, shape.n_slots);
+    struct expert_cache_shape shape = {.n_layers = 1, .n_frames = op.shape.n_experts};
+    shape.frame_bytes = move_to_host(site, &op.gate, shape.n_frames);
+    shape.frame_bytes += move_to_host(site, &op.up, shape.n_frames);
+    shape.frame_bytes += move_to_host(site, &op.down, shape.n_frames);
     struct arena measured = {0};
-    lay_out_pool(&measured, &op.pool, &op.shape, shape);
-    lay_out_pool(&(struct arena){.base = take(site, measured.used)}, &op.pool, &op.shape, shape);
-    op.pool.counts = take(site, sizeof *op.pool.counts);
+    lay_out_expert_cache(&measured, &op.cache, &op.shape, shape);
+    lay_out_expert_cache(&(struct arena){.base = take(site, measured.used)}, &op.cache, &op.shape, shape);
+    op.cache.counts = take(site, sizeof *op.cache.counts);
     if (trial.n_rows > 1) {
         op.fetching = FETCH_AHEAD;
         ops->fetch_ahead(site->queue, &op);
@@ -320,10 +320,10 @@ static struct rope_store_op plan_rope_store(struct site *site, struct trial tria
                                .halves = size > 64,
                                .magnitude = 1,
                                .shape = {6, 2, size, size == 256, trial.type, value_type}};
-    uint64_t *turns = stage(site, op.n_pairs * sizeof *turns);
+    uint64_t *frequencies = stage(site, op.n_pairs * sizeof *frequencies);
     for (int i = 0; i < op.n_pairs; i++)
-        turns[i] = (uint64_t)(pow(1e4, -(double)i / op.n_pairs) / (2 * M_PI) * 0x1p64);
-    op.turns = place(site, turns, op.n_pairs * sizeof *turns);
+        frequencies[i] = (uint64_t)(pow(1e4, -(double)i / op.n_pairs) / (2 * M_PI) * 0x1p64);
+    op.frequencies = place(site, frequencies, op.n_pairs * sizeof *frequencies);
     op.q_norm = size > 64 ? place_between(site, size, 0.5F, 1.5F) : NULL;
     op.k_norm = size > 64 ? place_between(site, size, 0.5F, 1.5F) : NULL;
     op.cache.keys = take(site, N_PAGES * kv_page_bytes(&op.shape, trial.type));
@@ -420,7 +420,7 @@ struct output try_delta_net(struct site *site, struct trial trial)
     return (struct output){op.out, op.step.shape.max_rows, .width = width};
 }
 
-static struct sample_op run_sample(struct site *site, struct trial trial, int32_t n_alternatives)
+static struct sample_op run_sample(struct site *site, struct trial trial, int32_t n_top_logprobs)
 {
     enum { N_VOCAB = 50001, N_TOKENS = N_PAGES * PAGE_TOKENS };
     /* A score, the greatest logit, a plain draw, the filters, and a penalty that lifts recent tokens to the
@@ -436,19 +436,19 @@ static struct sample_op run_sample(struct site *site, struct trial trial, int32_
     for (int i = 0; i < N_SLOTS; i++) {
         spans[i] =
             (struct step_span){.n_rows = trial.n_rows, .position = DEPTH, .slot = i, .sampling = ways[i]};
-        spans[i].sampling.n_alternatives = n_alternatives;
+        spans[i].sampling.n_top_logprobs = n_top_logprobs;
     }
     int32_t *tokens = stage(site, N_TOKENS * sizeof *tokens);
     for (int i = 0; i < N_TOKENS; i++)
-        tokens[i] = (int32_t)(draw_bits(site) % N_VOCAB);
+        tokens[i] = (int32_t)(random_bits(site) % N_VOCAB);
 
     struct sample_op op = {.n_vocab = N_VOCAB, .step = place_step(site, spans, N_SLOTS)};
     op.results = take(site, N_SLOTS * sizeof *op.results);
-    op.alternatives = take(site, sizeof(struct step_result[N_SLOTS][MAX_ALTERNATIVES]));
+    op.top_logprobs = take(site, sizeof(struct step_result[N_SLOTS][MAX_TOP_LOGPROBS]));
     op.logits = place_between(site, N_SLOTS * N_VOCAB, -8, 8);
     op.tokens = place(site, tokens, N_TOKENS * sizeof *tokens);
     op.pages = place_pages(site);
-    op.last_drawn = take(site, N_SLOTS * sizeof(int32_t));
+    op.last_sampled = take(site, N_SLOTS * sizeof(int32_t));
     op.scratch = take(site, site->device->ops->sample_scratch_bytes(N_SLOTS, N_SLOTS, N_VOCAB));
     site->device->ops->sample(site->queue, &op);
     return op;
@@ -459,10 +459,10 @@ struct output try_sample(struct site *site, struct trial trial)
     return (struct output){(const float *)run_sample(site, trial, 0).results, N_SLOTS, 2, .has_tokens = true};
 }
 
-struct output try_alternatives(struct site *site, struct trial trial)
+struct output try_top_logprobs(struct site *site, struct trial trial)
 {
-    const struct step_result *lists = run_sample(site, trial, MAX_ALTERNATIVES).alternatives;
-    return (struct output){(const float *)lists, N_SLOTS * MAX_ALTERNATIVES, 2, .has_tokens = true};
+    const struct step_result *lists = run_sample(site, trial, MAX_TOP_LOGPROBS).top_logprobs;
+    return (struct output){(const float *)lists, N_SLOTS * MAX_TOP_LOGPROBS, 2, .has_tokens = true};
 }
 
 struct output try_sum_rows(struct site *site, struct trial trial)

@@ -26,7 +26,7 @@ const struct architecture *find_architecture(struct gguf_string name);
 
 struct rope {
     float magnitude;
-    uint64_t turns[MAX_HEAD_SIZE / 2]; /* each pair's angle a position, in 2^-64 of a circle */
+    uint64_t frequencies[MAX_HEAD_SIZE / 2]; /* each pair's angle a position, in 2^-64 of a circle */
 };
 
 struct config {

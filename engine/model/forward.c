@@ -116,7 +116,7 @@ static void embed(const struct pass *p)
 {
     p->ops->embed(p->queue, &(struct embed_op){.out = p->scratch->residual,
                                                .table = p->program->ends->embedding,
-                                               .last_drawn = p->program->tables.last_drawn,
+                                               .last_sampled = p->program->tables.last_sampled,
                                                .step = p->step});
     if (p->config->architecture->is_gemma)
         p->ops->rescale(p->queue, &(struct rescale_op){.x = p->scratch->residual,
@@ -138,7 +138,7 @@ static void add_attention(const struct pass *p, const struct layer_weights *laye
     struct kv_cache kv = {cache->keys, cache->values, p->pages};
     if (is_local && tables->ring_table)
         kv.pages.entries = tables->ring_table;
-    const uint64_t *turns = is_local ? tables->local_rope_turns : tables->rope_turns;
+    const uint64_t *frequencies = is_local ? tables->local_rope_turns : tables->rope_turns;
     const struct rope *rope = is_local ? &config->local_rope : &config->rope;
 
     MULTIPLY(p, matmul_qkv, w->out.weight, normed_residual(p, layer->mixer_norm), into(q, &w->q),
@@ -150,7 +150,7 @@ static void add_attention(const struct pass *p, const struct layer_weights *laye
                                                          .q_norm = w->q_norm,
                                                          .k_norm = w->k_norm,
                                                          .epsilon = config->epsilon,
-                                                         .turns = turns,
+                                                         .frequencies = frequencies,
                                                          .n_pairs = config->n_rope_pairs,
                                                          .halves = config->architecture->rotates_halves,
                                                          .magnitude = rope->magnitude,
@@ -234,8 +234,8 @@ static struct experts_op experts_of(const struct pass *p, int32_t layer)
     struct experts_op op = {.gate = w->gate, .up = w->up, .down = w->down, .shape = p->config->experts};
     if (!w->gate.is_on_host)
         return op;
-    op.pool = p->program->pool;
-    op.pool_layer = layer - p->program->range.first_layer;
+    op.cache = p->program->expert_cache;
+    op.cache_layer = layer - p->program->range.first_layer;
     if (fetches_ahead(&op.shape, p->step.shape.max_rows))
         op.fetching = FETCH_AHEAD;
     else
@@ -247,11 +247,11 @@ static struct experts_op experts_of(const struct pass *p, int32_t layer)
 static void fetch_ahead(const struct pass *p, int32_t layer)
 {
     const struct program *stage = p->program;
-    if (!stage->pool.slots || !fetches_ahead(&p->config->experts, p->step.shape.max_rows))
+    if (!stage->expert_cache.frames || !fetches_ahead(&p->config->experts, p->step.shape.max_rows))
         return;
     bool is_ours = layer < stage->range.first_layer + stage->range.n_layers;
     struct experts_op op = is_ours ? experts_of(p, layer) : (struct experts_op){0};
-    p->ops->fetch_ahead(p->queue, op.pool.slots ? &op : NULL);
+    p->ops->fetch_ahead(p->queue, op.cache.frames ? &op : NULL);
 }
 
 static void add_experts(const struct pass *p, int32_t index)
@@ -314,12 +314,12 @@ static void sample(const struct pass *p)
 {
     const struct tables *tables = &p->program->tables;
     p->ops->sample(p->queue, &(struct sample_op){.results = p->scratch->results,
-                                                 .alternatives = p->scratch->alternatives,
+                                                 .top_logprobs = p->scratch->top_logprobs,
                                                  .logits = p->scratch->end.logits,
                                                  .n_vocab = p->config->n_vocab,
                                                  .tokens = tables->tokens,
                                                  .pages = p->pages,
-                                                 .last_drawn = tables->last_drawn,
+                                                 .last_sampled = tables->last_sampled,
                                                  .stop_tokens = tables->stop_tokens,
                                                  .n_stop_tokens = p->program->dims->n_stop_tokens,
                                                  .step = p->step,
@@ -371,11 +371,11 @@ void forward_pass(const void *program, struct queue *queue, struct step step)
 
 /* ---- Prefixes ---- */
 
-static void copy_item(struct queue *queue, void *pool, size_t item_bytes, int32_t to, int32_t from)
+static void copy_item(struct queue *queue, void *expert_cache, size_t item_bytes, int32_t to, int32_t from)
 {
-    if (pool && from >= 0)
-        queue->device->api->copy(queue, (char *)pool + to * item_bytes, (char *)pool + from * item_bytes,
-                                 item_bytes);
+    if (expert_cache && from >= 0)
+        queue->device->api->copy(queue, (char *)expert_cache + to * item_bytes,
+                                 (char *)expert_cache + from * item_bytes, item_bytes);
 }
 
 void copy_prefix(const void *program, struct queue *queue, const struct admission *admission)

@@ -14,7 +14,7 @@ struct program {
     struct route route;
     struct blas *blas; /* if a step can have the route's tensor_rows */
     struct tables tables;
-    struct expert_pool pool;
+    struct expert_cache expert_cache;
     struct scratch scratch;
 };
 

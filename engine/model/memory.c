@@ -4,7 +4,7 @@ enum {
     USUAL_OUTPUTS = 128,
     USUAL_PREFIXES = 128,
     USUAL_SNAPSHOTS = 8, /* each has a recurrent state, of 50 MiB in a 9B, or windows */
-    LEAST_SNAPSHOTS = 2, /* what a conversation uses */
+    MIN_SNAPSHOTS = 2,   /* what a conversation uses */
     USUAL_WINDOWS_BYTES = 1 << 30,
     MAX_LOGITS_BYTES = 256 << 20, /* past this, decodes take turns */
 };
@@ -25,14 +25,14 @@ static int32_t usual_prefixes(const struct config *config)
         return config->n_recurrent_layers ? USUAL_SNAPSHOTS : USUAL_PREFIXES;
     size_t token_bytes = 2 * type_bytes(TYPE_F16, kv_width(config)) * config->n_local_layers;
     size_t n_fitting = USUAL_WINDOWS_BYTES / token_bytes / config->window;
-    return (int32_t)larger(LEAST_SNAPSHOTS, smaller(USUAL_SNAPSHOTS, n_fitting));
+    return (int32_t)larger(MIN_SNAPSHOTS, smaller(USUAL_SNAPSHOTS, n_fitting));
 }
 
 /* 0 in a short context, where the pool's pages, which slots share, take less memory than a ring for each. */
 static int32_t choose_ring_pages(const struct capacity *capacity)
 {
     int32_t even_share = capacity->max_rows / capacity->max_running;
-    int32_t span = least(capacity->max_rows, greatest(LEAST_RING_SPAN, even_share));
+    int32_t span = min(capacity->max_rows, max(MIN_RING_SPAN, even_share));
     int32_t n_pages = pages_for(capacity->window) + pages_for(span);
     bool is_smaller =
         n_pages < capacity->pages_per_slot && (int64_t)n_pages * capacity->n_slots < capacity->n_pages;
@@ -63,25 +63,25 @@ struct dimensions dimensions_of(const struct config *config, const struct contex
                                n_stop_tokens};
 }
 
-int32_t least_pool_slots(const struct experts_shape *shape, int32_t n_layers, int32_t chunk_rows)
+int32_t min_frames(const struct experts_shape *shape, int32_t n_layers, int32_t chunk_rows)
 {
     if (fetches_ahead(shape, chunk_rows))
-        return least(n_layers, 2) * shape->n_experts;
-    return least(n_layers, 1) * least(shape->n_experts, chunk_rows * shape->n_used);
+        return min(n_layers, 2) * shape->n_experts;
+    return min(n_layers, 1) * min(shape->n_experts, chunk_rows * shape->n_used);
 }
 
-void lay_out_pool(struct arena *arena, struct expert_pool *pool, const struct experts_shape *experts,
-                  struct pool_shape shape)
+void lay_out_expert_cache(struct arena *arena, struct expert_cache *expert_cache,
+                          const struct experts_shape *experts, struct expert_cache_shape shape)
 {
-    *pool = (struct expert_pool){.slot_bytes = shape.slot_bytes, .n_slots = shape.n_slots};
+    *expert_cache = (struct expert_cache){.frame_bytes = shape.frame_bytes, .n_frames = shape.n_frames};
     if (!shape.n_layers)
         return;
-    size_t most_slots = (size_t)shape.n_layers * experts->n_experts; /* so that a slot costs only its bytes */
-    pool->state = arena_take(arena, sizeof *pool->state);
-    pool->slot_of = arena_take(arena, most_slots * sizeof *pool->slot_of);
-    pool->holders = arena_take(arena, most_slots * sizeof *pool->holders);
-    pool->ranks = arena_take(arena, most_slots * sizeof *pool->ranks);
-    pool->slots = arena_take(arena, shape.n_slots * shape.slot_bytes);
+    size_t max_frames = (size_t)shape.n_layers * experts->n_experts; /* so that a slot costs only its bytes */
+    expert_cache->state = arena_take(arena, sizeof *expert_cache->state);
+    expert_cache->frame_of = arena_take(arena, max_frames * sizeof *expert_cache->frame_of);
+    expert_cache->holders = arena_take(arena, max_frames * sizeof *expert_cache->holders);
+    expert_cache->ranks = arena_take(arena, max_frames * sizeof *expert_cache->ranks);
+    expert_cache->frames = arena_take(arena, shape.n_frames * shape.frame_bytes);
 }
 
 void lay_out_cache(struct arena *arena, struct layer_cache *cache, const struct dimensions *dims,
@@ -111,7 +111,7 @@ void lay_out_tables(struct arena *arena, struct tables *tables, const struct dim
         tables->local_rope_turns = arena_take(arena, dims->config->n_rope_pairs * sizeof(uint64_t));
     if (dims->capacity.ring_pages)
         tables->ring_table = arena_take(arena, n_slots * dims->capacity.pages_per_slot * sizeof(int32_t));
-    tables->last_drawn = arena_take(arena, n_slots * sizeof(int32_t));
+    tables->last_sampled = arena_take(arena, n_slots * sizeof(int32_t));
     if (is_last) {
         tables->stop_tokens = arena_take(arena, dims->n_stop_tokens * sizeof(int32_t));
         tables->tokens = arena_take(arena, n_pages * PAGE_TOKENS * sizeof(int32_t));
@@ -180,8 +180,8 @@ void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct 
     scratch->descriptor = arena_take(arena, step_bytes(most));
     scratch->descriptor_inbox = arena_take(arena, step_bytes(most));
     scratch->results = arena_take(arena, most.max_outputs * sizeof *scratch->results);
-    scratch->alternatives =
-        arena_take(arena, (size_t)most.max_outputs * MAX_ALTERNATIVES * sizeof *scratch->results);
+    scratch->top_logprobs =
+        arena_take(arena, (size_t)most.max_outputs * MAX_TOP_LOGPROBS * sizeof *scratch->results);
     scratch->residual = take_rows(arena, most.max_rows, config->n_embedding);
     scratch->inbox = range.is_first ? NULL : take_rows(arena, most.max_rows, config->n_embedding);
     scratch->outbox = range.is_last ? NULL : take_rows(arena, most.max_rows, config->n_embedding);

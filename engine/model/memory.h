@@ -36,7 +36,7 @@ enum operation {
 struct counters {
     uint64_t rescales_skipped, clock;
     uint64_t nanoseconds[N_OPERATIONS];
-    struct pool_counts experts;
+    struct expert_counts experts;
 };
 
 struct layer_cache {
@@ -48,14 +48,14 @@ struct tables {
     struct counters *counters;
     uint64_t *rope_turns, *local_rope_turns;
     int32_t *page_table;
-    int32_t *ring_table; /* a page table that never changes, if there are rings */
-    int32_t *last_drawn; /* [slot] */
-    int32_t *tokens;     /* [page][PAGE_TOKENS], for the penalties */
+    int32_t *ring_table;   /* a page table that never changes, if there are rings */
+    int32_t *last_sampled; /* [slot] */
+    int32_t *tokens;       /* [page][PAGE_TOKENS], for the penalties */
     int32_t *stop_tokens;
 };
 
 struct scratch {
-    struct step_result *results, *alternatives;
+    struct step_result *results, *top_logprobs;
     void *descriptor, *descriptor_inbox;
     float *residual;
     float *inbox, *outbox; /* the bridge's, where the stage has a neighbour */
@@ -83,7 +83,7 @@ struct scratch {
 };
 
 /* Each sequence's ring has room for its window and a span, so long spans cost memory. */
-enum { LEAST_RING_SPAN = 256 };
+enum { MIN_RING_SPAN = 256 };
 
 /* All that a layout depends on. */
 struct dimensions {
@@ -105,23 +105,23 @@ static inline bool has_rings(const struct dimensions *dims, int32_t layer)
 }
 
 /* One stage's offloaded experts. Its layers are the stage's first. */
-struct pool_shape {
-    int32_t n_layers, n_slots;
-    size_t slot_bytes;
+struct expert_cache_shape {
+    int32_t n_layers, n_frames;
+    size_t frame_bytes;
 };
 
 /* A step of so many rows is taken to use every expert, which is then fetched before the router has run. */
 static inline bool fetches_ahead(const struct experts_shape *shape, int32_t max_rows)
 {
-    enum { LEAST_ROWS_AN_EXPERT = 16 };
-    return max_rows * shape->n_used >= LEAST_ROWS_AN_EXPERT * shape->n_experts;
+    enum { MIN_ROWS_AN_EXPERT = 16 };
+    return max_rows * shape->n_used >= MIN_ROWS_AN_EXPERT * shape->n_experts;
 }
 
-int32_t least_pool_slots(const struct experts_shape *shape, int32_t n_layers, int32_t chunk_rows);
+int32_t min_frames(const struct experts_shape *shape, int32_t n_layers, int32_t chunk_rows);
 
 /* All that comes before the slots must be zeroed. Takes nothing for a pool of no layers. */
-void lay_out_pool(struct arena *arena, struct expert_pool *pool, const struct experts_shape *experts,
-                  struct pool_shape shape);
+void lay_out_expert_cache(struct arena *arena, struct expert_cache *expert_cache,
+                          const struct experts_shape *experts, struct expert_cache_shape shape);
 void lay_out_cache(struct arena *arena, struct layer_cache *cache, const struct dimensions *dims,
                    int32_t layer);
 void lay_out_tables(struct arena *arena, struct tables *tables, const struct dimensions *dims, bool is_last);

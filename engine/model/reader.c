@@ -21,7 +21,7 @@ const char *either_key(struct reader *reader, const char *name, const char *othe
 }
 
 /* Some files give a number for each layer, with 0 where it does not apply. */
-int32_t read_count(struct reader *reader, const char *name, int32_t absent, int32_t least, int32_t most)
+int32_t read_count(struct reader *reader, const char *name, int32_t absent, int32_t min, int32_t max)
 {
     const struct gguf_value *value = find_key(reader, name, absent == REQUIRED);
     int64_t count = value ? 0 : absent;
@@ -33,19 +33,19 @@ int32_t read_count(struct reader *reader, const char *name, int32_t absent, int3
             refuse(reader, ERR_UNSUPPORTED, "%s differs between layers, which is not supported", reader->key);
         count = element ? element : count;
     }
-    if (count < least || count > most)
-        refuse(reader, count < least ? ERR_FORMAT : ERR_LIMIT, "%s is %" PRId64 ", but must be from %d to %d",
-               reader->key, count, least, most);
+    if (count < min || count > max)
+        refuse(reader, count < min ? ERR_FORMAT : ERR_LIMIT, "%s is %" PRId64 ", but must be from %d to %d",
+               reader->key, count, min, max);
     return reader->failure.status ? 0 : (int32_t)count;
 }
 
-double read_real(struct reader *reader, const char *name, double absent, double least, double most)
+double read_real(struct reader *reader, const char *name, double absent, double min, double max)
 {
     double real = absent;
     if (find_key(reader, name, absent == REQUIRED))
         gguf_get_real(reader->file, reader->key, &real, &reader->failure);
-    if (!(real >= least && real <= most))
-        refuse(reader, ERR_FORMAT, "%s is %g, but must be from %g to %g", reader->key, real, least, most);
+    if (!(real >= min && real <= max))
+        refuse(reader, ERR_FORMAT, "%s is %g, but must be from %g to %g", reader->key, real, min, max);
     return reader->failure.status ? 0 : real;
 }
 

@@ -21,8 +21,8 @@ const struct gguf_value *find_key(struct reader *reader, const char *name, bool 
 const char *either_key(struct reader *reader, const char *name, const char *other_name);
 
 /* `absent` is the default, or REQUIRED. */
-int32_t read_count(struct reader *reader, const char *name, int32_t absent, int32_t least, int32_t most);
-double read_real(struct reader *reader, const char *name, double absent, double least, double most);
+int32_t read_count(struct reader *reader, const char *name, int32_t absent, int32_t min, int32_t max);
+double read_real(struct reader *reader, const char *name, double absent, double min, double max);
 
 /* Ollama's files of Gemma 3 leave out keys that its own engine assumes. */
 bool is_ollamas_gemma(struct reader *reader, const struct config *config);

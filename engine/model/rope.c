@@ -114,7 +114,7 @@ static void make_rope(struct rope *rope, int32_t n_pairs, long double base, cons
         long double scaled = scaling.is_yarn ? fminl(1, fmaxl(0, (i - low) / fmaxl(0.001L, high - low))) : 1;
         long double angle =
             powl(base, -(long double)i / n_pairs) / divisors[i] * (1 - scaled + scaled / scaling.factor);
-        rope->turns[i] = (uint64_t)ldexpl(fmodl(angle / (2 * M_PIl), 1), 64);
+        rope->frequencies[i] = (uint64_t)ldexpl(fmodl(angle / (2 * M_PIl), 1), 64);
     }
     long double growth = yarn_growth(scaling);
     rope->magnitude = (float)((1 + growth) / (1 + scaling.log_multiplier * growth));

@@ -98,10 +98,10 @@ static void check_types(const struct gguf *file, const struct config *config, st
     for (size_t t = 0; t < file->n_tensors && n_named < MAX_NAMED_TYPES; t++) {
         const struct gguf_tensor *tensor = &file->tensors[t];
         const struct type_info *type = type_info(tensor->type);
-        bool is_news = !(type && type->supported) && !is_skipped_tensor(config, tensor->name);
+        bool is_new = !(type && type->supported) && !is_skipped_tensor(config, tensor->name);
         for (int i = 0; i < n_named; i++)
-            is_news &= named[i] != tensor->type;
-        if (!is_news)
+            is_new &= named[i] != tensor->type;
+        if (!is_new)
             continue;
         if (!n_named)
             begin_complaint(complaints);

@@ -37,8 +37,8 @@ enum status devices_measure(struct plan *plan, struct error *err)
 
 /* ---- By name ---- */
 
-enum status device_open_named(struct device **device, const struct rig *rig, const char *name, size_t length,
-                              int n_threads, struct error *err)
+enum status device_open_named(struct device **device, const struct device_provider *provider,
+                              const char *name, size_t length, int n_threads, struct error *err)
 {
     if (length == strlen("CPU") && strncasecmp(name, "CPU", length) == 0)
         return cpu_open(device, n_threads, err);
@@ -47,7 +47,7 @@ enum status device_open_named(struct device **device, const struct rig *rig, con
         char *end;
         long index = strtol(name + n_letters, &end, 10);
         if (end == name + length && index <= INT32_MAX)
-            return rig->open(rig, device, (int)index, err);
+            return provider->open(provider, device, (int)index, err);
     }
     return fail(err, ERR_ARGUMENT, "there is no device \"%.*s\"; the names are CPU, CUDA0, CUDA1 and so on",
                 (int)length, name);
@@ -71,7 +71,7 @@ static enum status plan_shares(struct plan *plan, const struct blueprint *model,
     return plan_or_offload(plan, model, wanted, shares, err);
 }
 
-static enum status plan_named(struct plan *plan, const struct rig *rig, const char *names,
+static enum status plan_named(struct plan *plan, const struct device_provider *provider, const char *names,
                               const struct blueprint *model, const voltaic_load_options *load,
                               const struct context_settings *wanted, struct error *err)
 {
@@ -80,7 +80,7 @@ static enum status plan_named(struct plan *plan, const struct rig *rig, const ch
         if (plan->n_stages == MAX_STAGES)
             return fail(err, ERR_LIMIT, "more than %d devices are named, which is the limit", MAX_STAGES);
         struct device **device = &plan->stages[plan->n_stages].device;
-        if (device_open_named(device, rig, names, length, (int)load->n_threads, err))
+        if (device_open_named(device, provider, names, length, (int)load->n_threads, err))
             return err->status;
         plan->n_stages++;
         if ((*device)->is_card != plan->stages[0].device->is_card)
@@ -100,12 +100,12 @@ static enum status plan_named(struct plan *plan, const struct rig *rig, const ch
 
 /* ---- By choice ---- */
 
-static enum status open_card(struct plan *plan, const struct rig *rig, int index,
+static enum status open_card(struct plan *plan, const struct device_provider *provider, int index,
                              const struct selection *selection, struct error *err)
 {
     struct stage_plan *stage = &plan->stages[plan->n_stages];
     *stage = (struct stage_plan){0};
-    if (rig->open(rig, &stage->device, index, err))
+    if (provider->open(provider, &stage->device, index, err))
         return err->status;
     if (route_stage(plan, plan->n_stages, selection, err) || measure(stage, err)) {
         close_stages(stage, 1);
@@ -116,14 +116,15 @@ static enum status open_card(struct plan *plan, const struct rig *rig, int index
 }
 
 /* Skips those that cannot be used. If that leaves none, `why_none` says why. */
-static void open_cards(struct plan *plan, const struct rig *rig, const voltaic_load_options *load,
-                       const struct selection *selection, struct error *why_none)
+static void open_cards(struct plan *plan, const struct device_provider *provider,
+                       const voltaic_load_options *load, const struct selection *selection,
+                       struct error *why_none)
 {
     int n_cards;
-    if (rig->count(rig, &n_cards, why_none))
+    if (provider->count(provider, &n_cards, why_none))
         return;
     for (int index = 0; index < n_cards && plan->n_stages < MAX_STAGES; index++)
-        if (open_card(plan, rig, index, selection, why_none) && n_cards > 1)
+        if (open_card(plan, provider, index, selection, why_none) && n_cards > 1)
             log_line(load, VOLTAIC_LOG_WARNING, "leaving out CUDA%d: %s", index, why_none->message);
 }
 
@@ -198,25 +199,25 @@ static enum status plan_fewest(struct plan *plan, const struct blueprint *model,
     return status;
 }
 
-enum status devices_plan(struct plan *plan, const struct rig *rig, const struct blueprint *model,
-                         const voltaic_load_options *load, const struct context_settings *wanted,
-                         struct error *err)
+enum status devices_plan(struct plan *plan, const struct device_provider *provider,
+                         const struct blueprint *model, const voltaic_load_options *load,
+                         const struct context_settings *wanted, struct error *err)
 {
     *plan = (struct plan){.budget_bytes = load->budget_bytes,
-                          .host_free_bytes = rig->host_free_bytes(),
+                          .host_free_bytes = provider->host_free_bytes(),
                           .may_offload = load->n_offloaded_layers < 0};
     if (model->config->experts.n_experts && !plan->may_offload)
-        plan->n_offloaded = least((int32_t)load->n_offloaded_layers, model->config->n_layers);
+        plan->n_offloaded = min((int32_t)load->n_offloaded_layers, model->config->n_layers);
     struct error why_none = {0};
     if (!load->devices)
-        open_cards(plan, rig, load, &wanted->selection, &why_none);
+        open_cards(plan, provider, load, &wanted->selection, &why_none);
     if (!load->devices && !plan->n_stages)
         log_line(load, VOLTAIC_LOG_WARNING, "running on the CPU, which is slow, because %s",
                  why_none.message);
 
     enum status status = plan->n_stages ? plan_fewest(plan, model, load, wanted, err)
-                                        : plan_named(plan, rig, load->devices ? load->devices : "CPU", model,
-                                                     load, wanted, err);
+                                        : plan_named(plan, provider, load->devices ? load->devices : "CPU",
+                                                     model, load, wanted, err);
     if (!status)
         status = review_offload(plan, model, load, wanted, err);
     if (status)

@@ -23,11 +23,11 @@ static bool suits_host(const struct plan *plan)
 /* Of the stage's offloaded experts, those that its pool cannot hold. */
 static double missing_share(const struct stage_plan *stage, const struct config *config)
 {
-    double n_experts = (double)stage->pool.n_layers * config->experts.n_experts;
-    return stage->pool.n_layers ? 1 - stage->pool.n_slots / n_experts : 0;
+    double n_experts = (double)stage->expert_cache.n_layers * config->experts.n_experts;
+    return stage->expert_cache.n_layers ? 1 - stage->expert_cache.n_frames / n_experts : 0;
 }
 
-static bool has_ample_pools(const struct plan *plan, const struct config *config)
+static bool has_ample_expert_caches(const struct plan *plan, const struct config *config)
 {
     for (int s = 0; s < plan->n_stages; s++)
         if (missing_share(&plan->stages[s], config) > 0.5)
@@ -39,7 +39,7 @@ int32_t count_missing_experts(const struct plan *plan, const struct config *conf
 {
     int32_t n_missing = plan->n_offloaded * config->experts.n_experts;
     for (int s = 0; s < plan->n_stages; s++)
-        n_missing -= plan->stages[s].pool.n_slots;
+        n_missing -= plan->stages[s].expert_cache.n_frames;
     return n_missing;
 }
 
@@ -57,7 +57,8 @@ static void offload_fewer(struct plan *plan, const struct blueprint *model, cons
         if (!has_choice || suits_host(&trial))
             *plan = trial;
         has_choice = true;
-        if (!suits_host(&trial) || settings.pool_bytes || has_ample_pools(&trial, model->config))
+        if (!suits_host(&trial) || settings.expert_cache_bytes ||
+            has_ample_expert_caches(&trial, model->config))
             return;
     }
 }
@@ -141,7 +142,7 @@ enum status review_offload(const struct plan *plan, const struct blueprint *mode
     if (!plan->n_offloaded) {
         if (load->n_offloaded_layers > 0)
             log_line(load, VOLTAIC_LOG_WARNING, "the model has no experts to keep in host memory");
-        else if (plan->settings.pool_bytes)
+        else if (plan->settings.expert_cache_bytes)
             log_line(load, VOLTAIC_LOG_WARNING,
                      "no experts are in host memory (--cpu-moe), so there is no pool (--moe-cache-mib)");
         return STATUS_OK;

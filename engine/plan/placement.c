@@ -10,15 +10,15 @@ void measure_weights(struct planner *planner)
     struct plan *plan = planner->plan;
     struct binder binder = {planner->model->file, planner->model->config, .device = plan->stages[0].device,
                             .n_offloaded = plan->n_offloaded};
-    plan->slot_bytes = 0;
+    plan->frame_bytes = 0;
     for (int32_t l = 0; l < binder.config->n_layers; l++) {
         struct layer_weights weights;
         bind_layer(&binder, &weights, l);
         planner->weights_before[l + 1] = binder.arena.used;
         planner->host_before[l + 1] = binder.host.used;
         size_t layer_bytes = binder.host.used - planner->host_before[l];
-        if (layer_bytes > plan->slot_bytes * binder.config->experts.n_experts)
-            plan->slot_bytes = layer_bytes / binder.config->experts.n_experts;
+        if (layer_bytes > plan->frame_bytes * binder.config->experts.n_experts)
+            plan->frame_bytes = layer_bytes / binder.config->experts.n_experts;
     }
     for (int s = 0; s < plan->n_stages; s++) {
         struct end_weights ends;
@@ -68,13 +68,13 @@ static double layer_work(const struct config *config, int32_t layer, int32_t n_c
     return n_matrix_rows * config->n_embedding + mixing;
 }
 
-int32_t count_slots(const struct planner *planner, int32_t n_layers, size_t bytes)
+int32_t count_frames(const struct planner *planner, int32_t n_layers, size_t bytes)
 {
     const struct experts_shape *shape = &planner->model->config->experts;
-    size_t n_fitting = n_layers ? bytes / planner->plan->slot_bytes : 0;
+    size_t n_fitting = n_layers ? bytes / planner->plan->frame_bytes : 0;
     int32_t n_experts = n_layers * shape->n_experts;
-    return greatest(least_pool_slots(shape, n_layers, planner->plan->settings.chunk_rows),
-                    n_fitting < (size_t)n_experts ? (int32_t)n_fitting : n_experts);
+    return max(min_frames(shape, n_layers, planner->plan->settings.chunk_rows),
+               n_fitting < (size_t)n_experts ? (int32_t)n_fitting : n_experts);
 }
 
 /* Gives stage s the layers from `first` up to `end`. */
@@ -84,16 +84,18 @@ static void assign(struct planner *planner, int s, int32_t first, int32_t end)
     struct stage_plan *stage = &planner->plan->stages[s];
     stage->range.first_layer = first;
     stage->range.n_layers = end - first;
-    int32_t n_offloaded = greatest(0, least(end, plan->n_offloaded) - first);
-    stage->pool = (struct pool_shape){
-        n_offloaded, count_slots(planner, n_offloaded, plan->settings.pool_bytes), plan->slot_bytes};
-    struct arena pool = {0};
-    lay_out_pool(&pool, &(struct expert_pool){0}, &planner->model->config->experts, stage->pool);
+    int32_t n_offloaded = max(0, min(end, plan->n_offloaded) - first);
+    stage->expert_cache = (struct expert_cache_shape){
+        n_offloaded, count_frames(planner, n_offloaded, plan->settings.expert_cache_bytes),
+        plan->frame_bytes};
+    struct arena expert_cache = {0};
+    lay_out_expert_cache(&expert_cache, &(struct expert_cache){0}, &planner->model->config->experts,
+                         stage->expert_cache);
     stage->host_bytes = planner->host_before[end] - planner->host_before[first];
     stage->weight_bytes =
         planner->end_bytes[s] + planner->weights_before[end] - planner->weights_before[first];
-    stage->cache_bytes =
-        planner->table_bytes[s] + pool.used + planner->caches_before[end] - planner->caches_before[first];
+    stage->cache_bytes = planner->table_bytes[s] + expert_cache.used + planner->caches_before[end] -
+                         planner->caches_before[first];
 }
 
 bool share_memory(const struct stage_plan *a, const struct stage_plan *b)
@@ -161,35 +163,35 @@ static double prefill_time(const struct planner *planner, int s)
 
 static bool costs_less(struct cost a, struct cost b)
 {
-    return a.greatest < b.greatest || (a.greatest == b.greatest && a.sum_of_squares < b.sum_of_squares);
+    return a.max < b.max || (a.max == b.max && a.sum_of_squares < b.sum_of_squares);
 }
 
 static void find_best_start(struct planner *planner, burden_function *burden_of, int s, int32_t end,
-                            int32_t least_layers)
+                            int32_t min_layers)
 {
-    struct cost *least = &planner->least_cost[s][end];
-    *least = (struct cost){INFINITY, INFINITY};
-    for (int32_t first = 0; first <= end - least_layers && (s > 0 || first == 0); first++) {
+    struct cost *best = &planner->min_cost[s][end];
+    *best = (struct cost){INFINITY, INFINITY};
+    for (int32_t first = 0; first <= end - min_layers && (s > 0 || first == 0); first++) {
         assign(planner, s, first, end);
         double burden = burden_of(planner, s);
-        struct cost before = s > 0 ? planner->least_cost[s - 1][first] : (struct cost){0, 0};
-        struct cost cost = {fmax(before.greatest, burden), before.sum_of_squares + burden * burden};
-        if (costs_less(cost, *least)) {
-            *least = cost;
+        struct cost before = s > 0 ? planner->min_cost[s - 1][first] : (struct cost){0, 0};
+        struct cost cost = {fmax(before.max, burden), before.sum_of_squares + burden * burden};
+        if (costs_less(cost, *best)) {
+            *best = cost;
             planner->best_start[s][end] = first;
         }
     }
 }
 
 /* Of all contiguous splits, takes one whose greatest burden is least. True if there is one, and it fits. */
-static bool balance_with(struct planner *planner, burden_function *burden_of, int32_t least_layers)
+static bool balance_with(struct planner *planner, burden_function *burden_of, int32_t min_layers)
 {
     int n_stages = planner->plan->n_stages;
     int32_t n_layers = planner->model->config->n_layers;
     for (int s = 0; s < n_stages; s++)
         for (int32_t end = 0; end <= n_layers; end++)
-            find_best_start(planner, burden_of, s, end, least_layers);
-    if (isinf(planner->least_cost[n_stages - 1][n_layers].greatest))
+            find_best_start(planner, burden_of, s, end, min_layers);
+    if (isinf(planner->min_cost[n_stages - 1][n_layers].max))
         return false;
     for (int32_t s = n_stages - 1, end = n_layers; s >= 0; end = planner->best_start[s--][end])
         assign(planner, s, planner->best_start[s][end], end);

@@ -10,7 +10,7 @@ enum {
 
 /* Of the stages so far. The sum settles ties in favour of the more even split. */
 struct cost {
-    double greatest, sum_of_squares;
+    double max, sum_of_squares;
 };
 
 struct planner {
@@ -25,13 +25,13 @@ struct planner {
     /* What a stage needs whichever layers it has. */
     size_t end_bytes[MAX_STAGES], table_bytes[MAX_STAGES];
     /* For the first l layers on stages up to s: the least cost, and where stage s then begins. */
-    struct cost least_cost[MAX_STAGES][MAX_LAYERS + 1];
+    struct cost min_cost[MAX_STAGES][MAX_LAYERS + 1];
     int32_t best_start[MAX_STAGES][MAX_LAYERS + 1];
 };
 
 void measure_weights(struct planner *planner);
 /* As many as `bytes` hold, if that is no more than there are experts and no fewer than a step needs. */
-int32_t count_slots(const struct planner *planner, int32_t n_layers, size_t bytes);
+int32_t count_frames(const struct planner *planner, int32_t n_layers, size_t bytes);
 bool share_memory(const struct stage_plan *a, const struct stage_plan *b);
 /* Of all the stages on the device of stage s, with the reserve. */
 size_t needed_on_device(const struct planner *planner, int s);

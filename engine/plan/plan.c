@@ -15,8 +15,8 @@ enum {
      * For 8,192 tokens of qwen35-27b on four groups of an H100's SMs, 256 rows are 10 % faster than 512. */
     LONG_PIPELINE = 4,
     LONG_PIPELINE_CHUNK = 256,
-    CONTEXT_BESIDE_POOL = 32768, /* a longer one would take the pool's memory unasked */
-    USEFUL_CONTEXT = 4096,       /* beyond min_context */
+    CONTEXT_BESIDE_EXPERTS = 32768, /* a longer one would take the pool's memory unasked */
+    USEFUL_CONTEXT = 4096,          /* beyond min_context */
 };
 
 static bool has_modest_scratch(const struct plan *plan)
@@ -36,8 +36,7 @@ static int32_t best_chunk(const struct plan *plan, const struct config *config)
     if (plan->n_stages > 1)
         return plan->n_stages >= LONG_PIPELINE ? LONG_PIPELINE_CHUNK : SHORTER_CHUNK;
     int32_t chunk_rows = CARD_CHUNK;
-    while (config->window &&
-           chunk_rows > greatest(SHORTER_CHUNK, plan->settings.n_parallel * LEAST_RING_SPAN))
+    while (config->window && chunk_rows > max(SHORTER_CHUNK, plan->settings.n_parallel * MIN_RING_SPAN))
         chunk_rows /= 2;
     return chunk_rows;
 }
@@ -72,7 +71,7 @@ static int32_t largest_context(struct planner *planner, int32_t too_large, int32
 static void describe_shortfall(char *text, size_t size, const struct planner *planner)
 {
     const struct plan *plan = planner->plan;
-    int s = greatest(0, overfull_stage(planner));
+    int s = max(0, overfull_stage(planner));
     const struct stage_plan *stage = &plan->stages[s];
     size_t needed = needed_on_device(planner, s);
     if (planner->room_bytes[s] < stage->free_bytes && needed <= stage->free_bytes)
@@ -87,7 +86,8 @@ static const char *best_saving(const struct plan *plan, const struct config *con
 {
     if (config->experts.n_experts && !plan->may_offload && plan->n_offloaded < config->n_layers)
         return "more offloaded layers (--n-cpu-moe)";
-    if (plan->n_offloaded && plan->settings.pool_bytes >= plan->stages[0].pool.n_slots * plan->slot_bytes)
+    if (plan->n_offloaded &&
+        plan->settings.expert_cache_bytes >= plan->stages[0].expert_cache.n_frames * plan->frame_bytes)
         return "a smaller pool (--moe-cache-mib)";
     return "a smaller quantization";
 }
@@ -98,15 +98,15 @@ static enum status size_context(struct planner *planner, const struct context_se
     struct plan *plan = planner->plan;
     plan->settings = *wanted;
     int32_t n_context = wanted->n_context ? wanted->n_context : planner->model->config->n_context;
-    if (!wanted->n_context && plan->n_offloaded && (plan->may_offload || !wanted->pool_bytes))
-        n_context = least(n_context, CONTEXT_BESIDE_POOL);
+    if (!wanted->n_context && plan->n_offloaded && (plan->may_offload || !wanted->expert_cache_bytes))
+        n_context = min(n_context, CONTEXT_BESIDE_EXPERTS);
     if (!wanted->n_context && n_context < wanted->min_context)
         n_context = wanted->min_context;
     /* A mixture loses too much by short chunks to buy a context that nobody asked for with them. */
     bool prefers_chunk = planner->model->config->experts.n_experts && !wanted->n_context;
-    int32_t n_needed =
-        prefers_chunk ? least(n_context, greatest(wanted->min_context, TYPICAL_PROMPT)) : n_context;
-    int32_t chunk_rows = wanted->chunk_rows ? wanted->chunk_rows : choose_chunk(planner, n_needed);
+    int32_t min_context =
+        prefers_chunk ? min(n_context, max(wanted->min_context, TYPICAL_PROMPT)) : n_context;
+    int32_t chunk_rows = wanted->chunk_rows ? wanted->chunk_rows : choose_chunk(planner, min_context);
     if (place_layers(planner, n_context, chunk_rows))
         return STATUS_OK;
     int32_t largest = largest_context(planner, n_context, chunk_rows);
@@ -138,38 +138,38 @@ static size_t spare_bytes(const struct planner *planner, int s)
 }
 
 /* Takes a plan that fits. Stages on one device share its spare memory by their offloaded layers. */
-static void fill_pools(struct planner *planner)
+static void fill_expert_caches(struct planner *planner)
 {
     struct plan *plan = planner->plan;
     for (int s = 0; s < plan->n_stages; s++) {
         struct stage_plan *stage = &plan->stages[s];
-        size_t spare = spare_bytes(planner, s), n_layers_left = stage->pool.n_layers;
-        if (!stage->pool.n_layers)
+        size_t spare = spare_bytes(planner, s), n_layers_left = stage->expert_cache.n_layers;
+        if (!stage->expert_cache.n_layers)
             continue;
         for (int later = s + 1; later < plan->n_stages; later++)
             n_layers_left +=
-                share_memory(stage, &plan->stages[later]) ? plan->stages[later].pool.n_layers : 0;
-        size_t share = spare * stage->pool.n_layers / n_layers_left;
-        size_t bytes = stage->pool.n_slots * plan->slot_bytes;
-        stage->pool.n_slots = count_slots(planner, stage->pool.n_layers, bytes + share);
-        stage->cache_bytes += stage->pool.n_slots * plan->slot_bytes - bytes;
+                share_memory(stage, &plan->stages[later]) ? plan->stages[later].expert_cache.n_layers : 0;
+        size_t share = spare * stage->expert_cache.n_layers / n_layers_left;
+        size_t bytes = stage->expert_cache.n_frames * plan->frame_bytes;
+        stage->expert_cache.n_frames = count_frames(planner, stage->expert_cache.n_layers, bytes + share);
+        stage->cache_bytes += stage->expert_cache.n_frames * plan->frame_bytes - bytes;
     }
 }
 
-static enum status settle_pools(struct planner *planner, struct error *err)
+static enum status settle_expert_caches(struct planner *planner, struct error *err)
 {
     const struct plan *plan = planner->plan;
-    int32_t n_slots = 0;
+    int32_t n_frames = 0;
     for (int s = 0; s < plan->n_stages; s++)
-        n_slots = greatest(n_slots, plan->stages[s].pool.n_slots);
-    if (!plan->settings.pool_bytes)
-        fill_pools(planner);
-    else if (n_slots * plan->slot_bytes > plan->settings.pool_bytes)
+        n_frames = max(n_frames, plan->stages[s].expert_cache.n_frames);
+    if (!plan->settings.expert_cache_bytes)
+        fill_expert_caches(planner);
+    else if (n_frames * plan->frame_bytes > plan->settings.expert_cache_bytes)
         return fail(
             err, ERR_LIMIT,
             "the pool of experts is too small for a step of %d tokens (-ub), which needs %d slots of %zu "
             "bytes: --moe-cache-mib %zu",
-            plan->settings.chunk_rows, n_slots, plan->slot_bytes, whole_mib(n_slots * plan->slot_bytes));
+            plan->settings.chunk_rows, n_frames, plan->frame_bytes, whole_mib(n_frames * plan->frame_bytes));
     return STATUS_OK;
 }
 
@@ -220,7 +220,7 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
     if (!status && planner->places_layers)
         balance_time(planner);
     if (!status)
-        status = settle_pools(planner, err);
+        status = settle_expert_caches(planner, err);
     free(planner);
     return status;
 }
@@ -247,7 +247,7 @@ enum status plan_context(struct plan *plan, const struct blueprint *model,
     measure_room(planner, 0);
     enum status status = keeps_promise ? STATUS_OK : size_context(planner, wanted, err);
     if (!status)
-        status = settle_pools(planner, err);
+        status = settle_expert_caches(planner, err);
     free(planner);
     return status;
 }

@@ -16,8 +16,8 @@ struct stage_plan {
     struct route route;
     struct stage_range range;
     size_t weight_bytes, cache_bytes, scratch_bytes;
-    size_t host_bytes;      /* of its offloaded experts */
-    struct pool_shape pool; /* which counts among the caches */
+    size_t host_bytes;                      /* of its offloaded experts */
+    struct expert_cache_shape expert_cache; /* which counts among the caches */
 };
 
 /* Of its device. */
@@ -33,7 +33,7 @@ struct plan {
     size_t host_free_bytes;
     int32_t n_offloaded;              /* layers, from the first, whose experts stay on the host */
     bool may_offload;                 /* the user has left that number open */
-    size_t slot_bytes;                /* of the largest of those experts */
+    size_t frame_bytes;               /* of the largest of those experts */
     struct context_settings settings; /* with its context and chunk chosen */
 };
 

@@ -5,19 +5,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static enum status count_installed(const struct rig *rig, int *n_cards, struct error *err)
+static enum status count_installed(const struct device_provider *provider, int *n_cards, struct error *err)
 {
-    (void)rig;
+    (void)provider;
     return cuda_count(n_cards, err);
 }
 
-static enum status open_installed(const struct rig *rig, struct device **card, int index, struct error *err)
+static enum status open_installed(const struct device_provider *provider, struct device **card, int index,
+                                  struct error *err)
 {
-    (void)rig;
+    (void)provider;
     return cuda_open(card, index, err);
 }
 
-const struct rig installed_rig = {count_installed, open_installed, host_free_bytes};
+const struct device_provider installed_cards = {count_installed, open_installed, host_free_bytes};
 
 /* ---- Assumed cards ---- */
 
@@ -42,17 +43,18 @@ static enum status assumed_memory(struct device *device, size_t *free_bytes, siz
     return STATUS_OK;
 }
 
-static enum status count_assumed(const struct rig *rig, int *n_cards, struct error *err)
+static enum status count_assumed(const struct device_provider *provider, int *n_cards, struct error *err)
 {
     (void)err;
-    *n_cards = ((const struct assumed_rig *)rig)->n_cards;
+    *n_cards = ((const struct assumed_provider *)provider)->n_cards;
     return STATUS_OK;
 }
 
-static enum status open_assumed(const struct rig *rig, struct device **device, int index, struct error *err)
+static enum status open_assumed(const struct device_provider *provider, struct device **device, int index,
+                                struct error *err)
 {
     static const struct device_api api = {.close = close_assumed, .memory = assumed_memory};
-    const struct assumed_rig *assumed = (const struct assumed_rig *)rig;
+    const struct assumed_provider *assumed = (const struct assumed_provider *)provider;
     if (index >= assumed->n_cards)
         return fail(err, ERR_ARGUMENT, "there is no CUDA%d: the last assumed card is CUDA%d", index,
                     assumed->n_cards - 1);
@@ -77,7 +79,8 @@ static size_t assumed_host_bytes(void)
     return SIZE_MAX;
 }
 
-enum status assume_rig(struct assumed_rig *assumed, const voltaic_load_options *load, struct error *err)
+enum status assume_cards(struct assumed_provider *assumed, const voltaic_load_options *load,
+                         struct error *err)
 {
     if (load->n_assumed_cards > MAX_STAGES)
         return fail(err, ERR_LIMIT, "%zu cards are assumed, but the limit is %d", load->n_assumed_cards,
@@ -86,7 +89,7 @@ enum status assume_rig(struct assumed_rig *assumed, const voltaic_load_options *
         log_line(
             load, VOLTAIC_LOG_WARNING,
             "this build has no CUDA back end, so the plan has the CPU's sizes, and its limits on shapes");
-    *assumed = (struct assumed_rig){
+    *assumed = (struct assumed_provider){
         {count_assumed, open_assumed, assumed_host_bytes}, load->assumed_cards, (int)load->n_assumed_cards};
     return STATUS_OK;
 }

@@ -10,8 +10,8 @@ static bool need_same_memory(const struct context_settings *a, const struct cont
 {
     return a->n_context == b->n_context && a->chunk_rows == b->chunk_rows &&
            a->min_context == b->min_context && a->n_parallel == b->n_parallel &&
-           a->n_prefixes == b->n_prefixes && a->pool_bytes == b->pool_bytes && a->key_type == b->key_type &&
-           a->value_type == b->value_type &&
+           a->n_prefixes == b->n_prefixes && a->expert_cache_bytes == b->expert_cache_bytes &&
+           a->key_type == b->key_type && a->value_type == b->value_type &&
            a->selection.values[SELECT_ROUTE] == b->selection.values[SELECT_ROUTE] &&
            is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
 }
@@ -43,11 +43,12 @@ static enum status fill_tables(const voltaic_model *model, struct device *device
     }
     size_t rope_bytes = model->config.n_rope_pairs * sizeof(uint64_t);
     api->zero(queue, tables->counters, sizeof *tables->counters);
-    if (program->pool.slots)
-        api->zero(queue, program->pool.state, program->pool.slots - (char *)program->pool.state);
-    api->upload(queue, tables->rope_turns, model->config.rope.turns, rope_bytes);
+    if (program->expert_cache.frames)
+        api->zero(queue, program->expert_cache.state,
+                  program->expert_cache.frames - (char *)program->expert_cache.state);
+    api->upload(queue, tables->rope_turns, model->config.rope.frequencies, rope_bytes);
     if (tables->local_rope_turns)
-        api->upload(queue, tables->local_rope_turns, model->config.local_rope.turns, rope_bytes);
+        api->upload(queue, tables->local_rope_turns, model->config.local_rope.frequencies, rope_bytes);
     if (ring_table)
         api->upload(queue, tables->ring_table, ring_table,
                     sizeof *ring_table * capacity->n_slots * capacity->pages_per_slot);
@@ -80,8 +81,8 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
     lay_out_tables(&arena, &program->tables, &context->dims, range.is_last);
     for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++)
         lay_out_cache(&arena, &context->caches[l], &context->dims, l);
-    lay_out_pool(&arena, &program->pool, &model->config.experts, plan->pool);
-    program->pool.counts = &program->tables.counters->experts;
+    lay_out_expert_cache(&arena, &program->expert_cache, &model->config.experts, plan->expert_cache);
+    program->expert_cache.counts = &program->tables.counters->experts;
     lay_out_scratch(&arena, &program->scratch, &context->dims, device, range, plan->route);
 
     const struct scratch *scratch = &program->scratch;
@@ -96,7 +97,7 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
                             .buffers = {scratch->descriptor_inbox, scratch->descriptor, scratch->inbox,
                                         scratch->residual, scratch->outbox},
                             .results = scratch->results,
-                            .alternatives = scratch->alternatives,
+                            .top_logprobs = scratch->top_logprobs,
                             .logits = scratch->end.logits,
                             .sums = scratch->end.sums};
     return fill_tables(model, device, program, err);

@@ -1,9 +1,9 @@
-/* Turns the scheduler's news into events with text. */
+/* Turns the scheduler's events into events with text. */
 #include "engine/runtime/context.h"
 
 #include <assert.h>
 
-static_assert((int)VOLTAIC_MAX_ALTERNATIVES == (int)MAX_ALTERNATIVES, "an event holds what a step lists");
+static_assert((int)VOLTAIC_MAX_ALTERNATIVES == (int)MAX_TOP_LOGPROBS, "an event holds what a step lists");
 
 static void add_token_text(voltaic_context *context, struct request *request, voltaic_event *event)
 {
@@ -48,7 +48,7 @@ static void finish(voltaic_context *context, struct request *request, voltaic_ev
     struct sequence *sequence = &request->sequence;
     struct released_text released = {.text = {"", 0}};
     struct error err;
-    if (sequence->n_drawn && text_stream_push(request->text, &released, released.text, true, &err))
+    if (sequence->n_sampled && text_stream_push(request->text, &released, released.text, true, &err))
         sequence->failure = err.status;
     event->text = released.text.bytes;
     event->n_text_bytes = released.text.length;
@@ -72,56 +72,56 @@ static void finish(voltaic_context *context, struct request *request, voltaic_ev
     context->last_finished = request;
 }
 
-static void add_result(voltaic_context *context, const struct news *news, voltaic_event *event)
+static void add_result(voltaic_context *context, const struct sched_event *next, voltaic_event *event)
 {
-    event->token = news->result.token;
-    event->position = news->position;
-    event->logprob = news->result.logprob;
-    event->n_alternatives = news->sequence->sampling.n_alternatives;
+    event->token = next->result.token;
+    event->position = next->position;
+    event->logprob = next->result.logprob;
+    event->n_alternatives = next->sequence->sampling.n_top_logprobs;
     event->alternatives = context->last_alternatives;
     for (size_t i = 0; i < event->n_alternatives; i++)
         context->last_alternatives[i] =
-            (voltaic_alternative){news->alternatives[i].token, news->alternatives[i].logprob};
+            (voltaic_alternative){next->top_logprobs[i].token, next->top_logprobs[i].logprob};
 }
 
 enum status request_poll(voltaic_context *context, voltaic_event *event, struct error *err)
 {
-    struct news news = {.kind = NEWS_STEP};
-    while (news.kind == NEWS_STEP && !context->failure.status) {
+    struct sched_event next = {.kind = EVENT_STEP};
+    while (next.kind == EVENT_STEP && !context->failure.status) {
         apply_cancellations(context);
-        scheduler_next(context->scheduler, &news, &context->failure);
+        scheduler_next(context->scheduler, &next, &context->failure);
     }
     *event = (voltaic_event){.size = sizeof *event, .kind = VOLTAIC_EVENT_IDLE, .token = -1, .text = ""};
-    if (context->failure.status || news.kind == NEWS_IDLE)
+    if (context->failure.status || next.kind == EVENT_IDLE)
         return check_device(context, err);
 
-    struct request *request = (struct request *)news.sequence;
+    struct request *request = (struct request *)next.sequence;
     event->request = request->sequence.id;
     event->tag = request->tag;
     event->n_prompt = request->sequence.n_prompt;
     event->n_cached = request->sequence.n_cached;
-    event->n_generated = request->sequence.n_drawn;
-    if (news.kind == NEWS_DONE) {
+    event->n_generated = request->sequence.n_sampled;
+    if (next.kind == EVENT_DONE) {
         event->kind = VOLTAIC_EVENT_DONE;
         finish(context, request, event);
         return STATUS_OK;
     }
-    if (news.kind == NEWS_PROGRESS) {
+    if (next.kind == EVENT_PROGRESS) {
         event->kind = VOLTAIC_EVENT_PROGRESS;
-        event->position = news.position;
+        event->position = next.position;
         return STATUS_OK;
     }
-    if (news.kind == NEWS_KEPT) {
+    if (next.kind == EVENT_KEPT) {
         event->kind = VOLTAIC_EVENT_KEPT;
-        event->position = news.position;
-        *request->kept = (struct kept){.id = request->sequence.id, .slot = news.slot};
+        event->position = next.position;
+        *request->kept = (struct kept){.id = request->sequence.id, .slot = next.slot};
         LIST_INSERT_HEAD(&context->kept, request->kept, link);
         request->kept = NULL;
         return STATUS_OK;
     }
-    event->kind = news.kind == NEWS_SCORE ? VOLTAIC_EVENT_SCORE : VOLTAIC_EVENT_TOKEN;
-    add_result(context, &news, event);
-    if (news.kind == NEWS_TOKEN)
+    event->kind = next.kind == EVENT_SCORE ? VOLTAIC_EVENT_SCORE : VOLTAIC_EVENT_TOKEN;
+    add_result(context, &next, event);
+    if (next.kind == EVENT_TOKEN)
         add_token_text(context, request, event);
     return STATUS_OK;
 }

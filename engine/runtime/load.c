@@ -12,11 +12,11 @@ static enum status make_plan(struct plan *plan, const voltaic_model *model, cons
         *err = model->unrunnable;
         return blame_file(model->path, err);
     }
-    struct assumed_rig assumed;
-    if (load->n_assumed_cards && assume_rig(&assumed, load, err))
+    struct assumed_provider assumed;
+    if (load->n_assumed_cards && assume_cards(&assumed, load, err))
         return err->status;
-    if (devices_plan(plan, load->n_assumed_cards ? &assumed.rig : model->rig, &model->blueprint, load, wanted,
-                     err))
+    if (devices_plan(plan, load->n_assumed_cards ? &assumed.provider : model->provider, &model->blueprint,
+                     load, wanted, err))
         return err->status == ERR_FORMAT ? blame_file(model->path, err) : err->status;
     if (plan->settings.n_context > model->config.n_context)
         log_line(load, VOLTAIC_LOG_WARNING,
@@ -37,9 +37,10 @@ static voltaic_stage_info describe_stage(const struct plan *plan, const struct s
                                .scratch_bytes = stage->scratch_bytes,
                                .free_bytes = stage->free_bytes,
                                .host_bytes = stage->host_bytes,
-                               .expert_pool_bytes = stage->pool.n_slots * stage->pool.slot_bytes,
-                               .n_offloaded_layers = stage->pool.n_layers,
-                               .n_expert_slots = stage->pool.n_slots};
+                               .expert_pool_bytes =
+                                   stage->expert_cache.n_frames * stage->expert_cache.frame_bytes,
+                               .n_offloaded_layers = stage->expert_cache.n_layers,
+                               .n_expert_slots = stage->expert_cache.n_frames};
     snprintf(info.device, sizeof info.device, "%s", stage->device->name);
     snprintf(info.description, sizeof info.description, "%s", stage->device->description);
     return info;
@@ -88,7 +89,7 @@ static enum status pin_experts(voltaic_model *model, const struct stage_plan *st
                                const voltaic_load_options *options, struct error *err)
 {
     struct arena *first = &model->experts[stage->range.first_layer];
-    for (struct arena *layer = first; layer < first + stage->pool.n_layers; layer++) {
+    for (struct arena *layer = first; layer < first + stage->expert_cache.n_layers; layer++) {
         if (options->progress && options->progress(options->user, 0, total_bytes))
             return fail(err, ERR_CANCELLED, "the load was cancelled");
         void *memory;
@@ -169,7 +170,7 @@ void model_unload(voltaic_model *model)
         device->api->release(device, model->memory[s]);
         model->memory[s] = NULL;
         struct arena *experts = &model->experts[model->plan.stages[s].range.first_layer];
-        for (int32_t i = 0; i < model->plan.stages[s].pool.n_layers; i++) {
+        for (int32_t i = 0; i < model->plan.stages[s].expert_cache.n_layers; i++) {
             device->api->release_pinned(device, experts[i].base);
             experts[i].base = NULL;
         }

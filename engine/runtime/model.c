@@ -59,7 +59,7 @@ static enum status read_model(voltaic_model *model, const char *path, struct err
         error_set(&model->unrunnable, ERR_FORMAT, "this file has no tensors, so it can at most tokenize");
     model->blueprint = (struct blueprint){.file = file, .config = &model->config};
 
-    model->rig = &installed_rig;
+    model->provider = &installed_cards;
     model->path = strdup(path);
     model->name = copy_string(file, "general.name");
     model->architecture = copy_string(file, "general.architecture");

@@ -14,8 +14,9 @@ struct voltaic_model {
     int32_t *stop_tokens;        /* those of the tokenizer's that have a logit */
     struct config config;
     struct blueprint blueprint;
-    struct error unrunnable;      /* why the file, though it opened, cannot be planned */
-    const struct rig *rig;        /* the installed cards, unless a test or a benchmark has put its own here */
+    struct error unrunnable; /* why the file, though it opened, cannot be planned */
+    const struct device_provider
+        *provider;                /* the installed cards, unless a test or a benchmark has put its own here */
     _Atomic uint64_t fingerprint; /* 0 until a state file needs it */
 
     /* Set by the load. */

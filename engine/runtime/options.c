@@ -208,19 +208,18 @@ void voltaic_request_defaults(voltaic_request_options *options, size_t size)
 
 /* ---- Checks ---- */
 
-static enum status check_count(const char *name, int64_t count, int32_t least, int32_t most,
-                               struct error *err)
+static enum status check_count(const char *name, int64_t count, int32_t min, int32_t max, struct error *err)
 {
-    if (count >= least && count <= most)
+    if (count >= min && count <= max)
         return STATUS_OK;
-    return fail(err, ERR_ARGUMENT, "%s is %" PRId64 ", but must be from %d to %d", name, count, least, most);
+    return fail(err, ERR_ARGUMENT, "%s is %" PRId64 ", but must be from %d to %d", name, count, min, max);
 }
 
-static enum status check_real(const char *name, float real, float least, float most, struct error *err)
+static enum status check_real(const char *name, float real, float min, float max, struct error *err)
 {
-    if (real >= least && real <= most)
+    if (real >= min && real <= max)
         return STATUS_OK;
-    return fail(err, ERR_ARGUMENT, "%s is %g, but must be from %g to %g", name, real, least, most);
+    return fail(err, ERR_ARGUMENT, "%s is %g, but must be from %g to %g", name, real, min, max);
 }
 
 static enum status read_cache_type(enum tensor_type *type, const char *name, struct error *err)
@@ -267,7 +266,7 @@ enum status read_context_options(struct context_settings *settings, const voltai
                                           .min_context = (int32_t)options.min_context,
                                           .n_parallel = options.n_parallel,
                                           .n_prefixes = (int32_t)options.n_prefixes,
-                                          .pool_bytes = options.expert_pool_bytes,
+                                          .expert_cache_bytes = options.expert_pool_bytes,
                                           .time_operations = options.time_operations};
     if (check_count("n_context (-c)", options.n_context, 0, INT32_MAX, err) ||
         check_count("min_context", options.min_context, 0, INT32_MAX, err) ||

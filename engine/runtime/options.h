@@ -36,8 +36,8 @@ static inline bool is_on(const struct selection *selection, enum selector select
 struct context_settings {
     int32_t n_context, chunk_rows; /* 0 until the planner has chosen */
     int32_t min_context, n_parallel;
-    int32_t n_prefixes; /* -1: the default for the model */
-    size_t pool_bytes;  /* of offloaded experts, on each stage; 0: all that is left */
+    int32_t n_prefixes;        /* -1: the default for the model */
+    size_t expert_cache_bytes; /* of offloaded experts, on each stage; 0: all that is left */
     enum tensor_type key_type, value_type;
     bool time_operations;
     struct selection selection;

@@ -61,7 +61,7 @@ static void emit(const struct reporter *reporter, int64_t section, voltaic_repor
 static void report_counts(const struct reporter *reporter)
 {
     const struct scheduler_counts *counts = &reporter->counts;
-    const struct pool_counts *experts = &reporter->counters.experts;
+    const struct expert_counts *experts = &reporter->counters.experts;
     const voltaic_report_line lines[] = {
         {.name = "tokens_computed", .count = counts->pipeline.rows},
         {.name = "tokens_cached", .count = counts->tokens_cached},

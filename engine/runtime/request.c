@@ -61,7 +61,7 @@ static struct sampling sampling_of(const voltaic_request_options *options, int32
                              .top_k = options->top_k,
                              .penalty_window = penalizes ? window : 0,
                              .ban_stop_tokens = options->ignore_eos != 0,
-                             .n_alternatives = least(options->n_alternatives, n_vocab)};
+                             .n_top_logprobs = min(options->n_alternatives, n_vocab)};
 }
 
 /* A turn ends with a token that would end generation. */
@@ -95,9 +95,9 @@ static enum status equip(struct request *request, const voltaic_model *model,
         find_turns(&request->sequence, model);
     if (options->keep) {
         struct sequence *sequence = &request->sequence;
-        sequence->n_kept = greatest(1, sequence->n_prompt - (model->config.n_recurrent_layers > 0));
+        sequence->n_kept = max(1, sequence->n_prompt - (model->config.n_recurrent_layers > 0));
         if (options->keep == VOLTAIC_KEEP_TURNS && sequence->turns[0])
-            sequence->n_kept = least(sequence->n_kept, sequence->turns[0]);
+            sequence->n_kept = min(sequence->n_kept, sequence->turns[0]);
         request->kept = calloc(1, sizeof *request->kept);
         if (!request->kept)
             return fail(err, ERR_MEMORY, "out of memory for a request");

@@ -3,17 +3,17 @@
 
 #include "engine/runtime/model.h"
 
-#define SETTING(field, key, is_integer, fallback, least, most)                                               \
+#define SETTING(field, key, is_integer, fallback, min, max)                                                  \
     {                                                                                                        \
         "general.sampling." key, #field, offsetof(voltaic_request_options, field), is_integer, fallback,     \
-            least, most                                                                                      \
+            min, max                                                                                         \
     }
 
 static const struct setting {
     const char *key, *field;
     size_t offset;
     bool is_integer; /* an int32_t, or else a float */
-    double fallback, least, most;
+    double fallback, min, max;
 } settings[] = {
     SETTING(temperature, "temp", false, 0.8, -1000, 1000),
     SETTING(top_k, "top_k", true, 40, -1, INT32_MAX),
@@ -30,11 +30,11 @@ static enum status read_setting(double *value, const struct setting *setting, co
         struct error cause = *err;
         return fail(err, ERR_FORMAT, "%s; set %s yourself", cause.message, setting->field);
     }
-    if (*value >= setting->least && *value <= setting->most &&
+    if (*value >= setting->min && *value <= setting->max &&
         (!setting->is_integer || *value == (int32_t)*value))
         return STATUS_OK;
     return fail(err, ERR_FORMAT, "%s is %g, expected a %snumber from %.10g to %.10g; set %s yourself",
-                setting->key, *value, setting->is_integer ? "whole " : "", setting->least, setting->most,
+                setting->key, *value, setting->is_integer ? "whole " : "", setting->min, setting->max,
                 setting->field);
 }
 

@@ -29,7 +29,7 @@ static size_t history_floats(const struct delta_shape *shape)
 /* The first position that the file has of a layer: for a local one, what the last token saw. */
 static int32_t first_saved(const struct config *config, int32_t n_tokens, bool is_local)
 {
-    return is_local ? greatest(0, n_tokens - config->window) : 0;
+    return is_local ? max(0, n_tokens - config->window) : 0;
 }
 
 static uint64_t expected_bytes(const struct config *config, const struct state_header *header)
@@ -118,8 +118,7 @@ static void move_pages(const struct transfer *t, int32_t layer, char *pool, bool
     for (int32_t i = first / PAGE_TOKENS; i < pages_for(n_tokens) && !t->file->failure.status; i++) {
         int32_t index =
             has_rings(dims, layer) ? ring_page(&dims->capacity, t->slot, i) : pages_of(t->slots, t->slot)[i];
-        int32_t start = greatest(0, first - i * PAGE_TOKENS),
-                end = least(PAGE_TOKENS, n_tokens - i * PAGE_TOKENS);
+        int32_t start = max(0, first - i * PAGE_TOKENS), end = min(PAGE_TOKENS, n_tokens - i * PAGE_TOKENS);
         char *page = pool + index * page_bytes, *used = (char *)t->plain + page_bytes / PAGE_TOKENS * start;
         size_t n_used = page_bytes / PAGE_TOKENS * (end - start);
         if (t->is_saving)
@@ -248,7 +247,7 @@ static int32_t load_prefix(struct state_file *file, const voltaic_context *conte
     }
     move_caches((struct transfer){file, false, context, slots, .slot = slot});
     slots->at[slot].n_tokens = file->failure.status ? 0 : n_tokens;
-    slots->at[slot].n_needed = shortest_saved_cut(&context->model->config, n_tokens);
+    slots->at[slot].min_tokens = shortest_saved_cut(&context->model->config, n_tokens);
     slots->at[slot].is_explicit = true;
     slot_touch(slots, slot, true);
     return slot;

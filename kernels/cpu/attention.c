@@ -193,7 +193,8 @@ static enum status run_attention(struct cpu_device *device, const void *args, st
     size_t n_tiles = 0;
     for (int32_t i = 0; i < op->step.counts->n_spans; i++)
         n_tiles += count_tiles(&op->step.spans[i]);
-    return pool_run(device->pool, attend_task, op, n_tiles * shape->n_kv_heads, workspace_floats(shape), err);
+    return thread_pool_run(device->pool, attend_task, op, n_tiles * shape->n_kv_heads,
+                           workspace_floats(shape), err);
 }
 
 void cpu_attention(struct queue *queue, const struct attention_op *op)

@@ -9,7 +9,7 @@
 
 struct cpu_device {
     struct device base;
-    struct pool *pool;
+    struct thread_pool *pool;
     pthread_mutex_t lock; /* of `allocations` */
     struct allocation *allocations;
 };
@@ -94,7 +94,7 @@ enum status cpu_capture_end(struct queue *queue, struct graph **graph, struct er
 void cpu_graph_replay(struct queue *queue, struct graph *graph);
 void cpu_graph_close(struct device *device, struct graph *graph);
 
-/* For commands that are running: rows.c, matrix.c, expert_pool.c. */
+/* For commands that are running: rows.c, matrix.c, expert_cache.c. */
 enum status cpu_form_rows(struct cpu_device *device, float *out, const struct input *input,
                           struct error *err);
 enum status cpu_multiply(struct cpu_device *device, struct product product, const float *input, size_t n_rows,

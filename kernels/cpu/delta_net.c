@@ -124,7 +124,7 @@ static enum status run_delta_net(struct cpu_device *device, const void *args, st
             return err->status;
         save_history(op, span);
     }
-    return pool_run(device->pool, run_head, op, n_spans * op->shape.n_value_heads, 4 * size, err);
+    return thread_pool_run(device->pool, run_head, op, n_spans * op->shape.n_value_heads, 4 * size, err);
 }
 
 void cpu_delta_net(struct queue *queue, const struct delta_net_op *op)

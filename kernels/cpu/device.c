@@ -87,7 +87,7 @@ static void close_device(struct device *device)
     struct cpu_device *cpu = (struct cpu_device *)device;
     if (!cpu)
         return;
-    pool_close(cpu->pool);
+    thread_pool_close(cpu->pool);
     pthread_mutex_destroy(&cpu->lock);
     free(cpu);
 }
@@ -159,7 +159,7 @@ enum status cpu_open(struct device **device, int n_threads, struct error *err)
     struct cpu_device *cpu = calloc(1, sizeof *cpu);
     if (!cpu)
         return fail(err, ERR_MEMORY, "out of memory for the CPU device");
-    if (pool_open(&cpu->pool, n_threads, err)) {
+    if (thread_pool_open(&cpu->pool, n_threads, err)) {
         free(cpu);
         return err->status;
     }

@@ -102,7 +102,7 @@ static struct region stack_region(const char *name, const struct matrix *stack, 
 {
     size_t bytes = cpu_matrix_bytes(stack), n_before_last = op->shape.n_experts - 1;
     return (struct region){name, stack->data,
-                           op->pool.slots ? 0 : n_before_last * stack_pitch(bytes) + bytes};
+                           op->cache.frames ? 0 : n_before_last * stack_pitch(bytes) + bytes};
 }
 
 static enum status run_experts(struct cpu_device *device, const void *args, struct error *err)
@@ -126,7 +126,7 @@ static enum status run_experts(struct cpu_device *device, const void *args, stru
     bool is_needed[MAX_EXPERTS] = {0};
     for (size_t c = 0; c < n_rows * op->shape.n_used; c++)
         is_needed[work.choices[c].expert] = true;
-    if (op->pool.slots && op->fetching != FETCH_AHEAD && cpu_admit_experts(device, op, is_needed, err))
+    if (op->cache.frames && op->fetching != FETCH_AHEAD && cpu_admit_experts(device, op, is_needed, err))
         return err->status;
     for (int32_t expert = 0; expert < op->shape.n_experts; expert++)
         if (is_needed[expert] && run_expert(device, op, &work, expert, err))

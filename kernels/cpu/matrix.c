@@ -63,11 +63,11 @@ static enum status run_embed(struct cpu_device *device, const void *args, struct
         return err->status;
     for (int32_t r = 0; r < op->step.counts->n_rows; r++) {
         struct step_row row = op->step.rows[r];
-        if (row.token == TOKEN_LAST_DRAWN) {
+        if (row.token == TOKEN_LAST_SAMPLED) {
             if (CHECK_REGIONS(device, "embed", err,
-                              {"last_drawn", op->last_drawn, (row.slot + 1) * sizeof(int32_t)}))
+                              {"last_drawn", op->last_sampled, (row.slot + 1) * sizeof(int32_t)}))
                 return err->status;
-            row.token = op->last_drawn[row.slot];
+            row.token = op->last_sampled[row.slot];
         }
         if (row.token < 0 || row.token >= op->table.n_out)
             return fail(err, ERR_DEVICE, "embed: token %d is not in a table of %d", row.token,
@@ -114,8 +114,8 @@ enum status cpu_multiply(struct cpu_device *device, struct product product, cons
                          struct error *err)
 {
     size_t n_tasks = n_rows ? (product.weight.n_out + TASK_OUTPUTS - 1) / TASK_OUTPUTS : 0;
-    return pool_run(device->pool, multiply_outputs, &(struct multiplying){&product, input, n_rows}, n_tasks,
-                    (size_t)TASK_OUTPUTS * SLICE_VALUES, err);
+    return thread_pool_run(device->pool, multiply_outputs, &(struct multiplying){&product, input, n_rows},
+                           n_tasks, (size_t)TASK_OUTPUTS * SLICE_VALUES, err);
 }
 
 static enum status run_matmul(struct cpu_device *device, const void *args, struct error *err)

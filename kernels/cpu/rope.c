@@ -63,7 +63,7 @@ static void store_row(const void *context, size_t r, float *workspace)
 
     for (int32_t i = 0; i < op->n_pairs; i++) {
         /* Whole circles fall off the top of the product, so no position loses precision. */
-        double angle = (double)((uint64_t)row.position * op->turns[i]) * (0x1p-63 * M_PI);
+        double angle = (double)((uint64_t)row.position * op->frequencies[i]) * (0x1p-63 * M_PI);
         cosines[i] = (float)(op->magnitude * cos(angle));
         sines[i] = (float)(op->magnitude * sin(angle));
     }
@@ -104,9 +104,10 @@ static enum status run_rope_store(struct cpu_device *device, const void *args, s
                       {"v", op->v, max_rows * shape->n_kv_heads * head_bytes},
                       {"q_norm", op->q_norm, op->q_norm ? head_bytes : 0},
                       {"k_norm", op->k_norm, op->k_norm ? head_bytes : 0},
-                      {"turns", op->turns, op->n_pairs * sizeof(uint64_t)}))
+                      {"turns", op->frequencies, op->n_pairs * sizeof(uint64_t)}))
         return err->status;
-    return pool_run(device->pool, store_row, op, op->step.counts->n_rows, (size_t)2 * shape->head_size, err);
+    return thread_pool_run(device->pool, store_row, op, op->step.counts->n_rows, (size_t)2 * shape->head_size,
+                           err);
 }
 
 void cpu_rope_store(struct queue *queue, const struct rope_store_op *op)

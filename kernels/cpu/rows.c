@@ -55,7 +55,7 @@ static enum status run_forming(struct cpu_device *device, const void *args, stru
     const struct forming *op = args;
     if (check_forming(device, op, err))
         return err->status;
-    return pool_run(device->pool, form_row, op, *op->input.n_rows, op->input.width, err);
+    return thread_pool_run(device->pool, form_row, op, *op->input.n_rows, op->input.width, err);
 }
 
 enum status cpu_form_rows(struct cpu_device *device, float *out, const struct input *input, struct error *err)

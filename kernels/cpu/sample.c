@@ -97,7 +97,7 @@ static int32_t draw(const struct sample_op *op, struct step_output output, const
         if (logits[i] < cutoff)
             continue;
         float score =
-            (logits[i] - greatest) / sampling->temperature + draw_noise(sampling->seed, row.position, i);
+            (logits[i] - greatest) / sampling->temperature + gumbel_noise(sampling->seed, row.position, i);
         if (score > best_score) {
             best_score = score;
             winner = i;
@@ -106,7 +106,7 @@ static int32_t draw(const struct sample_op *op, struct step_output output, const
     return winner;
 }
 
-static void list_alternatives(struct step_result *list, int32_t n_listed, const float *logits,
+static void list_top_logprobs(struct step_result *list, int32_t n_listed, const float *logits,
                               int32_t n_vocab, double normalizer, float *left)
 {
     memcpy(left, logits, n_vocab * sizeof(float));
@@ -124,14 +124,14 @@ static void sample_output(const void *context, size_t index, float *workspace)
     const float *logits = op->logits + index * op->n_vocab;
     double normalizer = log_sum_exp(logits, op->n_vocab);
     int32_t token = output.target;
-    if (token == TARGET_DRAW) {
+    if (token == TARGET_SAMPLE) {
         token = isnan(normalizer) ? 0 : draw(op, output, logits, workspace);
-        op->last_drawn[op->step.spans[output.span].slot] = token;
+        op->last_sampled[op->step.spans[output.span].slot] = token;
     }
     op->results[index] = (struct step_result){token, (float)(logits[token] - normalizer)};
-    int32_t n_listed = op->step.spans[output.span].sampling.n_alternatives;
+    int32_t n_listed = op->step.spans[output.span].sampling.n_top_logprobs;
     if (n_listed && !isnan(normalizer))
-        list_alternatives(op->alternatives + index * MAX_ALTERNATIVES, n_listed, logits, op->n_vocab,
+        list_top_logprobs(op->top_logprobs + index * MAX_TOP_LOGPROBS, n_listed, logits, op->n_vocab,
                           normalizer, workspace);
 }
 
@@ -142,10 +142,10 @@ static bool output_is_sound(const struct sample_op *op, struct step_output outpu
     const struct step_span *span = &op->step.spans[output.span];
     int32_t last_row = span->first_row + span->n_rows - 1;
     int32_t most_listed =
-        op->step.shape.has_alternatives ? (int32_t)min_size(MAX_ALTERNATIVES, op->n_vocab) : 0;
-    if (span->sampling.n_alternatives < 0 || span->sampling.n_alternatives > most_listed)
+        op->step.shape.has_top_logprobs ? (int32_t)min_size(MAX_TOP_LOGPROBS, op->n_vocab) : 0;
+    if (span->sampling.n_top_logprobs < 0 || span->sampling.n_top_logprobs > most_listed)
         return false;
-    if (output.target == TARGET_DRAW)
+    if (output.target == TARGET_SAMPLE)
         return output.row == last_row;
     return output.row >= span->first_row && output.row <= last_row && output.target >= 0 &&
            output.target < op->n_vocab;
@@ -155,18 +155,18 @@ static enum status check_sample(struct cpu_device *device, const struct sample_o
 {
     const struct step *step = &op->step;
     size_t max_outputs = step->shape.max_outputs;
-    size_t n_alternatives = step->shape.has_alternatives ? max_outputs * MAX_ALTERNATIVES : 0;
+    size_t n_top_logprobs = step->shape.has_top_logprobs ? max_outputs * MAX_TOP_LOGPROBS : 0;
     struct region tokens = {"tokens", op->tokens, PAGE_TOKENS * sizeof(int32_t)};
     if (cpu_check_step(device, "sample", step, err) ||
         cpu_check_pages(device, "sample", step, op->pages, tokens, err) ||
         CHECK_REGIONS(device, "sample", err, {"results", op->results, max_outputs * sizeof *op->results},
-                      {"alternatives", op->alternatives, n_alternatives * sizeof *op->alternatives},
+                      {"alternatives", op->top_logprobs, n_top_logprobs * sizeof *op->top_logprobs},
                       {"logits", op->logits, max_outputs * op->n_vocab * sizeof(float)},
                       {"stop_tokens", op->stop_tokens, op->n_stop_tokens * sizeof(int32_t)}))
         return err->status;
     for (int32_t i = 0; i < step->counts->n_spans; i++)
         if (CHECK_REGIONS(device, "sample", err,
-                          {"last_drawn", op->last_drawn, (step->spans[i].slot + 1) * sizeof(int32_t)}))
+                          {"last_drawn", op->last_sampled, (step->spans[i].slot + 1) * sizeof(int32_t)}))
             return err->status;
     for (int32_t i = 0; i < step->counts->n_outputs; i++)
         if (!output_is_sound(op, step->outputs[i]))
@@ -187,10 +187,10 @@ static enum status run_sample(struct cpu_device *device, const void *args, struc
     for (int32_t r = 0; r < op->step.counts->n_rows; r++) {
         struct step_row row = op->step.rows[r];
         op->tokens[paged_index(op->pages, row.slot, row.position)] =
-            row.token == TOKEN_LAST_DRAWN ? op->last_drawn[row.slot] : row.token;
+            row.token == TOKEN_LAST_SAMPLED ? op->last_sampled[row.slot] : row.token;
     }
-    return pool_run(device->pool, sample_output, op, op->step.counts->n_outputs, (size_t)2 * op->n_vocab,
-                    err);
+    return thread_pool_run(device->pool, sample_output, op, op->step.counts->n_outputs,
+                           (size_t)2 * op->n_vocab, err);
 }
 
 void cpu_sample(struct queue *queue, const struct sample_op *op)

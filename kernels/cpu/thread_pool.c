@@ -15,7 +15,7 @@ struct loop {
     size_t n_joined; /* threads so far; each takes the next workspace */
 };
 
-struct pool {
+struct thread_pool {
     pthread_mutex_t turn; /* held throughout a loop; protects the workspaces */
     float *workspaces;
     size_t workspace_floats;
@@ -31,7 +31,7 @@ struct pool {
 };
 
 /* Called with the lock held, which it lets go of meanwhile. */
-static void join_loop(struct pool *pool, struct loop *loop)
+static void join_loop(struct thread_pool *pool, struct loop *loop)
 {
     float *workspace = pool->workspaces + loop->n_joined++ * pool->workspace_floats;
     pool->n_working++;
@@ -46,7 +46,7 @@ static void join_loop(struct pool *pool, struct loop *loop)
 
 static void *serve_loops(void *argument)
 {
-    struct pool *pool = argument;
+    struct thread_pool *pool = argument;
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing) {
         if (pool->loop)
@@ -58,9 +58,9 @@ static void *serve_loops(void *argument)
     return NULL;
 }
 
-enum status pool_open(struct pool **pool, int n_threads, struct error *err)
+enum status thread_pool_open(struct thread_pool **pool, int n_threads, struct error *err)
 {
-    struct pool *p = calloc(1, sizeof *p + n_threads * sizeof(pthread_t));
+    struct thread_pool *p = calloc(1, sizeof *p + n_threads * sizeof(pthread_t));
     if (!p)
         return fail(err, ERR_MEMORY, "out of memory for a pool of %d threads", n_threads);
     pthread_mutex_init(&p->turn, NULL);
@@ -69,7 +69,7 @@ enum status pool_open(struct pool **pool, int n_threads, struct error *err)
     pthread_cond_init(&p->threads_left, NULL);
     for (; p->n_threads < n_threads - 1; p->n_threads++) {
         if (pthread_create(&p->threads[p->n_threads], NULL, serve_loops, p)) {
-            pool_close(p);
+            thread_pool_close(p);
             return fail(err, ERR_MEMORY, "cannot start %d threads; ask for fewer", n_threads);
         }
     }
@@ -77,7 +77,7 @@ enum status pool_open(struct pool **pool, int n_threads, struct error *err)
     return STATUS_OK;
 }
 
-void pool_close(struct pool *pool)
+void thread_pool_close(struct thread_pool *pool)
 {
     pthread_mutex_lock(&pool->lock);
     pool->closing = true;
@@ -93,7 +93,7 @@ void pool_close(struct pool *pool)
     free(pool);
 }
 
-static enum status grow_workspaces(struct pool *pool, size_t n_floats, struct error *err)
+static enum status grow_workspaces(struct thread_pool *pool, size_t n_floats, struct error *err)
 {
     n_floats = (n_floats / CACHE_LINE_FLOATS + 1) * CACHE_LINE_FLOATS;
     if (n_floats <= pool->workspace_floats)
@@ -108,8 +108,8 @@ static enum status grow_workspaces(struct pool *pool, size_t n_floats, struct er
     return STATUS_OK;
 }
 
-enum status pool_run(struct pool *pool, task_function *function, const void *context, size_t n_tasks,
-                     size_t workspace_floats, struct error *err)
+enum status thread_pool_run(struct thread_pool *pool, task_function *function, const void *context,
+                            size_t n_tasks, size_t workspace_floats, struct error *err)
 {
     struct loop loop = {.function = function, .context = context, .n_tasks = n_tasks};
     pthread_mutex_lock(&pool->turn);

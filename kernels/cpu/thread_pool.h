@@ -5,15 +5,15 @@
 
 #include <stddef.h>
 
-struct pool;
+struct thread_pool;
 
 /* `workspace` is the task's own while it runs, with undefined contents. */
 typedef void task_function(const void *context, size_t task, float *workspace);
 
-/* The caller of pool_run counts as one of the threads. */
-enum status pool_open(struct pool **pool, int n_threads, struct error *err);
-void pool_close(struct pool *pool);
+/* The caller of thread_pool_run counts as one of the threads. */
+enum status thread_pool_open(struct thread_pool **pool, int n_threads, struct error *err);
+void thread_pool_close(struct thread_pool *pool);
 
 /* Returns when every task has run. Callers take turns. No result may depend on which thread ran a task. */
-enum status pool_run(struct pool *pool, task_function *function, const void *context, size_t n_tasks,
-                     size_t workspace_floats, struct error *err);
+enum status thread_pool_run(struct thread_pool *pool, task_function *function, const void *context,
+                            size_t n_tasks, size_t workspace_floats, struct error *err);

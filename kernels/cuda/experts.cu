@@ -162,21 +162,21 @@ void cuda_experts(queue *queue, const experts_op *op)
     int max_rows = op->input.max_rows;
     Work work(op->scratch, op->shape, max_rows);
     Experts args = {*op, work};
-    Routing routing = {work.chosen, group_rows_for(op->shape, max_rows)};
+    ExpertMap map = {work.chosen, group_rows_for(op->shape, max_rows)};
     launch(queue, choose_experts, {ceil_div(max_rows, WARPS), THREADS}, args);
-    if (routing.group_rows > 1) {
+    if (map.group_rows > 1) {
         launch(queue, group_by_expert, {1, MAX_EXPERTS}, args);
-        routing.experts = work.tile_experts;
+        map.experts = work.tile_experts;
     }
-    if (op->pool.slots)
-        route_to_slots(queue, args.op, routing, work.n_grouped);
+    if (op->cache.frames)
+        map_to_frames(queue, args.op, map, work.n_grouped);
 
     input grouped = op->input;
     grouped.picks = work.picks;
     grouped.max_rows = max_grouped_rows(op->shape, max_rows);
     grouped.n_rows = work.n_grouped;
     run_matmul_without_blas(
-        queue, {grouped, {{work.gate, args.op.gate}, {work.up, args.op.up}}, 2, work.first_scratch}, routing);
+        queue, {grouped, {{work.gate, args.op.gate}, {work.up, args.op.up}}, 2, work.first_scratch}, map);
 
     input hidden = {.x = work.up,
                     .gate = work.gate,
@@ -184,7 +184,7 @@ void cuda_experts(queue *queue, const experts_op *op)
                     .max_rows = grouped.max_rows,
                     .n_rows = grouped.n_rows};
     auto *results = static_cast<float *>(work.first_scratch);
-    run_matmul_without_blas(queue, {hidden, {{results, args.op.down}}, 1, work.second_scratch}, routing);
+    run_matmul_without_blas(queue, {hidden, {{results, args.op.down}}, 1, work.second_scratch}, map);
 
     launch(queue, add_experts, {dim3(max_rows, ceil_div(op->shape.width, THREADS)), THREADS}, args);
     queue->tallies[TALLY_experts]++;

@@ -64,37 +64,35 @@ void for_each_type(matmul_op left, Visit visit)
     }
 }
 
-void multiply_rounded(queue *queue, matmul_op op, Routing routing, void (*quantize)(Quantize))
+void multiply_rounded(queue *queue, matmul_op op, ExpertMap map, void (*quantize)(Quantize))
 {
     if (op.n_products == 0)
         return;
     dim3 blocks(op.input.max_rows, ceil_div(op.input.width, WARPS * UNIT_COLUMNS));
     launch(queue, quantize, {blocks, THREADS}, {static_cast<ActivationTile *>(op.scratch), op.input});
     for_each_type(op, [&](const matmul_op &alike) {
-        if (!routing.experts && !matmul_dp4a_is_faster(queue->device, alike))
+        if (!map.experts && !matmul_dp4a_is_faster(queue->device, alike))
             return;
-        run_matmul_dp4a(queue, alike, routing);
+        run_matmul_dp4a(queue, alike, map);
         op = select(op, [&](const product &p) { return !is_like(alike, p); });
     });
-    run_matvec_dp4a(queue, op, routing);
+    run_matvec_dp4a(queue, op, map);
 }
 
 } // namespace
 
-void run_matmul_without_blas(queue *queue, const matmul_op &op, Routing routing)
+void run_matmul_without_blas(queue *queue, const matmul_op &op, ExpertMap map)
 {
     auto of_form = [&](Form form) {
         return select(op, [&](const product &p) { return form_for(p) == form; });
     };
 
-    for_each_type(of_form(Form::FLOAT),
-                  [&](const matmul_op &alike) { run_matmul_float(queue, alike, routing); });
-    if (!goes_row_by_row(op, routing)) {
-        multiply_rounded(queue, of_form(Form::INT8_BY_SLICE), routing, quantize_rows<false>);
-        multiply_rounded(queue, of_form(Form::INT8_BY_UNIT), routing, quantize_rows<true>);
+    for_each_type(of_form(Form::FLOAT), [&](const matmul_op &alike) { run_matmul_float(queue, alike, map); });
+    if (!goes_row_by_row(op, map)) {
+        multiply_rounded(queue, of_form(Form::INT8_BY_SLICE), map, quantize_rows<false>);
+        multiply_rounded(queue, of_form(Form::INT8_BY_UNIT), map, quantize_rows<true>);
     } else {
-        run_matvec_dp4a(queue, select(op, [](const product &p) { return form_for(p) != Form::FLOAT; }),
-                        routing);
+        run_matvec_dp4a(queue, select(op, [](const product &p) { return form_for(p) != Form::FLOAT; }), map);
     }
 }
 

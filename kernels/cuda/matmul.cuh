@@ -8,28 +8,28 @@ constexpr int NO_EXPERT = -1;
 
 // If `experts` is set, each weight heads a stack, and rows take matrix experts[row / group_rows] of it. A
 // group is a tile, or else a row, and then padding has NO_EXPERT.
-struct Routing {
+struct ExpertMap {
     int32_t *experts;
     int group_rows;
     size_t pitch; // of every stack, in a pool's slots; otherwise 0
 };
 
-inline bool goes_row_by_row(const matmul_op &op, Routing routing)
+inline bool goes_row_by_row(const matmul_op &op, ExpertMap map)
 {
-    return (routing.experts ? routing.group_rows : op.input.max_rows) == 1;
+    return (map.experts ? map.group_rows : op.input.max_rows) == 1;
 }
 
 // Experts always go this way, since cuBLAS would need their counts of rows on the host.
-void run_matmul_without_blas(queue *queue, const matmul_op &op, Routing routing);
+void run_matmul_without_blas(queue *queue, const matmul_op &op, ExpertMap map);
 
-void run_matvec_dp4a(queue *queue, const matmul_op &op, Routing routing);
+void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map);
 
 // The products are of one type.
 bool matmul_dp4a_is_faster(const device *device, const matmul_op &op);
-void run_matmul_dp4a(queue *queue, const matmul_op &op, Routing routing);
+void run_matmul_dp4a(queue *queue, const matmul_op &op, ExpertMap map);
 
 // Likewise of one type. It forms the input itself.
-void run_matmul_float(queue *queue, matmul_op op, Routing routing);
+void run_matmul_float(queue *queue, matmul_op op, ExpertMap map);
 
 bool suits_tensor_cores(const matrix &weight);
 void run_matmul_tensor(queue *queue, const matmul_op &op);
@@ -40,11 +40,10 @@ class Stacks
     size_t pitches[MAX_PRODUCTS] = {};
 
   public:
-    Stacks(const matmul_op &op, Routing routing)
+    Stacks(const matmul_op &op, ExpertMap map)
     {
         for (int i = 0; i < op.n_products; i++)
-            pitches[i] =
-                routing.pitch ? routing.pitch : stack_pitch(cuda_matrix_bytes(&op.products[i].weight));
+            pitches[i] = map.pitch ? map.pitch : stack_pitch(cuda_matrix_bytes(&op.products[i].weight));
     }
 
     __device__ __forceinline__ matrix weight(const matmul_op &op, int index, int expert) const

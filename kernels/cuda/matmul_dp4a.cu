@@ -214,15 +214,15 @@ bool matmul_dp4a_is_faster(const device *device, const matmul_op &op)
     return choose_schedule(device, op).efficiency > GEMV_EFFICIENCY;
 }
 
-void run_matmul_dp4a(queue *queue, const matmul_op &op, Routing routing)
+void run_matmul_dp4a(queue *queue, const matmul_op &op, ExpertMap map)
 {
     Schedule schedule = choose_schedule(queue->device, op);
     Gemm args = {op,
                  OutputGroups(op, TILE_OUTPUTS),
                  schedule.n_row_blocks,
                  schedule.splits,
-                 routing.experts,
-                 Stacks(op, routing)};
+                 map.experts,
+                 Stacks(op, map)};
     Grid grid = {args.columns.count * args.n_row_blocks, schedule.warps * WARP,
                  schedule.warps * sizeof(WarpMemory) + codebook_bytes(op)};
     visit_quantized(op.products[0].weight.type,

@@ -14,7 +14,7 @@ struct FloatGemv {
     matmul_op op; // whose input has no gate, and a norm or picks only for single rows
     OutputGroups groups;
     int n_row_tiles;
-    Routing routing;
+    ExpertMap map;
     Stacks stacks;
 };
 
@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
 {
     constexpr int AHEAD = Rows > 1 ? 2 : Width > 4 ? 4 : 8; // loads of weights in flight
     const input &in = args.op.input;
-    const int32_t *experts = args.routing.experts;
+    const int32_t *experts = args.map.experts;
     int first_row = blockIdx.x % args.n_row_tiles * Rows, n_rows = *in.n_rows - first_row;
     int group = blockIdx.x / args.n_row_tiles, index = args.groups.find(group);
     int output = group * NARROW_OUTPUTS + warp_id();
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     if (output >= to.weight.n_out || ((Rows > 1 || experts) && n_rows <= 0))
         return;
     matrix weight =
-        args.stacks.weight(args.op, index, experts ? experts[first_row / args.routing.group_rows] : 0);
+        args.stacks.weight(args.op, index, experts ? experts[first_row / args.map.group_rows] : 0);
     const Float *weights = static_cast<const Float *>(weight.data) + size_t(output) * in.width;
     const float *rows = source_row(in, first_row), *norm = Rows == 1 ? in.norm : nullptr;
 
@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(THREADS, 2) matmul_float(FloatGemm args)
 }
 
 template <class Float>
-void multiply(queue *queue, const matmul_op &op, Routing routing)
+void multiply(queue *queue, const matmul_op &op, ExpertMap map)
 {
     constexpr int WIDTH = sizeof(uint4) / sizeof(Float);
     const input &in = op.input;
@@ -164,7 +164,7 @@ void multiply(queue *queue, const matmul_op &op, Routing routing)
     for (int i = 0; i < op.n_products; i++) {
         const product &to = op.products[i];
         int n_row_tiles = ceil_div(in.max_rows, TILE);
-        if (routing.experts || in.max_rows <= 2 * NARROW_ROWS || to.weight.n_out < TILE)
+        if (map.experts || in.max_rows <= 2 * NARROW_ROWS || to.weight.n_out < TILE)
             narrow.products[narrow.n_products++] = to;
         else
             launch(queue, matmul_float<Float>, {n_row_tiles * ceil_div(to.weight.n_out, TILE), THREADS},
@@ -172,25 +172,25 @@ void multiply(queue *queue, const matmul_op &op, Routing routing)
     }
     if (narrow.n_products == 0)
         return;
-    bool by_row = goes_row_by_row(op, routing);
+    bool by_row = goes_row_by_row(op, map);
     auto ragged = by_row ? matvec_float<Float, 1, 1> : matvec_float<Float, 1, NARROW_ROWS>;
     auto aligned = by_row ? matvec_float<Float, WIDTH, 1> : matvec_float<Float, WIDTH, NARROW_ROWS>;
     FloatGemv args = {narrow, OutputGroups(narrow, NARROW_OUTPUTS),
-                      ceil_div(in.max_rows, by_row ? 1 : NARROW_ROWS), routing, Stacks(narrow, routing)};
+                      ceil_div(in.max_rows, by_row ? 1 : NARROW_ROWS), map, Stacks(narrow, map)};
     launch(queue, in.width % WIDTH ? ragged : aligned, {args.n_row_tiles * args.groups.count, THREADS}, args);
 }
 
 } // namespace
 
-void run_matmul_float(queue *queue, matmul_op op, Routing routing)
+void run_matmul_float(queue *queue, matmul_op op, ExpertMap map)
 {
     // The GEMV of a single row applies a whole row's norm itself, which saves a router a launch.
     input &in = op.input;
-    if (!goes_row_by_row(op, routing) || in.gate || (in.norm && in.norm_width != in.width)) {
+    if (!goes_row_by_row(op, map) || in.gate || (in.norm && in.norm_width != in.width)) {
         auto *formed = static_cast<float *>(op.scratch);
         cuda_form_input(queue, formed, &in);
         in = {.x = formed, .width = in.width, .max_rows = in.max_rows, .n_rows = in.n_rows};
     }
-    visit_float(op.products[0].weight.type, [&](auto type) { multiply<decltype(type)>(queue, op, routing); });
+    visit_float(op.products[0].weight.type, [&](auto type) { multiply<decltype(type)>(queue, op, map); });
     queue->tallies[TALLY_matmul_float]++;
 }

@@ -222,12 +222,12 @@ __global__ void __launch_bounds__(SM_WARPS<Rows> *WARP, 1) matvec_dp4a(const __g
 }
 
 template <int Rows, bool Routed = false>
-void run(queue *queue, const matmul_op &op, Routing routing)
+void run(queue *queue, const matmul_op &op, ExpertMap map)
 {
     static_assert(SM_WARPS<Rows> * (sizeof(WarpMemory<Rows>) + MAX_CODEBOOK_BYTES / MIN_CODEBOOK_WARPS) <=
                   VOLTA_SHARED_BYTES);
-    Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(op.input.max_rows, Rows), routing.experts,
-                 Stacks(op, routing)};
+    Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(op.input.max_rows, Rows), map.experts,
+                 Stacks(op, map)};
     int blocks = args.panels.count * args.n_row_groups, n_units = ceil_div(op.input.width, UNIT_COLUMNS);
     // Few panels need many warps each to keep memory busy; with many, small blocks hide each other's waits.
     int fewest = Rows == 1 && !Routed && codebook_bytes(op) ? MIN_CODEBOOK_WARPS : MIN_WARPS;
@@ -244,14 +244,11 @@ void run(queue *queue, const matmul_op &op, Routing routing)
 
 } // namespace
 
-void run_matvec_dp4a(queue *queue, const matmul_op &op, Routing routing)
+void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map)
 {
     if (op.n_products == 0)
         return;
     int rows = op.input.max_rows;
-    (routing.experts ? run<1, true>
-     : rows == 1     ? run<1>
-     : rows <= 4     ? run<4>
-                     : run<MAX_ROWS>)(queue, op, routing);
+    (map.experts ? run<1, true> : rows == 1 ? run<1> : rows <= 4 ? run<4> : run<MAX_ROWS>)(queue, op, map);
     queue->tallies[TALLY_matvec_dp4a]++;
 }

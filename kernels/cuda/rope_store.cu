@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(THREADS) rope_store(rope_store_op op)
     const float *from =
         is_query ? query : (is_value ? op.v : op.k) + (size_t(row) * n_kv + key_head % n_kv) * D;
     const Eight raw = load_vector<8>(from + 8 * lane);
-    uint64_t turn = threadIdx.x < op.n_pairs ? op.turns[threadIdx.x] : 0;
+    uint64_t turn = threadIdx.x < op.n_pairs ? op.frequencies[threadIdx.x] : 0;
     step_row entry = op.step.rows[row];
     if (row >= op.step.counts->n_rows)
         return;

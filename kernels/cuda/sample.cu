@@ -10,7 +10,7 @@ namespace
 {
 
 constexpr int RUN = 256, RUN_THREADS = 256, BLOCK_RUNS = RUN_THREADS / WARP, BLOCK_TOKENS = BLOCK_RUNS * RUN;
-constexpr int DRAW_THREADS = 1024, MAX_LISTED = 4096;
+constexpr int PICK_THREADS = 1024, MAX_LISTED = 4096;
 
 struct Run {
     float greatest, sum; // of the logits, and of exp(logit − greatest), which is NaN unless all are finite
@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(RUN_THREADS) note_tokens(sample_op op)
         return;
     step_row row = op.step.rows[index];
     noted_token(op, row.slot, row.position) =
-        row.token == TOKEN_LAST_DRAWN ? op.last_drawn[row.slot] : row.token;
+        row.token == TOKEN_LAST_SAMPLED ? op.last_sampled[row.slot] : row.token;
 }
 
 constexpr int BANNED = 1 << 30;
@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(RUN_THREADS) sum_up_runs(const __grid_constant
     run.sum = reduce_lanes<Sum>(run.sum);
 
     step_output output = op.step.outputs[blockIdx.x];
-    if (output.target == TARGET_DRAW) {
+    if (output.target == TARGET_SAMPLE) {
         const step_span span = op.step.spans[output.span];
         count_tokens(counts, op, span, blockIdx.y * BLOCK_TOKENS);
         UNROLL
@@ -189,13 +189,13 @@ class Candidates
     INLINE void for_each(Visit visit) const
     {
         if (n_listed <= MAX_LISTED) {
-            for (int i = threadIdx.x; i < n_listed; i += DRAW_THREADS)
+            for (int i = threadIdx.x; i < n_listed; i += PICK_THREADS)
                 if (list[i].logit >= floor)
                     visit(list[i].logit, list[i].token);
             return;
         }
-        constexpr int WARPS = DRAW_THREADS / WARP;
-        for (int first = warp_id(); first < n_runs; first += DRAW_THREADS) {
+        constexpr int WARPS = PICK_THREADS / WARP;
+        for (int first = warp_id(); first < n_runs; first += PICK_THREADS) {
             int own = first + lane_id() * WARPS;
             for (uint32_t left = __ballot_sync(ALL_LANES, own < n_runs && runs[own].best >= floor); left;
                  left &= left - 1) {
@@ -214,7 +214,7 @@ INLINE void keep_top_p(Candidates &candidates, float best, float top_p)
 {
     unsigned long long sum = 0;
     candidates.for_each([&](float logit, int) { sum += __float2ull_rn(expf(logit - best) * 0x1p32F); });
-    float unit = __fdividef(0x1p63F, float(reduce_block<Sum, DRAW_THREADS>(sum))); // weights sum to 2^31
+    float unit = __fdividef(0x1p63F, float(reduce_block<Sum, PICK_THREADS>(sum))); // weights sum to 2^31
     float threshold = find_threshold(max(1U, __float2uint_ru(top_p * 0x1p31F)), [&](auto add) {
         candidates.for_each(
             [&](float logit, int) { add(logit, __float2uint_rn(expf(logit - best) * unit)); });
@@ -222,12 +222,12 @@ INLINE void keep_top_p(Candidates &candidates, float best, float top_p)
     candidates.floor = max(candidates.floor, threshold);
 }
 
-INLINE int draw(const Run *runs, int n_runs, const float *logits, const sampling &rules, int position)
+INLINE int sample_token(const Run *runs, int n_runs, const float *logits, const sampling &rules, int position)
 {
     float best = -INFINITY;
-    for (int i = threadIdx.x; i < n_runs; i += DRAW_THREADS)
+    for (int i = threadIdx.x; i < n_runs; i += PICK_THREADS)
         best = max(best, runs[i].best);
-    best = reduce_block<Max, DRAW_THREADS>(best);
+    best = reduce_block<Max, PICK_THREADS>(best);
     bool greedy = rules.temperature <= 0;
     float min_p_floor = rules.min_p > 0 ? best + logf(min(rules.min_p, 1.0F)) : -INFINITY;
 
@@ -235,7 +235,7 @@ INLINE int draw(const Run *runs, int n_runs, const float *logits, const sampling
     float floor = greedy ? best : rules.top_p >= 1 ? min_p_floor : -INFINITY;
     if (!greedy && rules.top_k > 0)
         floor = max(floor, find_threshold(rules.top_k, [&](auto add) {
-                        for (int i = threadIdx.x; i < n_runs; i += DRAW_THREADS)
+                        for (int i = threadIdx.x; i < n_runs; i += PICK_THREADS)
                             add(runs[i].best, 1);
                     }));
     Candidates candidates(runs, n_runs, logits, floor);
@@ -250,10 +250,10 @@ INLINE int draw(const Run *runs, int n_runs, const float *logits, const sampling
     unsigned long long winner = UINT32_MAX; // the key, then the inverted id: token 0 if there is no other
     float coldness = min(reciprocal(rules.temperature), FLT_MAX);
     candidates.for_each([&](float logit, int token) {
-        float value = greedy ? 0 : (logit - best) * coldness + draw_noise(rules.seed, position, token);
+        float value = greedy ? 0 : (logit - best) * coldness + gumbel_noise(rules.seed, position, token);
         winner = max(winner, (unsigned long long)to_key(value) << 32 | ~uint32_t(token));
     });
-    return ~uint32_t(reduce_block<Max, DRAW_THREADS>(winner));
+    return ~uint32_t(reduce_block<Max, PICK_THREADS>(winner));
 }
 
 struct Softmax {
@@ -261,12 +261,12 @@ struct Softmax {
 
     INLINE Softmax(const Run *runs, int n_runs) : greatest(-INFINITY), sum(0)
     {
-        for (int i = threadIdx.x; i < n_runs; i += DRAW_THREADS)
+        for (int i = threadIdx.x; i < n_runs; i += PICK_THREADS)
             greatest = max(greatest, runs[i].greatest);
-        greatest = reduce_block<Max, DRAW_THREADS>(greatest);
-        for (int i = threadIdx.x; i < n_runs; i += DRAW_THREADS)
+        greatest = reduce_block<Max, PICK_THREADS>(greatest);
+        for (int i = threadIdx.x; i < n_runs; i += PICK_THREADS)
             sum += runs[i].sum * expf(runs[i].greatest - greatest);
-        sum = reduce_block<Sum, DRAW_THREADS>(sum);
+        sum = reduce_block<Sum, PICK_THREADS>(sum);
     }
 
     // The intrinsics rule out fusing, so that a token gets the same bits from both kernels.
@@ -276,7 +276,7 @@ struct Softmax {
     }
 };
 
-__global__ void __launch_bounds__(DRAW_THREADS, 1) pick_tokens(const __grid_constant__ Sample args)
+__global__ void __launch_bounds__(PICK_THREADS, 1) pick_tokens(const __grid_constant__ Sample args)
 {
     const sample_op &op = args.op;
     if (blockIdx.x >= op.step.counts->n_outputs)
@@ -286,50 +286,50 @@ __global__ void __launch_bounds__(DRAW_THREADS, 1) pick_tokens(const __grid_cons
     Softmax softmax(runs, args.n_runs);
 
     int token = output.target;
-    if (token == TARGET_DRAW) {
+    if (token == TARGET_SAMPLE) {
         const step_span span = op.step.spans[output.span];
         const float *logits =
             args.penalised + size_t(output.span) * ceil_div(op.n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
         token = isnan(softmax.sum)
                     ? 0
-                    : draw(runs, args.n_runs, logits, span.sampling, span.position + span.n_rows - 1);
+                    : sample_token(runs, args.n_runs, logits, span.sampling, span.position + span.n_rows - 1);
         if (threadIdx.x == 0)
-            op.last_drawn[span.slot] = token;
+            op.last_sampled[span.slot] = token;
     }
     if (threadIdx.x == 0)
         op.results[blockIdx.x] = softmax.score(op.logits + size_t(blockIdx.x) * op.n_vocab, token);
 }
 
 // Each round takes the next token in order, from the runs that can hold one of those wanted.
-__global__ void __launch_bounds__(DRAW_THREADS, 1) list_alternatives(const __grid_constant__ Sample args)
+__global__ void __launch_bounds__(PICK_THREADS, 1) list_top_logprobs(const __grid_constant__ Sample args)
 {
     const sample_op &op = args.op;
     if (blockIdx.x >= op.step.counts->n_outputs)
         return;
-    int n_wanted = op.step.spans[op.step.outputs[blockIdx.x].span].sampling.n_alternatives;
+    int n_wanted = op.step.spans[op.step.outputs[blockIdx.x].span].sampling.n_top_logprobs;
     const Run *runs = args.runs + size_t(blockIdx.x) * args.n_runs;
     const float *logits = op.logits + size_t(blockIdx.x) * op.n_vocab;
     Softmax softmax(runs, args.n_runs);
     if (n_wanted == 0 || isnan(softmax.sum))
         return;
     float floor = find_threshold(n_wanted, [&](auto add) {
-        for (int i = threadIdx.x; i < args.n_runs; i += DRAW_THREADS)
+        for (int i = threadIdx.x; i < args.n_runs; i += PICK_THREADS)
             add(runs[i].greatest, 1);
     });
 
     unsigned long long last = UINT64_MAX; // the key, then the inverted id
     for (int round = 0; round < n_wanted; round++) {
         unsigned long long next = 0;
-        for (int run = warp_id(); run < args.n_runs; run += DRAW_THREADS / WARP) {
+        for (int run = warp_id(); run < args.n_runs; run += PICK_THREADS / WARP) {
             int end = runs[run].greatest >= floor ? min((run + 1) * RUN, op.n_vocab) : 0;
             for (int token = run * RUN + lane_id(); token < end; token += WARP)
                 if (auto rank = (unsigned long long)to_key(logits[token] + 0.0F) << 32 | ~uint32_t(token);
                     rank < last)
                     next = max(next, rank);
         }
-        last = reduce_block<Max, DRAW_THREADS>(next);
+        last = reduce_block<Max, PICK_THREADS>(next);
         if (threadIdx.x == 0)
-            op.alternatives[blockIdx.x * MAX_ALTERNATIVES + round] = softmax.score(logits, ~uint32_t(last));
+            op.top_logprobs[blockIdx.x * MAX_TOP_LOGPROBS + round] = softmax.score(logits, ~uint32_t(last));
     }
 }
 
@@ -357,7 +357,7 @@ void cuda_sample(queue *queue, const sample_op *op)
     Sample args = {*op, ceil_div(op->n_vocab, RUN), runs, penalised};
     launch(queue, sum_up_runs, {dim3(bounds.max_outputs, ceil_div(op->n_vocab, BLOCK_TOKENS)), RUN_THREADS},
            args);
-    launch(queue, pick_tokens, {bounds.max_outputs, DRAW_THREADS}, args);
-    if (bounds.has_alternatives)
-        launch(queue, list_alternatives, {bounds.max_outputs, DRAW_THREADS}, args);
+    launch(queue, pick_tokens, {bounds.max_outputs, PICK_THREADS}, args);
+    if (bounds.has_top_logprobs)
+        launch(queue, list_top_logprobs, {bounds.max_outputs, PICK_THREADS}, args);
 }

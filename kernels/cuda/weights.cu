@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(THREADS) repack(Repack args)
 INLINE int token_of_row(const embed_op &op, int row)
 {
     step_row entry = op.step.rows[row];
-    return entry.token == TOKEN_LAST_DRAWN ? op.last_drawn[entry.slot] : entry.token;
+    return entry.token == TOKEN_LAST_SAMPLED ? op.last_sampled[entry.slot] : entry.token;
 }
 
 // Calls visit(first column, eight weights) over slice s of a lane's unit.

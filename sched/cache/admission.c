@@ -2,91 +2,98 @@
 
 #include "sched/cache/prefixes.h"
 
-/* ---- Marks ---- */
+/* ---- Checkpoints ---- */
 
-static int32_t max_marks(const struct gate *gate)
+static int32_t max_checkpoints(const struct cache_manager *manager)
 {
-    return gate->reuses ? gate->slots.capacity.n_slots - gate->slots.capacity.max_running : 0;
+    return manager->reuses ? manager->slots.capacity.n_slots - manager->slots.capacity.max_running : 0;
 }
 
-static bool can_mark(const struct gate *gate, const struct sequence *sequence, int32_t most)
+static bool can_checkpoint(const struct cache_manager *manager, const struct sequence *sequence, int32_t most)
 {
-    return gate->n_marks < most && sequence->n_marks < MAX_MARKS && gate->slots.n_spare_slots > 0;
+    return manager->n_checkpoints < most && sequence->n_checkpoints < MAX_CHECKPOINTS &&
+           manager->slots.n_spare_slots > 0;
 }
 
-static int32_t add_mark(struct gate *gate, struct sequence *sequence, int32_t n_tokens, bool is_wanted)
+static int32_t add_checkpoint(struct cache_manager *manager, struct sequence *sequence, int32_t n_tokens,
+                              bool is_wanted)
 {
-    int32_t slot = slot_take(&gate->slots);
-    slot_touch(&gate->slots, slot, is_wanted);
-    sequence->marks[sequence->n_marks++] = (struct mark){n_tokens, slot};
-    gate->n_marks++;
+    int32_t slot = slot_take(&manager->slots);
+    slot_touch(&manager->slots, slot, is_wanted);
+    sequence->checkpoints[sequence->n_checkpoints++] = (struct checkpoint){n_tokens, slot};
+    manager->n_checkpoints++;
     return slot;
 }
 
-static void drop_mark(struct gate *gate, struct sequence *sequence, struct mark *mark)
+static void drop_checkpoint(struct cache_manager *manager, struct sequence *sequence,
+                            struct checkpoint *checkpoint)
 {
-    slot_release(&gate->slots, mark->slot);
-    *mark = sequence->marks[--sequence->n_marks];
-    gate->n_marks--;
+    slot_release(&manager->slots, checkpoint->slot);
+    *checkpoint = sequence->checkpoints[--sequence->n_checkpoints];
+    manager->n_checkpoints--;
 }
 
-static void settle_marks(struct gate *gate, struct sequence *sequence)
+static void settle_checkpoints(struct cache_manager *manager, struct sequence *sequence)
 {
-    struct slots *slots = &gate->slots;
-    for (int32_t i = sequence->n_marks - 1; i >= 0; i--) {
-        struct mark *mark = &sequence->marks[i];
-        if (mark->n_tokens > sequence->n_sound)
+    struct slots *slots = &manager->slots;
+    for (int32_t i = sequence->n_checkpoints - 1; i >= 0; i--) {
+        struct checkpoint *checkpoint = &sequence->checkpoints[i];
+        if (checkpoint->n_tokens > sequence->n_computed)
             continue;
-        slot_share(slots, mark->slot, sequence->slot, pages_for(mark->n_tokens));
-        slots->at[mark->slot].n_tokens = mark->n_tokens;
-        slots->at[mark->slot].n_needed = shortest_cut(&slots->capacity, sequence, mark->n_tokens);
-        slot_touch(slots, mark->slot, !TAILQ_EMPTY(&sequence->followers));
-        drop_mark(gate, sequence, mark);
+        slot_share(slots, checkpoint->slot, sequence->slot, pages_for(checkpoint->n_tokens));
+        slots->at[checkpoint->slot].n_tokens = checkpoint->n_tokens;
+        slots->at[checkpoint->slot].min_tokens =
+            shortest_cut(&slots->capacity, sequence, checkpoint->n_tokens);
+        slot_touch(slots, checkpoint->slot, !TAILQ_EMPTY(&sequence->followers));
+        drop_checkpoint(manager, sequence, checkpoint);
     }
 }
 
-bool note_landing(struct gate *gate, struct sequence *sequence, int32_t n_landed)
+bool note_computed(struct cache_manager *manager, struct sequence *sequence, int32_t n_computed)
 {
     if (sequence->failure)
         return false;
-    int32_t n_before = sequence->n_marks;
-    sequence->n_sound = n_landed;
-    settle_marks(gate, sequence);
-    return sequence->n_marks < n_before;
+    int32_t n_before = sequence->n_checkpoints;
+    sequence->n_computed = n_computed;
+    settle_checkpoints(manager, sequence);
+    return sequence->n_checkpoints < n_before;
 }
 
-static bool has_mark_at(const struct sequence *sequence, int32_t n_tokens)
+static bool has_checkpoint_at(const struct sequence *sequence, int32_t n_tokens)
 {
-    for (int32_t i = 0; i < sequence->n_marks; i++)
-        if (sequence->marks[i].n_tokens == n_tokens)
+    for (int32_t i = 0; i < sequence->n_checkpoints; i++)
+        if (sequence->checkpoints[i].n_tokens == n_tokens)
             return true;
     return false;
 }
 
-static void mark_turn(struct gate *gate, struct sequence *sequence, int32_t turn, int32_t most)
+static void checkpoint_turn(struct cache_manager *manager, struct sequence *sequence, int32_t turn,
+                            int32_t most)
 {
     int32_t end = sequence->turns[turn];
-    bool stays_in_reach = end > shortest_cut(&gate->slots.capacity, sequence, sequence_rows(sequence));
-    if (end > sequence->n_cached && end >= MIN_GAIN && !stays_in_reach && !has_mark_at(sequence, end) &&
-        can_mark(gate, sequence, most))
-        add_mark(gate, sequence, end, turn == 0);
+    bool stays_in_reach = end > shortest_cut(&manager->slots.capacity, sequence, sequence_rows(sequence));
+    if (end > sequence->n_cached && end >= MIN_GAIN && !stays_in_reach && !has_checkpoint_at(sequence, end) &&
+        can_checkpoint(manager, sequence, most))
+        add_checkpoint(manager, sequence, end, turn == 0);
 }
 
 /* A snapshot is left where a later prompt is likely to part from this one: where this one parted from an
  * earlier one, and at the ends of turns. Those are guesses, so they never take every slot. The next turn of a
  * conversation needs the latest, and older ones yield to the latest of those who wait. */
-static void mark_likely_branches(struct gate *gate, struct sequence *sequence, int32_t branch)
+static void checkpoint_likely_branches(struct cache_manager *manager, struct sequence *sequence,
+                                       int32_t branch)
 {
-    int32_t most = max_marks(gate);
-    for (const struct sequence *other = TAILQ_FIRST(&gate->running); other; other = TAILQ_NEXT(other, link))
-        branch = greatest(branch, shared_rows(sequence, other));
-    if (branch >= sequence->n_cached + MIN_GAIN && !has_mark_at(sequence, branch) &&
-        can_mark(gate, sequence, most))
-        add_mark(gate, sequence, branch, true);
-    mark_turn(gate, sequence, 0, most - (most > 1));
+    int32_t most = max_checkpoints(manager);
+    for (const struct sequence *other = TAILQ_FIRST(&manager->running); other;
+         other = TAILQ_NEXT(other, link))
+        branch = max(branch, shared_rows(sequence, other));
+    if (branch >= sequence->n_cached + MIN_GAIN && !has_checkpoint_at(sequence, branch) &&
+        can_checkpoint(manager, sequence, most))
+        add_checkpoint(manager, sequence, branch, true);
+    checkpoint_turn(manager, sequence, 0, most - (most > 1));
     bool is_last_waiting = !TAILQ_NEXT(sequence, link);
     for (int32_t turn = 1; turn < MAX_TURNS && is_last_waiting; turn++)
-        mark_turn(gate, sequence, turn, most / 2);
+        checkpoint_turn(manager, sequence, turn, most / 2);
 }
 
 /* ---- Starting ---- */
@@ -101,26 +108,26 @@ static int64_t room_after(const struct slots *slots, struct prefix prefix)
 }
 
 /* The longest, unless the sequence fits better by sharing the pages of a kept one. */
-static struct prefix choose_prefix(const struct gate *gate, const struct sequence *sequence)
+static struct prefix choose_prefix(const struct cache_manager *manager, const struct sequence *sequence)
 {
-    const struct slots *slots = &gate->slots;
+    const struct slots *slots = &manager->slots;
     struct prefix longest = find_prefix(slots, sequence, false);
-    if (gate->n_running || sequence_rows(sequence) <= room_after(slots, longest))
+    if (manager->n_running || sequence_rows(sequence) <= room_after(slots, longest))
         return longest;
     struct prefix held = find_prefix(slots, sequence, true);
     return room_after(slots, held) > room_after(slots, longest) ? held : longest;
 }
 
-static bool make_room(const struct gate *gate, struct sequence *sequence, struct prefix prefix,
+static bool make_room(const struct cache_manager *manager, struct sequence *sequence, struct prefix prefix,
                       int32_t n_slots)
 {
-    const struct slots *slots = &gate->slots;
-    if (gate->n_running == slots->capacity.max_running || slots->n_spare_slots < n_slots)
+    const struct slots *slots = &manager->slots;
+    if (manager->n_running == slots->capacity.max_running || slots->n_spare_slots < n_slots)
         return false;
     int64_t room = room_after(slots, prefix);
     if (sequence_rows(sequence) <= room)
         return true;
-    if (gate->n_running || sequence->n_prompt > room)
+    if (manager->n_running || sequence->n_prompt > room)
         return false;
     sequence->max_tokens = (int32_t)room - sequence->n_prompt + 1;
     return true;
@@ -131,7 +138,7 @@ static void copy_records(struct slots *slots, int32_t to_page, int32_t from_page
     size_t to = (size_t)to_page * PAGE_TOKENS, from = (size_t)from_page * PAGE_TOKENS;
     for (int32_t i = 0; i < n_rows; i++) {
         slots->tokens[to + i] = slots->tokens[from + i];
-        note_score(slots, to + i, slots->scores[from + i], slots->alternatives[from + i]);
+        note_score(slots, to + i, slots->scores[from + i], slots->top_logprobs[from + i]);
     }
 }
 
@@ -144,7 +151,7 @@ static struct admission start_after(struct slots *slots, struct sequence *sequen
         admission.slot = slot_take(slots);
     } else {
         sequence->parity = slots->at[prefix.slot].parity;
-        sequence->n_needed = slots->at[prefix.slot].n_needed;
+        sequence->min_tokens = slots->at[prefix.slot].min_tokens;
         admission.from_page = n_copied ? pages_of(slots, prefix.slot)[n_shared] : -1;
         slot_touch(slots, prefix.slot, true);
         slot_hold(slots, prefix.slot);
@@ -168,21 +175,21 @@ static struct admission start_after(struct slots *slots, struct sequence *sequen
         copy_records(slots, admission.to_page, admission.from_page, n_copied);
     }
     sequence->slot = admission.slot;
-    sequence->position = sequence->n_cached = sequence->n_sound = prefix.n_tokens;
+    sequence->position = sequence->n_cached = sequence->n_computed = prefix.n_tokens;
     note_tokens(slots, admission.slot, prefix.n_tokens, sequence->prompt + prefix.n_tokens,
                 sequence->n_prompt - prefix.n_tokens);
     return admission;
 }
 
-static bool start(struct gate *gate, struct admission *admission, struct sequence *sequence,
+static bool start(struct cache_manager *manager, struct admission *admission, struct sequence *sequence,
                   struct prefix prefix)
 {
-    struct slots *slots = &gate->slots;
+    struct slots *slots = &manager->slots;
     bool keeps_prefix = sequence->n_kept && prefix.n_tokens == sequence->n_kept;
-    bool keeps_mark = sequence->n_kept && !keeps_prefix;
+    bool keeps_checkpoint = sequence->n_kept && !keeps_prefix;
     if (keeps_prefix)
         slot_hold(slots, prefix.slot);
-    if (!make_room(gate, sequence, prefix, 1 + keeps_mark)) {
+    if (!make_room(manager, sequence, prefix, 1 + keeps_checkpoint)) {
         if (keeps_prefix)
             slot_release(slots, prefix.slot);
         return false;
@@ -190,70 +197,71 @@ static bool start(struct gate *gate, struct admission *admission, struct sequenc
 
     *admission = start_after(slots, sequence, prefix);
     sequence->kept_slot = keeps_prefix ? prefix.slot : NO_SLOT;
-    if (keeps_mark) {
-        sequence->kept_slot = add_mark(gate, sequence, sequence->n_kept, true);
+    if (keeps_checkpoint) {
+        sequence->kept_slot = add_checkpoint(manager, sequence, sequence->n_kept, true);
         slot_hold(slots, sequence->kept_slot);
     }
     if (sequence->n_kept)
         slots->at[sequence->kept_slot].is_explicit = true;
     if (takes_snapshots(&slots->capacity))
-        mark_likely_branches(gate, sequence, prefix.branch);
+        checkpoint_likely_branches(manager, sequence, prefix.branch);
     return true;
 }
 
-enum verdict admit(struct gate *gate, struct admission *admission, struct sequence *sequence,
+enum verdict admit(struct cache_manager *manager, struct admission *admission, struct sequence *sequence,
                    struct sequence_list *waiting)
 {
-    struct prefix prefix = choose_prefix(gate, sequence);
+    struct prefix prefix = choose_prefix(manager, sequence);
     struct offer offer = {0};
-    if (max_marks(gate))
-        offer = find_leader(&gate->running, sequence, takes_snapshots(&gate->slots.capacity));
+    if (max_checkpoints(manager))
+        offer = find_leader(&manager->running, sequence, takes_snapshots(&manager->slots.capacity));
     if (offer.leader && offer.n_tokens >= prefix.n_tokens + MIN_GAIN) {
-        if (!offer.needs_mark || can_mark(gate, offer.leader, INT32_MAX)) {
-            if (offer.needs_mark)
-                add_mark(gate, offer.leader, offer.n_tokens, true);
+        if (!offer.needs_checkpoint || can_checkpoint(manager, offer.leader, INT32_MAX)) {
+            if (offer.needs_checkpoint)
+                add_checkpoint(manager, offer.leader, offer.n_tokens, true);
             TAILQ_REMOVE(waiting, sequence, link);
             TAILQ_INSERT_TAIL(&offer.leader->followers, sequence, link);
             sequence->phase = SEQUENCE_FOLLOWING;
             sequence->leader = offer.leader;
             return FOLLOWS;
         }
-        if (gate->n_marks) /* one will soon be settled */
+        if (manager->n_checkpoints) /* one will soon be settled */
             return HELD_UP;
     }
 
-    /* It might be a leader, and must not run past its followers' branch for want of a mark. */
-    bool is_out_of_marks = max_marks(gate) && gate->n_marks >= max_marks(gate);
-    if (is_out_of_marks || !start(gate, admission, sequence, prefix))
+    /* It might be a leader, and must not run past its followers' branch for want of a checkpoint. */
+    bool is_out_of_checkpoints =
+        max_checkpoints(manager) && manager->n_checkpoints >= max_checkpoints(manager);
+    if (is_out_of_checkpoints || !start(manager, admission, sequence, prefix))
         return HELD_UP;
     TAILQ_REMOVE(waiting, sequence, link);
-    TAILQ_INSERT_TAIL(&gate->running, sequence, link);
+    TAILQ_INSERT_TAIL(&manager->running, sequence, link);
     TAILQ_INIT(&sequence->followers);
     sequence->phase = SEQUENCE_RUNNING;
-    gate->n_running++;
+    manager->n_running++;
     return ADMITTED;
 }
 
-void dismiss(struct gate *gate, struct sequence *sequence)
+void dismiss(struct cache_manager *manager, struct sequence *sequence)
 {
-    struct slots *slots = &gate->slots;
-    note_landing(gate, sequence, sequence->position);
-    while (sequence->n_marks)
-        drop_mark(gate, sequence, sequence->marks);
+    struct slots *slots = &manager->slots;
+    note_computed(manager, sequence, sequence->position);
+    while (sequence->n_checkpoints)
+        drop_checkpoint(manager, sequence, sequence->checkpoints);
     if (sequence->kept_slot != NO_SLOT)
         slot_release(slots, sequence->kept_slot);
     /* After a cancellation, recurrent state or a ring may have gone past the rows that are sound. */
-    int32_t n_needed = shortest_cut(&slots->capacity, sequence, sequence->position);
+    int32_t min_tokens = shortest_cut(&slots->capacity, sequence, sequence->position);
     bool is_usable =
         !sequence->failure || (sequence->failure == ERR_CANCELLED && !slots->capacity.is_recurrent);
-    if (gate->reuses && is_usable && sequence->n_sound >= greatest(MIN_GAIN, n_needed)) {
-        slot_shrink(slots, sequence->slot, pages_for(sequence->n_sound));
-        slots->at[sequence->slot].n_tokens = sequence->n_sound;
-        slots->at[sequence->slot].n_needed = n_needed;
+    if (manager->reuses && is_usable && sequence->n_computed >= max(MIN_GAIN, min_tokens)) {
+        slot_shrink(slots, sequence->slot, pages_for(sequence->n_computed));
+        slots->at[sequence->slot].n_tokens = sequence->n_computed;
+        slots->at[sequence->slot].min_tokens = min_tokens;
         slots->at[sequence->slot].parity = sequence->parity;
         slot_touch(slots, sequence->slot, false);
     }
     slot_release(slots, sequence->slot);
-    TAILQ_REMOVE(&gate->running, sequence, link);
-    gate->n_running--;
+    TAILQ_REMOVE(&manager->running, sequence, link);
+    manager->n_running--;
 }

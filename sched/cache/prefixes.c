@@ -16,14 +16,14 @@ static int32_t common_length(const int32_t *a, const int32_t *b, int32_t most)
  * logits or hidden states are wanted. A row's score is that of the next token, which must be common too. */
 static int32_t skippable_rows(const struct sequence *sequence, int32_t n_common)
 {
-    int32_t n_rows = least(n_common - scores_prompt(sequence), sequence->n_prompt - 1);
+    int32_t n_rows = min(n_common - scores_prompt(sequence), sequence->n_prompt - 1);
     if (sequence->logits)
-        n_rows = least(n_rows, sequence->first_output);
+        n_rows = min(n_rows, sequence->first_output);
     if (sequence->n_kept)
-        n_rows = least(n_rows, sequence->n_kept);
+        n_rows = min(n_rows, sequence->n_kept);
     if (sequence->sums)
-        n_rows = least(n_rows, sequence->first_summed);
-    return greatest(n_rows, 0);
+        n_rows = min(n_rows, sequence->first_summed);
+    return max(n_rows, 0);
 }
 
 struct match {
@@ -34,9 +34,9 @@ struct match {
 static struct match match_slot(const struct slots *slots, int32_t slot, const struct sequence *sequence,
                                struct match best)
 {
-    int32_t most = least(slots->at[slot].n_tokens, sequence->n_prompt), length = 0;
+    int32_t most = min(slots->at[slot].n_tokens, sequence->n_prompt), length = 0;
     for (int32_t i = 0; length < most && length == i * PAGE_TOKENS; i++) {
-        int32_t page = pages_of(slots, slot)[i], n_rows = least(PAGE_TOKENS, most - length);
+        int32_t page = pages_of(slots, slot)[i], n_rows = min(PAGE_TOKENS, most - length);
         bool is_known = length + n_rows <= best.n_tokens && page == pages_of(slots, best.slot)[i];
         const int32_t *tokens = slots->tokens + (size_t)page * PAGE_TOKENS;
         length += is_known ? n_rows : common_length(tokens, sequence->prompt + length, n_rows);
@@ -49,7 +49,7 @@ static int32_t scored_rows(const struct slots *slots, int32_t slot, const struct
 {
     for (int32_t position = 0; position < most; position++) {
         const struct row_score *score = &slots->scores[row_index(slots, slot, position)];
-        if (score->n_alternatives < sequence->sampling.n_alternatives ||
+        if (score->n_top_logprobs < sequence->sampling.n_top_logprobs ||
             score->result.token != sequence->prompt[position + 1])
             return position;
     }
@@ -68,11 +68,11 @@ struct prefix find_prefix(const struct slots *slots, const struct sequence *sequ
         struct match match = match_slot(slots, slot, sequence, longest);
         if (match.n_tokens > longest.n_tokens)
             longest = match;
-        int32_t n_tokens = least(match.n_tokens, most);
+        int32_t n_tokens = min(match.n_tokens, most);
         if (n_tokens > best.n_tokens && scores_prompt(sequence))
             n_tokens = scored_rows(slots, slot, sequence, n_tokens);
         if (n_tokens > best.n_tokens && (n_tokens >= MIN_GAIN || entry->is_explicit) &&
-            n_tokens >= entry->n_needed)
+            n_tokens >= entry->min_tokens)
             best = (struct prefix){.slot = slot, .n_tokens = n_tokens};
     }
     best.branch = skippable_rows(sequence, longest.n_tokens);
@@ -81,27 +81,28 @@ struct prefix find_prefix(const struct slots *slots, const struct sequence *sequ
 
 int32_t shared_rows(const struct sequence *sequence, const struct sequence *other)
 {
-    int32_t most = least(sequence->n_prompt, other->n_prompt);
+    int32_t most = min(sequence->n_prompt, other->n_prompt);
     return skippable_rows(sequence, common_length(sequence->prompt, other->prompt, most));
 }
 
 static bool has_scores_for(const struct sequence *leader, const struct sequence *sequence)
 {
-    return scores_prompt(leader) && leader->sampling.n_alternatives >= sequence->sampling.n_alternatives;
+    return scores_prompt(leader) && leader->sampling.n_top_logprobs >= sequence->sampling.n_top_logprobs;
 }
 
 static struct offer offer_of(struct sequence *leader, const struct sequence *sequence, bool takes_snapshots)
 {
     if (leader->ended || (scores_prompt(sequence) && !has_scores_for(leader, sequence)))
         return (struct offer){0};
-    int32_t n_shared = shared_rows(sequence, leader), n_marked = 0;
-    for (const struct mark *mark = leader->marks; mark < leader->marks + leader->n_marks; mark++)
-        if (!takes_snapshots || mark->n_tokens <= n_shared)
-            n_marked = greatest(n_marked, least(mark->n_tokens, n_shared));
-    if (n_shared < leader->n_needed)
+    int32_t n_shared = shared_rows(sequence, leader), n_promised = 0;
+    for (const struct checkpoint *checkpoint = leader->checkpoints;
+         checkpoint < leader->checkpoints + leader->n_checkpoints; checkpoint++)
+        if (!takes_snapshots || checkpoint->n_tokens <= n_shared)
+            n_promised = max(n_promised, min(checkpoint->n_tokens, n_shared));
+    if (n_shared < leader->min_tokens)
         return (struct offer){0};
-    if (n_shared - n_marked < MIN_GAIN || (takes_snapshots && n_shared <= leader->position))
-        return (struct offer){leader, n_marked, false};
+    if (n_shared - n_promised < MIN_GAIN || (takes_snapshots && n_shared <= leader->position))
+        return (struct offer){leader, n_promised, false};
     return (struct offer){leader, n_shared, true};
 }
 

@@ -21,7 +21,7 @@ int32_t shared_rows(const struct sequence *sequence, const struct sequence *othe
 struct offer {
     struct sequence *leader; /* NULL if there is none */
     int32_t n_tokens;
-    bool needs_mark; /* otherwise the leader has one that serves */
+    bool needs_checkpoint; /* otherwise the leader has one that serves */
 };
 
 /* The running sequence that can give the most. */

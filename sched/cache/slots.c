@@ -16,9 +16,9 @@ enum status slots_open(struct slots *slots, const struct capacity *capacity, int
                             .n_spare_pages = capacity->n_pages,
                             .tokens = calloc(n_rows, sizeof *slots->tokens),
                             .scores = calloc(n_rows, sizeof *slots->scores),
-                            .alternatives = calloc(n_rows, sizeof *slots->alternatives)};
+                            .top_logprobs = calloc(n_rows, sizeof *slots->top_logprobs)};
     if (!slots->at || !slots->page_uses || !slots->free_pages || !slots->tokens || !slots->scores ||
-        !slots->alternatives)
+        !slots->top_logprobs)
         return fail(err, ERR_MEMORY, "out of memory for the records of %d pages", capacity->n_pages);
     for (int32_t page = capacity->n_pages - 1; page >= 0; page--)
         slots->free_pages[slots->n_free_pages++] = page;
@@ -32,7 +32,7 @@ void slots_close(struct slots *slots)
     free(slots->free_pages);
     free(slots->tokens);
     free(slots->scores);
-    free(slots->alternatives);
+    free(slots->top_logprobs);
 }
 
 static void count_uses(struct slots *slots, int32_t page, int32_t more_slots, int32_t more_held_slots)
@@ -134,14 +134,14 @@ void note_tokens(struct slots *slots, int32_t slot, int32_t position, const int3
     for (int32_t i = 0; i < n_tokens; i++) {
         size_t row = row_index(slots, slot, position + i);
         slots->tokens[row] = tokens[i];
-        slots->scores[row].n_alternatives = -1;
+        slots->scores[row].n_top_logprobs = -1;
     }
 }
 
 void note_score(struct slots *slots, size_t row, struct row_score score,
-                const struct step_result *alternatives)
+                const struct step_result *top_logprobs)
 {
     slots->scores[row] = score;
-    if (score.n_alternatives > 0)
-        memcpy(slots->alternatives[row], alternatives, score.n_alternatives * sizeof *alternatives);
+    if (score.n_top_logprobs > 0)
+        memcpy(slots->top_logprobs[row], top_logprobs, score.n_top_logprobs * sizeof *top_logprobs);
 }

@@ -8,8 +8,8 @@
 struct slot {
     int32_t n_pages, n_holds;
     /* A prefix's. */
-    int32_t n_tokens; /* 0 if it is none */
-    int32_t n_needed; /* it cannot be cut to fewer tokens than these */
+    int32_t n_tokens;   /* 0 if it is none */
+    int32_t min_tokens; /* it cannot be cut to fewer tokens than these */
     int32_t parity;
     bool is_explicit; /* it was kept or loaded, and so serves however short it is */
     uint64_t worth;
@@ -18,7 +18,7 @@ struct slot {
 /* What a row gave for the token that followed it. */
 struct row_score {
     struct step_result result;
-    int32_t n_alternatives; /* -1 if the row had no output */
+    int32_t n_top_logprobs; /* -1 if the row had no output */
 };
 
 struct slots {
@@ -35,7 +35,7 @@ struct slots {
     /* [page][PAGE_TOKENS], by row_index. */
     int32_t *tokens;
     struct row_score *scores;
-    struct step_result (*alternatives)[MAX_ALTERNATIVES];
+    struct step_result (*top_logprobs)[MAX_TOP_LOGPROBS];
 };
 
 enum status slots_open(struct slots *slots, const struct capacity *capacity, int32_t *page_table,
@@ -69,4 +69,4 @@ void slot_shrink(struct slots *slots, int32_t slot, int32_t n_pages);
 void note_tokens(struct slots *slots, int32_t slot, int32_t position, const int32_t *tokens,
                  int32_t n_tokens);
 void note_score(struct slots *slots, size_t row, struct row_score score,
-                const struct step_result *alternatives);
+                const struct step_result *top_logprobs);

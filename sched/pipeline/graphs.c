@@ -9,7 +9,7 @@ static bool holds(const struct cached_graph *entry, struct step_shape shape)
     return entry->graph && entry->shape.max_rows == shape.max_rows &&
            entry->shape.max_spans == shape.max_spans && entry->shape.max_outputs == shape.max_outputs &&
            entry->shape.has_decodes == shape.has_decodes && entry->shape.has_chunks == shape.has_chunks &&
-           entry->shape.has_alternatives == shape.has_alternatives && entry->shape.has_sums == shape.has_sums;
+           entry->shape.has_top_logprobs == shape.has_top_logprobs && entry->shape.has_sums == shape.has_sums;
 }
 
 /* The entry that holds the shape, or else the one to replace. */

@@ -5,13 +5,13 @@
 
 #include <pthread.h>
 
-enum { MAX_FLIGHTS = 2 * MAX_STAGES };
+enum { MAX_BATCHES = 2 * MAX_STAGES };
 
-struct ring_slot {
-    struct flight flight;
-    float *residual; /* pinned; a flight is at one boundary at a time, so this serves them all */
-    struct event *done[MAX_STAGES]; /* [s] follows all that stage s does for this flight */
-    struct error failure;           /* later stages leave a failed flight alone */
+struct passage {
+    struct batch batch;
+    float *residual; /* pinned; a batch is at one boundary at a time, so this serves them all */
+    struct event *done[MAX_STAGES]; /* [s] follows all that stage s does for this batch */
+    struct error failure;           /* later stages leave a failed batch alone */
 };
 
 struct submitter {
@@ -28,15 +28,15 @@ struct submitter {
 
 struct pipeline {
     struct pipeline_settings settings;
-    int n_stages, n_flights;
+    int n_stages, n_batches;
     bool overlaps;
     struct submitter *submitters;
-    struct ring_slot ring[MAX_FLIGHTS];
+    struct passage ring[MAX_BATCHES];
     int32_t *page_table;
     uint64_t n_launched, n_retired;
 
     pthread_mutex_t lock; /* of what follows */
-    /* Flights that have reached stage s; the last entry counts those that every stage has submitted. */
+    /* Batches that have reached stage s; the last entry counts those that every stage has submitted. */
     uint64_t n_arrived[MAX_STAGES + 1];
     pthread_cond_t arrival[MAX_STAGES + 1];
     bool closing;
@@ -47,10 +47,10 @@ static inline size_t residual_bytes(const struct pipeline *pipeline, int32_t n_r
     return (size_t)n_rows * pipeline->settings.n_embedding * sizeof(float);
 }
 
-/* Tells a stage that one more flight has reached it. */
+/* Tells a stage that one more batch has reached it. */
 void announce(struct pipeline *pipeline, int stage);
-/* Waits until the stages before `stage` have finished with a flight. NULL if the pipeline is closing. */
-struct ring_slot *await_flight(struct pipeline *pipeline, int stage, uint64_t number);
+/* Waits until the stages before `stage` have finished with a batch. NULL if the pipeline is closing. */
+struct passage *await_batch(struct pipeline *pipeline, int stage, uint64_t number);
 
 /* A stage's thread. It takes its struct submitter. */
-void *submit_flights(void *argument);
+void *submit_batches(void *argument);

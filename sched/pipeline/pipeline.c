@@ -1,12 +1,12 @@
-/* The ring of flights, as the scheduler's thread uses it. */
+/* The ring of batches, as the scheduler's thread uses it. */
 #include "sched/pipeline/internal.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static struct ring_slot *slot_of(struct pipeline *pipeline, uint64_t number)
+static struct passage *slot_of(struct pipeline *pipeline, uint64_t number)
 {
-    return &pipeline->ring[number % pipeline->n_flights];
+    return &pipeline->ring[number % pipeline->n_batches];
 }
 
 void announce(struct pipeline *pipeline, int stage)
@@ -17,7 +17,7 @@ void announce(struct pipeline *pipeline, int stage)
     pthread_mutex_unlock(&pipeline->lock);
 }
 
-struct ring_slot *await_flight(struct pipeline *pipeline, int stage, uint64_t number)
+struct passage *await_batch(struct pipeline *pipeline, int stage, uint64_t number)
 {
     pthread_mutex_lock(&pipeline->lock);
     while (pipeline->n_arrived[stage] <= number && !pipeline->closing)
@@ -27,7 +27,7 @@ struct ring_slot *await_flight(struct pipeline *pipeline, int stage, uint64_t nu
     if (closing)
         return NULL;
 
-    struct ring_slot *slot = slot_of(pipeline, number);
+    struct passage *slot = slot_of(pipeline, number);
     if (stage > 0 && !slot->failure.status) {
         struct device *producer = pipeline->submitters[stage - 1].stage.device;
         producer->api->event_wait(producer, slot->done[stage - 1], &slot->failure);
@@ -46,16 +46,16 @@ static bool is_on_long_step(struct pipeline *pipeline)
     enum { CARD_ROWS = 512, CPU_ROWS = 64 };
     if (pipeline->n_stages > 1 || pipeline->n_launched == pipeline->n_retired)
         return false;
-    int32_t n_rows = slot_of(pipeline, pipeline->n_launched - 1)->flight.step.counts->n_rows;
+    int32_t n_rows = slot_of(pipeline, pipeline->n_launched - 1)->batch.step.counts->n_rows;
     return n_rows > (pipeline->submitters->stage.device->is_card ? CARD_ROWS : CPU_ROWS);
 }
 
-struct flight *pipeline_vacant(struct pipeline *pipeline)
+struct batch *pipeline_vacant(struct pipeline *pipeline)
 {
-    if (pipeline->n_launched - pipeline->n_retired == (uint64_t)pipeline->n_flights ||
+    if (pipeline->n_launched - pipeline->n_retired == (uint64_t)pipeline->n_batches ||
         is_on_long_step(pipeline))
         return NULL;
-    return &slot_of(pipeline, pipeline->n_launched)->flight;
+    return &slot_of(pipeline, pipeline->n_launched)->batch;
 }
 
 void pipeline_launch(struct pipeline *pipeline)
@@ -69,7 +69,7 @@ enum status pipeline_drain(struct pipeline *pipeline, struct error *err)
 {
     enum status status = STATUS_OK;
     for (uint64_t number = pipeline->n_retired; number < pipeline->n_launched; number++) {
-        const struct ring_slot *slot = await_flight(pipeline, pipeline->n_stages, number);
+        const struct passage *slot = await_batch(pipeline, pipeline->n_stages, number);
         if (!status && slot->failure.status) {
             *err = slot->failure;
             status = err->status;
@@ -78,15 +78,15 @@ enum status pipeline_drain(struct pipeline *pipeline, struct error *err)
     return status;
 }
 
-enum status pipeline_land(struct pipeline *pipeline, struct flight **flight, struct error *err)
+enum status pipeline_await(struct pipeline *pipeline, struct batch **batch, struct error *err)
 {
-    *flight = NULL;
+    *batch = NULL;
     if (pipeline->n_retired == pipeline->n_launched)
         return STATUS_OK;
-    struct ring_slot *slot = await_flight(pipeline, pipeline->n_stages, pipeline->n_retired);
+    struct passage *slot = await_batch(pipeline, pipeline->n_stages, pipeline->n_retired);
     if (slot->failure.status)
         return pipeline_drain(pipeline, err);
-    *flight = &slot->flight;
+    *batch = &slot->batch;
     return STATUS_OK;
 }
 
@@ -122,22 +122,22 @@ static void *pin(const struct pipeline *pipeline, size_t bytes, struct error *er
     return device->api->allocate_pinned(device, &memory, bytes, err) ? NULL : memory;
 }
 
-static enum status open_slot(const struct pipeline *pipeline, struct ring_slot *slot, struct error *err)
+static enum status open_slot(const struct pipeline *pipeline, struct passage *slot, struct error *err)
 {
     const struct pipeline_settings *settings = &pipeline->settings;
     struct step_shape most = largest_shape(&settings->capacity);
-    struct flight *flight = &slot->flight;
-    flight->shares = calloc(most.max_spans, sizeof *flight->shares);
-    flight->admissions = calloc(settings->capacity.max_running, sizeof *flight->admissions);
-    if (!flight->shares || !flight->admissions)
+    struct batch *batch = &slot->batch;
+    batch->shares = calloc(most.max_spans, sizeof *batch->shares);
+    batch->admissions = calloc(settings->capacity.max_running, sizeof *batch->admissions);
+    if (!batch->shares || !batch->admissions)
         return fail(err, ERR_MEMORY, "out of memory for a step");
-    flight->step.counts = pin(pipeline, step_bytes(most), err);
-    flight->results = pin(pipeline, most.max_outputs * sizeof *flight->results, err);
-    flight->alternatives = pin(pipeline, most.max_outputs * sizeof *flight->alternatives, err);
-    flight->sums = pin(pipeline, residual_bytes(pipeline, most.max_spans), err);
-    if (!flight->step.counts || !flight->results || !flight->alternatives || !flight->sums)
+    batch->step.counts = pin(pipeline, step_bytes(most), err);
+    batch->results = pin(pipeline, most.max_outputs * sizeof *batch->results, err);
+    batch->top_logprobs = pin(pipeline, most.max_outputs * sizeof *batch->top_logprobs, err);
+    batch->sums = pin(pipeline, residual_bytes(pipeline, most.max_spans), err);
+    if (!batch->step.counts || !batch->results || !batch->top_logprobs || !batch->sums)
         return err->status;
-    memset(flight->step.counts, 0, step_bytes(most)); /* padding is uploaded too */
+    memset(batch->step.counts, 0, step_bytes(most)); /* padding is uploaded too */
 
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct device *device = pipeline->submitters[s].stage.device;
@@ -159,7 +159,7 @@ static enum status start(struct pipeline *pipeline, struct error *err)
         pin(pipeline, (size_t)capacity->n_slots * capacity->pages_per_slot * sizeof(int32_t), err);
     if (!pipeline->page_table)
         return err->status;
-    for (int i = 0; i < pipeline->n_flights; i++)
+    for (int i = 0; i < pipeline->n_batches; i++)
         if (open_slot(pipeline, &pipeline->ring[i], err))
             return err->status;
     for (int s = 0; s < pipeline->n_stages; s++) {
@@ -169,7 +169,7 @@ static enum status start(struct pipeline *pipeline, struct error *err)
             (pipeline->overlaps &&
              port_open(&submitter->port, submitter->queue, submitter->stage.buffers, err)))
             return err->status;
-        submitter->has_thread = !pthread_create(&submitter->thread, NULL, submit_flights, submitter);
+        submitter->has_thread = !pthread_create(&submitter->thread, NULL, submit_batches, submitter);
         if (!submitter->has_thread)
             return fail(err, ERR_MEMORY, "cannot start the thread of stage %d", s);
     }
@@ -178,7 +178,7 @@ static enum status start(struct pipeline *pipeline, struct error *err)
 
 /* One step queued behind the running one keeps a single device busy, and more would only delay a stop.
  * Several need a step each, and one on each link while crossing takes up to half as long as a pass. */
-static int ring_length(int n_stages, bool use_bridge)
+static int count_batches(int n_stages, bool use_bridge)
 {
     if (n_stages == 1)
         return 2;
@@ -197,7 +197,7 @@ enum status pipeline_open(struct pipeline **out, const struct stage *stages, int
     }
     pipeline->settings = *settings;
     pipeline->n_stages = n_stages;
-    pipeline->n_flights = ring_length(n_stages, settings->use_bridge);
+    pipeline->n_batches = count_batches(n_stages, settings->use_bridge);
     pipeline->overlaps = n_stages > 1 && settings->use_bridge;
     pipeline->submitters = submitters;
     pthread_mutex_init(&pipeline->lock, NULL);
@@ -214,15 +214,15 @@ enum status pipeline_open(struct pipeline **out, const struct stage *stages, int
     return STATUS_OK;
 }
 
-static void close_slot(const struct pipeline *pipeline, struct ring_slot *slot)
+static void close_slot(const struct pipeline *pipeline, struct passage *slot)
 {
     struct device *first = pipeline->submitters[0].stage.device;
-    free(slot->flight.shares);
-    free(slot->flight.admissions);
-    first->api->release_pinned(first, slot->flight.step.counts);
-    first->api->release_pinned(first, slot->flight.results);
-    first->api->release_pinned(first, slot->flight.alternatives);
-    first->api->release_pinned(first, slot->flight.sums);
+    free(slot->batch.shares);
+    free(slot->batch.admissions);
+    first->api->release_pinned(first, slot->batch.step.counts);
+    first->api->release_pinned(first, slot->batch.results);
+    first->api->release_pinned(first, slot->batch.top_logprobs);
+    first->api->release_pinned(first, slot->batch.sums);
     first->api->release_pinned(first, slot->residual);
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct device *device = pipeline->submitters[s].stage.device;
@@ -249,7 +249,7 @@ void pipeline_close(struct pipeline *pipeline)
             submitter->stage.device->api->queue_close(submitter->queue);
         graph_cache_close(&submitter->graphs, submitter->stage.device);
     }
-    for (int i = 0; i < pipeline->n_flights; i++)
+    for (int i = 0; i < pipeline->n_batches; i++)
         close_slot(pipeline, &pipeline->ring[i]);
     struct device *first = pipeline->submitters[0].stage.device;
     first->api->release_pinned(first, pipeline->page_table);

@@ -18,7 +18,7 @@ struct stage {
     struct port_buffers buffers;
     /* The last stage's. */
     const struct step_result *results;
-    const struct step_result *alternatives;
+    const struct step_result *top_logprobs;
     const float *logits, *sums;
 };
 
@@ -30,14 +30,14 @@ struct pipeline_settings {
 };
 
 /* A slot of the ring: one step, from its packing until its results have been read. */
-struct flight {
+struct batch {
     struct step step;     /* in pinned memory */
     struct share *shares; /* [span] */
     struct admission *admissions;
     int32_t n_admissions;
     float *logits;               /* host memory for the outputs' logits, or NULL */
     struct step_result *results; /* [output] */
-    struct step_result (*alternatives)[MAX_ALTERNATIVES];
+    struct step_result (*top_logprobs)[MAX_TOP_LOGPROBS];
     float *sums; /* [span][n_embedding] */
 };
 
@@ -55,16 +55,16 @@ void pipeline_close(struct pipeline *pipeline); /* accepts NULL; afterwards no w
 /* The host's copy, in pinned memory. A slot's row must not change while its admission is in flight. */
 int32_t *pipeline_page_table(const struct pipeline *pipeline);
 
-/* The flight to fill next, or NULL if none may go yet. Only its step.counts has a meaningful address. */
-struct flight *pipeline_vacant(struct pipeline *pipeline);
-/* Stages may skip a flight once all its sequences are cancelled. It still lands, with results of no worth. */
+/* The batch to fill next, or NULL if none may go yet. Only its step.counts has a meaningful address. */
+struct batch *pipeline_vacant(struct pipeline *pipeline);
+/* Stages may skip a batch once all its sequences are cancelled. It still lands, with results of no worth. */
 void pipeline_launch(struct pipeline *pipeline);
 
-/* Waits for the oldest flight, or gives NULL if there is none. It stays in use until pipeline_retire.
- * A failure on any stage is returned here, once no flight is running any more. */
-enum status pipeline_land(struct pipeline *pipeline, struct flight **flight, struct error *err);
+/* Waits for the oldest batch, or gives NULL if there is none. It stays in use until pipeline_retire.
+ * A failure on any stage is returned here, once no batch is running any more. */
+enum status pipeline_await(struct pipeline *pipeline, struct batch **batch, struct error *err);
 void pipeline_retire(struct pipeline *pipeline);
 
-/* Both wait until no flight is running, without retiring any. */
+/* Both wait until no batch is running, without retiring any. */
 enum status pipeline_drain(struct pipeline *pipeline, struct error *err);
 enum status pipeline_count(struct pipeline *pipeline, struct pipeline_counts *counts, struct error *err);

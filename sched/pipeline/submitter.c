@@ -1,7 +1,7 @@
 /* Each stage has a thread that submits to its queues, since a full queue blocks its caller. Between two
- * stages the residual goes down to the flight's pinned slot and up again. The consuming thread waits for the
+ * stages the residual goes down to the batch's pinned slot and up again. The consuming thread waits for the
  * producer's event on the host, because a wait between the devices' queues has been seen to let stale data
- * through on CMPs. A flight is reused only after its last stage has finished. */
+ * through on CMPs. A batch is reused only after its last stage has finished. */
 #include "sched/pipeline/internal.h"
 
 static void upload(struct submitter *submitter, void *to, const void *host, size_t bytes)
@@ -28,21 +28,20 @@ static void submit_admission(struct submitter *submitter, const struct admission
         stage->copy_prefix(stage->program, submitter->queue, admission);
 }
 
-static void submit_snapshots(struct submitter *submitter, const struct flight *flight)
+static void submit_snapshots(struct submitter *submitter, const struct batch *batch)
 {
     const struct stage *stage = &submitter->stage;
-    for (int32_t span = 0; span < flight->step.counts->n_spans; span++) {
-        struct admission copy = {flight->shares[span].snapshot_slot, 0, flight->step.spans[span].slot, -1,
-                                 -1};
+    for (int32_t span = 0; span < batch->step.counts->n_spans; span++) {
+        struct admission copy = {batch->shares[span].snapshot_slot, 0, batch->step.spans[span].slot, -1, -1};
         if (copy.slot != NO_SLOT)
             stage->copy_prefix(stage->program, submitter->queue, &copy);
     }
 }
 
-static enum status take_over(struct submitter *submitter, const struct ring_slot *slot, struct error *err)
+static enum status take_over(struct submitter *submitter, const struct passage *slot, struct error *err)
 {
     const struct stage *stage = &submitter->stage;
-    const struct step *step = &slot->flight.step;
+    const struct step *step = &slot->batch.step;
     size_t bytes = submitter->index > 0 ? residual_bytes(submitter->pipeline, step->counts->n_rows) : 0;
     submitter->bridge_transfers += submitter->index > 0;
     if (submitter->pipeline->overlaps) {
@@ -58,12 +57,12 @@ static enum status take_over(struct submitter *submitter, const struct ring_slot
     return stage->device->api->queue_wait(submitter->queue, err);
 }
 
-static void hand_on(struct submitter *submitter, struct ring_slot *slot)
+static void hand_on(struct submitter *submitter, struct passage *slot)
 {
     const struct pipeline *pipeline = submitter->pipeline;
     const struct stage *stage = &submitter->stage;
-    const struct flight *flight = &slot->flight;
-    const struct step_counts *counts = flight->step.counts;
+    const struct batch *batch = &slot->batch;
+    const struct step_counts *counts = batch->step.counts;
     size_t bytes = residual_bytes(pipeline, counts->n_rows);
     if (submitter->port.outbound) {
         port_send(&submitter->port, slot->residual, bytes, slot->done[submitter->index]);
@@ -73,62 +72,61 @@ static void hand_on(struct submitter *submitter, struct ring_slot *slot)
     if (submitter->index < pipeline->n_stages - 1) {
         download(submitter, slot->residual, stage->buffers.residual, bytes);
     } else {
-        download(submitter, flight->results, stage->results, counts->n_outputs * sizeof *flight->results);
-        if (flight->step.shape.has_alternatives)
-            download(submitter, flight->alternatives, stage->alternatives,
-                     counts->n_outputs * sizeof *flight->alternatives);
-        if (flight->step.shape.has_sums)
-            download(submitter, flight->sums, stage->sums, residual_bytes(pipeline, counts->n_spans));
-        if (flight->logits)
-            download(submitter, flight->logits, stage->logits,
+        download(submitter, batch->results, stage->results, counts->n_outputs * sizeof *batch->results);
+        if (batch->step.shape.has_top_logprobs)
+            download(submitter, batch->top_logprobs, stage->top_logprobs,
+                     counts->n_outputs * sizeof *batch->top_logprobs);
+        if (batch->step.shape.has_sums)
+            download(submitter, batch->sums, stage->sums, residual_bytes(pipeline, counts->n_spans));
+        if (batch->logits)
+            download(submitter, batch->logits, stage->logits,
                      (size_t)counts->n_outputs * pipeline->settings.n_vocab * sizeof(float));
     }
     stage->device->api->event_record(submitter->queue, slot->done[submitter->index]);
 }
 
-static bool is_abandoned(const struct flight *flight)
+static bool is_abandoned(const struct batch *batch)
 {
-    for (int32_t span = 0; span < flight->step.counts->n_spans; span++)
-        if (!was_cancelled(flight->shares[span].sequence))
+    for (int32_t span = 0; span < batch->step.counts->n_spans; span++)
+        if (!was_cancelled(batch->shares[span].sequence))
             return false;
     return true;
 }
 
-static enum status submit_flight(struct submitter *submitter, struct ring_slot *slot, struct error *err)
+static enum status submit_batch(struct submitter *submitter, struct passage *slot, struct error *err)
 {
     const struct stage *stage = &submitter->stage;
-    const struct flight *flight = &slot->flight;
+    const struct batch *batch = &slot->batch;
     if (submitter->pipeline->overlaps && port_await_turn(&submitter->port, err))
         return err->status;
-    /* These may be for sequences that have no row here, so even an abandoned flight delivers them. */
-    for (int32_t i = 0; i < flight->n_admissions; i++)
-        submit_admission(submitter, &flight->admissions[i]);
-    if (submitter->pipeline->n_stages > 1 && is_abandoned(flight)) {
+    /* These may be for sequences that have no row here, so even an abandoned batch delivers them. */
+    for (int32_t i = 0; i < batch->n_admissions; i++)
+        submit_admission(submitter, &batch->admissions[i]);
+    if (submitter->pipeline->n_stages > 1 && is_abandoned(batch)) {
         stage->device->api->event_record(submitter->queue, slot->done[submitter->index]);
         return STATUS_OK;
     }
 
     if (take_over(submitter, slot, err))
         return err->status;
-    struct step step = step_at(stage->buffers.descriptor, flight->step.shape);
+    struct step step = step_at(stage->buffers.descriptor, batch->step.shape);
     if (!submitter->pipeline->settings.use_graphs)
         stage->pass(stage->program, submitter->queue, step);
     else if (graph_cache_replay(&submitter->graphs, stage->pass, stage->program, submitter->queue, step, err))
         return err->status;
-    submitter->n_rows += flight->step.counts->n_rows;
-    submit_snapshots(submitter, flight);
+    submitter->n_rows += batch->step.counts->n_rows;
+    submit_snapshots(submitter, batch);
     hand_on(submitter, slot);
     return STATUS_OK;
 }
 
-void *submit_flights(void *argument)
+void *submit_batches(void *argument)
 {
     struct submitter *submitter = argument;
-    struct ring_slot *slot;
-    for (uint64_t number = 0; (slot = await_flight(submitter->pipeline, submitter->index, number));
-         number++) {
+    struct passage *slot;
+    for (uint64_t number = 0; (slot = await_batch(submitter->pipeline, submitter->index, number)); number++) {
         if (!slot->failure.status)
-            submit_flight(submitter, slot, &slot->failure);
+            submit_batch(submitter, slot, &slot->failure);
         announce(submitter->pipeline, submitter->index + 1);
     }
     return NULL;

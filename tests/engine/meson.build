@@ -23,7 +23,7 @@ test_engine = executable('test_engine', case_support, cases,
   'runtime/test_selectors.c',
   'runtime/test_state.c',
   'runtime/test_text.c',
-  link_with: simulated_rig,
+  link_with: simulated_cards,
   dependencies: test_deps)
 
 foreach place : ['host', 'cpu', 'cuda']

@@ -38,7 +38,7 @@ struct attention_inputs {
     const struct attention_plan *plan;
     float *q; /* [row][head], with gates */
     float *q_norm, *k_norm;
-    uint64_t *turns;
+    uint64_t *frequencies;
     float epsilon, scale;
     const float *pool;
     uint64_t seed;

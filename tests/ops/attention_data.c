@@ -35,14 +35,14 @@ struct attention_inputs random_attention_inputs(const struct attention_plan *pla
         .q = random_normals(n_heads * query_floats(shape), 2),
         .q_norm = plan->normed ? random_range(size, 1, 3) : NULL,
         .k_norm = plan->normed ? random_range(size, 0.5F, 1.5F) : NULL,
-        .turns = HOST_ARRAY(uint64_t, plan->n_pairs),
+        .frequencies = HOST_ARRAY(uint64_t, plan->n_pairs),
         .epsilon = 0.05F, /* large enough to show */
         .scale = 1 / sqrtf((float)size),
         .pool = random_pool(),
         .seed = random_bits(),
     };
     for (int i = 0; i < plan->n_pairs; i++)
-        in.turns[i] = (uint64_t)(pow(1e6, -(double)i / plan->n_pairs) / (2 * M_PI) * 0x1p64);
+        in.frequencies[i] = (uint64_t)(pow(1e6, -(double)i / plan->n_pairs) / (2 * M_PI) * 0x1p64);
     for (size_t head = 0; head < n_heads; head++) {
         float *q = in.q + head * query_floats(shape);
         for (int d = 0; d < size; d++)

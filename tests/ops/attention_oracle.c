@@ -27,7 +27,7 @@ struct rotation {
 static void rotation_at(struct rotation *r, const struct attention_inputs *in, int position)
 {
     for (int i = 0; i < in->plan->n_pairs; i++) {
-        double angle = (double)in->turns[i] * 0x1p-64 * position * 2 * M_PI;
+        double angle = (double)in->frequencies[i] * 0x1p-64 * position * 2 * M_PI;
         r->cosines[i] = cos(angle);
         r->sines[i] = sin(angle);
     }

@@ -81,7 +81,7 @@ static struct rope_store_op make_store_op(const struct attention_inputs *in)
         .q_norm = in->q_norm ? device_input(in->q_norm, head_bytes) : NULL,
         .k_norm = in->k_norm ? device_input(in->k_norm, head_bytes) : NULL,
         .epsilon = in->epsilon,
-        .turns = plan->n_pairs ? device_input(in->turns, plan->n_pairs * sizeof(uint64_t)) : NULL,
+        .frequencies = plan->n_pairs ? device_input(in->frequencies, plan->n_pairs * sizeof(uint64_t)) : NULL,
         .n_pairs = plan->n_pairs,
         .halves = plan->halves,
         .magnitude = plan->magnitude,

@@ -262,7 +262,7 @@ int main(int argc, char **argv)
     add_rescale_cases();
     add_matmul_cases();
     add_experts_cases();
-    add_expert_pool_cases();
+    add_expert_cache_cases();
     add_attention_cases();
     add_delta_net_cases();
     add_sample_cases();

@@ -33,7 +33,7 @@ void add_attention_cases(void);
 void add_check_cases(void);
 void add_delta_net_cases(void);
 void add_embed_cases(void);
-void add_expert_pool_cases(void);
+void add_expert_cache_cases(void);
 void add_experts_cases(void);
 void add_form_input_cases(void);
 void add_graph_cases(void);

@@ -16,7 +16,7 @@ static int compare_candidates(const void *first, const void *second)
     return a->logit != b->logit ? (a->logit < b->logit ? 1 : -1) : a->token - b->token;
 }
 
-static void rank_candidates(struct draw *draw, const struct draw_inputs *in)
+static void rank_candidates(struct draw *draw, const struct make_inputs *in)
 {
     const struct sampling *s = &draw->sampling;
     int32_t *counts = HOST_ARRAY(int32_t, in->n_vocab);
@@ -65,7 +65,7 @@ static int32_t count_kept(const struct draw *draw, int leniency)
     return n;
 }
 
-struct draw prepare_draw(const struct draw_inputs *in, struct sampling sampling)
+struct draw prepare_sample(const struct make_inputs *in, struct sampling sampling)
 {
     struct draw draw = {.sampling = sampling, .position = in->position};
     rank_candidates(&draw, in);
@@ -80,7 +80,7 @@ uint64_t seed_favouring(const struct draw *draw, int32_t rank)
     float best_noise = -INFINITY;
     for (int32_t tries = rank < 50000 ? 10 * rank + 1000 : 1; tries > 0; tries--) {
         uint64_t seed = random_bits();
-        float noise = draw_noise(seed, draw->position, draw->ranked[rank].token);
+        float noise = gumbel_noise(seed, draw->position, draw->ranked[rank].token);
         if (noise > best_noise) {
             best_noise = noise;
             best = seed;
@@ -94,10 +94,10 @@ static double score(const struct draw *draw, int32_t rank)
     if (draw->sampling.temperature <= 0)
         return -rank;
     return (draw->ranked[rank].logit - draw->ranked[0].logit) / draw->sampling.temperature +
-           draw_noise(draw->sampling.seed, draw->position, draw->ranked[rank].token);
+           gumbel_noise(draw->sampling.seed, draw->position, draw->ranked[rank].token);
 }
 
-void check_draw(const struct draw *draw, int32_t token, const char *name)
+void check_sample(const struct draw *draw, int32_t token, const char *name)
 {
     int32_t rank = 0, best = 0;
     while (rank < draw->n_ranked && draw->ranked[rank].token != token)

@@ -17,7 +17,7 @@ struct draw {
     int32_t n_surely_kept, n_maybe_kept;
 };
 
-struct draw_inputs {
+struct make_inputs {
     const float *logits;
     int32_t n_vocab;
     const int32_t *history; /* [position + 1] */
@@ -27,7 +27,7 @@ struct draw_inputs {
 };
 
 /* Does not depend on the seed, which may be changed afterwards. */
-struct draw prepare_draw(const struct draw_inputs *in, struct sampling sampling);
+struct draw prepare_sample(const struct make_inputs *in, struct sampling sampling);
 /* A seed under which the token of this rank is very likely to have the greatest noise of those above it. */
 uint64_t seed_favouring(const struct draw *draw, int32_t rank);
-void check_draw(const struct draw *draw, int32_t token, const char *name);
+void check_sample(const struct draw *draw, int32_t token, const char *name);

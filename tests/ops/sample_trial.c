@@ -20,9 +20,9 @@ struct trial {
     struct test_pages pages;
     int32_t favourites[N_FAVOURITES];
     int32_t *tokens_before, *tokens_after; /* [page][PAGE_TOKENS] */
-    int32_t *last_drawn;
+    int32_t *last_sampled;
     float *logits;
-    struct draw *draws; /* [output] */
+    struct draw *samples; /* [output] */
 };
 
 static void make_logits(float *logits, const struct trial *t, int output)
@@ -54,7 +54,7 @@ static size_t token_index(const struct trial *t, int32_t slot, int32_t position)
            position % PAGE_TOKENS;
 }
 
-/* Returns the span's whole sequence. Every other decode leaves its token to last_drawn. */
+/* Returns the span's whole sequence. Every other decode leaves its token to last_sampled. */
 static const int32_t *make_history(const struct trial *t, const struct step_span *span)
 {
     int32_t *history = HOST_ARRAY(int32_t, span->position + span->n_rows);
@@ -71,8 +71,8 @@ static const int32_t *make_history(const struct trial *t, const struct step_span
             t->step.host.rows[span->first_row + p - span->position].token = history[p];
     }
     if (span->n_rows == 1 && span->position > 0 && span->first_row % 2 == 0) {
-        t->last_drawn[span->slot] = history[span->position];
-        t->step.host.rows[span->first_row].token = TOKEN_LAST_DRAWN;
+        t->last_sampled[span->slot] = history[span->position];
+        t->step.host.rows[span->first_row].token = TOKEN_LAST_SAMPLED;
     }
     return history;
 }
@@ -107,22 +107,22 @@ static void plan_span(const struct trial *t, int32_t index)
 {
     const struct sample_plan *plan = t->plan;
     struct step_span *span = &t->step.host.spans[index];
-    bool draws = plan->n_samplings > 0;
-    if (draws)
+    bool samples = plan->n_samplings > 0;
+    if (samples)
         span->sampling = plan->samplings[index % plan->n_samplings];
-    static const int32_t n_listed[] = {MAX_ALTERNATIVES, 0, 1, 5};
+    static const int32_t n_listed[] = {MAX_TOP_LOGPROBS, 0, 1, 5};
     int32_t n_wanted = plan->lists ? n_listed[index % COUNT(n_listed)] : 0;
-    span->sampling.n_alternatives = n_wanted < plan->n_vocab ? n_wanted : plan->n_vocab;
+    span->sampling.n_top_logprobs = n_wanted < plan->n_vocab ? n_wanted : plan->n_vocab;
     const int32_t *history = make_history(t, span);
-    for (int32_t i = 0; plan->scores && i < span->n_rows - draws; i++)
+    for (int32_t i = 0; plan->scores && i < span->n_rows - samples; i++)
         add_output(t, span->first_row + i, index,
                    i % 3 == 2 ? random_below(plan->n_vocab) : i % 3 * (plan->n_vocab - 1));
-    if (!draws)
+    if (!samples)
         return;
 
-    struct draw *draw = &t->draws[t->step.host.counts->n_outputs];
-    struct draw_inputs in = {
-        .logits = add_output(t, span->first_row + span->n_rows - 1, index, TARGET_DRAW),
+    struct draw *draw = &t->samples[t->step.host.counts->n_outputs];
+    struct make_inputs in = {
+        .logits = add_output(t, span->first_row + span->n_rows - 1, index, TARGET_SAMPLE),
         .n_vocab = plan->n_vocab,
         .history = history,
         .position = span->position + span->n_rows - 1,
@@ -131,7 +131,7 @@ static void plan_span(const struct trial *t, int32_t index)
     };
     if (!all_finite(in.logits, plan->n_vocab))
         return;
-    *draw = prepare_draw(&in, span->sampling);
+    *draw = prepare_sample(&in, span->sampling);
     choose_seed(draw, index / plan->n_samplings);
     span->sampling = draw->sampling;
 }
@@ -163,16 +163,16 @@ static void check_results(const struct trial *t, const struct step_result *resul
                  "output %d at %d (temperature %g, top_k %d, top_p %g, min_p %g, window %d, ban %d)", i,
                  t->step.host.rows[output.row].position, s->temperature, s->top_k, s->top_p, s->min_p,
                  s->penalty_window, s->ban_stop_tokens);
-        if (output.target == TARGET_DRAW)
-            t->last_drawn[span->slot] = token;
+        if (output.target == TARGET_SAMPLE)
+            t->last_sampled[span->slot] = token;
         else
             EXPECT(token == output.target, "%s: got token %d for the target %d", name, token, output.target);
         if (token < 0 || token >= n_vocab) {
             report_wrong("%s: token %d is out of range", name, token);
             continue;
         }
-        if (t->draws[i].ranked)
-            check_draw(&t->draws[i], token, name);
+        if (t->samples[i].ranked)
+            check_sample(&t->samples[i], token, name);
         compare(&c, oracle_logprob(t->logits + (size_t)i * n_vocab, n_vocab, i, results[i]));
     }
     if (t->step.host.counts->n_outputs)
@@ -187,7 +187,7 @@ static int32_t rank_of(const float *logits, int32_t n_vocab, int32_t token)
     return rank;
 }
 
-static void check_alternatives(const struct trial *t, const struct step_result *results,
+static void check_top_logprobs(const struct trial *t, const struct step_result *results,
                                const struct step_result *lists)
 {
     int32_t n_vocab = t->plan->n_vocab;
@@ -195,9 +195,9 @@ static void check_alternatives(const struct trial *t, const struct step_result *
     for (int i = 0; i < t->step.host.counts->n_outputs; i++) {
         const float *logits = t->logits + (size_t)i * n_vocab;
         const struct step_span *span = &t->step.host.spans[t->step.host.outputs[i].span];
-        int32_t n_listed = all_finite(logits, n_vocab) ? span->sampling.n_alternatives : 0;
+        int32_t n_listed = all_finite(logits, n_vocab) ? span->sampling.n_top_logprobs : 0;
         for (int32_t rank = 0; rank < n_listed; rank++) {
-            struct step_result got = lists[i * MAX_ALTERNATIVES + rank];
+            struct step_result got = lists[i * MAX_TOP_LOGPROBS + rank];
             if (got.token < 0 || got.token >= n_vocab || rank_of(logits, n_vocab, got.token) != rank) {
                 report_wrong("output %d: token %d does not have rank %d", i, got.token, rank);
                 continue;
@@ -206,7 +206,7 @@ static void check_alternatives(const struct trial *t, const struct step_result *
             EXPECT(got.token != results[i].token || got.logprob == results[i].logprob,
                    "output %d: token %d has two log-probabilities", i, got.token);
         }
-        expect_unwritten("alternatives", lists + (size_t)i * MAX_ALTERNATIVES, n_listed, MAX_ALTERNATIVES,
+        expect_unwritten("alternatives", lists + (size_t)i * MAX_TOP_LOGPROBS, n_listed, MAX_TOP_LOGPROBS,
                          sizeof *lists);
     }
     conclude(&c);
@@ -239,17 +239,17 @@ static struct trial make_trial(const struct sample_plan *plan)
     shape.max_outputs = plan->scores        ? shape.max_rows
                         : plan->n_samplings ? shape.max_spans
                                             : plan->step.padding_rows;
-    shape.has_alternatives = plan->lists;
+    shape.has_top_logprobs = plan->lists;
     struct trial t = {
         .plan = plan,
         .step = new_step(shape),
         .pages = assign_pages(&plan->step, 0),
         .logits = poisoned_words((size_t)shape.max_outputs * plan->n_vocab),
-        .draws = HOST_ARRAY(struct draw, shape.max_outputs),
+        .samples = HOST_ARRAY(struct draw, shape.max_outputs),
     };
     t.tokens_before = poisoned_words((size_t)t.pages.n_pages * PAGE_TOKENS);
     t.tokens_after = poisoned_words((size_t)t.pages.n_pages * PAGE_TOKENS);
-    t.last_drawn = poisoned_words(t.pages.n_slots);
+    t.last_sampled = poisoned_words(t.pages.n_slots);
     for (int i = 0; i < N_FAVOURITES; i++) /* with the first and last ids among them */
         t.favourites[i] = (i + 2) % N_FAVOURITES * (plan->n_vocab - 1) / (N_FAVOURITES - 1);
     plan_step(&t.step, &plan->step);
@@ -271,12 +271,12 @@ void try_sample(const struct sample_plan *plan)
     size_t logits_bytes = (size_t)shape.max_outputs * plan->n_vocab * sizeof(float);
     struct sample_op op = {
         .results = device_output("results", results_bytes),
-        .alternatives = plan->lists ? device_output("alternatives", MAX_ALTERNATIVES * results_bytes) : NULL,
+        .top_logprobs = plan->lists ? device_output("alternatives", MAX_TOP_LOGPROBS * results_bytes) : NULL,
         .logits = device_input(t.logits, logits_bytes),
         .n_vocab = plan->n_vocab,
         .tokens = guarded_copy("tokens", t.tokens_before, n_tokens * sizeof(int32_t)),
         .pages = t.pages.device,
-        .last_drawn = guarded_copy("last_drawn", t.last_drawn, t.pages.n_slots * sizeof(int32_t)),
+        .last_sampled = guarded_copy("last_drawn", t.last_sampled, t.pages.n_slots * sizeof(int32_t)),
         .stop_tokens = device_input(t.favourites, N_STOP_TOKENS * sizeof(int32_t)),
         .n_stop_tokens = N_STOP_TOKENS,
         .step = t.step.device,
@@ -288,10 +288,10 @@ void try_sample(const struct sample_plan *plan)
     const struct step_result *results = read_device(op.results, results_bytes);
     check_results(&t, results);
     if (plan->lists)
-        check_alternatives(&t, results, read_device(op.alternatives, MAX_ALTERNATIVES * results_bytes));
+        check_top_logprobs(&t, results, read_device(op.top_logprobs, MAX_TOP_LOGPROBS * results_bytes));
     expect_unwritten("results", results, t.step.host.counts->n_outputs, shape.max_outputs, sizeof *results);
     check_words("tokens", op.tokens, t.tokens_after, n_tokens);
-    check_words("last_drawn", op.last_drawn, t.last_drawn, t.pages.n_slots);
+    check_words("last_drawn", op.last_sampled, t.last_sampled, t.pages.n_slots);
     EXPECT(memcmp(read_device(op.logits, logits_bytes), t.logits, logits_bytes) == 0,
            "the logits were changed");
 }

@@ -1,4 +1,4 @@
-/* Runs one step's sampling, and checks its results, last_drawn and the noted tokens. */
+/* Runs one step's sampling, and checks its results, last_sampled and the noted tokens. */
 #pragma once
 
 #include "tests/ops/steps.h"
@@ -21,7 +21,7 @@ struct sample_plan {
     const struct sampling *samplings;
     int n_samplings;
     bool scores; /* every row that does not draw */
-    bool lists;  /* alternatives, in numbers that vary with the span */
+    bool lists;  /* top log-probabilities, in numbers that vary with the span */
 };
 
 void try_sample(const struct sample_plan *plan);

@@ -1,4 +1,5 @@
-/* Experts that come through a pool, against the same ones on the device; and which of them the pool keeps. */
+/* Experts that come through a cache, against the same ones on the device; and which of them the cache keeps.
+ */
 #include "tests/ops/harness.h"
 #include "tests/ops/inputs.h"
 #include "tests/ops/memory.h"
@@ -13,8 +14,8 @@ enum { MOST_LAYERS = 4 };
 struct mixture {
     struct experts_shape shape;
     int32_t n_layers;
-    struct experts_op resident[MOST_LAYERS], pooled[MOST_LAYERS];
-    struct expert_pool pool;
+    struct experts_op resident[MOST_LAYERS], cached[MOST_LAYERS];
+    struct expert_cache cache;
 };
 
 static void *device_zeros(const char *name, size_t bytes)
@@ -44,11 +45,11 @@ static size_t expert_bytes(const struct experts_op *op)
 }
 
 /* The layers' down matrices take turns at the two types, so that their experts differ in size. */
-static struct mixture *make_mixture(struct experts_shape shape, int32_t n_layers, int32_t n_slots,
+static struct mixture *make_mixture(struct experts_shape shape, int32_t n_layers, int32_t n_frames,
                                     enum tensor_type type, enum tensor_type other_type)
 {
     struct mixture *m = HOST_ARRAY(struct mixture, 1);
-    *m = (struct mixture){shape, n_layers, .pool.n_slots = n_slots};
+    *m = (struct mixture){shape, n_layers, .cache.n_frames = n_frames};
     for (int32_t l = 0; l < n_layers; l++) {
         struct experts_op *op = &m->resident[l];
         op->shape = shape;
@@ -56,28 +57,28 @@ static struct mixture *make_mixture(struct experts_shape shape, int32_t n_layers
         op->up = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix;
         op->down =
             random_stack(l % 2 ? other_type : type, shape.n_hidden, shape.width, shape.n_experts)->matrix;
-        if (expert_bytes(op) > m->pool.slot_bytes)
-            m->pool.slot_bytes = expert_bytes(op);
+        if (expert_bytes(op) > m->cache.frame_bytes)
+            m->cache.frame_bytes = expert_bytes(op);
     }
-    m->pool.slots = device_output("slots", n_slots * m->pool.slot_bytes);
-    m->pool.slot_of = device_zeros("slot_of", sizeof(int32_t) * n_layers * shape.n_experts);
-    m->pool.holders = device_zeros("holders", n_slots * sizeof(int32_t));
-    m->pool.ranks = device_zeros("ranks", n_slots * sizeof(uint64_t));
-    m->pool.state = device_zeros("state", sizeof *m->pool.state);
-    m->pool.counts = device_zeros("counts", sizeof *m->pool.counts);
+    m->cache.frames = device_output("slots", n_frames * m->cache.frame_bytes);
+    m->cache.frame_of = device_zeros("slot_of", sizeof(int32_t) * n_layers * shape.n_experts);
+    m->cache.holders = device_zeros("holders", n_frames * sizeof(int32_t));
+    m->cache.ranks = device_zeros("ranks", n_frames * sizeof(uint64_t));
+    m->cache.state = device_zeros("state", sizeof *m->cache.state);
+    m->cache.counts = device_zeros("counts", sizeof *m->cache.counts);
     for (int32_t l = 0; l < n_layers; l++)
-        m->pooled[l] = (struct experts_op){.gate = copy_to_host(m->resident[l].gate, shape.n_experts),
+        m->cached[l] = (struct experts_op){.gate = copy_to_host(m->resident[l].gate, shape.n_experts),
                                            .up = copy_to_host(m->resident[l].up, shape.n_experts),
                                            .down = copy_to_host(m->resident[l].down, shape.n_experts),
                                            .shape = shape,
-                                           .pool = m->pool,
-                                           .pool_layer = l};
+                                           .cache = m->cache,
+                                           .cache_layer = l};
     return m;
 }
 
-static struct pool_counts read_counts(const struct mixture *m)
+static struct expert_counts read_counts(const struct mixture *m)
 {
-    return *(struct pool_counts *)read_device(m->pool.counts, sizeof *m->pool.counts);
+    return *(struct expert_counts *)read_device(m->cache.counts, sizeof *m->cache.counts);
 }
 
 struct visit {
@@ -88,9 +89,9 @@ struct visit {
 };
 
 /* Runs the layers both ways, as a forward pass does. Returns what that adds to the counts. */
-static struct pool_counts run_layers(struct mixture *m, struct visit visit)
+static struct expert_counts run_layers(struct mixture *m, struct visit visit)
 {
-    struct pool_counts before = read_counts(m);
+    struct expert_counts before = read_counts(m);
     struct input input =
         random_input(&(struct input_plan){visit.n_rows, visit.padding_rows, .width = m->shape.width}).input;
     size_t bytes = sizeof(float) * input.max_rows * m->shape.width,
@@ -103,28 +104,28 @@ static struct pool_counts run_layers(struct mixture *m, struct visit visit)
 
     const void *sums[2];
     for (int32_t l = visit.first_layer; l < visit.end_layer; l++)
-        m->pooled[l].fetching = visit.way;
-    for (int is_pooled = 0; is_pooled < 2; is_pooled++) {
+        m->cached[l].fetching = visit.way;
+    for (int is_cached = 0; is_cached < 2; is_cached++) {
         float *out = device_zeros("out", bytes);
-        bool fetches_ahead = is_pooled && visit.way == FETCH_AHEAD;
+        bool fetches_ahead = is_cached && visit.way == FETCH_AHEAD;
         if (fetches_ahead)
-            tested.ops->fetch_ahead(tested.queue, &m->pooled[visit.first_layer]);
+            tested.ops->fetch_ahead(tested.queue, &m->cached[visit.first_layer]);
         for (int32_t l = visit.first_layer; l < visit.end_layer; l++) {
-            struct experts_op op = is_pooled ? m->pooled[l] : m->resident[l];
+            struct experts_op op = is_cached ? m->cached[l] : m->resident[l];
             op.out = out;
             op.input = input;
             op.scores = device_scores;
             op.scratch = scratch;
             if (fetches_ahead)
-                tested.ops->fetch_ahead(tested.queue, l + 1 < visit.end_layer ? &m->pooled[l + 1] : NULL);
+                tested.ops->fetch_ahead(tested.queue, l + 1 < visit.end_layer ? &m->cached[l + 1] : NULL);
             tested.ops->experts(tested.queue, &op);
         }
-        sums[is_pooled] = read_device(out, bytes);
+        sums[is_cached] = read_device(out, bytes);
     }
     EXPECT(memcmp(sums[0], sums[1], bytes) == 0, "the pool changed the result of %d rows", visit.n_rows);
-    struct pool_counts after = read_counts(m);
-    return (struct pool_counts){after.hits - before.hits, after.misses - before.misses,
-                                after.evictions - before.evictions, after.bytes - before.bytes};
+    struct expert_counts after = read_counts(m);
+    return (struct expert_counts){after.hits - before.hits, after.misses - before.misses,
+                                  after.evictions - before.evictions, after.bytes - before.bytes};
 }
 
 static void test_results(int type)
@@ -133,22 +134,22 @@ static void test_results(int type)
     static const int32_t rows[][2] = {{1, 0}, {1, 1}, {21, 3}, {0, 2}, {3, 0}};
     bool is_float = !is_quantized(type);
     struct experts_shape shape = {N_EXPERTS, 2, is_float ? 43 : 256, is_float ? 40 : 256};
-    for (int32_t n_slots = N_EXPERTS; n_slots <= 2 * N_EXPERTS; n_slots += N_EXPERTS) {
-        begin_trial("%s in %d slots", type_info(type)->name, n_slots);
-        struct mixture *m = make_mixture(shape, N_LAYERS, n_slots, type, is_float ? TYPE_F32 : TYPE_Q6_K);
+    for (int32_t n_frames = N_EXPERTS; n_frames <= 2 * N_EXPERTS; n_frames += N_EXPERTS) {
+        begin_trial("%s in %d slots", type_info(type)->name, n_frames);
+        struct mixture *m = make_mixture(shape, N_LAYERS, n_frames, type, is_float ? TYPE_F32 : TYPE_Q6_K);
         for (int i = 0; i < N_VISITS; i++)
-            run_layers(m, (struct visit){i % (n_slots > N_EXPERTS ? 3 : 2), 0, N_LAYERS,
+            run_layers(m, (struct visit){i % (n_frames > N_EXPERTS ? 3 : 2), 0, N_LAYERS,
                                          rows[i % COUNT(rows)][0], rows[i % COUNT(rows)][1], -1});
-        struct pool_counts counts = read_counts(m);
-        EXPECT(counts.evictions > 0 && counts.misses == counts.evictions + n_slots,
+        struct expert_counts counts = read_counts(m);
+        EXPECT(counts.evictions > 0 && counts.misses == counts.evictions + n_frames,
                "%" PRIu64 " misses evicted %" PRIu64, counts.misses, counts.evictions);
     }
 }
 
-static struct mixture *make_tiny_mixture(int32_t n_experts, int32_t n_layers, int32_t n_slots)
+static struct mixture *make_tiny_mixture(int32_t n_experts, int32_t n_layers, int32_t n_frames)
 {
-    begin_trial("%d layers of %d experts in %d slots", n_layers, n_experts, n_slots);
-    return make_mixture((struct experts_shape){n_experts, 1, 8, 8}, n_layers, n_slots, TYPE_F32, TYPE_F32);
+    begin_trial("%d layers of %d experts in %d slots", n_layers, n_experts, n_frames);
+    return make_mixture((struct experts_shape){n_experts, 1, 8, 8}, n_layers, n_frames, TYPE_F32, TYPE_F32);
 }
 
 /* Uses the layer's experts whose digits are given, and expects an h for each hit and an m for each miss. */
@@ -157,7 +158,7 @@ static void expect_lookups(struct mixture *m, enum fetching way, int32_t layer, 
 {
     char got[32] = "";
     for (size_t i = 0; digits[i]; i++) {
-        struct pool_counts added =
+        struct expert_counts added =
             run_layers(m, (struct visit){way, layer, layer + 1, 2, 0, digits[i] - '0'});
         got[i] = added.hits ? 'h' : 'm';
         EXPECT(added.hits + added.misses == 1, "two rows' one expert did not count once");
@@ -192,7 +193,7 @@ static void test_long_prompts_spare_the_hot(int unused)
     for (int32_t l = 0; l < m->n_layers; l++)
         expect_lookups(m, FETCH_TO_KEEP, l, "76", "mm");
     for (int chunk = 0; chunk < 2; chunk++) {
-        struct pool_counts added = run_layers(m, (struct visit){FETCH_AHEAD, 0, m->n_layers, 20, 0, -1});
+        struct expert_counts added = run_layers(m, (struct visit){FETCH_AHEAD, 0, m->n_layers, 20, 0, -1});
         EXPECT(added.hits + added.misses == 32 && added.misses >= 8, "%" PRIu64 " misses", added.misses);
     }
     for (int32_t l = 0; l < m->n_layers; l++) {
@@ -201,18 +202,18 @@ static void test_long_prompts_spare_the_hot(int unused)
     }
 }
 
-static void test_more_slots_than_threads(int unused)
+static void test_more_frames_than_threads(int unused)
 {
     (void)unused;
     enum { N_EXPERTS = 400, N_SLOTS = 1100 };
     struct mixture *m = make_tiny_mixture(N_EXPERTS, 3, N_SLOTS);
-    struct pool_counts added =
+    struct expert_counts added =
         run_layers(m, (struct visit){FETCH_AHEAD, 0, m->n_layers, 64, 0, N_EXPERTS - 1});
     EXPECT(!added.hits && added.misses == 1200 && added.evictions == 1200 - N_SLOTS,
            "%" PRIu64 " misses evicted %" PRIu64, added.misses, added.evictions);
 }
 
-void add_expert_pool_cases(void)
+void add_expert_cache_cases(void)
 {
     static const enum tensor_type types[] = {TYPE_Q4_K, TYPE_Q8_0, TYPE_BF16};
     for (int i = 0; i < COUNT(types); i++)
@@ -220,5 +221,5 @@ void add_expert_pool_cases(void)
     add_case(ON_BOTH, test_least_recent_goes, 0, "expert_pool/least_recent_goes");
     add_case(ON_BOTH, test_short_prompts_spare_the_hot, 0, "expert_pool/short_prompts_spare_the_hot");
     add_case(ON_BOTH, test_long_prompts_spare_the_hot, 0, "expert_pool/long_prompts_spare_the_hot");
-    add_case(ON_BOTH, test_more_slots_than_threads, 0, "expert_pool/more_slots_than_threads");
+    add_case(ON_BOTH, test_more_frames_than_threads, 0, "expert_pool/more_slots_than_threads");
 }

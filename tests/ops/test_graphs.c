@@ -16,7 +16,7 @@ static const struct delta_shape delta = {1, 2, HEAD_SIZE};
 struct model {
     struct matrix table, q, k, v, qkv, alpha, beta, merge;
     const float *norm, *conv, *decay;
-    const uint64_t *turns;
+    const uint64_t *frequencies;
     struct test_pages pages;
     struct test_step step;
 };
@@ -25,7 +25,7 @@ struct model {
 struct pass {
     float *x, *q, *k, *v, *attended, *qkv, *alpha, *beta, *recalled, *logits, *state;
     void *keys, *values, *scratch;
-    int32_t *tokens, *last_drawn;
+    int32_t *tokens, *last_sampled;
     uint64_t *rescales_skipped;
     struct step_result *results, *copied_results;
 };
@@ -37,9 +37,9 @@ static const float *random_floats(size_t count, float low, float high)
 
 static struct model make_model(struct step_shape shape)
 {
-    uint64_t turns[N_PAIRS];
+    uint64_t frequencies[N_PAIRS];
     for (int i = 0; i < N_PAIRS; i++)
-        turns[i] = random_bits() >> i;
+        frequencies[i] = random_bits() >> i;
     return (struct model){
         .table = random_weights(TYPE_Q6_K, WIDTH, N_VOCAB, false).matrix,
         .q = random_weights(TYPE_Q4_K, WIDTH, WIDTH, false).matrix,
@@ -52,7 +52,7 @@ static struct model make_model(struct step_shape shape)
         .norm = random_floats(WIDTH, 0.5F, 1.5F),
         .conv = random_floats(delta_channels(&delta) * CONV_TAPS, -1, 1),
         .decay = random_floats(delta.n_value_heads, -1, 0),
-        .turns = device_input(turns, sizeof turns),
+        .frequencies = device_input(frequencies, sizeof frequencies),
         .pages = assign_pages(&(struct step_plan){.spans = {{1, 200, 0}, {1, 200, 1}, {1, 200, 2}}}, 0),
         .step = new_step(shape),
     };
@@ -71,7 +71,7 @@ static struct pass make_pass(const struct model *m)
         .values = device_output("values", m->pages.n_pages * kv_page_bytes(&attention, attention.value_type)),
         .scratch = device_output("scratch", scratch_bytes),
         .tokens = device_output("tokens", sizeof(int32_t) * m->pages.n_pages * PAGE_TOKENS),
-        .last_drawn = device_output("last_drawn", N_SLOTS * sizeof(int32_t)),
+        .last_sampled = device_output("last_drawn", N_SLOTS * sizeof(int32_t)),
         .rescales_skipped = device_output("rescales_skipped", sizeof(uint64_t)),
         .results = device_output("results", shape.max_outputs * sizeof *p.results),
         .copied_results = device_output("copied results", shape.max_outputs * sizeof *p.results),
@@ -95,7 +95,7 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
     picked.picks = step.outputs, picked.max_rows = step.shape.max_outputs,
     picked.n_rows = &step.counts->n_outputs;
 
-    ops->embed(queue, &(struct embed_op){p->x, m->table, p->last_drawn, step});
+    ops->embed(queue, &(struct embed_op){p->x, m->table, p->last_sampled, step});
     ops->matmul(queue, &(struct matmul_op){normed,
                                            {{.out = p->q, .weight = m->q},
                                             {.out = p->k, .weight = m->k},
@@ -104,8 +104,8 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
                                            p->scratch,
                                            .blas = NULL});
     ops->rope_store(queue,
-                    &(struct rope_store_op){p->q, p->k, p->v, .turns = m->turns, N_PAIRS, .halves = true,
-                                            .magnitude = 1, .shape = attention, cache, step});
+                    &(struct rope_store_op){p->q, p->k, p->v, .frequencies = m->frequencies, N_PAIRS,
+                                            .halves = true, .magnitude = 1, .shape = attention, cache, step});
     ops->attention(queue, &(struct attention_op){p->attended, p->q, 0.1F, .skip_unit_rescale = true,
                                                  p->rescales_skipped, attention, cache, step, p->scratch});
     ops->matmul(queue, &(struct matmul_op){normed,
@@ -122,7 +122,7 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
     ops->matmul(queue, &(struct matmul_op){
                            picked, {{.out = p->logits, .weight = m->table}}, 1, p->scratch, .blas = NULL});
     ops->sample(queue, &(struct sample_op){p->results, NULL, p->logits, N_VOCAB, p->tokens, m->pages.device,
-                                           p->last_drawn, NULL, 0, step, p->scratch});
+                                           p->last_sampled, NULL, 0, step, p->scratch});
     tested.api->copy(queue, p->copied_results, p->results, step.shape.max_outputs * sizeof *p->results);
 }
 
@@ -131,14 +131,14 @@ static void send_plan(const struct model *m, const struct step_plan *plan, int32
     const struct step *step = &m->step.host;
     plan_step(&m->step, plan);
     for (int32_t r = 0; r < step->counts->n_rows; r++)
-        step->rows[r].token =
-            r < step->counts->n_decodes && step->rows[r].position ? TOKEN_LAST_DRAWN : random_below(N_VOCAB);
+        step->rows[r].token = r < step->counts->n_decodes && step->rows[r].position ? TOKEN_LAST_SAMPLED
+                                                                                    : random_below(N_VOCAB);
     for (int32_t i = 0; i < step->counts->n_spans; i++) {
         struct step_span *span = &step->spans[i];
         span->parity = parities[span->slot] ^= 1;
         span->sampling = (struct sampling){random_bits(), .temperature = (float)(i % 2), .top_p = 0.9F};
         step->outputs[step->counts->n_outputs++] =
-            (struct step_output){span->first_row + span->n_rows - 1, i, TARGET_DRAW};
+            (struct step_output){span->first_row + span->n_rows - 1, i, TARGET_SAMPLE};
     }
     send_step(&m->step);
 }

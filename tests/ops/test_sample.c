@@ -56,8 +56,8 @@ static struct step_plan spans_for(int n_spans)
     return step;
 }
 
-static void try_draws(int32_t n_vocab, enum logits logits, const struct sampling *samplings, int n_samplings,
-                      int n_spans)
+static void try_samples(int32_t n_vocab, enum logits logits, const struct sampling *samplings,
+                        int n_samplings, int n_spans)
 {
     try_sample(
         &(struct sample_plan){n_vocab, logits, spans_for(n_spans), samplings, n_samplings, .scores = false});
@@ -71,30 +71,30 @@ static bool is_large(int32_t n_vocab)
 static void test_greedy(int n_vocab)
 {
     for (enum logits logits = SPREAD; logits <= (is_large(n_vocab) ? FLAT : HUGE_LOGITS); logits++)
-        try_draws(n_vocab, logits, greedy, COUNT(greedy), is_large(n_vocab) ? 3 : 9);
-    try_draws(n_vocab, SPREAD, greedy, 1, 1);
+        try_samples(n_vocab, logits, greedy, COUNT(greedy), is_large(n_vocab) ? 3 : 9);
+    try_samples(n_vocab, SPREAD, greedy, 1, 1);
 }
 
 static void test_filters(int n_vocab)
 {
     int n_filters = n_vocab > 100000 ? COMMON_FILTERS : COUNT(filters);
-    try_draws(n_vocab, SPREAD, filters, n_filters, n_filters * (is_large(n_vocab) ? 2 : 3));
+    try_samples(n_vocab, SPREAD, filters, n_filters, n_filters * (is_large(n_vocab) ? 2 : 3));
     for (enum logits logits = TIED; logits <= (is_large(n_vocab) ? FLAT : NEGATIVE); logits++)
-        try_draws(n_vocab, logits, filters, n_filters, n_filters * (is_large(n_vocab) ? 1 : 3));
+        try_samples(n_vocab, logits, filters, n_filters, n_filters * (is_large(n_vocab) ? 1 : 3));
 }
 
 /* Tokens that tie with top_k's last count in the total that top_p takes its share of. */
 static void test_ties_before_top_p(int n_vocab)
 {
-    try_draws(n_vocab, TIED, &(struct sampling){.temperature = 50, .top_k = 2, .top_p = 0.65F}, 1, 66);
+    try_samples(n_vocab, TIED, &(struct sampling){.temperature = 50, .top_k = 2, .top_p = 0.65F}, 1, 66);
 }
 
 static void test_penalties(int n_vocab)
 {
     int n_spans = COUNT(penalties) * (is_large(n_vocab) ? 1 : 7);
-    try_draws(n_vocab, SPREAD, penalties, COUNT(penalties), n_spans);
+    try_samples(n_vocab, SPREAD, penalties, COUNT(penalties), n_spans);
     if (!is_large(n_vocab))
-        try_draws(n_vocab, NEGATIVE, penalties, COUNT(penalties), n_spans);
+        try_samples(n_vocab, NEGATIVE, penalties, COUNT(penalties), n_spans);
 }
 
 static void test_scores(int n_vocab)
@@ -105,7 +105,7 @@ static void test_scores(int n_vocab)
     try_sample(&(struct sample_plan){n_vocab, NEGATIVE, step, filters + 4, 1, .scores = true});
 }
 
-static void test_alternatives(int n_vocab)
+static void test_top_logprobs(int n_vocab)
 {
     for (enum logits logits = SPREAD; logits <= NOT_FINITE; logits++)
         try_sample(&(struct sample_plan){n_vocab, logits, spans_for(4), greedy, COUNT(greedy), .scores = true,
@@ -114,8 +114,8 @@ static void test_alternatives(int n_vocab)
 
 static void test_not_finite(int n_vocab)
 {
-    try_draws(n_vocab, NOT_FINITE, filters, 5, 16);
-    try_draws(n_vocab, NOT_FINITE, greedy, COUNT(greedy), is_large(n_vocab) ? 3 : 16);
+    try_samples(n_vocab, NOT_FINITE, filters, 5, 16);
+    try_samples(n_vocab, NOT_FINITE, greedy, COUNT(greedy), is_large(n_vocab) ? 3 : 16);
     try_sample(&(struct sample_plan){n_vocab, NOT_FINITE, {.spans = {{8, 0, 0}}}, .scores = true});
 }
 
@@ -134,7 +134,7 @@ void add_sample_cases(void)
         add_case(ON_BOTH, test_filters, n, "sample/%svocab_%d/filters", size, n);
         add_case(ON_BOTH, test_penalties, n, "sample/%svocab_%d/penalties", size, n);
         add_case(ON_BOTH, test_scores, n, "sample/%svocab_%d/scores", size, n);
-        add_case(ON_BOTH, test_alternatives, n, "sample/%svocab_%d/alternatives", size, n);
+        add_case(ON_BOTH, test_top_logprobs, n, "sample/%svocab_%d/alternatives", size, n);
         add_case(ON_BOTH, test_not_finite, n, "sample/%svocab_%d/not_finite", size, n);
     }
     add_case(ON_BOTH, test_ties_before_top_p, 512, "sample/vocab_512/filters_on_ties");

@@ -72,11 +72,11 @@ CASE(ON_BOTH | HEAVY, endings_share_a_prefix_that_is_released_under_them)
     struct outcome *outcomes = temporary((N_ENDINGS + 1) * sizeof *outcomes);
     for (int i = 0; i < N_ENDINGS; i++) {
         prompts[i] = with_ending(prefix, N_PREFIX, 1 + i, i);
-        submit(&session, &outcomes[i], prompts[i], N_PREFIX + 1 + i, drawing(15, i));
+        submit(&session, &outcomes[i], prompts[i], N_PREFIX + 1 + i, sampled(15, i));
     }
     advance(&session, outcomes, N_ENDINGS);
     OK(voltaic_state_release(session.context, kept->request, &error));
-    submit(&session, &outcomes[N_ENDINGS], prefix + 5, 40, drawing(10, 0)); /* gets what that freed */
+    submit(&session, &outcomes[N_ENDINGS], prefix + 5, 40, sampled(10, 0)); /* gets what that freed */
     run_all(&session, outcomes, N_ENDINGS + 1);
 
     for (int i = 0; i < N_ENDINGS; i++) {

@@ -56,7 +56,7 @@ struct chat {
 /* Returns the prompt and the reply. */
 static struct text say(const struct chat *chat, struct text prompt, int32_t n_cached)
 {
-    voltaic_request_options options = drawing(20, prompt.length);
+    voltaic_request_options options = sampled(20, prompt.length);
     uint64_t n_before = computed(&chat->session);
     const struct outcome *outcome = run_one(&chat->session, prompt.tokens, prompt.length, options);
     assert_int_equal(outcome->n_cached, n_cached);
@@ -368,7 +368,7 @@ static void join_crowd(const struct session *session, struct crowd *crowd, int i
     prompt->length = prompt->length < MOST_PROMPT ? prompt->length : MOST_PROMPT - below(crowd, 3);
 
     voltaic_request_options *options = &crowd->options[index];
-    *options = drawing(below(crowd, 8), index);
+    *options = sampled(below(crowd, 8), index);
     options->score_prompt = !options->max_tokens || below(crowd, 8) < crowd->scorers_in_8;
     options->n_alternatives = 1 + !below(crowd, 8);
     options->keep = !below(crowd, 6);

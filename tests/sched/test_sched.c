@@ -104,8 +104,8 @@ CASE(ON_HOST, decodes_come_first_and_prompts_fill_the_rest)
         assert_int_equal(step.spans[span].first_row, row);
         assert_int_equal(step.spans[span].n_rows, lengths[span]);
     }
-    assert_int_equal(step.rows[0].token, TOKEN_LAST_DRAWN);
-    assert_int_equal(step.outputs[0].target, TARGET_DRAW);
+    assert_int_equal(step.rows[0].token, TOKEN_LAST_SAMPLED);
+    assert_int_equal(step.outputs[0].target, TARGET_SAMPLE);
     assert_int_equal(step.outputs[7].row, 8);
 }
 
@@ -120,7 +120,7 @@ struct relay {
     char *memory;
     int index, n_passes;
     int failing_pass; /* 0: none */
-    sem_t *gate;      /* if set, the second pass waits for it */
+    sem_t *manager;   /* if set, the second pass waits for it */
     unsigned short seed[3];
 };
 
@@ -132,8 +132,8 @@ static void relay_rows(const void *program, struct queue *queue, struct step ste
     usleep(nrand48(relay->seed) % 1000);
     if (++relay->n_passes == relay->failing_pass)
         api->zero(queue, relay, 1); /* not the device's memory */
-    if (relay->gate && relay->n_passes == 2)
-        sem_wait(relay->gate);
+    if (relay->manager && relay->n_passes == 2)
+        sem_wait(relay->manager);
     for (int32_t r = 0; relay->index == 0 && r < step.shape.max_rows; r++)
         api->copy(queue, &rows[r], &step.rows[r], sizeof *rows);
     if (relay->index == N_STAGES - 1)
@@ -193,9 +193,9 @@ static int32_t finish_race(struct race *race, struct error *err)
 {
     int32_t n_scores = 0;
     *err = (struct error){0};
-    for (struct news news; !scheduler_next(race->scheduler, &news, err) && news.kind != NEWS_IDLE;)
-        if (news.kind == NEWS_SCORE)
-            assert_int_equal(news.result.token, race->prompt[n_scores++]);
+    for (struct sched_event event; !scheduler_next(race->scheduler, &event, err) && event.kind != EVENT_IDLE;)
+        if (event.kind == EVENT_SCORE)
+            assert_int_equal(event.result.token, race->prompt[n_scores++]);
     scheduler_close(race->scheduler);
     for (int s = 0; s < N_STAGES; s++) {
         struct device *cpu = race->relays[s].stage.device;
@@ -228,16 +228,16 @@ CASE(ON_HOST, a_failure_on_any_stage_reaches_the_caller)
 
 CASE(ON_HOST, stages_skip_the_flights_of_a_cancelled_prefill)
 {
-    sem_t gate;
-    sem_init(&gate, 0, 0);
+    sem_t manager;
+    sem_init(&manager, 0, 0);
     struct race *race = open_race(false);
-    race->relays[0].gate = &gate;
-    struct news news;
+    race->relays[0].manager = &manager;
+    struct sched_event event;
     struct error err;
-    assert_int_equal(scheduler_next(race->scheduler, &news, &err), STATUS_OK);
+    assert_int_equal(scheduler_next(race->scheduler, &event, &err), STATUS_OK);
     race->sequence.is_cancelled = true;
     scheduler_end(race->scheduler, &race->sequence, ERR_CANCELLED);
-    sem_post(&gate);
+    sem_post(&manager);
     assert_int_equal(finish_race(race, &err), 0);
     assert_int_equal(err.status, STATUS_OK);
     assert_in_range(race->relays[0].n_passes, 1, 2);

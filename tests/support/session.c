@@ -25,7 +25,7 @@ voltaic_context_options context_options(struct setup setup)
                                 setup.selectors ? setup.selectors : "");
     if (setup.n_prefixes)
         options.n_prefixes = setup.n_prefixes < 0 ? 0 : setup.n_prefixes;
-    options.expert_pool_bytes = setup.pool_bytes;
+    options.expert_pool_bytes = setup.expert_cache_bytes;
     options.key_type = options.value_type = setup.cache_type;
     return options;
 }
@@ -80,7 +80,7 @@ float *last_logits(const struct session *session, const voltaic_token *tokens, s
     return logits;
 }
 
-voltaic_request_options drawing(int32_t max_tokens, uint64_t seed)
+voltaic_request_options sampled(int32_t max_tokens, uint64_t seed)
 {
     voltaic_request_options options;
     voltaic_request_defaults(&options, sizeof options);
@@ -92,14 +92,14 @@ voltaic_request_options drawing(int32_t max_tokens, uint64_t seed)
 
 voltaic_request_options greedy(int32_t max_tokens)
 {
-    voltaic_request_options options = drawing(max_tokens, 0);
+    voltaic_request_options options = sampled(max_tokens, 0);
     options.temperature = 0;
     return options;
 }
 
 voltaic_request_options keeping(void)
 {
-    voltaic_request_options options = drawing(0, 0);
+    voltaic_request_options options = sampled(0, 0);
     options.keep = VOLTAIC_KEEP_PROMPT;
     return options;
 }

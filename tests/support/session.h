@@ -21,7 +21,7 @@ struct setup {
     bool reuses;
     int32_t n_prefixes; /* -1: none */
     int32_t n_offloaded;
-    uint64_t pool_bytes;
+    uint64_t expert_cache_bytes;
 };
 
 voltaic_load_options load_options(const char *device, struct setup setup);
@@ -53,7 +53,7 @@ struct outcome {
 };
 
 /* With the usual sampling, and no end but max_tokens. */
-voltaic_request_options drawing(int32_t max_tokens, uint64_t seed);
+voltaic_request_options sampled(int32_t max_tokens, uint64_t seed);
 voltaic_request_options greedy(int32_t max_tokens);
 voltaic_request_options keeping(void);
 

@@ -41,21 +41,21 @@ static struct figures time_request(voltaic_context *context, int32_t n_prompt, i
                             after.bytes - before.bytes};
 }
 
-static voltaic_context_options context_options(uint64_t pool_bytes)
+static voltaic_context_options context_options(uint64_t expert_cache_bytes)
 {
     voltaic_context_options options;
     voltaic_context_defaults(&options, sizeof options);
     options.n_context = N_CONTEXT;
     options.n_prefixes = 0;
     options.selectors = "route=dp4a,prefix-reuse=off";
-    options.expert_pool_bytes = pool_bytes;
+    options.expert_pool_bytes = expert_cache_bytes;
     return options;
 }
 
 /* Each test follows an untimed one on other tokens, which captures its graphs and fills the pool. */
-static struct pair time_context(voltaic_model *model, uint64_t pool_bytes)
+static struct pair time_context(voltaic_model *model, uint64_t expert_cache_bytes)
 {
-    voltaic_context_options options = context_options(pool_bytes);
+    voltaic_context_options options = context_options(expert_cache_bytes);
     voltaic_context *context;
     require(voltaic_context_open(&context, model, &options, &error));
     struct pair pair;

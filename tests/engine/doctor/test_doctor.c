@@ -15,9 +15,9 @@ enum ailment {
     INTERRUPTED = 1 << 7,   /* another thread spoils two captures in three */
 };
 
-struct sick_rig {
-    struct rig base;
-    struct simulated_rig simulated;
+struct sick_provider {
+    struct device_provider base;
+    struct simulated_provider simulated;
     unsigned ailments[3];
 };
 
@@ -121,7 +121,7 @@ static void sample(struct queue *queue, const struct sample_op *op)
                                      PAGE_TOKENS);
     cpu_operations()->sample(queue, op);
     if (has(queue, WRONG_KERNELS)) /* lists one token twice */
-        queue->device->api->copy(queue, op->alternatives + 1, op->alternatives, sizeof *op->alternatives);
+        queue->device->api->copy(queue, op->top_logprobs + 1, op->top_logprobs, sizeof *op->top_logprobs);
 }
 
 static void sum_rows(struct queue *queue, const struct sum_rows_op *op)
@@ -187,16 +187,17 @@ static void blas_close(struct device *card, struct blas *blas)
     (void)card, (void)blas;
 }
 
-static enum status open_card(const struct rig *base, struct device **device, int index, struct error *err)
+static enum status open_card(const struct device_provider *base, struct device **device, int index,
+                             struct error *err)
 {
     static const struct card_ops card_ops = {exercise, blas_memory_bytes, blas_open,
                                              .blas_close = blas_close};
-    const struct sick_rig *rig = (const struct sick_rig *)base;
-    if (rig->simulated.base.open(&rig->simulated.base, device, index, err))
+    const struct sick_provider *provider = (const struct sick_provider *)base;
+    if (provider->simulated.base.open(&provider->simulated.base, device, index, err))
         return err->status;
     struct device_api *api = (struct device_api *)(*device)->api; /* the simulated card's own copy */
     struct sick_card *card = temporary(sizeof *card);
-    *card = (struct sick_card){*cpu_operations(), *api, rig->ailments[index], temporary(sizeof(int))};
+    *card = (struct sick_card){*cpu_operations(), *api, provider->ailments[index], temporary(sizeof(int))};
     api->copy = copy;
     api->capture_end = capture_end;
     api->allocate = allocate;
@@ -216,15 +217,15 @@ static enum status open_card(const struct rig *base, struct device **device, int
     return STATUS_OK;
 }
 
-static enum status count_cards(const struct rig *base, int *n_cards, struct error *err)
+static enum status count_cards(const struct device_provider *base, int *n_cards, struct error *err)
 {
-    const struct rig *simulated = &((const struct sick_rig *)base)->simulated.base;
+    const struct device_provider *simulated = &((const struct sick_provider *)base)->simulated.base;
     return simulated->count(simulated, n_cards, err);
 }
 
-#define RIG(n_cards, ...)                                                                                    \
-    ((struct sick_rig){                                                                                      \
-        {count_cards, open_card, host_free_bytes}, simulate_rig(n_cards, false), {__VA_ARGS__}})
+#define CARDS(n_cards, ...)                                                                                  \
+    ((struct sick_provider){                                                                                 \
+        {count_cards, open_card, host_free_bytes}, simulate_cards(n_cards, false), {__VA_ARGS__}})
 
 /* ---- The findings ---- */
 
@@ -261,12 +262,12 @@ static void note_fault(void *user, const voltaic_fault *fault)
     APPEND(((struct findings *)user)->faults, "%s: %s\n", fault->kind, fault->problem);
 }
 
-static const struct findings *examine(const struct rig *rig, const char *devices)
+static const struct findings *examine(const struct device_provider *provider, const char *devices)
 {
     struct findings *found = temporary(sizeof *found);
     struct error err;
-    found->status = examine_rig(
-        rig, &(voltaic_doctor_options){0, devices, note_card, note_check, note_fault, found}, &err);
+    found->status = examine_cards(
+        provider, &(voltaic_doctor_options){0, devices, note_card, note_check, note_fault, found}, &err);
     if (found->status)
         expect_phrase(found->faults, err.message);
     return found;
@@ -274,7 +275,7 @@ static const struct findings *examine(const struct rig *rig, const char *devices
 
 CASE(ON_CPU | LENGTHY, doctor_passes_a_sound_card_and_pairs_it_with_itself)
 {
-    const struct findings *found = examine(&RIG(2, WRONG_KERNELS, 0).base, "CUDA1,CUDA1");
+    const struct findings *found = examine(&CARDS(2, WRONG_KERNELS, 0).base, "CUDA1,CUDA1");
     assert_string_equal(found->faults, "");
     assert_int_equal(found->status, STATUS_OK);
     assert_string_equal(found->cards, "CUDA1 mma cuBLAS\n");
@@ -284,14 +285,14 @@ CASE(ON_CPU | LENGTHY, doctor_passes_a_sound_card_and_pairs_it_with_itself)
 
 CASE(ON_CPU | LENGTHY, doctor_blames_no_card_for_a_capture_that_another_thread_spoilt)
 {
-    const struct findings *found = examine(&RIG(1, INTERRUPTED).base, NULL);
+    const struct findings *found = examine(&CARDS(1, INTERRUPTED).base, NULL);
     assert_string_equal(found->faults, "");
     assert_int_equal(found->n_checks[VOLTAIC_CHECK_PASSED], N_CHECKS);
 }
 
 CASE(ON_CPU | LENGTHY, doctor_fails_every_check_of_wrong_kernels)
 {
-    const struct findings *found = examine(&RIG(1, WRONG_KERNELS).base, NULL);
+    const struct findings *found = examine(&CARDS(1, WRONG_KERNELS).base, NULL);
     assert_string_equal(found->checks[VOLTAIC_CHECK_PASSED], "");
     assert_int_equal(found->status, ERR_DEVICE);
     assert_string_equal(found->faults,
@@ -302,7 +303,7 @@ CASE(ON_CPU | LENGTHY, doctor_fails_every_check_of_wrong_kernels)
 
 CASE(ON_CPU | LENGTHY, doctor_sees_one_wrong_code_and_says_what_it_could_not_check)
 {
-    const struct findings *found = examine(&RIG(1, THROTTLED | NO_GEMM | WRONG_WEIGHT).base, NULL);
+    const struct findings *found = examine(&CARDS(1, THROTTLED | NO_GEMM | WRONG_WEIGHT).base, NULL);
     assert_string_equal(found->cards, "CUDA0\n");
     assert_string_equal(found->checks[VOLTAIC_CHECK_FAILED],
                         "CUDA0 matvec_dp4a Q8_0 rows=1\nCUDA0 matvec_dp4a Q8_0 rows=4\n"
@@ -315,8 +316,8 @@ CASE(ON_CPU | LENGTHY, doctor_sees_one_wrong_code_and_says_what_it_could_not_che
 
 CASE(ON_CPU | LENGTHY, doctor_goes_on_after_a_fault_and_names_each)
 {
-    struct sick_rig rig = RIG(3, NO_MEMORY, NO_CUBLAS, THROTTLED | LOST_BYTES);
-    const struct findings *found = examine(&rig.base, "CUDA0,CUDA1,CUDA2,CUDA3");
+    struct sick_provider provider = CARDS(3, NO_MEMORY, NO_CUBLAS, THROTTLED | LOST_BYTES);
+    const struct findings *found = examine(&provider.base, "CUDA0,CUDA1,CUDA2,CUDA3");
     assert_string_equal(found->faults, "card: the simulated rig has no CUDA3\n"
                                        "memory: the card is full\n"
                                        "cublas: CUDA1: no cuBLAS\n"
@@ -327,16 +328,16 @@ CASE(ON_CPU | LENGTHY, doctor_goes_on_after_a_fault_and_names_each)
 
 CASE(ON_CPU | LENGTHY, doctor_finds_a_link_slower_than_a_cmps)
 {
-    struct sick_rig rig = RIG(1, THROTTLED);
-    rig.simulated.bytes_per_second = 0.09e9;
-    const struct findings *found = examine(&rig.base, NULL);
+    struct sick_provider provider = CARDS(1, THROTTLED);
+    provider.simulated.bytes_per_second = 0.09e9;
+    const struct findings *found = examine(&provider.base, NULL);
     expect_phrase(found->faults, "link: CUDA0: its link carries 0.0");
     assert_int_equal(found->n_checks[VOLTAIC_CHECK_FAILED], 0);
 }
 
 CASE(ON_CARD | OWN_ROUTE, doctor_finds_the_cards_kernels_and_bridge_right)
 {
-    const struct findings *found = examine(&installed_rig, "CUDA0,CUDA0");
+    const struct findings *found = examine(&installed_cards, "CUDA0,CUDA0");
     assert_string_equal(found->checks[VOLTAIC_CHECK_FAILED], "");
     assert_int_equal(found->n_checks[VOLTAIC_CHECK_PASSED],
                      N_CHECKS + 1 - (strstr(found->cards, "cuBLAS") ? 0 : N_TENSOR_CHECKS));

@@ -102,12 +102,12 @@ CASE(ON_BOTH | HEAVY, nan_fails_one_request_and_spares_the_others)
         victim[20] = poisoned ? POISON : 0;
         for (int i = 0; i < N_REQUESTS; i++)
             submit(&session, &outcomes[poisoned][i], i == VICTIM ? victim : healthy + i, N_PROMPT,
-                   drawing(i == VICTIM ? 1 : 20, i));
+                   sampled(i == VICTIM ? 1 : 20, i));
         run_all(&session, outcomes[poisoned], N_REQUESTS);
         /* Between them, these take every slot again, and the pages that hold NaN. */
         struct outcome *later = temporary(N_REQUESTS * sizeof *later);
         for (int i = 0; i < N_REQUESTS; i++)
-            submit(&session, &later[i], healthy + i, 5, drawing(80, i));
+            submit(&session, &later[i], healthy + i, 5, sampled(80, i));
         run_all(&session, later, N_REQUESTS);
         next[poisoned] = later;
     }
@@ -127,7 +127,7 @@ CASE(ON_BOTH | HEAVY, nan_fails_one_request_and_spares_the_others)
             VOLTAIC_ERROR_NUMERIC, "NaN");
     REFUSED(voltaic_logits(session.context, victim, N_PROMPT, 1, results, QWEN35->n_vocab, &error),
             VOLTAIC_ERROR_NUMERIC, "NaN");
-    assert_int_equal(run_one(&session, victim, N_PROMPT, drawing(50, 0))->failure.status,
+    assert_int_equal(run_one(&session, victim, N_PROMPT, sampled(50, 0))->failure.status,
                      VOLTAIC_ERROR_NUMERIC);
     stop(&session);
 }

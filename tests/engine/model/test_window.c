@@ -112,8 +112,8 @@ CASE(ON_CPU | HEAVY, a_ring_that_was_cut_back_does_not_regain_what_it_overwrote)
 /* Two stages have three more steps in flight. Long ones overwrite the window of the rows that have landed. */
 CASE(ON_BOTH | HEAVY, a_cancelled_prompt_is_reused_only_if_its_steps_in_flight_spared_the_window)
 {
-    enum { N_LANDED = 128, N_TOKENS = 400 };
-    static const int32_t trials[][2] = {{16, N_LANDED}, {64, 0}};
+    enum { N_COMPLETED = 128, N_TOKENS = 400 };
+    static const int32_t trials[][2] = {{16, N_COMPLETED}, {64, 0}};
     for (size_t i = 0; i < COUNT(trials); i++) {
         struct session session = start_with_rings(
             device, (struct setup){.n_stages = 2, .chunk_rows = trials[i][0], .reuses = true});
@@ -122,11 +122,11 @@ CASE(ON_BOTH | HEAVY, a_cancelled_prompt_is_reused_only_if_its_steps_in_flight_s
             tokens[t] += ends_generation(session.model, tokens[t]);
         struct outcome *cancelled = temporary(sizeof *cancelled);
         submit(&session, cancelled, tokens, N_TOKENS, greedy(1));
-        for (int32_t n_landed = 0; n_landed < N_LANDED; n_landed += trials[i][0])
+        for (int32_t n_computed = 0; n_computed < N_COMPLETED; n_computed += trials[i][0])
             assert_int_equal(advance(&session, cancelled, 1), VOLTAIC_EVENT_PROGRESS);
         voltaic_cancel(session.context, cancelled->request);
         run_all(&session, cancelled, 1);
-        expect_reuse(&session, device, tokens, N_LANDED + 5, trials[i][1]);
+        expect_reuse(&session, device, tokens, N_COMPLETED + 5, trials[i][1]);
         stop(&session);
     }
 }
@@ -204,8 +204,8 @@ static void try_state(const char *device, int32_t n_tokens, const char *path)
     size_t n_bytes, n_pool_bytes;
     const char *from_pool = save(&pool, n_tokens, path, &n_pool_bytes);
     const char *from_rings = save(&rings, n_tokens, path, &n_bytes);
-    assert_int_equal(n_bytes, ENVELOPE_BYTES + n_tokens * (4 + TOKEN_BYTES) +
-                                  2 * least(n_tokens, WINDOW) * TOKEN_BYTES);
+    assert_int_equal(n_bytes,
+                     ENVELOPE_BYTES + n_tokens * (4 + TOKEN_BYTES) + 2 * min(n_tokens, WINDOW) * TOKEN_BYTES);
     assert_int_equal(n_pool_bytes, n_bytes);
     if (!is_card(device))
         assert_memory_equal(from_rings, from_pool, n_bytes);

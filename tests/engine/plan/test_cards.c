@@ -5,23 +5,23 @@
 enum { CHUNK_ROWS = 8, N_PROMPT = 101, N_GENERATED = 6, N_LOGIT_ROWS = 2 };
 static const double MOST_DELAY = 4e-3;
 
-static struct session start_on_rig(const struct fixture *fixture, struct simulated_rig *rig,
-                                   struct setup setup)
+static struct session start_on_cards(const struct fixture *fixture, struct simulated_provider *provider,
+                                     struct setup setup)
 {
     struct session session = {.model = open_fixture(fixture), .n_vocab = fixture->n_vocab};
-    struct card_names names = name_cards(rig->n_cards);
+    struct card_names names = name_cards(provider->n_cards);
     voltaic_load_options load = load_options(names.text, setup);
     voltaic_context_options options = context_options(setup);
-    session.model->rig = &rig->base;
+    session.model->provider = &provider->base;
     OK(voltaic_model_load(session.model, &load, &options, &error));
     restart(&session, setup);
     return session;
 }
 
-/* More chunks than six stages have flights, so that every slot and event is used again. */
+/* More chunks than six stages have batches, so that every slot and event is used again. */
 static const struct outcome *exercise(const struct session *session)
 {
-    voltaic_request_options options = drawing(N_GENERATED, 7);
+    voltaic_request_options options = sampled(N_GENERATED, 7);
     options.score_prompt = 1;
     options.repeat_penalty = 1.3F;
     return run_one(session, fixture_tokens(N_PROMPT), N_PROMPT, options);
@@ -33,18 +33,18 @@ static void expect_no_bit_to_change(const struct fixture *fixture, bool on_card,
     static const char *const selectors[] = {"graphs=on", "graphs=off"};
     const voltaic_token *tokens = fixture_tokens(2 * CHUNK_ROWS);
     struct setup setup = {.chunk_rows = CHUNK_ROWS};
-    struct simulated_rig rig = simulate_rig(1, on_card);
-    rig.n_sms = n_sms;
-    struct session session = start_on_rig(fixture, &rig, setup);
+    struct simulated_provider provider = simulate_cards(1, on_card);
+    provider.n_sms = n_sms;
+    struct session session = start_on_cards(fixture, &provider, setup);
     const struct outcome *want = exercise(&session);
     const float *want_logits = last_logits(&session, tokens, 2 * CHUNK_ROWS, N_LOGIT_ROWS);
     stop(&session);
 
     for (size_t i = 0; i < COUNT(stage_counts); i++) {
-        rig.n_cards = stage_counts[i];
-        rig.most_delay = MOST_DELAY;
-        rig.seed++;
-        session = start_on_rig(fixture, &rig, setup);
+        provider.n_cards = stage_counts[i];
+        provider.most_delay = MOST_DELAY;
+        provider.seed++;
+        session = start_on_cards(fixture, &provider, setup);
         for (size_t s = 0; s < COUNT(selectors); s++) {
             restart(&session, (struct setup){.chunk_rows = CHUNK_ROWS, .selectors = selectors[s]});
             expect_same_outcome(exercise(&session), want);
@@ -71,11 +71,11 @@ CASE(ON_CARD, stages_on_their_own_sms_change_no_bit)
     expect_no_bit_to_change(QWEN35, true, 8);
 }
 
-static uint64_t link_bytes_of(const struct simulated_rig *rig)
+static uint64_t link_bytes_of(const struct simulated_provider *provider)
 {
     uint64_t bytes = 0;
-    for (int i = 0; i < rig->n_cards; i++)
-        bytes += rig->link_bytes[i];
+    for (int i = 0; i < provider->n_cards; i++)
+        bytes += provider->link_bytes[i];
     return bytes;
 }
 
@@ -83,11 +83,11 @@ static uint64_t link_bytes_of(const struct simulated_rig *rig)
 CASE(ON_BOTH, a_decoded_token_moves_under_4_kib_besides_its_residual)
 {
     enum { N_CARDS = 6, N_TOKENS = 20 };
-    struct simulated_rig rig = simulate_rig(N_CARDS, is_card(device));
-    struct session session = start_on_rig(QWEN35, &rig, (struct setup){0});
-    uint64_t before = link_bytes_of(&rig);
-    run_one(&session, fixture_tokens(1), 1, drawing(N_TOKENS, 0));
-    uint64_t moved = link_bytes_of(&rig) - before;
+    struct simulated_provider provider = simulate_cards(N_CARDS, is_card(device));
+    struct session session = start_on_cards(QWEN35, &provider, (struct setup){0});
+    uint64_t before = link_bytes_of(&provider);
+    run_one(&session, fixture_tokens(1), 1, sampled(N_TOKENS, 0));
+    uint64_t moved = link_bytes_of(&provider) - before;
     uint64_t residual_bytes = sizeof(float) * session.model->config.n_embedding * 2 * (N_CARDS - 1);
     assert_in_range(moved / N_TOKENS, residual_bytes, residual_bytes + 4095);
     assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "link_bytes"), moved);
@@ -97,13 +97,13 @@ CASE(ON_BOTH, a_decoded_token_moves_under_4_kib_besides_its_residual)
 CASE(ON_BOTH, decodes_form_a_team_for_each_stage)
 {
     enum { N_CARDS = 3, N_REQUESTS = 6, N_TOKENS = 10 };
-    struct simulated_rig rig = simulate_rig(N_CARDS, is_card(device));
-    rig.most_delay = MOST_DELAY;
-    struct session session = start_on_rig(QWEN35, &rig, (struct setup){.n_parallel = N_REQUESTS});
+    struct simulated_provider provider = simulate_cards(N_CARDS, is_card(device));
+    provider.most_delay = MOST_DELAY;
+    struct session session = start_on_cards(QWEN35, &provider, (struct setup){.n_parallel = N_REQUESTS});
     const voltaic_token *tokens = fixture_tokens(N_REQUESTS + 2);
     struct outcome *outcomes = temporary(N_REQUESTS * sizeof *outcomes);
     for (int r = 0; r < N_REQUESTS; r++)
-        submit(&session, &outcomes[r], tokens + r, 2, drawing(N_TOKENS, r));
+        submit(&session, &outcomes[r], tokens + r, 2, sampled(N_TOKENS, r));
     run_all(&session, outcomes, N_REQUESTS);
     assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "steps"), 1 + N_CARDS * (N_TOKENS - 1));
     for (int r = 0; r < N_REQUESTS; r++)
@@ -111,25 +111,25 @@ CASE(ON_BOTH, decodes_form_a_team_for_each_stage)
     stop(&session);
 }
 
-/* The second request is admitted by a flight of the first, and inherits a kept prefix there. */
+/* The second request is admitted by a batch of the first, and inherits a kept prefix there. */
 CASE(ON_BOTH, cancelling_one_prefill_leaves_the_next_one_whole)
 {
     enum { N_KEPT = 10, N_LONGER = 30 };
-    struct simulated_rig rig = simulate_rig(3, is_card(device));
-    rig.most_delay = MOST_DELAY;
+    struct simulated_provider provider = simulate_cards(3, is_card(device));
+    provider.most_delay = MOST_DELAY;
     struct session session =
-        start_on_rig(QWEN35, &rig, (struct setup){.chunk_rows = CHUNK_ROWS, .n_parallel = 3});
+        start_on_cards(QWEN35, &provider, (struct setup){.chunk_rows = CHUNK_ROWS, .n_parallel = 3});
     const voltaic_token *tokens = fixture_tokens(N_PROMPT);
     run_one(&session, tokens, N_KEPT + 1, keeping());
-    const struct outcome *want = run_one(&session, tokens, N_LONGER, drawing(N_GENERATED, 1));
+    const struct outcome *want = run_one(&session, tokens, N_LONGER, sampled(N_GENERATED, 1));
 
     struct outcome *outcomes = temporary(2 * sizeof *outcomes);
-    voltaic_request_options scoring = drawing(1, 0);
+    voltaic_request_options scoring = sampled(1, 0);
     scoring.score_prompt = 1;
     submit(&session, &outcomes[0], tokens + 1, N_PROMPT - 1, scoring);
     while (outcomes[0].n_scores < CHUNK_ROWS)
         advance(&session, outcomes, 1);
-    submit(&session, &outcomes[1], tokens, N_LONGER, drawing(N_GENERATED, 1));
+    submit(&session, &outcomes[1], tokens, N_LONGER, sampled(N_GENERATED, 1));
     advance(&session, outcomes, 2);
     voltaic_cancel(session.context, outcomes[0].request);
     run_all(&session, outcomes, 2);
@@ -153,8 +153,8 @@ static void cancel_and_replay(struct queue *queue, struct graph *graph)
 /* It comes as the first stage begins the first chunk, while the caller waits for that chunk's end. */
 CASE(ON_BOTH, a_cancellation_reaches_the_stages_before_a_chunk_comes_out)
 {
-    struct simulated_rig rig = simulate_rig(3, is_card(device));
-    struct session session = start_on_rig(QWEN35, &rig, (struct setup){.chunk_rows = CHUNK_ROWS});
+    struct simulated_provider provider = simulate_cards(3, is_card(device));
+    struct session session = start_on_cards(QWEN35, &provider, (struct setup){.chunk_rows = CHUNK_ROWS});
     struct device_api *first = (struct device_api *)session.model->plan.stages[0].device->api;
     interrupted.context = session.context;
     interrupted.graph_replay = first->graph_replay;
@@ -174,54 +174,54 @@ CASE(ON_BOTH, a_cancellation_reaches_the_stages_before_a_chunk_comes_out)
 /* Cancels as soon as every card has had something. */
 static int32_t watch_links(void *user, uint64_t done_bytes, uint64_t total_bytes)
 {
-    const struct simulated_rig *rig = user;
+    const struct simulated_provider *provider = user;
     (void)done_bytes, (void)total_bytes;
     bool all_have_begun = true;
-    for (int i = 0; i < rig->n_cards; i++)
-        all_have_begun &= rig->link_bytes[i] > 0;
+    for (int i = 0; i < provider->n_cards; i++)
+        all_have_begun &= provider->link_bytes[i] > 0;
     return all_have_begun;
 }
 
 CASE(ON_BOTH, cards_load_at_once_and_a_cancellation_stops_them_all)
 {
-    struct simulated_rig rig = simulate_rig(2, is_card(device));
-    rig.bytes_per_second = 400e3;
+    struct simulated_provider provider = simulate_cards(2, is_card(device));
+    provider.bytes_per_second = 400e3;
     voltaic_model *model = open_fixture(QWEN35);
-    model->rig = &rig.base;
+    model->provider = &provider.base;
     voltaic_load_options load = load_options("CUDA0,CUDA1", (struct setup){0});
     voltaic_context_options options = context_options((struct setup){0});
     load.progress = watch_links;
-    load.user = &rig;
+    load.user = &provider;
     REFUSED(voltaic_model_load(model, &load, &options, &error), VOLTAIC_ERROR_CANCELLED, "cancelled");
-    uint64_t sent[] = {rig.link_bytes[0], rig.link_bytes[1]};
+    uint64_t sent[] = {provider.link_bytes[0], provider.link_bytes[1]};
 
-    rig.bytes_per_second = 0;
+    provider.bytes_per_second = 0;
     load.progress = NULL;
     OK(voltaic_model_load(model, &load, &options, &error));
     for (size_t i = 0; i < COUNT(sent); i++)
-        assert_in_range(sent[i], 1, rig.link_bytes[i] - sent[i] - 1);
+        assert_in_range(sent[i], 1, provider.link_bytes[i] - sent[i] - 1);
     voltaic_model_close(model);
 }
 
 CASE(ON_HOST, the_fewest_and_emptiest_cards_are_chosen_before_any_upload)
 {
     enum { RESERVE = 256 << 20, MIB = 1 << 20 };
-    struct simulated_rig rig = simulate_rig(3, false);
-    rig.free_bytes[0] = RESERVE + MIB;
-    rig.free_bytes[1] = RESERVE + 3 * MIB - 1;
-    rig.free_bytes[2] = RESERVE + 3 * MIB;
+    struct simulated_provider provider = simulate_cards(3, false);
+    provider.free_bytes[0] = RESERVE + MIB;
+    provider.free_bytes[1] = RESERVE + 3 * MIB - 1;
+    provider.free_bytes[2] = RESERVE + 3 * MIB;
     voltaic_model *model = open_fixture(QWEN35);
-    model->rig = &rig.base;
+    model->provider = &provider.base;
     voltaic_context_options options =
         context_options((struct setup){.n_context = 1 << 20, .chunk_rows = 8, .n_prefixes = -1});
     REFUSED(voltaic_model_load(model, NULL, &options, &error), VOLTAIC_ERROR_MEMORY, "the largest that fits");
-    assert_int_equal(link_bytes_of(&rig), 0);
+    assert_int_equal(link_bytes_of(&provider), 0);
 
     options.n_context = 256;
     OK(voltaic_model_load(model, NULL, &options, &error));
     assert_int_equal(model->plan.n_stages, 2);
     assert_string_equal(model->plan.stages[0].device->name, "CUDA2");
     assert_string_equal(model->plan.stages[1].device->name, "CUDA1");
-    assert_int_equal(rig.link_bytes[0], 0);
+    assert_int_equal(provider.link_bytes[0], 0);
     voltaic_model_close(model);
 }

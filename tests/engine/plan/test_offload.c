@@ -74,7 +74,7 @@ static uint64_t device_bytes(const voltaic_stage_info *stage)
     return stage->weight_bytes + stage->cache_bytes + stage->scratch_bytes;
 }
 
-static uint64_t slot_bytes(const voltaic_stage_info *stage)
+static uint64_t frame_bytes(const voltaic_stage_info *stage)
 {
     return stage->expert_pool_bytes / stage->n_expert_slots;
 }
@@ -89,7 +89,7 @@ static uint64_t counted(const struct session *session, const char *name)
 /* In chunks of 48 rows, the prompt has two that fetch ahead and one that does not. */
 static const struct outcome *exercise(const struct session *session)
 {
-    voltaic_request_options options = drawing(N_GENERATED, 7);
+    voltaic_request_options options = sampled(N_GENERATED, 7);
     options.score_prompt = 1;
     return run_one(session, fixture_tokens(N_PROMPT), N_PROMPT, options);
 }
@@ -98,7 +98,7 @@ static const struct outcome *exercise(const struct session *session)
 static uint64_t smallest_pool(const voltaic_model *model, const char *device, struct setup setup,
                               uint64_t *slot)
 {
-    setup.pool_bytes = 1;
+    setup.expert_cache_bytes = 1;
     REFUSED(try_plan(&(struct planned){0}, model, load_options(device, setup), setup), VOLTAIC_ERROR_LIMIT,
             "too small for a step");
     char *rest;
@@ -123,7 +123,7 @@ static void expect_pools_to_change_no_bit(voltaic_model *(*open)(void), const ch
         session = start(model, device, setup);
         struct setup sized = setup;
         for (size_t i = 0; i < COUNT(sizes); i++) {
-            sized.pool_bytes = sizes[i];
+            sized.expert_cache_bytes = sizes[i];
             sized.selectors = i == 1 ? "graphs=off" : NULL;
             restart(&session, sized);
             expect_same_outcome(exercise(&session), want);
@@ -133,7 +133,7 @@ static void expect_pools_to_change_no_bit(voltaic_model *(*open)(void), const ch
             else if (i == 0 && setup.n_stages == 1)
                 assert_true(counted(&session, "expert_evictions") > 0);
         }
-        sized.pool_bytes = smallest - 1;
+        sized.expert_cache_bytes = smallest - 1;
         voltaic_context_options options = context_options(sized);
         REFUSED(voltaic_context_open(&(voltaic_context *){NULL}, model, &options, &error),
                 VOLTAIC_ERROR_LIMIT, "too small");
@@ -164,12 +164,12 @@ CASE(ON_CPU | HEAVY, requests_that_share_steps_and_the_smallest_pool_change_no_b
     for (int is_offloaded = 0; is_offloaded < 2; is_offloaded++) {
         struct setup setup = {.chunk_rows = 48, .n_parallel = 4, .n_offloaded = is_offloaded ? ALL : 0};
         voltaic_model *model = deep_llama();
-        setup.pool_bytes = is_offloaded ? smallest_pool(model, device, setup, &(uint64_t){0}) : 0;
+        setup.expert_cache_bytes = is_offloaded ? smallest_pool(model, device, setup, &(uint64_t){0}) : 0;
         struct session session = start(model, device, setup);
         outcomes[is_offloaded] = temporary(N_REQUESTS * sizeof **outcomes);
         for (int i = 0; i < N_REQUESTS; i++)
             submit(&session, &outcomes[is_offloaded][i], fixture_tokens(N_PROMPT) + i, 1 + i * 17 % 50,
-                   drawing(2 + i, i));
+                   sampled(2 + i, i));
         run_all(&session, outcomes[is_offloaded], N_REQUESTS);
         assert_int_equal(counted(&session, "expert_evictions") > 0, is_offloaded);
         stop(&session);
@@ -184,15 +184,15 @@ CASE(ON_BOTH, the_report_counts_each_lookup_and_its_bytes)
     struct setup setup = {.chunk_rows = 1, .n_offloaded = ALL};
     voltaic_model *model = deep_llama();
     uint64_t slot;
-    setup.pool_bytes = smallest_pool(model, device, setup, &slot);
-    assert_int_equal(setup.pool_bytes, LLAMA_USED * slot);
+    setup.expert_cache_bytes = smallest_pool(model, device, setup, &slot);
+    assert_int_equal(setup.expert_cache_bytes, LLAMA_USED * slot);
     struct session session = start(model, device, setup);
     run_one(&session, fixture_tokens(1), 1, greedy(N_GENERATED));
     assert_int_equal(counted(&session, "expert_hits"), 0);
     assert_int_equal(counted(&session, "expert_misses"), N_LOOKUPS);
     assert_int_equal(counted(&session, "expert_evictions"), N_LOOKUPS - LLAMA_USED);
 
-    setup.pool_bytes = 0;
+    setup.expert_cache_bytes = 0;
     restart(&session, setup);
     run_one(&session, fixture_tokens(1), 1, greedy(N_GENERATED));
     uint64_t n_misses = counted(&session, "expert_misses"), bytes = counted(&session, "expert_bytes");
@@ -211,7 +211,7 @@ CASE(ON_BOTH, decoding_keeps_its_latest_experts_and_a_prompt_spares_them)
     struct setup setup = {.chunk_rows = 48, .n_offloaded = ALL};
     voltaic_model *model = deep_llama();
     uint64_t slot;
-    setup.pool_bytes = smallest_pool(model, device, setup, &slot) + N_HOT * slot;
+    setup.expert_cache_bytes = smallest_pool(model, device, setup, &slot) + N_HOT * slot;
     struct session session = start(model, device, setup);
     const voltaic_token *tokens = fixture_tokens(N_PROMPT);
     for (int i = 0; i < 6; i++) {
@@ -279,7 +279,7 @@ CASE(ON_HOST, a_mixture_that_does_not_fit_offloads_a_few_layers_and_fills_its_bu
         OK(try_plan(&planned, model, load, modest));
         assert_in_range(planned.n_offloaded, cases[i].least, cases[i].most);
         assert_in_range(load.budget_bytes - RESERVE - device_bytes(planned.stages), 0,
-                        slot_bytes(planned.stages) - 1);
+                        frame_bytes(planned.stages) - 1);
         expect_phrase(planned.log,
                       text_of("does not fit, so the experts of %d of 9 layers take", planned.n_offloaded));
         assert_null(strstr(planned.log, "expect about"));
@@ -294,8 +294,8 @@ CASE(ON_HOST, a_mixture_that_does_not_fit_offloads_a_few_layers_and_fills_its_bu
 CASE(ON_HOST, cards_come_before_offloading_and_one_that_is_full_is_left_out)
 {
     voltaic_model *model = deep_llama();
-    struct simulated_rig rig = simulate_rig(2, false);
-    model->rig = &rig.base;
+    struct simulated_provider provider = simulate_cards(2, false);
+    model->provider = &provider.base;
     voltaic_load_options load = short_by(model, "CUDA0", 1);
     load.devices = NULL;
     struct planned planned;
@@ -308,7 +308,7 @@ CASE(ON_HOST, cards_come_before_offloading_and_one_that_is_full_is_left_out)
     expect_phrase(planned.log, "54 of those 54 are cached");
 
     load.n_offloaded_layers = -1;
-    rig.free_bytes[1] = MIB;
+    provider.free_bytes[1] = MIB;
     OK(try_plan(&planned, model, load, modest));
     assert_true(planned.n_stages == 1 && planned.n_offloaded > 0);
 
@@ -318,7 +318,7 @@ CASE(ON_HOST, cards_come_before_offloading_and_one_that_is_full_is_left_out)
     assert_true(planned.n_offloaded > 0);
 
     struct setup sized = modest;
-    sized.pool_bytes = 2 * LLAMA_EXPERTS * slot_bytes(planned.stages);
+    sized.expert_cache_bytes = 2 * LLAMA_EXPERTS * frame_bytes(planned.stages);
     load = short_by(model, "CUDA0", 2.2);
     OK(try_plan(&planned, model, load, sized));
     assert_int_equal(planned.n_offloaded, 5);
@@ -351,7 +351,7 @@ CASE(ON_CPU, stages_on_one_device_share_what_is_left_for_their_pools)
     struct planned planned;
     voltaic_load_options load = load_options(device, setup);
     OK(try_plan(&planned, model, load, setup));
-    load.budget_bytes = RESERVE - 9 * slot_bytes(planned.stages);
+    load.budget_bytes = RESERVE - 9 * frame_bytes(planned.stages);
     for (int s = 0; s < 3; s++)
         load.budget_bytes += device_bytes(&planned.stages[s]);
     OK(try_plan(&planned, model, load, setup));
@@ -377,7 +377,7 @@ CASE(ON_HOST, a_pool_that_takes_what_is_left_keeps_the_context_to_32768)
     OK(try_plan(&planned, model, load_options("CPU", setup), setup));
     assert_int_equal(planned.stages[0].n_context, 32768);
     assert_int_equal(planned.stages[0].n_expert_slots, LLAMA_EXPERTS);
-    setup.pool_bytes = MIB;
+    setup.expert_cache_bytes = MIB;
     OK(try_plan(&planned, model, load_options("CPU", setup), setup));
     assert_int_equal(planned.stages[0].n_context, 100000);
     voltaic_model_close(model);
@@ -393,33 +393,33 @@ static size_t small_host(void)
 CASE(ON_HOST, a_small_host_takes_fewer_layers_or_is_refused_before_the_load)
 {
     voltaic_model *model = deep_llama();
-    struct simulated_rig rig = simulate_rig(1, false);
-    model->rig = &rig.base;
+    struct simulated_provider provider = simulate_cards(1, false);
+    model->provider = &provider.base;
     voltaic_load_options load = short_by(model, "CUDA0", 3.2);
     struct planned roomy, tight;
     OK(try_plan(&roomy, model, load, modest));
 
-    rig.base.host_free_bytes = small_host;
+    provider.base.host_free_bytes = small_host;
     host_room = (1 << 30) + load.budget_bytes - RESERVE + roomy.stages[0].host_bytes * 9 / 10;
     OK(try_plan(&tight, model, load, modest));
     assert_int_equal(tight.n_offloaded, roomy.n_offloaded - 1);
 
     host_room = 1 << 30;
     voltaic_context_options options = context_options(modest);
-    rig.link_bytes[0] = 0;
+    provider.link_bytes[0] = 0;
     REFUSED(voltaic_model_load(model, &load, &options, &error), VOLTAIC_ERROR_MEMORY,
             "the host has 1024 MiB free");
-    assert_int_equal(rig.link_bytes[0], 0);
+    assert_int_equal(provider.link_bytes[0], 0);
     voltaic_model_close(model);
 }
 
 CASE(ON_HOST, a_slow_link_is_told_with_the_speed_to_expect_and_the_cards_that_would_do)
 {
     voltaic_model *model = deep_llama();
-    struct simulated_rig rig = simulate_rig(1, false);
-    model->rig = &rig.base;
+    struct simulated_provider provider = simulate_cards(1, false);
+    model->provider = &provider.base;
     voltaic_load_options load = short_by(model, "CUDA0", 1);
-    rig.bytes_per_second = 0.02e9;
+    provider.bytes_per_second = 0.02e9;
     struct planned planned;
     OK(try_plan(&planned, model, load, modest));
     expect_phrase(planned.log, "2 cards like CUDA0 would hold the whole model");
@@ -431,7 +431,7 @@ CASE(ON_HOST, a_slow_link_is_told_with_the_speed_to_expect_and_the_cards_that_wo
     double n_missing = stage->n_offloaded_layers * LLAMA_EXPERTS - stage->n_expert_slots;
     double token_bytes = n_missing * LLAMA_USED / LLAMA_EXPERTS * (double)stage->host_bytes /
                          (stage->n_offloaded_layers * LLAMA_EXPERTS);
-    assert_true(rate > 0 && rate <= rig.bytes_per_second);
+    assert_true(rate > 0 && rate <= provider.bytes_per_second);
     assert_float_equal(speed * token_bytes / rate, 1, 0.06); /* the rate has two digits */
     voltaic_model_close(model);
 }
@@ -459,7 +459,7 @@ CASE(ON_HOST, assumed_cards_are_taken_to_have_a_cmps_link)
     OK(try_plan(&planned, model, load, setup));
     assert_null(strstr(planned.log, "expect about")); /* its pool holds every expert */
 
-    setup.pool_bytes = 2 * LLAMA_EXPERTS * slot_bytes(planned.stages);
+    setup.expert_cache_bytes = 2 * LLAMA_EXPERTS * frame_bytes(planned.stages);
     OK(try_plan(&planned, model, load, setup));
     expect_phrase(planned.log, "with a CMP 100-210's link of 0.2 GB/s, expect about");
     expect_phrase(planned.log, "1 card like CUDA0 would hold the whole model");
@@ -476,7 +476,7 @@ CASE(ON_HOST, flags_for_experts_that_can_do_nothing_say_so)
     voltaic_model_close(model);
 
     model = open_fixture(LLAMA_MOE);
-    setup = (struct setup){.pool_bytes = MIB};
+    setup = (struct setup){.expert_cache_bytes = MIB};
     OK(try_plan(&planned, model, load_options("CPU", setup), setup));
     expect_phrase(planned.log, "there is no pool");
     setup.n_offloaded = -2;

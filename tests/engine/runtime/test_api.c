@@ -267,7 +267,7 @@ CASE(ON_BOTH, a_model_without_a_tokenizer_runs_on_ids)
     struct edit *edit = edit_fixture("qwen2");
     drop_keys(edit, "tokenizer.");
     struct session session = start(edited(edit), device, (struct setup){0});
-    const struct outcome *outcome = run_one(&session, fixture_tokens(3), 3, drawing(9, 1));
+    const struct outcome *outcome = run_one(&session, fixture_tokens(3), 3, sampled(9, 1));
     assert_int_equal(outcome->n_generated, 9);
     assert_int_equal(outcome->n_text_bytes, 0);
     REFUSED(voltaic_generate(session.context, "x", 1, 0, NULL, NULL, NULL, &error), VOLTAIC_ERROR_UNSUPPORTED,

@@ -55,7 +55,7 @@ static const struct outcome *chat(const struct session *session)
     size_t n_prompt;
     OK(voltaic_chat_render(session->model, variables, strlen(variables), NULL, NULL, NULL, &prompt, &n_prompt,
                            &error));
-    const struct outcome *outcome = run_one(session, prompt, n_prompt, drawing(12, 1));
+    const struct outcome *outcome = run_one(session, prompt, n_prompt, sampled(12, 1));
     voltaic_free(prompt);
     return outcome;
 }

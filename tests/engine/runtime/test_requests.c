@@ -9,14 +9,14 @@ CASE(ON_BOTH | HEAVY, generated_tokens_are_the_ones_fed_back)
     const voltaic_token *prompt = fixture_tokens(50);
     for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
         struct session session = START(fixture, device, 0), judge = START(fixture, "CPU", 0);
-        const struct outcome *outcome = run_one(&session, prompt, 50, drawing(100, 3));
+        const struct outcome *outcome = run_one(&session, prompt, 50, sampled(100, 3));
         assert_int_equal(outcome->finish, VOLTAIC_FINISH_LENGTH);
         assert_int_equal(outcome->n_generated, 100);
         /* As llama.cpp's distance on what the DP4A route draws, whose 52nd token is a sensitive one. */
-        struct fixture when_drawn = *fixture;
+        struct fixture when_sampled = *fixture;
         if (fixture == MISTRAL3)
-            when_drawn.with_quantized_kernels.worst_logprob = 0.4255;
-        expect_consistent(&when_drawn, device, &judge, prompt, outcome);
+            when_sampled.with_quantized_kernels.worst_logprob = 0.4255;
+        expect_consistent(&when_sampled, device, &judge, prompt, outcome);
         stop(&session);
         stop(&judge);
     }
@@ -26,10 +26,10 @@ CASE(ON_BOTH | HEAVY, a_seed_repeats_a_run_and_another_changes_it)
 {
     const voltaic_token *prompt = fixture_tokens(9);
     struct session session = START(QWEN3, device, 0);
-    const struct outcome *first = run_one(&session, prompt, 9, drawing(40, 1));
-    assert_memory_not_equal(run_one(&session, prompt, 9, drawing(40, 2))->tokens, first->tokens,
+    const struct outcome *first = run_one(&session, prompt, 9, sampled(40, 1));
+    assert_memory_not_equal(run_one(&session, prompt, 9, sampled(40, 2))->tokens, first->tokens,
                             40 * sizeof *prompt);
-    expect_same_outcome(run_one(&session, prompt, 9, drawing(40, 1)), first);
+    expect_same_outcome(run_one(&session, prompt, 9, sampled(40, 1)), first);
     stop(&session);
 }
 
@@ -42,7 +42,7 @@ static size_t mixed_length(int i)
 
 static voltaic_request_options mixed_options(int i)
 {
-    voltaic_request_options options = drawing(1 + i * 5 % 14, i);
+    voltaic_request_options options = sampled(1 + i * 5 % 14, i);
     options.score_prompt = i % 3 == 0;
     return options;
 }
@@ -88,7 +88,7 @@ CASE(ON_BOTH, parallel_decodes_share_their_steps)
     struct session session = START(LLAMA, device, .n_parallel = N_REQUESTS);
     struct outcome *outcomes = temporary(N_REQUESTS * sizeof *outcomes);
     for (int i = 0; i < N_REQUESTS; i++)
-        submit(&session, &outcomes[i], tokens + i, 1, drawing(N_TOKENS, i));
+        submit(&session, &outcomes[i], tokens + i, 1, sampled(N_TOKENS, i));
     run_all(&session, outcomes, N_REQUESTS);
     assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "steps"), N_TOKENS);
     stop(&session);
@@ -134,7 +134,7 @@ CASE(ON_BOTH, cancelling_ends_the_named_requests_only)
     struct session session = START(QWEN35, device, .n_parallel = 2), judge = START(QWEN35, "CPU", 0);
     struct outcome *outcomes = temporary(4 * sizeof *outcomes);
     for (int i = 0; i < 4; i++)
-        submit(&session, &outcomes[i], tokens + i, 10, drawing(40, i));
+        submit(&session, &outcomes[i], tokens + i, 10, sampled(40, i));
     while (outcomes[0].n_generated < 5)
         advance(&session, outcomes, 4);
     voltaic_cancel(session.context, outcomes[0].request); /* running */

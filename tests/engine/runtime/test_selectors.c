@@ -6,7 +6,7 @@ enum { N_PROMPT = 150, N_GENERATED = 50, CHUNK_ROWS = 40 };
 /* Crosses three pages, with scores, penalties and sampling. */
 static const struct outcome *exercise(const struct session *session)
 {
-    voltaic_request_options options = drawing(N_GENERATED, 7);
+    voltaic_request_options options = sampled(N_GENERATED, 7);
     options.score_prompt = 1;
     options.repeat_penalty = 1.3F;
     return run_one(session, fixture_tokens(N_PROMPT), N_PROMPT, options);
@@ -62,10 +62,10 @@ CASE(ON_BOTH | LENGTHY, skipping_unit_rescales_changes_no_bit)
     uint64_t n_skipped = 0;
     for (const struct fixture *fixture = fixtures; fixture < fixtures + N_BASIC_FIXTURES; fixture++) {
         struct session session = START(fixture, device, .n_context = CONTEXT);
-        const struct outcome *want = run_one(&session, tokens, LONG_PROMPT, drawing(12, 1));
+        const struct outcome *want = run_one(&session, tokens, LONG_PROMPT, sampled(12, 1));
         n_skipped += reported(&session, VOLTAIC_REPORT_SELECTOR, "unit-rescale");
         restart(&session, (struct setup){.n_context = CONTEXT, .selectors = "unit-rescale=off"});
-        expect_same_outcome(run_one(&session, tokens, LONG_PROMPT, drawing(12, 1)), want);
+        expect_same_outcome(run_one(&session, tokens, LONG_PROMPT, sampled(12, 1)), want);
         assert_int_equal(reported(&session, VOLTAIC_REPORT_SELECTOR, "unit-rescale"), 0);
         stop(&session);
     }
@@ -122,7 +122,7 @@ CASE(ON_BOTH | HEAVY, a_decoded_token_moves_few_bytes_over_the_link)
 {
     enum { N_TOKENS = 100 };
     struct session session = START(QWEN35, device, 0);
-    run_one(&session, fixture_tokens(1), 1, drawing(N_TOKENS, 0));
+    run_one(&session, fixture_tokens(1), 1, sampled(N_TOKENS, 0));
     assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "tokens_computed"), N_TOKENS);
     assert_in_range(reported(&session, VOLTAIC_REPORT_COUNT, "link_bytes"), 8 * N_TOKENS, 256 * N_TOKENS);
     stop(&session);

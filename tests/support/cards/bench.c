@@ -64,9 +64,9 @@ static int32_t note_start(void *start, uint64_t done_bytes, uint64_t total_bytes
     return 0;
 }
 
-static void time_load(voltaic_model *model, struct simulated_rig *rig, struct test test)
+static void time_load(voltaic_model *model, struct simulated_provider *provider, struct test test)
 {
-    struct card_names names = name_cards(rig->n_cards);
+    struct card_names names = name_cards(provider->n_cards);
     voltaic_context_options options = options_for(&test);
     voltaic_load_options load;
     voltaic_load_defaults(&load, sizeof load);
@@ -75,32 +75,32 @@ static void time_load(voltaic_model *model, struct simulated_rig *rig, struct te
     load.selectors = test.selectors;
     load.progress = note_start;
     load.user = &first_upload;
-    rig->bytes_per_second = test.gb_per_second * 1e9;
+    provider->bytes_per_second = test.gb_per_second * 1e9;
     require(voltaic_model_load(model, &load, &options, &error));
     double end = host_seconds();
 
-    for (int s = 0; s < rig->n_cards; s++) {
+    for (int s = 0; s < provider->n_cards; s++) {
         const struct stage_plan *stage = &model->plan.stages[s];
         printf("%s: %d SMs, %d layers, %.3f GB\n", stage->device->name, stage->device->n_cores,
-               stage->range.n_layers, (double)rig->link_bytes[s] * 1e-9);
-        fullest_bytes = fmax(fullest_bytes, (double)rig->link_bytes[s]);
+               stage->range.n_layers, (double)provider->link_bytes[s] * 1e-9);
+        fullest_bytes = fmax(fullest_bytes, (double)provider->link_bytes[s]);
     }
     printf("load %s: %.2f s to open and plan, %.2f s to upload", test.selectors, first_upload - start,
            end - first_upload);
-    if (rig->bytes_per_second > 0)
-        printf("; the fullest link alone needs %.2f s", fullest_bytes / rig->bytes_per_second);
+    if (provider->bytes_per_second > 0)
+        printf("; the fullest link alone needs %.2f s", fullest_bytes / provider->bytes_per_second);
     printf("\n");
 }
 
-static uint64_t total_link_bytes(const struct simulated_rig *rig)
+static uint64_t total_link_bytes(const struct simulated_provider *provider)
 {
     uint64_t bytes = 0;
-    for (int s = 0; s < rig->n_cards; s++)
-        bytes += rig->link_bytes[s];
+    for (int s = 0; s < provider->n_cards; s++)
+        bytes += provider->link_bytes[s];
     return bytes;
 }
 
-static void time_test(voltaic_model *model, struct simulated_rig *rig, struct test test)
+static void time_test(voltaic_model *model, struct simulated_provider *provider, struct test test)
 {
     bool prefills = strcmp(test.kind, "pp") == 0;
     if (!prefills && strcmp(test.kind, "tg") != 0 && strcmp(test.kind, "many") != 0)
@@ -113,21 +113,21 @@ static void time_test(voltaic_model *model, struct simulated_rig *rig, struct te
     int32_t n_vocab = model->config.n_vocab, n_tokens = prefills ? N_PROMPT : info.n_parallel * N_GENERATED;
 
     /* The shortest run that captures the timed one's graphs. */
-    rig->bytes_per_second = 0;
+    provider->bytes_per_second = 0;
     int32_t n_warm = 2 * info.chunk_rows < N_PROMPT ? 2 * info.chunk_rows : N_PROMPT;
     static unsigned short random_state[3];
     struct workload work = {info.n_parallel, prefills ? n_warm : 1, prefills ? 1 : 4, n_vocab,
                             .random_state = random_state};
     time_requests(context, work);
 
-    rig->bytes_per_second = test.gb_per_second * 1e9;
-    uint64_t bytes_before = total_link_bytes(rig);
+    provider->bytes_per_second = test.gb_per_second * 1e9;
+    uint64_t bytes_before = total_link_bytes(provider);
     work.n_prompt = prefills ? N_PROMPT : 1;
     work.n_generated = prefills ? 1 : N_GENERATED;
     double seconds = time_requests(context, work);
     printf("%-4s at %g GB/s, route %s, chunks of %d %s: %.1f t/s, %.0f link bytes a token\n", test.kind,
            test.gb_per_second, info.route, info.chunk_rows, test.selectors, n_tokens / seconds,
-           (double)(total_link_bytes(rig) - bytes_before) / n_tokens);
+           (double)(total_link_bytes(provider) - bytes_before) / n_tokens);
     voltaic_context_close(context);
 }
 
@@ -138,17 +138,17 @@ int main(int argc, char **argv)
     setlinebuf(stdout);
     /* Several cards' streams would not share a hardware queue, so give this card as many as it can have. */
     setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-    struct simulated_rig rig = simulate_rig((int)read_number(argv[2], 1, MAX_STAGES), true);
-    rig.n_sms = (int)read_number(argv[3], 0, 1024);
+    struct simulated_provider provider = simulate_cards((int)read_number(argv[2], 1, MAX_STAGES), true);
+    provider.n_sms = (int)read_number(argv[3], 0, 1024);
 
     voltaic_model *model;
     require(voltaic_model_open(&model, argv[1], &error));
-    model->rig = &rig.base;
+    model->provider = &provider.base;
     int next = 4;
     bool times_load = strncmp(argv[next], "load", strlen("load")) == 0;
-    time_load(model, &rig, times_load ? read_test(argv[next++]) : (struct test){"load", "", 0, 0});
+    time_load(model, &provider, times_load ? read_test(argv[next++]) : (struct test){"load", "", 0, 0});
     for (; next < argc; next++)
-        time_test(model, &rig, read_test(argv[next]));
+        time_test(model, &provider, read_test(argv[next]));
     voltaic_model_close(model);
     return 0;
 }

@@ -1,6 +1,6 @@
-simulated_rig = static_library('simulated_rig',
+simulated_cards = static_library('simulated_rig',
   'simulated.c',
   nvcc_path == '' ? 'no_card.c' : compile_cuda.process('card.cu'),
   include_directories: root)
 
-executable('bench_cards', 'bench.c', include_directories: root, link_with: simulated_rig, dependencies: library_dep)
+executable('bench_cards', 'bench.c', include_directories: root, link_with: simulated_cards, dependencies: library_dep)

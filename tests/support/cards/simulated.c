@@ -15,7 +15,7 @@ enum { BILLION = 1000000000 };
 struct card {
     struct device_api api; /* first, so that the device leads back here */
     const struct device_api *real;
-    struct simulated_rig *rig;
+    struct simulated_provider *provider;
     int index;
     struct sm_group *group;
     void *busy_until;     /* the link's, in the device's memory and by its clock */
@@ -49,17 +49,17 @@ static enum status hold_cpu_queue(struct cpu_device *device, const void *nanosec
 static void cross_link(struct queue *queue, size_t bytes)
 {
     struct card *card = card_of(queue->device);
-    struct simulated_rig *rig = card->rig;
-    rig->link_bytes[card->index] += bytes;
+    struct simulated_provider *provider = card->provider;
+    provider->link_bytes[card->index] += bytes;
     pthread_mutex_lock(&card->lock);
     /* Most delays are short and a few are long, so that the order of events varies. */
-    double draw = erand48(card->random_state), seconds = rig->most_delay * draw * draw * draw;
+    double draw = erand48(card->random_state), seconds = provider->most_delay * draw * draw * draw;
     pthread_mutex_unlock(&card->lock);
-    if (rig->bytes_per_second > 0)
-        seconds += (double)bytes / rig->bytes_per_second;
+    if (provider->bytes_per_second > 0)
+        seconds += (double)bytes / provider->bytes_per_second;
 
     uint64_t nanoseconds = (uint64_t)(seconds * BILLION);
-    if (nanoseconds && rig->on_card)
+    if (nanoseconds && provider->on_card)
         hold_card_queue(queue, card->busy_until, nanoseconds);
     else if (nanoseconds)
         cpu_enqueue(queue, hold_cpu_queue, &nanoseconds, sizeof nanoseconds);
@@ -94,7 +94,7 @@ static enum status open_link(struct card *card, struct device *device, struct er
 static enum status memory(struct device *device, size_t *free_bytes, size_t *total_bytes, struct error *err)
 {
     const struct card *card = card_of(device);
-    size_t claimed = card->rig->free_bytes[card->index];
+    size_t claimed = card->provider->free_bytes[card->index];
     if (!claimed)
         return card->real->memory(device, free_bytes, total_bytes, err);
     *free_bytes = *total_bytes = claimed;
@@ -125,10 +125,10 @@ static void close_card(struct device *device)
     free(card);
 }
 
-static void disguise(struct device *device, struct card *card, struct simulated_rig *rig, int index)
+static void disguise(struct device *device, struct card *card, struct simulated_provider *provider, int index)
 {
-    *card = (struct card){*device->api, device->api, rig, index,
-                          .random_state = {1, (unsigned short)index, rig->seed}};
+    *card = (struct card){*device->api, device->api, provider, index,
+                          .random_state = {1, (unsigned short)index, provider->seed}};
     pthread_mutex_init(&card->lock, NULL);
     card->api.close = close_card;
     card->api.memory = memory;
@@ -136,27 +136,28 @@ static void disguise(struct device *device, struct card *card, struct simulated_
     card->api.upload = upload;
     card->api.download = download;
     device->api = &card->api;
-    if (rig->bytes_per_second > 0)
+    if (provider->bytes_per_second > 0)
         device->has_no_link = false;
     snprintf(device->name, sizeof device->name, "CUDA%d", index);
 }
 
-static enum status open_card(const struct rig *base, struct device **out, int index, struct error *err)
+static enum status open_card(const struct device_provider *base, struct device **out, int index,
+                             struct error *err)
 {
-    struct simulated_rig *rig = (struct simulated_rig *)base;
+    struct simulated_provider *provider = (struct simulated_provider *)base;
     struct device *device;
-    if (index >= rig->n_cards)
+    if (index >= provider->n_cards)
         return fail(err, ERR_DEVICE, "the simulated rig has no CUDA%d", index);
-    if (rig->on_card ? cuda_open(&device, 0, err) : cpu_open(&device, 1, err))
+    if (provider->on_card ? cuda_open(&device, 0, err) : cpu_open(&device, 1, err))
         return err->status;
     struct card *card = malloc(sizeof *card);
     if (!card) {
         device->api->close(device);
         return fail(err, ERR_MEMORY, "out of memory for a simulated card");
     }
-    disguise(device, card, rig, index);
+    disguise(device, card, provider, index);
     if (open_link(card, device, err) ||
-        (rig->n_sms && sm_group_open(&card->group, device, index, rig->n_sms, err))) {
+        (provider->n_sms && sm_group_open(&card->group, device, index, provider->n_sms, err))) {
         close_card(device);
         return err->status;
     }
@@ -164,16 +165,16 @@ static enum status open_card(const struct rig *base, struct device **out, int in
     return STATUS_OK;
 }
 
-static enum status count_cards(const struct rig *base, int *n_cards, struct error *err)
+static enum status count_cards(const struct device_provider *base, int *n_cards, struct error *err)
 {
     (void)err;
-    *n_cards = ((const struct simulated_rig *)base)->n_cards;
+    *n_cards = ((const struct simulated_provider *)base)->n_cards;
     return STATUS_OK;
 }
 
-struct simulated_rig simulate_rig(int n_cards, bool on_card)
+struct simulated_provider simulate_cards(int n_cards, bool on_card)
 {
-    return (struct simulated_rig){
+    return (struct simulated_provider){
         .base = {count_cards, open_card, host_free_bytes}, .n_cards = n_cards, .on_card = on_card};
 }
 

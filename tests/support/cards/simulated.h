@@ -8,8 +8,8 @@
 
 #include <stdatomic.h>
 
-struct simulated_rig {
-    struct rig base;
+struct simulated_provider {
+    struct device_provider base;
     int n_cards;
     bool on_card;
     int n_sms;                     /* of each group on the card; 0: no groups */
@@ -23,7 +23,7 @@ struct simulated_rig {
     _Atomic uint64_t link_bytes[MAX_STAGES]; /* enqueued so far, in both directions */
 };
 
-struct simulated_rig simulate_rig(int n_cards, bool on_card);
+struct simulated_provider simulate_cards(int n_cards, bool on_card);
 /* "CUDA0,CUDA1" and so on. */
 struct card_names {
     char text[8 * MAX_STAGES];

@@ -47,15 +47,15 @@ static struct attention_work fill_caches(struct bench *bench, struct attention_s
     require_ok(bench->device->ops->check_attention(&shape, &err), &err);
     int32_t pages_per_slot = (n_tokens + PAGE_TOKENS - 1) / PAGE_TOKENS;
     size_t n_rows = (size_t)n_spans * n_tokens, kv_floats = n_rows * shape.n_kv_heads * shape.head_size;
-    uint64_t turns[N_PAIRS];
+    uint64_t frequencies[N_PAIRS];
     for (int i = 0; i < N_PAIRS; i++)
-        turns[i] = (uint64_t)(pow(1e7, -(double)i / N_PAIRS) / (2 * M_PI) * 0x1p64);
+        frequencies[i] = (uint64_t)(pow(1e7, -(double)i / N_PAIRS) / (2 * M_PI) * 0x1p64);
 
     struct attention_work work = {
         .store = {.q = device_zeros(bench, n_rows * query_row_floats(&shape) * sizeof(float)),
                   .k = device_normals(bench, kv_floats, 1),
                   .v = device_normals(bench, kv_floats, 1),
-                  .turns = device_copy_of(bench, turns, sizeof turns),
+                  .frequencies = device_copy_of(bench, frequencies, sizeof frequencies),
                   .n_pairs = N_PAIRS,
                   .halves = true,
                   .magnitude = 1,
