@@ -79,14 +79,25 @@ struct experts_shape {
     int32_t n_experts, n_used, width, n_hidden;
 };
 
-/* With u = input[r], and T the n_used experts of greatest scores[r], the lower index first among equals:
- *   out[r] += Σ_{e ∈ T} softmax_T(scores[r])_e · down_e (silu(gate_e u) ⊙ up_e u), summed in T's order
+/* Gives each row r its choices: the n_used experts T of greatest scores[r], in that order and the lower index
+ * first among equals, with the weights w = softmax_T(scores[r]). A score that is NaN makes the weights NaN.
+ */
+struct choose_op {
+    void *choices;       /* choices_bytes, in the back end's own layout; they serve one experts_op */
+    const float *scores; /* [row][n_experts] */
+    struct experts_shape shape;
+    int32_t max_rows;
+    const int32_t *n_rows;
+};
+
+/* With u = input[r], and that row's choices, which were made for the same shape and rows:
+ *   out[r] += Σ_{e ∈ T} w_e · down_e (silu(gate_e u) ⊙ up_e u), summed in T's order
  *   out[r] += σ(shared_scores[r]) · shared[r]        if shared is set
- * A score that is NaN makes its row NaN. out may be the input's x. */
+ * out may be the input's x. */
 struct experts_op {
     float *out;
-    struct input input;           /* with no picks or gate */
-    const float *scores;          /* [row][n_experts] */
+    struct input input; /* with no picks or gate */
+    void *choices;
     struct matrix gate, up, down; /* expert 0's; each heads a stack */
     const float *shared, *shared_scores;
     struct experts_shape shape;
@@ -248,6 +259,7 @@ struct op_table {
     size_t (*matmul_scratch_bytes)(int32_t max_rows, int32_t width);
     size_t (*attention_scratch_bytes)(const struct device *device, const struct attention_shape *shape,
                                       int32_t max_rows);
+    size_t (*choices_bytes)(const struct experts_shape *shape, int32_t max_rows);
     size_t (*experts_scratch_bytes)(const struct experts_shape *shape, int32_t max_rows);
     size_t (*sample_scratch_bytes)(int32_t max_spans, int32_t max_outputs, int32_t n_vocab);
 
@@ -264,6 +276,7 @@ struct op_table {
     void (*add_input)(struct queue *queue, float *out, const struct input *input); /* onto out */
     void (*rescale)(struct queue *queue, const struct rescale_op *op);
     void (*matmul)(struct queue *queue, const struct matmul_op *op);
+    void (*choose_experts)(struct queue *queue, const struct choose_op *op);
     void (*experts)(struct queue *queue, const struct experts_op *op);
     /* Later work waits for the fetch that the last call began. Then, unless op is NULL, one for its layer
      * begins, beside that work. A graph, and any work that is waited for, must end with none under way. */

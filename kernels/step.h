@@ -91,3 +91,9 @@ struct page_table {
     const int32_t *entries;
     int32_t pages_per_slot;
 };
+
+/* What a stage copies between steps, so that one slot can go on from another's prefix. */
+struct prefix_copy {
+    int32_t to_slot, from_slot; /* the recurrent state and the rings, unless from_slot is -1 */
+    int32_t to_page, from_page; /* a partly filled page, unless from_page is -1 */
+};

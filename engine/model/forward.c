@@ -273,7 +273,9 @@ static void add_experts(const struct pass *p, int32_t index)
     struct experts_op op = experts_of(p, index);
     op.out = p->scratch->residual;
     op.input = normed;
-    op.scores = scores;
+    op.choices = p->scratch->ffn.choices;
+    p->ops->choose_experts(p->queue,
+                           &(struct choose_op){op.choices, scores, op.shape, normed.max_rows, normed.n_rows});
     op.shared = p->scratch->ffn.out;
     op.shared_scores = shared_scores;
     op.scratch = p->scratch->workspace;
@@ -378,18 +380,18 @@ static void copy_item(struct queue *queue, void *expert_cache, size_t item_bytes
                                  (char *)expert_cache + from * item_bytes, item_bytes);
 }
 
-void copy_prefix(const void *program, struct queue *queue, const struct admission *admission)
+void copy_prefix(const void *program, struct queue *queue, struct prefix_copy copy)
 {
     const struct program *stage = program;
     const struct attention_shape *shape = &stage->dims->attention;
     size_t state_bytes = delta_state_floats(&stage->dims->config->delta) * sizeof(float);
-    int32_t to_page = admission->to_page, from_page = admission->from_page;
+    int32_t to_page = copy.to_page, from_page = copy.from_page;
     for (int32_t l = stage->range.first_layer; l < stage->range.first_layer + stage->range.n_layers; l++) {
         const struct layer_cache *cache = &stage->caches[l];
-        copy_item(queue, cache->state, state_bytes, admission->slot, admission->from_slot);
+        copy_item(queue, cache->state, state_bytes, copy.to_slot, copy.from_slot);
         bool is_ring = has_rings(stage->dims, l);
         size_t n_pages = is_ring ? stage->dims->capacity.ring_pages : 1;
-        int32_t to = is_ring ? admission->slot : to_page, from = is_ring ? admission->from_slot : from_page;
+        int32_t to = is_ring ? copy.to_slot : to_page, from = is_ring ? copy.from_slot : from_page;
         copy_item(queue, cache->keys, n_pages * kv_page_bytes(shape, shape->key_type), to, from);
         copy_item(queue, cache->values, n_pages * kv_page_bytes(shape, shape->value_type), to, from);
     }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "engine/model/memory.h"
-#include "sched/cache/admission.h"
 
 /* One stage of one context. Nothing in it changes after the context has opened. */
 struct program {
@@ -20,4 +19,4 @@ struct program {
 
 /* Both take a struct program, and only enqueue. */
 void forward_pass(const void *program, struct queue *queue, struct step step);
-void copy_prefix(const void *program, struct queue *queue, const struct admission *admission);
+void copy_prefix(const void *program, struct queue *queue, struct prefix_copy copy);

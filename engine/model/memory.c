@@ -188,6 +188,8 @@ void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct 
     scratch->formed = is_on(&dims->settings.selection, SELECT_FUSION)
                           ? NULL
                           : take_rows(arena, most.max_rows, widest_input);
+    if (config->experts.n_experts)
+        scratch->ffn.choices = arena_take(arena, ops->choices_bytes(&config->experts, most.max_rows));
     scratch->workspace = arena_take(arena, workspace_bytes);
     /* Every matrix has the embedding on one side. The output matrix goes in pieces. */
     size_t widest = larger(widest_input, larger(query_width(config), delta_channels(&config->delta)));

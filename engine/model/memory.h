@@ -76,6 +76,7 @@ struct scratch {
         float *gate, *up;
         float *out; /* likewise, or the shared expert's */
         float *scores, *shared_scores;
+        void *choices;
     } ffn;
     struct {
         float *logits, *normed, *sums;

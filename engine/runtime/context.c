@@ -153,6 +153,7 @@ static enum status open_stages(voltaic_context *context, const voltaic_context_o
             return err->status;
     struct pipeline_settings settings = {.capacity = context->dims.capacity,
                                          .n_embedding = model->config.n_embedding,
+                                         .residual_width = model->config.n_embedding,
                                          .n_vocab = model->config.n_vocab,
                                          .use_graphs = is_on(&wanted.selection, SELECT_GRAPHS),
                                          .use_bridge = is_on(&wanted.selection, SELECT_BRIDGE)};

@@ -109,6 +109,7 @@ struct expert {
 /* The operations. */
 size_t cpu_matrix_bytes(const struct matrix *matrix);
 size_t cpu_matmul_scratch_bytes(int32_t max_rows, int32_t width);
+size_t cpu_choices_bytes(const struct experts_shape *shape, int32_t max_rows);
 size_t cpu_experts_scratch_bytes(const struct experts_shape *shape, int32_t max_rows);
 void cpu_repack(struct queue *queue, const struct matrix *matrix, const void *file_rows, int32_t first_row,
                 int32_t n_rows);
@@ -117,6 +118,7 @@ void cpu_form_input(struct queue *queue, float *out, const struct input *input);
 void cpu_add_input(struct queue *queue, float *out, const struct input *input);
 void cpu_rescale(struct queue *queue, const struct rescale_op *op);
 void cpu_matmul(struct queue *queue, const struct matmul_op *op);
+void cpu_choose_experts(struct queue *queue, const struct choose_op *op);
 void cpu_experts(struct queue *queue, const struct experts_op *op);
 void cpu_fetch_ahead(struct queue *queue, const struct experts_op *op);
 void cpu_rope_store(struct queue *queue, const struct rope_store_op *op);

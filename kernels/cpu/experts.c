@@ -14,7 +14,7 @@ struct work {
     float *formed;               /* [row][width] */
     float *gathered, *gate, *up; /* the rows of one expert */
     float *results;              /* [choice][width] */
-    struct choice *choices;
+    const struct choice *choices;
     size_t bytes;
 };
 
@@ -34,13 +34,17 @@ static struct work lay_out(uintptr_t scratch, const struct experts_shape *shape,
     work.gate = take(&work, scratch, hidden);
     work.up = take(&work, scratch, hidden);
     work.results = take(&work, scratch, wide * shape->n_used);
-    work.choices = take(&work, scratch, max_rows * shape->n_used * sizeof(struct choice));
     return work;
 }
 
 size_t cpu_experts_scratch_bytes(const struct experts_shape *shape, int32_t max_rows)
 {
     return lay_out(0, shape, max_rows).bytes;
+}
+
+size_t cpu_choices_bytes(const struct experts_shape *shape, int32_t max_rows)
+{
+    return sizeof(struct choice) * max_rows * shape->n_used;
 }
 
 static void choose(struct choice *choices, const float *scores, const struct experts_shape *shape)
@@ -59,6 +63,27 @@ static void choose(struct choice *choices, const float *scores, const struct exp
     }
     for (int32_t k = 0; k < shape->n_used; k++)
         choices[k].weight /= total;
+}
+
+static enum status run_choose(struct cpu_device *device, const void *args, struct error *err)
+{
+    const struct choose_op *op = args;
+    if (CHECK_REGIONS(device, "choose_experts", err, {"n_rows", op->n_rows, sizeof *op->n_rows},
+                      {"scores", op->scores, sizeof(float) * op->max_rows * op->shape.n_experts},
+                      {"choices", op->choices, cpu_choices_bytes(&op->shape, op->max_rows)}))
+        return err->status;
+    if (*op->n_rows > op->max_rows)
+        return fail(err, ERR_DEVICE, "choose_experts: %d rows pass the bound of %d", *op->n_rows,
+                    op->max_rows);
+    for (size_t row = 0; row < (size_t)*op->n_rows; row++)
+        choose((struct choice *)op->choices + row * op->shape.n_used, op->scores + row * op->shape.n_experts,
+               &op->shape);
+    return STATUS_OK;
+}
+
+void cpu_choose_experts(struct queue *queue, const struct choose_op *op)
+{
+    cpu_enqueue(queue, run_choose, op, sizeof *op);
 }
 
 static enum status run_expert(struct cpu_device *device, const struct experts_op *op, const struct work *work,
@@ -108,11 +133,12 @@ static struct region stack_region(const char *name, const struct matrix *stack, 
 static enum status run_experts(struct cpu_device *device, const void *args, struct error *err)
 {
     const struct experts_op *op = args;
-    size_t max_rows = op->input.max_rows, n_experts = op->shape.n_experts;
+    size_t max_rows = op->input.max_rows;
     size_t column_bytes = max_rows * sizeof(float), shared_bytes = op->shared ? column_bytes : 0;
     struct work work = lay_out((uintptr_t)op->scratch, &op->shape, max_rows);
+    work.choices = op->choices;
     if (CHECK_REGIONS(device, "experts", err, {"out", op->out, column_bytes * op->shape.width},
-                      {"scores", op->scores, column_bytes * n_experts},
+                      {"choices", op->choices, cpu_choices_bytes(&op->shape, op->input.max_rows)},
                       {"shared", op->shared, shared_bytes * op->shape.width},
                       {"shared_scores", op->shared_scores, shared_bytes},
                       {"scratch", op->scratch, work.bytes}, stack_region("gate", &op->gate, op),
@@ -121,8 +147,6 @@ static enum status run_experts(struct cpu_device *device, const void *args, stru
         return err->status;
 
     size_t n_rows = *op->input.n_rows;
-    for (size_t row = 0; row < n_rows; row++)
-        choose(work.choices + row * op->shape.n_used, op->scores + row * n_experts, &op->shape);
     bool is_needed[MAX_EXPERTS] = {0};
     for (size_t c = 0; c < n_rows * op->shape.n_used; c++)
         is_needed[work.choices[c].expert] = true;

@@ -22,40 +22,60 @@ int max_grouped_rows(const experts_shape &shape, int max_rows)
     return (max_rows * shape.n_used + shape.n_experts * (group_rows - 1)) / group_rows * group_rows;
 }
 
-// The parts of scratch memory.
-struct Work {
+// Cuts a block of memory into aligned parts.
+struct Parts {
+    size_t bytes = 0;
+
+    template <class T>
+    void take(T *&part, void *memory, size_t part_bytes)
+    {
+        part = reinterpret_cast<T *>(reinterpret_cast<uintptr_t>(memory) + bytes);
+        bytes += stack_pitch(part_bytes);
+    }
+};
+
+struct Choices : Parts {
     int32_t *chosen, *places; // [choice]: its expert, or NO_EXPERT for padding, and its grouped row
     float *weights;           // [choice]
     int32_t *tile_experts, *n_grouped;
     step_output *picks; // [grouped row]
+
+    Choices(void *memory, const experts_shape &shape, int max_rows)
+    {
+        size_t n_choices = size_t(max_rows) * shape.n_used,
+               n_grouped_rows = max_grouped_rows(shape, max_rows);
+        take(chosen, memory, n_choices * sizeof *chosen);
+        take(places, memory, n_choices * sizeof *places);
+        take(weights, memory, n_choices * sizeof *weights);
+        take(tile_experts, memory, n_grouped_rows / TILE_ROWS * sizeof *tile_experts);
+        take(n_grouped, memory, sizeof *n_grouped);
+        take(picks, memory, n_grouped_rows * sizeof *picks);
+    }
+};
+
+struct Work : Parts {
     float *gate, *up;
     void *first_scratch, *second_scratch; // the first also takes the second matmul's results
-    size_t bytes = 0;
 
     Work(void *scratch, const experts_shape &shape, int max_rows)
     {
-        auto take = [&](auto *&part, size_t part_bytes) {
-            part = reinterpret_cast<decltype(+part)>(reinterpret_cast<uintptr_t>(scratch) + bytes);
-            bytes += stack_pitch(part_bytes);
-        };
-        size_t n_choices = size_t(max_rows) * shape.n_used,
-               n_grouped_rows = max_grouped_rows(shape, max_rows);
-        take(chosen, n_choices * sizeof *chosen);
-        take(places, n_choices * sizeof *places);
-        take(weights, n_choices * sizeof *weights);
-        take(tile_experts, n_grouped_rows / TILE_ROWS * sizeof *tile_experts);
-        take(n_grouped, sizeof *n_grouped);
-        take(picks, n_grouped_rows * sizeof *picks);
-        take(gate, n_grouped_rows * shape.n_hidden * sizeof *gate);
-        take(up, n_grouped_rows * shape.n_hidden * sizeof *up);
-        take(first_scratch, cuda_matmul_scratch_bytes(int(n_grouped_rows), shape.width));
-        take(second_scratch, cuda_matmul_scratch_bytes(int(n_grouped_rows), shape.n_hidden));
+        size_t n_grouped_rows = max_grouped_rows(shape, max_rows);
+        take(gate, scratch, n_grouped_rows * shape.n_hidden * sizeof *gate);
+        take(up, scratch, n_grouped_rows * shape.n_hidden * sizeof *up);
+        take(first_scratch, scratch, cuda_matmul_scratch_bytes(int(n_grouped_rows), shape.width));
+        take(second_scratch, scratch, cuda_matmul_scratch_bytes(int(n_grouped_rows), shape.n_hidden));
     }
+};
+
+struct Choose {
+    choose_op op;
+    Choices choices;
 };
 
 struct Experts {
     experts_op op;
-    Work work;
+    Choices choices;
+    const float *results; // [grouped row][width]
 };
 
 // Greater for a better expert: by score with NaN the greatest, and then by the lower index. Never 0.
@@ -65,12 +85,12 @@ INLINE unsigned long long merit(float score, int expert)
 }
 
 // A warp a row, and a lane a choice. Each choice is left as a group of its own.
-__global__ void __launch_bounds__(THREADS) choose_experts(const __grid_constant__ Experts args)
+__global__ void __launch_bounds__(THREADS) choose_experts(const __grid_constant__ Choose args)
 {
     const experts_shape &shape = args.op.shape;
-    const Work &work = args.work;
-    int row = blockIdx.x * WARPS + uniform_warp_id(), n_rows = *args.op.input.n_rows, lane = lane_id();
-    if (row >= args.op.input.max_rows)
+    const Choices &choices = args.choices;
+    int row = blockIdx.x * WARPS + uniform_warp_id(), n_rows = *args.op.n_rows, lane = lane_id();
+    if (row >= args.op.max_rows)
         return;
     const float *scores = args.op.scores + size_t(row) * shape.n_experts;
     int expert = NO_EXPERT, choice = row * shape.n_used + lane;
@@ -88,27 +108,27 @@ __global__ void __launch_bounds__(THREADS) choose_experts(const __grid_constant_
     float weight = expf(score - __shfl_sync(ALL_LANES, score, 0));
     weight *= reciprocal(reduce_lanes<Sum>(weight));
     if (lane < shape.n_used) {
-        work.chosen[choice] = expert;
-        work.weights[choice] = weight;
-        work.places[choice] = choice;
-        work.picks[choice].row = row;
+        choices.chosen[choice] = expert;
+        choices.weights[choice] = weight;
+        choices.places[choice] = choice;
+        choices.picks[choice].row = row;
     }
     if (choice == 0)
-        *work.n_grouped = n_rows * shape.n_used;
+        *choices.n_grouped = n_rows * shape.n_used;
 }
 
 // One block, and a thread an expert. An expert's rows come in any order, which changes no bit of their
 // results.
-__global__ void __launch_bounds__(MAX_EXPERTS) group_by_expert(const __grid_constant__ Experts args)
+__global__ void __launch_bounds__(MAX_EXPERTS) group_by_expert(const __grid_constant__ Choose args)
 {
     __shared__ int counts[MAX_EXPERTS], first_tiles[MAX_EXPERTS];
     const experts_shape &shape = args.op.shape;
-    const Work &work = args.work;
-    int expert = threadIdx.x, n_choices = *args.op.input.n_rows * shape.n_used;
+    const Choices &choices = args.choices;
+    int expert = threadIdx.x, n_choices = *args.op.n_rows * shape.n_used;
     counts[expert] = 0;
     __syncthreads(); // the counts are zero
     for (int choice = threadIdx.x; choice < n_choices; choice += MAX_EXPERTS)
-        work.places[choice] = atomicAdd(&counts[work.chosen[choice]], 1);
+        choices.places[choice] = atomicAdd(&counts[choices.chosen[choice]], 1);
     __syncthreads(); // and final
 
     if (expert < shape.n_experts) {
@@ -118,16 +138,16 @@ __global__ void __launch_bounds__(MAX_EXPERTS) group_by_expert(const __grid_cons
         first_tiles[expert] = first;
         int end = first + ceil_div(counts[expert], TILE_ROWS);
         for (int tile = first; tile < end; tile++)
-            work.tile_experts[tile] = expert;
+            choices.tile_experts[tile] = expert;
         for (int filler = first * TILE_ROWS + counts[expert]; filler < end * TILE_ROWS; filler++)
-            work.picks[filler].row = 0;
+            choices.picks[filler].row = 0;
         if (expert == shape.n_experts - 1)
-            *work.n_grouped = end * TILE_ROWS;
+            *choices.n_grouped = end * TILE_ROWS;
     }
     __syncthreads(); // the first tiles are written
     for (int choice = threadIdx.x; choice < n_choices; choice += MAX_EXPERTS) {
-        int place = work.places[choice] += first_tiles[work.chosen[choice]] * TILE_ROWS;
-        work.picks[place].row = choice / shape.n_used;
+        int place = choices.places[choice] += first_tiles[choices.chosen[choice]] * TILE_ROWS;
+        choices.picks[place].row = choice / shape.n_used;
     }
 }
 
@@ -135,16 +155,16 @@ __global__ void __launch_bounds__(MAX_EXPERTS) group_by_expert(const __grid_cons
 __global__ void __launch_bounds__(THREADS) add_experts(const __grid_constant__ Experts args)
 {
     const experts_op &op = args.op;
-    const Work &work = args.work;
+    const Choices &choices = args.choices;
     int row = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x;
     if (row >= *op.input.n_rows || column >= op.shape.width)
         return;
-    const float *results = static_cast<const float *>(work.first_scratch) + column;
+    const float *results = args.results + column;
     size_t at = size_t(row) * op.shape.width + column;
     float sum = 0;
 #pragma unroll 8
     for (int choice = row * op.shape.n_used; choice < (row + 1) * op.shape.n_used; choice++)
-        sum = fmaf(work.weights[choice], results[size_t(work.places[choice]) * op.shape.width], sum);
+        sum = fmaf(choices.weights[choice], results[size_t(choices.places[choice]) * op.shape.width], sum);
     if (op.shared)
         sum = fmaf(sigmoid(op.shared_scores[row]), op.shared[at], sum);
     op.out[at] += sum;
@@ -157,24 +177,34 @@ size_t cuda_experts_scratch_bytes(const experts_shape *shape, int32_t max_rows)
     return Work(nullptr, *shape, max_rows).bytes;
 }
 
+size_t cuda_choices_bytes(const experts_shape *shape, int32_t max_rows)
+{
+    return Choices(nullptr, *shape, max_rows).bytes;
+}
+
+void cuda_choose_experts(queue *queue, const choose_op *op)
+{
+    Choose args = {*op, {op->choices, op->shape, op->max_rows}};
+    launch(queue, choose_experts, {ceil_div(op->max_rows, WARPS), THREADS}, args);
+    if (group_rows_for(op->shape, op->max_rows) > 1)
+        launch(queue, group_by_expert, {1, MAX_EXPERTS}, args);
+}
+
 void cuda_experts(queue *queue, const experts_op *op)
 {
-    int max_rows = op->input.max_rows;
+    int max_rows = op->input.max_rows, group_rows = group_rows_for(op->shape, max_rows);
+    Choices choices(op->choices, op->shape, max_rows);
     Work work(op->scratch, op->shape, max_rows);
-    Experts args = {*op, work};
-    ExpertMap map = {work.chosen, group_rows_for(op->shape, max_rows)};
-    launch(queue, choose_experts, {ceil_div(max_rows, WARPS), THREADS}, args);
-    if (map.group_rows > 1) {
-        launch(queue, group_by_expert, {1, MAX_EXPERTS}, args);
-        map.experts = work.tile_experts;
-    }
+    auto *results = static_cast<float *>(work.first_scratch);
+    Experts args = {*op, choices, results};
+    ExpertMap map = {group_rows > 1 ? choices.tile_experts : choices.chosen, group_rows};
     if (op->cache.frames)
-        map_to_frames(queue, args.op, map, work.n_grouped);
+        map_to_frames(queue, args.op, map, choices.n_grouped);
 
     input grouped = op->input;
-    grouped.picks = work.picks;
+    grouped.picks = choices.picks;
     grouped.max_rows = max_grouped_rows(op->shape, max_rows);
-    grouped.n_rows = work.n_grouped;
+    grouped.n_rows = choices.n_grouped;
     run_matmul_without_blas(
         queue, {grouped, {{work.gate, args.op.gate}, {work.up, args.op.up}}, 2, work.first_scratch}, map);
 
@@ -183,7 +213,6 @@ void cuda_experts(queue *queue, const experts_op *op)
                     .width = op->shape.n_hidden,
                     .max_rows = grouped.max_rows,
                     .n_rows = grouped.n_rows};
-    auto *results = static_cast<float *>(work.first_scratch);
     run_matmul_without_blas(queue, {hidden, {{results, args.op.down}}, 1, work.second_scratch}, map);
 
     launch(queue, add_experts, {dim3(max_rows, ceil_div(op->shape.width, THREADS)), THREADS}, args);

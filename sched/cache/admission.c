@@ -145,40 +145,41 @@ static void copy_records(struct slots *slots, int32_t to_page, int32_t from_page
 /* The prefix itself may be evicted on the way. Its contents are copied before anything overwrites them. */
 static struct admission start_after(struct slots *slots, struct sequence *sequence, struct prefix prefix)
 {
-    struct admission admission = {NO_SLOT, pages_for(sequence_rows(sequence)), prefix.slot, -1, -1};
+    struct prefix_copy copy = {NO_SLOT, prefix.slot, -1, -1};
+    int32_t n_pages = pages_for(sequence_rows(sequence));
     int32_t n_shared = prefix.n_tokens / PAGE_TOKENS, n_copied = prefix.n_tokens % PAGE_TOKENS;
     if (prefix.slot == NO_SLOT) {
-        admission.slot = slot_take(slots);
+        copy.to_slot = slot_take(slots);
     } else {
         sequence->parity = slots->at[prefix.slot].parity;
         sequence->min_tokens = slots->at[prefix.slot].min_tokens;
-        admission.from_page = n_copied ? pages_of(slots, prefix.slot)[n_shared] : -1;
+        copy.from_page = n_copied ? pages_of(slots, prefix.slot)[n_shared] : -1;
         slot_touch(slots, prefix.slot, true);
         slot_hold(slots, prefix.slot);
         if (slots->n_spare_slots) {
-            admission.slot = slot_take(slots);
-            slot_share(slots, admission.slot, prefix.slot, n_shared);
+            copy.to_slot = slot_take(slots);
+            slot_share(slots, copy.to_slot, prefix.slot, n_shared);
             slot_release(slots, prefix.slot);
         } else { /* it is the only slot to be had */
-            admission.slot = prefix.slot;
-            admission.from_slot = NO_SLOT;
+            copy.to_slot = prefix.slot;
+            copy.from_slot = NO_SLOT;
             slot_shrink(slots, prefix.slot, n_shared);
             slots->at[prefix.slot] = (struct slot){.n_pages = n_shared, .n_holds = 1};
         }
     }
-    slot_grow(slots, admission.slot, admission.n_pages);
+    slot_grow(slots, copy.to_slot, n_pages);
 
-    if (admission.from_page == pages_of(slots, admission.slot)[n_shared])
-        admission.from_page = -1;
-    if (admission.from_page >= 0) {
-        admission.to_page = pages_of(slots, admission.slot)[n_shared];
-        copy_records(slots, admission.to_page, admission.from_page, n_copied);
+    if (copy.from_page == pages_of(slots, copy.to_slot)[n_shared])
+        copy.from_page = -1;
+    if (copy.from_page >= 0) {
+        copy.to_page = pages_of(slots, copy.to_slot)[n_shared];
+        copy_records(slots, copy.to_page, copy.from_page, n_copied);
     }
-    sequence->slot = admission.slot;
+    sequence->slot = copy.to_slot;
     sequence->position = sequence->n_cached = sequence->n_computed = prefix.n_tokens;
-    note_tokens(slots, admission.slot, prefix.n_tokens, sequence->prompt + prefix.n_tokens,
+    note_tokens(slots, copy.to_slot, prefix.n_tokens, sequence->prompt + prefix.n_tokens,
                 sequence->n_prompt - prefix.n_tokens);
-    return admission;
+    return (struct admission){copy, n_pages};
 }
 
 static bool start(struct cache_manager *manager, struct admission *admission, struct sequence *sequence,

@@ -7,9 +7,8 @@
 
 /* What each stage must do before a sequence's first row. */
 struct admission {
-    int32_t slot, n_pages;      /* upload that much of the slot's page table */
-    int32_t from_slot;          /* copy this slot's recurrent state or rings, unless it is NO_SLOT */
-    int32_t from_page, to_page; /* copy a prefix's partly filled page, unless they are -1 */
+    struct prefix_copy copy; /* its to_slot is the sequence's, even if nothing is copied */
+    int32_t n_pages;         /* upload that much of that slot's page table */
 };
 
 struct cache_manager {

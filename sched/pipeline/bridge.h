@@ -12,7 +12,7 @@
 /* Device memory. The first stage has no inbox for the residual, and the last no outbox. */
 struct port_buffers {
     void *descriptor_inbox, *descriptor;
-    float *inbox, *residual, *outbox; /* [row][n_embedding] */
+    float *inbox, *residual, *outbox; /* [row][residual_width] */
 };
 
 /* What a step brings to a stage, in pinned memory. The first stage takes no residual. */

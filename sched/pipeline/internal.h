@@ -44,7 +44,12 @@ struct pipeline {
 
 static inline size_t residual_bytes(const struct pipeline *pipeline, int32_t n_rows)
 {
-    return (size_t)n_rows * pipeline->settings.n_embedding * sizeof(float);
+    return (size_t)n_rows * pipeline->settings.residual_width * sizeof(float);
+}
+
+static inline size_t sums_bytes(const struct pipeline *pipeline, int32_t n_spans)
+{
+    return (size_t)n_spans * pipeline->settings.n_embedding * sizeof(float);
 }
 
 /* Tells a stage that one more batch has reached it. */

@@ -134,7 +134,7 @@ static enum status open_slot(const struct pipeline *pipeline, struct passage *sl
     batch->step.counts = pin(pipeline, step_bytes(most), err);
     batch->results = pin(pipeline, most.max_outputs * sizeof *batch->results, err);
     batch->top_logprobs = pin(pipeline, most.max_outputs * sizeof *batch->top_logprobs, err);
-    batch->sums = pin(pipeline, residual_bytes(pipeline, most.max_spans), err);
+    batch->sums = pin(pipeline, sums_bytes(pipeline, most.max_spans), err);
     if (!batch->step.counts || !batch->results || !batch->top_logprobs || !batch->sums)
         return err->status;
     memset(batch->step.counts, 0, step_bytes(most)); /* padding is uploaded too */

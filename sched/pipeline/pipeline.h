@@ -13,7 +13,7 @@ struct stage {
     struct device *device;
     const void *program;
     pass_function *pass;
-    void (*copy_prefix)(const void *program, struct queue *queue, const struct admission *admission);
+    void (*copy_prefix)(const void *program, struct queue *queue, struct prefix_copy copy);
     int32_t *page_table;
     struct port_buffers buffers;
     /* The last stage's. */
@@ -25,6 +25,7 @@ struct stage {
 struct pipeline_settings {
     struct capacity capacity;
     int32_t n_embedding, n_vocab;
+    int32_t residual_width; /* the values of a row that cross the bridge */
     bool use_graphs;
     bool use_bridge; /* false: each copy between stages is waited for, and their steps do not overlap */
 };

@@ -21,20 +21,20 @@ static void submit_admission(struct submitter *submitter, const struct admission
 {
     const struct pipeline *pipeline = submitter->pipeline;
     const struct stage *stage = &submitter->stage;
-    size_t first = (size_t)admission->slot * pipeline->settings.capacity.pages_per_slot;
+    size_t first = (size_t)admission->copy.to_slot * pipeline->settings.capacity.pages_per_slot;
     upload(submitter, stage->page_table + first, pipeline->page_table + first,
            admission->n_pages * sizeof(int32_t));
-    if (admission->from_slot != NO_SLOT || admission->from_page >= 0)
-        stage->copy_prefix(stage->program, submitter->queue, admission);
+    if (admission->copy.from_slot != NO_SLOT || admission->copy.from_page >= 0)
+        stage->copy_prefix(stage->program, submitter->queue, admission->copy);
 }
 
 static void submit_snapshots(struct submitter *submitter, const struct batch *batch)
 {
     const struct stage *stage = &submitter->stage;
     for (int32_t span = 0; span < batch->step.counts->n_spans; span++) {
-        struct admission copy = {batch->shares[span].snapshot_slot, 0, batch->step.spans[span].slot, -1, -1};
-        if (copy.slot != NO_SLOT)
-            stage->copy_prefix(stage->program, submitter->queue, &copy);
+        struct prefix_copy copy = {batch->shares[span].snapshot_slot, batch->step.spans[span].slot, -1, -1};
+        if (copy.to_slot != NO_SLOT)
+            stage->copy_prefix(stage->program, submitter->queue, copy);
     }
 }
 
@@ -77,7 +77,7 @@ static void hand_on(struct submitter *submitter, struct passage *slot)
             download(submitter, batch->top_logprobs, stage->top_logprobs,
                      counts->n_outputs * sizeof *batch->top_logprobs);
         if (batch->step.shape.has_sums)
-            download(submitter, batch->sums, stage->sums, residual_bytes(pipeline, counts->n_spans));
+            download(submitter, batch->sums, stage->sums, sums_bytes(pipeline, counts->n_spans));
         if (batch->logits)
             download(submitter, batch->logits, stage->logits,
                      (size_t)counts->n_outputs * pipeline->settings.n_vocab * sizeof(float));

@@ -99,7 +99,9 @@ static struct expert_counts run_layers(struct mixture *m, struct visit visit)
     float *scores = random_normals(n_scores, 1);
     for (size_t i = visit.expert; visit.expert >= 0 && i < n_scores; i += m->shape.n_experts)
         scores[i] = 9;
-    const float *device_scores = device_input(scores, n_scores * sizeof(float));
+    struct choose_op choose = {device_output("choices", tested.ops->choices_bytes(&m->shape, input.max_rows)),
+                               device_input(scores, n_scores * sizeof(float)), m->shape, input.max_rows,
+                               input.n_rows};
     void *scratch = device_output("scratch", tested.ops->experts_scratch_bytes(&m->shape, input.max_rows));
 
     const void *sums[2];
@@ -114,10 +116,11 @@ static struct expert_counts run_layers(struct mixture *m, struct visit visit)
             struct experts_op op = is_cached ? m->cached[l] : m->resident[l];
             op.out = out;
             op.input = input;
-            op.scores = device_scores;
+            op.choices = choose.choices;
             op.scratch = scratch;
             if (fetches_ahead)
                 tested.ops->fetch_ahead(tested.queue, l + 1 < visit.end_layer ? &m->cached[l + 1] : NULL);
+            tested.ops->choose_experts(tested.queue, &choose);
             tested.ops->experts(tested.queue, &op);
         }
         sums[is_cached] = read_device(out, bytes);

@@ -170,7 +170,7 @@ static void try_experts(struct experts_plan plan)
     struct experts_op op = {
         .out = device_output("out", bytes),
         .input = oracle.input.input,
-        .scores = device_input(in.scores, max_rows * shape.n_experts * sizeof(float)),
+        .choices = device_output("choices", tested.ops->choices_bytes(&shape, (int32_t)max_rows)),
         .gate = oracle.gate->matrix,
         .up = oracle.up->matrix,
         .down = oracle.down->matrix,
@@ -180,10 +180,14 @@ static void try_experts(struct experts_plan plan)
         .scratch = device_output("scratch", tested.ops->experts_scratch_bytes(&shape, (int32_t)max_rows)),
     };
     op.input.x = op.out;
+    struct choose_op choose = {op.choices,
+                               device_input(in.scores, max_rows * shape.n_experts * sizeof(float)), shape,
+                               op.input.max_rows, op.input.n_rows};
 
     const char *runs[2];
     for (int run = 0; run < 2; run++) {
         write_device(op.out, in.before, bytes);
+        tested.ops->choose_experts(tested.queue, &choose);
         tested.ops->experts(tested.queue, &op);
         runs[run] = read_device(op.out, bytes);
     }

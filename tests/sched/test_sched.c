@@ -176,7 +176,7 @@ static struct race *open_race(bool use_graphs)
         stages[s] = race->relays[s].stage;
     }
     struct pipeline_settings settings = {.capacity = {1, 4, 4, CHUNK_ROWS, CHUNK_ROWS, .max_running = 1},
-                                         .n_embedding = sizeof(struct step_result) / sizeof(float),
+                                         .residual_width = sizeof(struct step_result) / sizeof(float),
                                          .use_graphs = use_graphs,
                                          .use_bridge = true};
     struct error err;
