@@ -1,5 +1,5 @@
-#include "commands.h"
-#include "interrupt.h"
+#include "cli/commands/commands.h"
+#include "cli/common/interrupt.h"
 
 #include <strings.h>
 

@@ -1,7 +1,7 @@
 /* The socket of --host and --port. */
 #pragma once
 
-#include "cli/settings.h"
+#include "cli/common/settings.h"
 
 #include <netdb.h>
 

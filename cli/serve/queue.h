@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "cli/openai/api.h"
-#include "cli/openai/text.h"
+#include "cli/api/api.h"
+#include "cli/api/text.h"
 
 #include <pthread.h>
 #include <sys/queue.h>

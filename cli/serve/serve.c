@@ -1,12 +1,12 @@
 /* voltaic serve: the event loop gets a thread of its own, while this one loads the model and then works. */
-#include "cli/commands.h"
-#include "cli/interrupt.h"
-#include "cli/prompt_cache.h"
-#include "cli/runner.h"
+#include "cli/commands/commands.h"
+#include "cli/common/interrupt.h"
+#include "cli/common/prompt_cache.h"
+#include "cli/common/runner.h"
+#include "cli/common/service.h"
 #include "cli/serve/listener.h"
 #include "cli/serve/server.h"
 #include "cli/serve/worker.h"
-#include "cli/service.h"
 
 #include <event2/thread.h>
 #include <signal.h>

@@ -2,8 +2,8 @@
  * and events. */
 #pragma once
 
+#include "cli/common/settings.h"
 #include "cli/serve/queue.h"
-#include "cli/settings.h"
 
 #include <event2/event.h>
 #include <event2/http.h>

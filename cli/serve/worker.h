@@ -1,7 +1,7 @@
 /* The thread that owns the context. It never waits for a client. */
 #pragma once
 
-#include "cli/console.h"
+#include "cli/common/console.h"
 #include "cli/serve/queue.h"
 
 /* Runs orders until the queue is closed. If the device fails, so does every job, and `drain` is activated. */

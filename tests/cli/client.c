@@ -1,4 +1,4 @@
-#include "client.h"
+#include "tests/cli/client.h"
 
 #include <netinet/in.h>
 #include <signal.h>

@@ -1,7 +1,7 @@
 /* Starts a server on loopback, and speaks HTTP to it. JSON is spelt with ' for ". */
 #pragma once
 
-#include "jobs.h"
+#include "tests/cli/jobs.h"
 
 #define SERVE "voltaic serve -dev CPU -t 1 --port 0 "
 #define CHAT_PATH "/v1/chat/completions"

@@ -1,4 +1,4 @@
-#include "jobs.h"
+#include "tests/cli/jobs.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Writes batch jobs and reads their results. JSON is spelt with ' for ". */
 #pragma once
 
-#include "harness.h"
+#include "tests/cli/harness.h"
 
 #include <jansson.h>
 

@@ -8,12 +8,18 @@ cli_test_args = [
 ]
 old_driver = shared_module('old_driver', 'old_driver.c')
 
-foreach name : ['usage', 'text', 'run', 'sampling', 'score', 'models', 'streams', 'report', 'bench', 'doctor',
-                'chat', 'conversation',
-                'batch', 'resume', 'changes', 'completions', 'logprobs', 'state', 'bodies',
-                'replies', 'schema', 'chat_bodies', 'server', 'clients']
+fs = import('fs')
+foreach path : ['api/bodies', 'api/replies', 'api/schema',
+                'api/openai/chat_bodies', 'api/openai/completions', 'api/openai/logprobs',
+                'common/report', 'common/sampling', 'common/state', 'common/streams', 'common/text',
+                'args/usage',
+                'commands/bench', 'commands/doctor', 'commands/models', 'commands/run', 'commands/score',
+                'commands/batch/batch', 'commands/batch/changes', 'commands/batch/resume',
+                'commands/chat/chat', 'commands/chat/conversation',
+                'serve/clients', 'serve/server']
+  name = fs.name(path)
   test('cli-' + name,
-    executable('test_cli_' + name, 'test_' + name + '.c',
+    executable('test_cli_' + name, fs.parent(path) / 'test_' + name + '.c',
       c_args: cli_test_args,
       include_directories: public_headers,
       link_with: cli_harness,

@@ -1,4 +1,4 @@
-#include "service.h"
+#include "tests/cli/service.h"
 
 static voltaic_model *model;
 static voltaic_model_info facts = {.size = sizeof facts};

@@ -1,8 +1,8 @@
 /* OpenAI's bodies in the test's own process, over a small model on the CPU. */
 #pragma once
 
-#include "cli/openai/api.h"
-#include "jobs.h"
+#include "cli/api/api.h"
+#include "tests/cli/jobs.h"
 
 extern struct api_service service;
 

@@ -1,4 +1,4 @@
-#include "terminal.h"
+#include "tests/cli/terminal.h"
 
 #include <fcntl.h>
 #include <signal.h>

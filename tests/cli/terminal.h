@@ -1,7 +1,7 @@
 /* A terminal for a command to write to, and Ctrl-C. */
 #pragma once
 
-#include "harness.h"
+#include "tests/cli/harness.h"
 
 struct terminal {
     int screen, line; /* what is written to `line` can be read from `screen` */

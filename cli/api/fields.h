@@ -1,0 +1,35 @@
+/* Reads a body's fields. One that is absent or null leaves its destination alone. */
+#pragma once
+
+#include "cli/api/api.h"
+
+/* NULL for a null too. */
+json_t *field_of(const json_t *body, const char *name);
+
+/* Also takes 16.0, which is how data frames write a column with gaps. */
+bool is_whole_number(const json_t *value, int64_t *number);
+
+/* A string with no NUL in it, or else NULL. */
+const char *c_string_of(const json_t *value);
+
+/* Whether the value is that string. */
+bool is_word(const json_t *value, const char *word);
+
+voltaic_status read_integer_field(int32_t *number, const json_t *body, const char *name, int32_t min,
+                                  int32_t max, struct api_error *error);
+voltaic_status read_real_field(float *number, const json_t *body, const char *name, double min, double max,
+                               struct api_error *error);
+voltaic_status read_boolean_field(bool *truth, const json_t *body, const char *name, struct api_error *error);
+voltaic_status read_string_field(const char **string, const json_t *body, const char *name,
+                                 struct api_error *error);
+
+/* A list of these ends with a NULL name. */
+struct known_field {
+    const char *name;
+    const char *neutral; /* for a parameter that we lack: the JSON of the value that asks for nothing */
+};
+
+/* Refuses every field that is in neither list and not null, since it might be meant to change the result.
+ * The second list may be NULL. */
+voltaic_status check_fields(json_t *body, const struct known_field *known,
+                            const struct known_field *also_known, struct api_error *error);

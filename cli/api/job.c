@@ -1,0 +1,290 @@
+/* A call's life: parsed, submitted, fed with events, answered. */
+#include "cli/api/openai/openai.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct endpoint *const endpoints[] = {&chat_endpoint, &completions_endpoint,
+                                                   &embeddings_endpoint, NULL};
+
+/* SplitMix64's finaliser, over a sum. */
+uint64_t derive_seed(uint64_t seed, uint64_t salt)
+{
+    uint64_t bits = seed + (salt + 1) * 0x9E3779B97F4A7C15;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    return bits ^ bits >> 31;
+}
+
+/* ---- Parsing ---- */
+
+static const struct endpoint *endpoint_at(const char *url)
+{
+    const struct endpoint *const *endpoint = endpoints;
+    while (*endpoint && strcmp((*endpoint)->url, url) != 0)
+        endpoint++;
+    return *endpoint;
+}
+
+bool api_has_url(const char *url)
+{
+    return endpoint_at(url);
+}
+
+static voltaic_status make_choices(struct api_call *call, struct api_error *error)
+{
+    size_t n_choices = call->n_prompts * (size_t)call->n_samples;
+    call->choices = calloc(n_choices, sizeof *call->choices);
+    if (!call->choices)
+        return api_out_of_memory(error);
+    call->n_choices = n_choices;
+    for (size_t i = 0; i < n_choices; i++)
+        call->choices[i] = (struct choice){.call = call, .prompt = &call->prompts[i / call->n_samples]};
+    return VOLTAIC_OK;
+}
+
+voltaic_status api_parse(struct api_call **call, struct api_service *service, const char *url, json_t *body,
+                         uint64_t identity, struct api_error *error)
+{
+    *call = NULL;
+    const struct endpoint *endpoint = endpoint_at(url);
+    if (!endpoint)
+        return api_refuse(
+            error, "invalid_url", "url",
+            "%.100s is not supported; use /v1/chat/completions, /v1/completions or /v1/embeddings", url);
+
+    struct api_call *made = malloc(sizeof *made);
+    if (!made)
+        return api_out_of_memory(error);
+    *made = (struct api_call){.service = service,
+                              .endpoint = endpoint,
+                              .body = json_incref(body),
+                              .identity = identity,
+                              .created = time(NULL),
+                              .n_samples = 1,
+                              .options = service->defaults};
+    made->options.seed = derive_seed(service->defaults.seed, identity);
+    if (made->endpoint->parse(made, error) || make_choices(made, error)) {
+        api_close(made);
+        return error->status;
+    }
+    *call = made;
+    return VOLTAIC_OK;
+}
+
+struct api_load api_load_of(const struct api_call *call)
+{
+    struct api_load load = {.n_requests = call->n_choices};
+    for (size_t i = 0; i < call->n_choices; i++)
+        load.n_prompt_tokens += call->choices[i].prompt->n_tokens;
+    return load;
+}
+
+/* ---- Running ---- */
+
+static int compare_requests(const void *a, const void *b)
+{
+    const struct choice *first = a, *second = b;
+    return (first->request > second->request) - (first->request < second->request);
+}
+
+/* Events that still come for it are passed over. */
+static void forget(struct choice *choice)
+{
+    tdelete(choice, &choice->call->service->unfinished, compare_requests);
+    choice->request = 0;
+    choice->call->n_unfinished--;
+}
+
+static void abandon(struct api_call *call)
+{
+    for (struct choice *choice = call->choices; call->n_unfinished; choice++)
+        if (choice->request) {
+            voltaic_cancel(call->service->context, choice->request);
+            forget(choice);
+        }
+}
+
+void api_abort(struct api_call *call, const voltaic_error *cause)
+{
+    api_library_error(&call->failure, NULL, cause);
+    abandon(call);
+}
+
+/* A request reserves room for all that it may generate, so one with no limit would run alone. The share
+ * includes the prompt, so that all of -np fit, unless that would leave the reply less than half of it. */
+static int32_t share_of_context(const voltaic_context *context, size_t n_prompt)
+{
+    voltaic_context_info info = {.size = sizeof info};
+    if (voltaic_context_describe(context, &info, NULL))
+        return -1;
+    int32_t share = info.n_context > info.n_parallel ? info.n_context / info.n_parallel : 1;
+    return n_prompt <= (size_t)share / 2 ? share - (int32_t)n_prompt : share;
+}
+
+static voltaic_status submit_choice(struct api_call *call, size_t index)
+{
+    struct choice *choice = &call->choices[index];
+    voltaic_request_options options = call->options;
+    if (index) /* the first keeps the seed itself, and so equals `voltaic run -s` */
+        options.seed = derive_seed(options.seed, index);
+    if (call->state_path && !index)
+        options.keep = call->endpoint == &chat_endpoint ? VOLTAIC_KEEP_TURNS : VOLTAIC_KEEP_PROMPT;
+
+    voltaic_error cause;
+    if (voltaic_submit(call->service->context, choice->prompt->tokens, choice->prompt->n_tokens, &options,
+                       &choice->request, &cause))
+        return api_library_error(&call->failure, NULL, &cause);
+    call->n_unfinished++;
+    if (!tsearch(choice, &call->service->unfinished, compare_requests))
+        return api_out_of_memory(&call->failure);
+    return VOLTAIC_OK;
+}
+
+bool api_submit(struct api_call *call, void *owner)
+{
+    call->owner = owner;
+    if (call->takes_share)
+        call->options.max_tokens = share_of_context(call->service->context, call->prompts->n_tokens);
+    for (size_t i = 0; i < call->n_choices; i++)
+        if (submit_choice(call, i)) {
+            abandon(call);
+            return false;
+        }
+    return true;
+}
+
+static void save_state(struct api_call *call, voltaic_request kept)
+{
+    const struct api_service *service = call->service;
+    char place[PATH_MAX];
+    voltaic_error cause;
+    /* The path is checked again, since files and links may have come since the body was parsed. */
+    if (service->place_state(service->user, call->state_path, place, &call->failure) ||
+        !voltaic_state_save(service->context, kept, place, &cause))
+        return;
+    call->failure.is_disk_full =
+        cause.status == VOLTAIC_ERROR_IO && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG);
+    api_library_error(&call->failure, "save_state", &cause);
+}
+
+static void note_logprobs(struct choice *choice, const voltaic_event *event)
+{
+    voltaic_alternative own = {event->token, event->logprob}, none = {.token = -1};
+    buffer_append(&choice->logprobs, &own, sizeof own);
+    for (size_t i = 0; i < (size_t)choice->call->options.n_alternatives; i++)
+        buffer_append(&choice->logprobs, i < event->n_alternatives ? &event->alternatives[i] : &none,
+                      sizeof none);
+}
+
+static void note_end(struct choice *choice, const voltaic_event *event)
+{
+    struct api_call *call = choice->call;
+    choice->finish = event->finish;
+    choice->n_cached = event->n_cached;
+    choice->n_generated = event->n_generated;
+    if (event->embedding)
+        buffer_append(&choice->embedding, event->embedding,
+                      (size_t)call->service->facts->n_embedding * sizeof *event->embedding);
+    if (event->finish == VOLTAIC_FINISH_FAILURE)
+        api_library_error(&call->failure, NULL, event->failure);
+    else if (choice->text.is_incomplete || choice->logprobs.is_incomplete || choice->embedding.is_incomplete)
+        api_out_of_memory(&call->failure);
+    forget(choice);
+}
+
+static void stream_news(struct choice *choice)
+{
+    struct api_call *call = choice->call;
+    json_t *news = call->endpoint->describe_news(choice);
+    if (json_is_null(news))
+        return;
+    json_t *chunk = generation_object(call, appended(json_array(), news));
+    if (call->streams_usage)
+        chunk = with_field(chunk, "usage", json_null());
+    if (!chunk || choice->logprobs.is_incomplete || !call->service->on_chunk(call->owner, chunk))
+        api_out_of_memory(&call->failure);
+    json_decref(chunk);
+    choice->text.length = choice->logprobs.length = 0;
+    choice->has_sent = true;
+}
+
+void *api_collect(struct api_service *service, const voltaic_event *event)
+{
+    struct choice **found =
+        tfind(&(struct choice){.request = event->request}, &service->unfinished, compare_requests);
+    if (event->kind == VOLTAIC_EVENT_KEPT) {
+        if (found)
+            save_state((*found)->call, event->request);
+        /* The next prompt may need the place. */
+        voltaic_state_release(service->context, event->request, NULL);
+    }
+    if (!found)
+        return NULL;
+
+    struct choice *choice = *found;
+    struct api_call *call = choice->call;
+    buffer_append(&choice->text, event->text, event->n_text_bytes);
+    if (call->lists_logprobs && (event->kind == VOLTAIC_EVENT_SCORE || event->kind == VOLTAIC_EVENT_TOKEN))
+        note_logprobs(choice, event);
+    if (event->kind == VOLTAIC_EVENT_DONE)
+        note_end(choice, event);
+    if (call->streams && !call->failure.status &&
+        (event->kind == VOLTAIC_EVENT_TOKEN || event->kind == VOLTAIC_EVENT_DONE))
+        stream_news(choice);
+    if (call->failure.status)
+        abandon(call);
+    return call->n_unfinished ? NULL : call->owner;
+}
+
+/* ---- Answering ---- */
+
+json_t *usage_object(const struct api_call *call)
+{
+    json_int_t n_prompt = 0, n_cached = 0, n_generated = 0;
+    const struct choice *choice = call->choices;
+    for (size_t i = 0; i < call->n_prompts; i++) {
+        /* A prompt counts once, and as cached only where none of its choices computed it. */
+        int32_t least_cached = choice->n_cached;
+        for (int32_t sample = 0; sample < call->n_samples; sample++, choice++) {
+            least_cached = choice->n_cached < least_cached ? choice->n_cached : least_cached;
+            n_generated += choice->n_generated;
+        }
+        n_prompt += (json_int_t)call->prompts[i].n_tokens;
+        n_cached += least_cached;
+    }
+    return json_pack("{s:I, s:I, s:I, s:{s:I}}", "prompt_tokens", n_prompt, "completion_tokens", n_generated,
+                     "total_tokens", n_prompt + n_generated, "prompt_tokens_details", "cached_tokens",
+                     n_cached);
+}
+
+voltaic_status api_respond(json_t **body, const struct api_call *call, struct api_error *error)
+{
+    *body = NULL;
+    *error = call->failure;
+    if (error->status || (call->streams && !call->streams_usage))
+        return error->status;
+    *body = call->streams ? with_field(generation_object(call, json_array()), "usage", usage_object(call))
+                          : call->endpoint->respond(call);
+    return *body ? VOLTAIC_OK : api_out_of_memory(error);
+}
+
+void api_close(struct api_call *call)
+{
+    if (!call)
+        return;
+    abandon(call);
+    for (size_t i = 0; i < call->n_choices; i++) {
+        free(call->choices[i].text.bytes);
+        free(call->choices[i].logprobs.bytes);
+        free(call->choices[i].embedding.bytes);
+        reply_free(&call->choices[i].reply);
+    }
+    free(call->choices);
+    free_prompts(call);
+    free(call->stops);
+    json_decref(call->body);
+    free(call);
+}

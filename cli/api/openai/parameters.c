@@ -1,0 +1,154 @@
+#include "cli/api/openai/openai.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_STOPS = 64, MAX_STOP_BYTES = 1024 };
+
+/* clang-format off */
+static const struct known_field common_fields[] = {
+    {.name = "max_tokens"}, {.name = "n"}, {.name = "logprobs"}, {.name = "stop"}, {.name = "seed"},
+    {.name = "ignore_eos"}, {.name = "stream"}, {.name = "stream_options"}, {.name = "save_state"},
+    {.name = "temperature"}, {.name = "top_k"}, {.name = "top_p"}, {.name = "min_p"},
+    {.name = "presence_penalty"}, {.name = "frequency_penalty"}, {.name = "repeat_penalty"},
+    {.name = "repetition_penalty"}, {.name = "repeat_last_n"},
+    /* These change no result. */
+    {.name = "model"}, {.name = "user"}, {.name = "metadata"}, {.name = "cache_prompt"},
+    /* What we lack of OpenAI's, */
+    {"logit_bias", "{}"}, {"response_format", "{\"type\": \"text\"}"},
+    /* of llama.cpp's */
+    {"grammar", "\"\""}, {"typical_p", "1"}, {"mirostat", "0"}, {"dry_multiplier", "0"},
+    {"xtc_probability", "0"}, {"dynatemp_range", "0"}, {"n_probs", "0"},
+    /* and of vLLM's. */
+    {"min_tokens", "0"}, {"use_beam_search", "false"}, {"length_penalty", "1"}, {"stop_token_ids", "[]"},
+    {"include_stop_str_in_output", "false"}, {"skip_special_tokens", "true"},
+    {0},
+};
+/* clang-format on */
+
+static voltaic_status read_seed(uint64_t *seed, const json_t *body, struct api_error *error)
+{
+    const json_t *value = field_of(body, "seed");
+    int64_t number = -1; /* llama.cpp's clients send that for none */
+    if (value && !is_whole_number(value, &number))
+        return api_refuse(error, "invalid_value", "seed", "seed must be a whole number");
+    if (number != -1)
+        *seed = (uint64_t)number;
+    return VOLTAIC_OK;
+}
+
+static voltaic_status read_sampling(voltaic_request_options *options, const json_t *body,
+                                    struct api_error *error)
+{
+    bool ignores_eos = options->ignore_eos;
+    if (read_integer_field(&options->max_tokens, body, "max_tokens", -1, INT32_MAX, error) ||
+        read_real_field(&options->temperature, body, "temperature", 0, 1000, error) ||
+        read_integer_field(&options->top_k, body, "top_k", -1, INT32_MAX, error) ||
+        read_real_field(&options->top_p, body, "top_p", 0, 1, error) ||
+        read_real_field(&options->min_p, body, "min_p", 0, 1, error) ||
+        read_real_field(&options->presence_penalty, body, "presence_penalty", -1000, 1000, error) ||
+        read_real_field(&options->frequency_penalty, body, "frequency_penalty", -1000, 1000, error) ||
+        read_real_field(&options->repeat_penalty, body, "repetition_penalty", 0.001, 1000, error) ||
+        read_real_field(&options->repeat_penalty, body, "repeat_penalty", 0.001, 1000, error) ||
+        read_integer_field(&options->repeat_last_n, body, "repeat_last_n", -1, INT32_MAX, error) ||
+        read_boolean_field(&ignores_eos, body, "ignore_eos", error) || read_seed(&options->seed, body, error))
+        return error->status;
+    options->ignore_eos = ignores_eos;
+    return VOLTAIC_OK;
+}
+
+static voltaic_status read_stops(struct api_call *call, struct api_error *error)
+{
+    const json_t *field = field_of(call->body, "stop");
+    if (!field)
+        return VOLTAIC_OK;
+    size_t n_given = json_is_array(field) ? json_array_size(field) : 1;
+    if (n_given > MAX_STOPS)
+        return api_refuse(error, "limit_exceeded", "stop", "stop holds more than %d strings", MAX_STOPS);
+    call->stops = calloc(n_given + 1, sizeof *call->stops);
+    if (!call->stops)
+        return api_out_of_memory(error);
+    call->options.stops = call->stops;
+    call->options.n_stops = 0;
+    for (size_t i = 0; i < n_given; i++) {
+        const char *stop = c_string_of(json_is_array(field) ? json_array_get(field, i) : field);
+        if (!stop)
+            return api_refuse(error, "invalid_value", "stop",
+                              "stop must be a string or an array of strings, with no NUL");
+        if (strlen(stop) > MAX_STOP_BYTES)
+            return api_refuse(error, "limit_exceeded", "stop", "a stop string is longer than %d bytes",
+                              MAX_STOP_BYTES);
+        if (*stop)
+            call->stops[call->options.n_stops++] = stop;
+    }
+    return VOLTAIC_OK;
+}
+
+static voltaic_status read_stream(struct api_call *call, struct api_error *error)
+{
+    static const struct known_field known_options[] = {
+        {.name = "include_usage"}, {.name = "include_obfuscation"}, {"continuous_usage_stats", "false"}, {0}};
+    json_t *options = field_of(call->body, "stream_options");
+    if (read_boolean_field(&call->streams, call->body, "stream", error))
+        return error->status;
+    if (call->streams && !call->service->on_chunk)
+        return api_refuse(error, "unsupported_parameter", "stream",
+                          "stream is not supported here; leave it out, or make it false");
+    if (options && !json_is_object(options))
+        return api_refuse(error, "invalid_value", "stream_options", "stream_options must be an object");
+    if (check_fields(options, known_options, NULL, error))
+        return error->status;
+    return read_boolean_field(&call->streams_usage, options, "include_usage", error);
+}
+
+static voltaic_status read_state_path(struct api_call *call, struct api_error *error)
+{
+    if (read_string_field(&call->state_path, call->body, "save_state", error))
+        return error->status;
+    if (!call->state_path)
+        return VOLTAIC_OK;
+    if (!call->service->place_state)
+        return api_refuse(error, "unsupported_parameter", "save_state", "save_state is not allowed here");
+    char place[PATH_MAX];
+    return call->service->place_state(call->service->user, call->state_path, place, error);
+}
+
+voltaic_status read_generation(struct api_call *call, const struct known_field *own_fields,
+                               struct api_error *error)
+{
+    if (check_fields(call->body, own_fields, common_fields, error) ||
+        read_sampling(&call->options, call->body, error) || read_stops(call, error) ||
+        read_integer_field(&call->n_samples, call->body, "n", 1, MAX_SAMPLES, error) ||
+        read_stream(call, error) || read_state_path(call, error))
+        return error->status;
+    return VOLTAIC_OK;
+}
+
+/* ---- Answering ---- */
+
+json_t *generation_object(const struct api_call *call, json_t *choices)
+{
+    const struct endpoint *endpoint = call->endpoint;
+    const char *name = call->service->model_name;
+    return json_pack("{s:o, s:s, s:I, s:o, s:o}", "id",
+                     json_sprintf("%s-%016" PRIx64, endpoint->id_prefix, call->identity), "object",
+                     call->streams ? endpoint->chunk_type : endpoint->response_type, "created",
+                     (json_int_t)call->created, "model", repaired_string(name, strlen(name)), "choices",
+                     choices);
+}
+
+json_t *respond_with_choices(const struct api_call *call, json_t *(*describe)(const struct choice *choice))
+{
+    json_t *choices = json_array();
+    for (size_t i = 0; choices && i < call->n_choices; i++)
+        choices = appended(choices, describe(&call->choices[i]));
+    return with_field(generation_object(call, choices), "usage", usage_object(call));
+}
+
+const char *finish_reason(const struct choice *choice)
+{
+    if (choice->finish == VOLTAIC_FINISH_NONE)
+        return NULL;
+    return choice->finish == VOLTAIC_FINISH_STOP ? "stop" : "length";
+}

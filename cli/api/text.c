@@ -1,0 +1,80 @@
+#include "cli/api/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void buffer_append(struct buffer *buffer, const void *bytes, size_t n_bytes)
+{
+    if (!n_bytes || buffer->is_incomplete)
+        return;
+    if (n_bytes > buffer->capacity - buffer->length) {
+        size_t capacity = 2 * buffer->length + n_bytes;
+        char *grown = realloc(buffer->bytes, capacity);
+        if (!grown) {
+            buffer->is_incomplete = true;
+            return;
+        }
+        buffer->bytes = grown;
+        buffer->capacity = capacity;
+    }
+    memcpy(buffer->bytes + buffer->length, bytes, n_bytes);
+    buffer->length += n_bytes;
+}
+
+struct character first_character(const char *bytes, size_t n_bytes)
+{
+    unsigned char lead = (unsigned char)bytes[0];
+    if (lead < 0xC2 || lead > 0xF4)
+        return (struct character){1, lead < 0x80};
+
+    /* The second byte's range rules out overlong forms, surrogates and what lies past U+10FFFF. */
+    unsigned char low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    unsigned char high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    size_t n_needed = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4, length = 1;
+    for (; length < n_needed && length < n_bytes; length++, low = 0x80, high = 0xBF)
+        if ((unsigned char)bytes[length] < low || (unsigned char)bytes[length] > high)
+            break;
+    return (struct character){length, length == n_needed};
+}
+
+size_t valid_length(const char *bytes, size_t n_bytes)
+{
+    size_t offset = 0;
+    while (offset < n_bytes) {
+        struct character next = first_character(bytes + offset, n_bytes - offset);
+        if (!next.is_valid)
+            break;
+        offset += next.length;
+    }
+    return offset;
+}
+
+json_t *repaired_string(const char *bytes, size_t n_bytes)
+{
+    struct buffer text = {0};
+    for (size_t offset = 0; offset < n_bytes;) {
+        size_t n_valid = valid_length(bytes + offset, n_bytes - offset);
+        buffer_append(&text, bytes + offset, n_valid);
+        offset += n_valid;
+        if (offset < n_bytes) {
+            buffer_append(&text, "\xEF\xBF\xBD", 3);
+            offset += first_character(bytes + offset, n_bytes - offset).length;
+        }
+    }
+    json_t *string = text.is_incomplete ? NULL : json_stringn(text.bytes ? text.bytes : "", text.length);
+    free(text.bytes);
+    return string;
+}
+
+json_t *buffer_string(const struct buffer *buffer)
+{
+    return buffer->is_incomplete ? NULL : repaired_string(buffer->bytes, buffer->length);
+}
+
+size_t count_characters(const char *bytes, size_t n_bytes)
+{
+    size_t n_characters = 0;
+    for (size_t offset = 0; offset < n_bytes; n_characters++)
+        offset += first_character(bytes + offset, n_bytes - offset).length;
+    return n_characters;
+}

@@ -1,0 +1,412 @@
+/* Turns the command line into settings, by the table of flags. */
+#include "cli/args/flags.h"
+#include "cli/common/prompt.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* One use of a flag. */
+struct argument {
+    const struct flag *flag;
+    const char *spelling, *value;
+};
+
+/* ---- Values ---- */
+
+/* Reads the number that fills the first `length` bytes of `text`. */
+static bool read_integer(int64_t *number, const char *text, size_t length, int64_t min, int64_t max)
+{
+    char *end;
+    errno = 0;
+    *number = strtoll(text, &end, 10);
+    return length && end == text + length && !errno && *number >= min && *number <= max;
+}
+
+static bool read_real(float *number, const char *text, size_t length, double min, double max)
+{
+    char *end;
+    double exact = strtod(text, &end);
+    if (!length || end != text + length || !(exact >= min && exact <= max))
+        return false;
+    *number = (float)exact;
+    return true;
+}
+
+static bool is_among(const char *word, const char *choices)
+{
+    for (size_t length;; choices += length + 1) {
+        length = strcspn(choices, "|");
+        if (length == strlen(word) && !memcmp(choices, word, length))
+            return true;
+        if (!choices[length])
+            return false;
+    }
+}
+
+static enum outcome expected(struct argument argument, const char *what)
+{
+    return complain(MISUSED, "%s takes %s, not '%s'", argument.spelling, what, argument.value);
+}
+
+static enum outcome expected_range(struct argument argument, const char *what)
+{
+    return complain(MISUSED, "%s takes %s from %.10g to %.10g, not '%s'", argument.spelling, what,
+                    argument.flag->min, argument.flag->max, argument.value);
+}
+
+static enum outcome too_many(struct argument argument)
+{
+    return complain(MISUSED, "%s takes at most %d values", argument.spelling, MAX_LIST_LENGTH);
+}
+
+static enum outcome set_integer(int32_t *field, struct argument argument)
+{
+    int64_t number;
+    if (!read_integer(&number, argument.value, strlen(argument.value), (int64_t)argument.flag->min,
+                      (int64_t)argument.flag->max))
+        return expected_range(argument, "a whole number");
+    *field = (int32_t)number;
+    return SUCCEEDED;
+}
+
+static enum outcome extend_list(struct count_list *list, struct argument argument)
+{
+    for (const char *item = argument.value;; item++) {
+        size_t length = strcspn(item, ",");
+        int64_t number;
+        if (!read_integer(&number, item, length, (int64_t)argument.flag->min, (int64_t)argument.flag->max))
+            return expected_range(argument, "a comma-separated list of whole numbers");
+        if (list->length == MAX_LIST_LENGTH)
+            return too_many(argument);
+        list->values[list->length++] = (int32_t)number;
+        item += length;
+        if (!*item)
+            return SUCCEEDED;
+    }
+}
+
+static enum outcome set_split(struct settings *settings, struct argument argument)
+{
+    size_t n_shares = 0;
+    for (const char *item = argument.value;; item++) {
+        size_t length = strcspn(item, ",/"); /* llama-bench separates shares with slashes */
+        if (n_shares == MAX_LIST_LENGTH)
+            return too_many(argument);
+        if (!read_real(&settings->split[n_shares++], item, length, 0, 1e30))
+            return expected(argument, "a list of shares such as 3,1");
+        item += length;
+        if (!*item)
+            break;
+    }
+    settings->load.split = settings->split;
+    settings->load.n_split = n_shares;
+    return SUCCEEDED;
+}
+
+static enum outcome assume_cards(struct settings *settings, struct argument argument)
+{
+    settings->load.assumed_cards = settings->assumed_cards;
+    for (const char *item = argument.value;; item++) {
+        size_t length = strcspn(item, ",");
+        float gib;
+        if (!read_real(&gib, item, length, argument.flag->min, argument.flag->max))
+            return expected_range(argument, "a list such as 16,16,12, in GiB");
+        if (settings->load.n_assumed_cards == MAX_LIST_LENGTH)
+            return too_many(argument);
+        settings->assumed_cards[settings->load.n_assumed_cards++] = (uint64_t)((double)gib * (1 << 30));
+        item += length;
+        if (!*item)
+            return SUCCEEDED;
+    }
+}
+
+static enum outcome set_shard(struct shard *shard, struct argument argument)
+{
+    const char *text = argument.value, *slash = strchr(text, '/');
+    int64_t number, count;
+    if (!slash || !read_integer(&count, slash + 1, strlen(slash + 1), 1, INT32_MAX) ||
+        !read_integer(&number, text, (size_t)(slash - text), 1, count))
+        return expected(argument, "K/N, with K from 1 to N");
+    *shard = (struct shard){(int32_t)number, (int32_t)count};
+    return SUCCEEDED;
+}
+
+static enum outcome add_stop(struct settings *settings, struct argument argument)
+{
+    if (!*argument.value)
+        return expected(argument, "at least one character");
+    if (settings->request.n_stops == MAX_LIST_LENGTH)
+        return too_many(argument);
+    char *stop = strdup(argument.value);
+    if (!stop)
+        return out_of_memory();
+    settings->stops[settings->request.n_stops++] = stop;
+    return SUCCEEDED;
+}
+
+static enum outcome add_selector(struct settings *settings, const char *name, size_t name_length,
+                                 const char *value)
+{
+    const voltaic_selector *selector;
+    for (int32_t i = 0; (selector = voltaic_selector_at(i)); i++)
+        if (strlen(selector->name) == name_length && !memcmp(selector->name, name, name_length))
+            break;
+    if (!selector)
+        return complain(MISUSED, "unknown selector '%.*s'; 'voltaic %s --help' lists them", (int)name_length,
+                        name, settings->command->name);
+    if (!is_among(value, selector->values))
+        return complain(MISUSED, "%s takes %s, not '%s'", selector->name, selector->values, value);
+
+    char *before = settings->selectors, *joined;
+    if (asprintf(&joined, "%s%s%s=%s", before ? before : "", before ? "," : "", selector->name, value) < 0)
+        return out_of_memory();
+    free(before);
+    settings->selectors = joined;
+    return SUCCEEDED;
+}
+
+static enum outcome set_gpu_layers(struct settings *settings, struct argument argument)
+{
+    int64_t number = -1;
+    if (!is_among(argument.value, "all|auto") &&
+        !read_integer(&number, argument.value, strlen(argument.value), -2, INT32_MAX))
+        return expected(argument, "a number of layers or 'all'");
+    settings->gpu_layers = (int32_t)number;
+    return SUCCEEDED;
+}
+
+static enum outcome apply_value(struct settings *settings, struct argument argument)
+{
+    const struct flag *flag = argument.flag;
+    const char *value = argument.value;
+    void *field = (char *)settings + flag->offset;
+
+    switch (flag->kind) {
+    case FLAG_CHOICE:
+        if (!is_among(value, flag->value_name))
+            return expected(argument, flag->value_name);
+        /* fall through */
+    case FLAG_TEXT:
+        *(const char **)field = value;
+        break;
+    case FLAG_INTEGER:
+        settings->has_max_tokens |= field == &settings->request.max_tokens;
+        return set_integer(field, argument);
+    case FLAG_REAL:
+        if (!read_real(field, value, strlen(value), flag->min, flag->max))
+            return expected_range(argument, "a number");
+        break;
+    case FLAG_LIST:
+        return extend_list(field, argument);
+    case FLAG_SEED:
+        if (!read_integer(&settings->seed, value, strlen(value), -1, INT64_MAX))
+            return expected(argument, "a whole number from -1 to 9223372036854775807");
+        break;
+    case FLAG_STOP:
+        return add_stop(settings, argument);
+    case FLAG_SHARD:
+        return set_shard(&settings->batch.shard, argument);
+    case FLAG_SPLIT:
+        return set_split(settings, argument);
+    case FLAG_CARDS:
+        return assume_cards(settings, argument);
+    case FLAG_ROUTE:
+        return add_selector(settings, "route", strlen("route"), value);
+    case FLAG_SELECTOR: {
+        const char *equals = strchr(value, '=');
+        if (!equals)
+            return expected(argument, flag->value_name);
+        return add_selector(settings, value, (size_t)(equals - value), equals + 1);
+    }
+    case FLAG_GPU_LAYERS:
+        return set_gpu_layers(settings, argument);
+    case FLAG_IGNORED:
+        return set_integer(&(int32_t){0}, argument);
+    case FLAG_ONLY_CHOICE:
+        if (value[0] == '-') /* the next flag: llama.cpp's -fa once had no value */
+            return expected(argument, flag->value_name);
+        if (!is_among(value, flag->value_name))
+            return complain(MISUSED, "%s %s is not supported: %s", argument.spelling, value, flag->help);
+        break;
+    case FLAG_SWITCH: /* these have no value */
+    case FLAG_REFUSED:
+    case FLAG_HEADING:
+        break;
+    }
+    return SUCCEEDED;
+}
+
+/* ---- Flags ---- */
+
+static const char *without_dashes(const char *word)
+{
+    return word + (word[0] == '-') + (word[0] == '-' && word[1] == '-');
+}
+
+/* The flag that `word` spells in full: one that the command takes, if there is a choice. getopt would also
+ * take an abbreviation, and so read llama.cpp's -i as --ignore-eos. */
+static struct argument identify(const struct command *command, const char *word)
+{
+    struct argument found = {0};
+    const char *name = without_dashes(word);
+    size_t length = strcspn(name, "=");
+    for (const struct flag *flag = flags; flag < flags + n_flags; flag++)
+        for (int i = 0; i < MAX_SPELLINGS && flag->spellings[i]; i++) {
+            const char *known = without_dashes(flag->spellings[i]);
+            bool matches = strlen(known) == length && !memcmp(known, name, length);
+            if (matches && (!found.flag || takes_flag(command, flag)))
+                found = (struct argument){flag, flag->spellings[i], ""};
+        }
+    return found;
+}
+
+static enum outcome parse_next_flag(struct settings *settings, int argc, char **argv)
+{
+    const struct command *command = settings->command;
+    const char *word = argv[optind];
+    if (word[0] != '-')
+        return complain(MISUSED, "unexpected argument '%s'; quote a value that holds spaces", word);
+
+    struct argument argument = identify(command, word);
+    if (!argument.flag)
+        return complain(MISUSED, "unknown flag '%s'; see 'voltaic %s%s--help'", word,
+                        command ? command->name : "", command ? " " : "");
+    if (!takes_flag(command, argument.flag))
+        return command ? complain(MISUSED, "%s does not take %s", command->name, argument.spelling)
+                       : complain(MISUSED, "name a command before %s; see 'voltaic --help'", word);
+    if (argument.flag->kind == FLAG_REFUSED)
+        return complain(MISUSED, "%s is not supported: %s", argument.spelling, argument.flag->help);
+
+    bool has_value = argument.flag->value_name;
+    const struct option options[] = {
+        {without_dashes(argument.spelling), has_value ? required_argument : no_argument, NULL, 0}, {0}};
+    if (getopt_long_only(argc, argv, "+:", options, NULL) != 0)
+        return complain(MISUSED, "%s %s", argument.spelling, has_value ? "needs a value" : "takes no value");
+    if (argument.flag->kind == FLAG_SWITCH)
+        *(int32_t *)((char *)settings + argument.flag->offset) = (int32_t)argument.flag->min;
+    argument.value = optarg;
+    return has_value ? apply_value(settings, argument) : SUCCEEDED;
+}
+
+/* ---- The whole line ---- */
+
+void settings_defaults(struct settings *settings, const struct command *command)
+{
+    *settings = (struct settings){.command = command,
+                                  .batch = {.pooling = "model", .shard = {1, 1}},
+                                  .gpu_layers = -1,
+                                  .seed = -1,
+                                  .bench = {.repetitions = 5, .format = "md"}};
+    voltaic_load_defaults(&settings->load, sizeof settings->load);
+    voltaic_context_defaults(&settings->context, sizeof settings->context);
+    voltaic_request_defaults(&settings->request, sizeof settings->request);
+    settings->context.key_type = settings->context.value_type = "f16";
+    settings->n_offloaded_layers = (int32_t)settings->load.n_offloaded_layers;
+    settings->doctor_format = "text";
+    settings->chat_template.reasoning = "auto";
+
+    /* A single prompt shares nothing, and should pay for no snapshots. */
+    unsigned bit = command ? command->bit : NO_COMMAND;
+    settings->n_prefixes = bit & (RUN | CHAT | SCORE | INFO) ? 0 : (int32_t)settings->context.n_prefixes;
+    if (bit == BATCH) {
+        settings->context.n_parallel = 32;
+        settings->request.max_tokens = 16;
+        settings->seed = 0;
+    }
+    if (bit == SERVE) {
+        settings->context.n_parallel = 8;
+        settings->request.max_tokens = 16;
+        settings->serve.host = "127.0.0.1";
+        settings->serve.port = 8080;
+        settings->serve.timeout_seconds = 60;
+        settings->serve.max_queue = 256;
+        settings->serve.max_connections = 512;
+    }
+}
+
+static void default_list(struct count_list *list, int32_t value)
+{
+    if (!list->length)
+        list->values[list->length++] = value;
+}
+
+/* Checks what no single flag can show, and translates llama.cpp's special values into the library's. */
+static enum outcome complete(struct settings *settings)
+{
+    if (!settings->command)
+        return complain(MISUSED, "name a command; see 'voltaic --help'");
+    if (!settings->model_path && settings->command->bit != DOCTOR)
+        return complain(MISUSED, "%s needs a model: -m FILE", settings->command->name);
+    if (settings->prompt && settings->prompt_path)
+        return complain(MISUSED, "give the text with -p or with -f, not both");
+    if (settings->chat.messages_path && (settings->prompt || settings->prompt_path))
+        return complain(MISUSED, "give one message with -p or -f, or all with --messages, not both");
+    if (settings->chat.system && settings->chat.system_path)
+        return complain(MISUSED, "give the system message with -sys or with -sysf, not both");
+    if (settings->command->bit == BATCH && (!settings->batch.input_path || !settings->batch.output_path))
+        return complain(MISUSED, "batch needs -i IN.jsonl and -o OUT.jsonl; either may be - for a stream");
+    if (settings->prompt_cache_is_read_only && !settings->prompt_cache_path)
+        return complain(MISUSED, "--prompt-cache-ro needs --prompt-cache FILE");
+    if (settings->prompt_cache_path && settings->command->bit & (RUN | CHAT))
+        settings->n_prefixes = 1;
+    if (settings->prompt_cache_path && !settings->n_prefixes)
+        return complain(MISUSED, "--prompt-cache needs --prefixes to be 1 or more");
+    settings->context.n_prefixes = settings->n_prefixes;
+
+    for (size_t i = 0; settings->escape && i < settings->request.n_stops; i++) {
+        char *stop = settings->stops[i];
+        size_t length = unescape(stop, strlen(stop));
+        stop[length] = '\0';
+        if (strlen(stop) != length)
+            return complain(MISUSED, "a stop string cannot hold a NUL");
+    }
+    settings->request.stops = (const char *const *)settings->stops;
+    if (settings->request.max_tokens < 0)
+        settings->request.max_tokens = -1;
+
+    if (settings->load.devices && !strcmp(settings->load.devices, "none"))
+        settings->load.devices = "CPU";
+    settings->load.n_threads = settings->n_threads < 0 ? 0 : settings->n_threads;
+    settings->load.budget_bytes = (uint64_t)settings->budget_mib << 20;
+    settings->load.n_offloaded_layers = settings->n_offloaded_layers;
+    settings->context.expert_pool_bytes = (uint64_t)settings->expert_pool_mib << 20;
+    settings->load.selectors = settings->context.selectors = settings->selectors;
+    settings->load.log = say_log_line;
+    settings->context.time_operations = settings->report || settings->report_path;
+
+    default_list(&settings->bench.prompt_lengths, 512);
+    default_list(&settings->bench.generation_lengths, 128);
+    default_list(&settings->bench.depths, 0);
+    return SUCCEEDED;
+}
+
+enum outcome settings_parse(struct settings *settings, int argc, char **argv)
+{
+    settings_defaults(settings, NULL);
+    optind = 1;
+    if (argc > 1 && argv[1][0] != '-') {
+        const struct command *command = commands;
+        while (command->name && strcmp(command->name, argv[1]) != 0)
+            command++;
+        if (!command->name)
+            return complain(MISUSED, "unknown command '%s'; see 'voltaic --help'", argv[1]);
+        settings_defaults(settings, command);
+        optind++;
+    }
+    while (optind < argc) {
+        enum outcome outcome = parse_next_flag(settings, argc, argv);
+        if (outcome || settings->question)
+            return outcome;
+    }
+    return complete(settings);
+}
+
+void settings_free(struct settings *settings)
+{
+    for (size_t i = 0; i < settings->request.n_stops; i++)
+        free(settings->stops[i]);
+    free(settings->selectors);
+}

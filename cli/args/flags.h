@@ -1,0 +1,51 @@
+/* The one table of flags, from which both the parser and the help are made. */
+#pragma once
+
+#include "cli/commands/commands.h"
+
+enum flag_kind {
+    /* These store at `offset` in the settings. */
+    FLAG_SWITCH,  /* `min`, in an int32_t */
+    FLAG_TEXT,    /* the value as it stands */
+    FLAG_CHOICE,  /* one of the words in `value_name`, which '|' separates */
+    FLAG_INTEGER, /* an int32_t from `min` to `max` */
+    FLAG_REAL,    /* a float from `min` to `max` */
+    FLAG_LIST,    /* integers from `min` to `max`, added to a count_list */
+
+    /* One flag each. */
+    FLAG_SEED,
+    FLAG_STOP,
+    FLAG_SHARD,
+    FLAG_SPLIT,
+    FLAG_CARDS,
+    FLAG_ROUTE,
+    FLAG_SELECTOR,
+    FLAG_GPU_LAYERS,
+
+    /* For llama.cpp's command lines. */
+    FLAG_IGNORED,     /* a value, if it has one, is an integer from `min` to `max` */
+    FLAG_ONLY_CHOICE, /* ignored with one of the words in `value_name`; otherwise `help` is the reason */
+    FLAG_REFUSED,     /* `help` is the reason */
+
+    FLAG_HEADING, /* no flag: `help` is the title of those that follow */
+};
+
+enum { MAX_SPELLINGS = 3 };
+
+struct flag {
+    const char *spellings[MAX_SPELLINGS];
+    const char *value_name; /* NULL if it takes no value */
+    unsigned commands;
+    const char *help;
+    enum flag_kind kind;
+    size_t offset;
+    double min, max;
+};
+
+extern const struct flag flags[];
+extern const size_t n_flags;
+
+static inline bool takes_flag(const struct command *command, const struct flag *flag)
+{
+    return flag->commands & (command ? command->bit : NO_COMMAND);
+}

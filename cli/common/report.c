@@ -1,0 +1,148 @@
+#include "cli/common/report.h"
+#include "cli/common/files.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <string.h>
+#include <unistd.h>
+
+static const char *const section_names[] = {
+    [VOLTAIC_REPORT_COUNT] = "counts",
+    [VOLTAIC_REPORT_SELECTOR] = "selectors",
+    [VOLTAIC_REPORT_KERNEL] = "kernels",
+    [VOLTAIC_REPORT_OPERATION] = "operations",
+};
+
+static bool is_known(const voltaic_report_line *line)
+{
+    return (uint64_t)line->section < sizeof section_names / sizeof *section_names;
+}
+
+/* ---- As text ---- */
+
+static void say_line(void *user, const voltaic_report_line *line)
+{
+    int64_t *last_section = user;
+    if (!is_known(line))
+        return;
+    if (line->section != *last_section)
+        say("%s:", section_names[line->section]);
+    *last_section = line->section;
+
+    if (line->section == VOLTAIC_REPORT_OPERATION)
+        say("  %-32s %12.3f ms", line->name, line->seconds * 1e3);
+    else
+        say("  %-24s %-7s %12" PRIu64, line->name, line->value ? line->value : "", line->count);
+}
+
+enum outcome say_report(voltaic_context *context)
+{
+    int64_t last_section = -1;
+    voltaic_error error;
+    if (voltaic_context_report(context, say_line, &last_section, &error))
+        return library_failure(&error);
+    return SUCCEEDED;
+}
+
+/* ---- As JSON ---- */
+
+struct json_report {
+    json_t *root;
+    bool is_incomplete;
+};
+
+static json_t *json_of_line(const voltaic_report_line *line)
+{
+    switch (line->section) {
+    case VOLTAIC_REPORT_SELECTOR:
+        return json_pack("{s:s?, s:I}", "value", line->value, "count", (json_int_t)line->count);
+    case VOLTAIC_REPORT_OPERATION:
+        return json_pack("{s:f}", "seconds", line->seconds);
+    default:
+        return json_integer((json_int_t)line->count);
+    }
+}
+
+static void add_line(void *user, const voltaic_report_line *line)
+{
+    struct json_report *report = user;
+    if (!is_known(line))
+        return;
+    json_t *parent = report->root;
+    if (line->section != VOLTAIC_REPORT_COUNT) {
+        const char *section = section_names[line->section];
+        if (!json_object_get(parent, section))
+            json_object_set_new(parent, section, json_object());
+        parent = json_object_get(parent, section);
+    }
+    if (json_object_set_new(parent, line->name, json_of_line(line)))
+        report->is_incomplete = true;
+}
+
+/* ---- The file ---- */
+
+static enum outcome cannot_write(const char *path)
+{
+    return complain(FAILED, "cannot write the report to %s: %s", path, strerror(errno));
+}
+
+enum outcome report_file_open(struct report_file *file, const struct settings *settings)
+{
+    const char *path = settings->report_path;
+    *file = (struct report_file){.path = path};
+    if (!path)
+        return SUCCEEDED;
+
+    /* Made first, so that it shows if another file that is yet to be written has the same name. */
+    file->stream = fopen(path, "ax");
+    file->is_placeholder = file->stream;
+    const char *use = other_use_of(path, FILE_REPORT, settings);
+    if (use)
+        return complain(FAILED, "the report would overwrite %s %s", use, path);
+    if (!file->stream)
+        file->stream = fopen(path, "a");
+    return file->stream ? SUCCEEDED : cannot_write(path);
+}
+
+static enum outcome replace_contents(struct report_file *file, const json_t *root)
+{
+    int fd = fileno(file->stream);
+    struct stat old;
+    if (fstat(fd, &old))
+        return cannot_write(file->path);
+    /* With /dev/stdout or /dev/stderr, the report follows what we printed there. */
+    bool is_stale =
+        S_ISREG(old.st_mode) && !is_open_as(&old, STDOUT_FILENO) && !is_open_as(&old, STDERR_FILENO);
+    if ((is_stale && ftruncate(fd, 0)) ||
+        json_dumpf(root, file->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) ||
+        fputc('\n', file->stream) == EOF || fflush(file->stream))
+        return cannot_write(file->path);
+    file->is_placeholder = false;
+    return SUCCEEDED;
+}
+
+enum outcome report_file_write(struct report_file *file, voltaic_context *context)
+{
+    if (!file->stream)
+        return SUCCEEDED;
+    struct json_report report = {.root = json_object()};
+    voltaic_error error;
+    enum outcome outcome;
+    if (voltaic_context_report(context, add_line, &report, &error))
+        outcome = library_failure(&error);
+    else if (report.is_incomplete)
+        outcome = out_of_memory();
+    else
+        outcome = replace_contents(file, report.root);
+    json_decref(report.root);
+    return outcome;
+}
+
+void report_file_close(struct report_file *file)
+{
+    if (file->stream)
+        fclose(file->stream);
+    if (file->is_placeholder)
+        unlink(file->path);
+}

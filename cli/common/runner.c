@@ -1,0 +1,110 @@
+#include "cli/common/runner.h"
+#include "cli/commands/commands.h"
+#include "cli/common/interrupt.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/random.h>
+#include <time.h>
+
+double clock_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+void say_rate(const char *what, int32_t n_tokens, double seconds)
+{
+    say("%s: %d token%s in %.3f s, %.2f t/s", what, n_tokens, n_tokens == 1 ? "" : "s", seconds,
+        seconds > 0 ? n_tokens / seconds : 0);
+}
+
+uint64_t choose_seed(const struct settings *settings)
+{
+    if (settings->seed >= 0)
+        return (uint64_t)settings->seed;
+    uint32_t seed; /* short enough to retype */
+    if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
+        seed = (uint32_t)time(NULL);
+    say("seed: %" PRIu32, seed);
+    return seed;
+}
+
+static int32_t on_progress(void *user, uint64_t done_bytes, uint64_t total_bytes)
+{
+    (void)user;
+    show_progress(done_bytes, total_bytes);
+    return was_interrupted();
+}
+
+/* The planner advises a -c, which bench lacks. */
+static enum outcome load_failure(const struct settings *settings, const voltaic_error *error)
+{
+    bool lacks_flag = error->status == VOLTAIC_ERROR_MEMORY && settings->command->bit == BENCH;
+    const char *flag = lacks_flag ? strstr(error->message, " -c ") : NULL;
+    if (!flag)
+        return library_failure(error);
+    return complain(FAILED, "%.*s%s; lower -p, -n, -d or -np", (int)(flag - error->message), error->message,
+                    flag + strlen(" -c"));
+}
+
+enum outcome runner_open(struct runner *runner, const struct settings *settings, voltaic_model *model,
+                         const voltaic_context_options *options)
+{
+    *runner = (struct runner){.settings = settings, .info.size = sizeof runner->info};
+    defer_interrupts();
+    enum outcome outcome = report_file_open(&runner->report_file, settings);
+    if (outcome)
+        return outcome;
+
+    voltaic_load_options load = settings->load;
+    load.progress = on_progress;
+    voltaic_error error;
+    double start = clock_seconds();
+    if (voltaic_model_load(model, &load, options, &error) ||
+        voltaic_context_open(&runner->context, model, options, &error) ||
+        voltaic_context_describe(runner->context, &runner->info, &error))
+        return load_failure(settings, &error);
+    cancel_on_interrupt(runner->context);
+    say("route %s, context %d, steps of up to %d tokens; loaded in %.2f s", runner->info.route,
+        runner->info.n_context, runner->info.chunk_rows, clock_seconds() - start);
+    return SUCCEEDED;
+}
+
+enum outcome runner_close(struct runner *runner, enum outcome outcome)
+{
+    cancel_on_interrupt(NULL);
+    /* A run that was cut short is still worth a report. */
+    enum outcome reported = SUCCEEDED;
+    if (runner->context && runner->settings->report)
+        reported = say_report(runner->context);
+    if (runner->context && !reported)
+        reported = report_file_write(&runner->report_file, runner->context);
+    report_file_close(&runner->report_file);
+    voltaic_context_close(runner->context);
+    return outcome ? outcome : reported;
+}
+
+enum outcome runner_submit(struct runner *runner, const voltaic_token *prompt, size_t n_prompt,
+                           const voltaic_request_options *options, voltaic_request *request)
+{
+    voltaic_request unused;
+    voltaic_error error;
+    /* The flags were checked, so even a refused argument is no wrong usage: the ids are the model's own. */
+    if (voltaic_submit(runner->context, prompt, n_prompt, options, request ? request : &unused, &error))
+        return complain(FAILED, "%s", error.message);
+    /* Ctrl-C cancels only what had been submitted by then. */
+    return was_interrupted() ? INTERRUPTED : SUCCEEDED;
+}
+
+enum outcome runner_poll(struct runner *runner, voltaic_event *event)
+{
+    voltaic_error error;
+    *event = (voltaic_event){.size = sizeof *event};
+    if (voltaic_poll(runner->context, event, &error))
+        return library_failure(&error);
+    if (event->kind == VOLTAIC_EVENT_DONE && event->finish == VOLTAIC_FINISH_FAILURE)
+        return library_failure(event->failure);
+    return SUCCEEDED;
+}

@@ -1,0 +1,34 @@
+/* What commands that load share: the load, a context, requests that Ctrl-C ends, and the report. */
+#pragma once
+
+#include "cli/common/report.h"
+
+struct runner {
+    const struct settings *settings;
+    voltaic_context *context;
+    voltaic_context_info info;
+    struct report_file report_file;
+};
+
+/* Loads the model and opens a context. Close the runner even after a failure. */
+enum outcome runner_open(struct runner *runner, const struct settings *settings, voltaic_model *model,
+                         const voltaic_context_options *options);
+
+/* Makes the reports that were asked for. Returns `outcome`, unless only they failed. */
+enum outcome runner_close(struct runner *runner, enum outcome outcome);
+
+/* `request` may be NULL. */
+enum outcome runner_submit(struct runner *runner, const voltaic_token *prompt, size_t n_prompt,
+                           const voltaic_request_options *options, voltaic_request *request);
+
+/* The next event. A request that failed or was cancelled is a failure here. */
+enum outcome runner_poll(struct runner *runner, voltaic_event *event);
+
+/* That of -s, or a random one, which it says. */
+uint64_t choose_seed(const struct settings *settings);
+
+/* Wall-clock time, for differences. */
+double clock_seconds(void);
+
+/* "prompt: 12 tokens in 0.034 s, 352.94 t/s" on standard error. */
+void say_rate(const char *what, int32_t n_tokens, double seconds);

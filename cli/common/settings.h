@@ -1,0 +1,82 @@
+/* What the command line asks for. */
+#pragma once
+
+#include "cli/common/console.h"
+
+struct command;
+
+enum { MAX_LIST_LENGTH = 64 };
+
+struct count_list {
+    int32_t values[MAX_LIST_LENGTH];
+    size_t length;
+};
+
+struct shard {
+    int32_t number, count; /* number is from 1 */
+};
+
+enum question { ASKS_NOTHING, ASKS_HELP, ASKS_VERSION, ASKS_DEVICES };
+enum special_tokens { SPECIAL_BY_COMMAND, SPECIAL_PARSED, SPECIAL_AS_TEXT };
+
+/* Switches are int32_t, like the library's, so that the table of flags sets both alike. */
+struct settings {
+    const struct command *command; /* NULL if none was named */
+    int32_t question;              /* answered instead of running the command */
+
+    const char *model_path, *prompt, *prompt_path;
+    int32_t escape, special_tokens, no_bos, per_token;
+
+    voltaic_load_options load;
+    voltaic_context_options context;
+    voltaic_request_options request;
+    bool has_max_tokens; /* -n was given */
+    int32_t n_threads, n_prefixes, budget_mib, n_offloaded_layers, expert_pool_mib;
+    int32_t gpu_layers; /* negative: all */
+    int64_t seed;       /* negative: random */
+
+    /* What the library's options point to. */
+    float split[MAX_LIST_LENGTH];
+    uint64_t assumed_cards[MAX_LIST_LENGTH];
+    char *stops[MAX_LIST_LENGTH];
+    char *selectors;
+
+    const char *prompt_cache_path;
+    int32_t prompt_cache_is_read_only;
+
+    struct {
+        const char *path, *kwargs, *reasoning;
+    } chat_template;
+
+    struct {
+        const char *system, *system_path, *messages_path;
+        int32_t print_prompt;
+    } chat;
+
+    int32_t report;
+    const char *report_path;
+    const char *doctor_format;
+
+    struct {
+        struct count_list prompt_lengths, generation_lengths, depths;
+        int32_t repetitions, no_warmup;
+        const char *format;
+    } bench;
+
+    struct {
+        const char *input_path, *output_path, *state_folder, *pooling;
+        struct shard shard;
+    } batch;
+
+    struct {
+        const char *host, *api_key, *alias;
+        int32_t port, timeout_seconds, max_queue, max_connections;
+    } serve;
+};
+
+/* `command` may be NULL. */
+void settings_defaults(struct settings *settings, const struct command *command);
+
+/* Fills all of `settings`, which borrows from argv. Free it even after a failure. */
+enum outcome settings_parse(struct settings *settings, int argc, char **argv);
+void settings_free(struct settings *settings);

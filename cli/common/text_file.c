@@ -1,0 +1,60 @@
+#include "cli/common/text_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Far more than any context holds. It keeps an endless stream from filling memory. */
+enum { MAX_TEXT_MIB = 256 };
+
+static enum outcome read_stream(struct text *text, int fd)
+{
+    for (size_t capacity = 0;;) {
+        if (text->length > (size_t)MAX_TEXT_MIB << 20)
+            return complain(FAILED, "%s is longer than the limit of %d MiB", text->source, MAX_TEXT_MIB);
+        if (text->length == capacity) {
+            capacity = 2 * capacity + 65536;
+            char *grown = realloc(text->bytes, capacity);
+            if (!grown)
+                return out_of_memory();
+            text->bytes = grown;
+        }
+        size_t room = capacity - text->length;
+        ssize_t n_read = read(fd, text->bytes + text->length, room < 65536 ? room : 65536);
+        if (n_read < 0)
+            return complain(FAILED, "cannot read %s: %s", text->source, strerror(errno));
+        if (n_read == 0) {
+            text->bytes[text->length] = '\0';
+            return SUCCEEDED;
+        }
+        text->length += (size_t)n_read;
+    }
+}
+
+static bool begins_with(const struct text *text, const char *mark)
+{
+    return text->length >= strlen(mark) && !memcmp(text->bytes, mark, strlen(mark));
+}
+
+enum outcome read_text_file(struct text *text, const char *path)
+{
+    *text = (struct text){.source = path ? path : "standard input"};
+    int fd = path ? open(path, O_RDONLY) : STDIN_FILENO;
+    if (fd < 0)
+        return complain(FAILED, "cannot read %s: %s", path, strerror(errno));
+    if (isatty(fd))
+        say("type the text, and end it with Ctrl-D");
+    enum outcome outcome = read_stream(text, fd);
+    if (path)
+        close(fd);
+    if (outcome)
+        return outcome;
+
+    if (begins_with(text, "\xFF\xFE") || begins_with(text, "\xFE\xFF"))
+        return complain(FAILED, "%s is UTF-16; save it as UTF-8", text->source);
+    if (begins_with(text, "\xEF\xBB\xBF"))
+        text->start = 3;
+    return SUCCEEDED;
+}

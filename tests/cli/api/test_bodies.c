@@ -1,0 +1,109 @@
+/* The body code as another transport would use it. */
+#include "tests/cli/service.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Returns how many calls ended. */
+static int drain(void)
+{
+    int n_ended = 0;
+    voltaic_event event = {.size = sizeof event};
+    do {
+        assert_int_equal(voltaic_poll(service.context, &event, NULL), VOLTAIC_OK);
+        n_ended += api_collect(&service, &event) != NULL;
+    } while (event.kind != VOLTAIC_EVENT_IDLE);
+    return n_ended;
+}
+
+static json_t *answer(const char *url, json_t *request, struct api_error *error)
+{
+    struct api_call *call;
+    json_t *response = NULL;
+    if (!api_parse(&call, &service, url, request, 1, error)) {
+        assert_true(api_submit(call, call));
+        assert_int_equal(drain(), 1);
+        api_respond(&response, call, error);
+    }
+    api_close(call);
+    json_object_del(response, "created");
+    json_object_del(response, "usage"); /* a second try finds tokens cached */
+    return response;
+}
+
+TEST(save_state_is_refused_unless_the_caller_allows_it)
+{
+    json_t *request = json_pack("{s:s, s:s}", "prompt", "ABC", "save_state", "state");
+    struct api_error error;
+    assert_null(answer("/v1/completions", request, &error));
+    assert_string_equal(error.code, "unsupported_parameter");
+    assert_string_equal(error.param, "save_state");
+    json_decref(request);
+}
+
+TEST(a_call_that_is_closed_early_is_never_heard_of_again)
+{
+    json_t *request = json_pack("{s:s, s:i}", "prompt", "ABC", "n", 3);
+    struct api_call *call;
+    struct api_error error;
+    assert_int_equal(api_parse(&call, &service, "/v1/completions", request, 1, &error), VOLTAIC_OK);
+    json_decref(request);
+    assert_true(api_submit(call, call));
+    api_close(call);
+    assert_int_equal(drain(), 0);
+    assert_null(service.unfinished);
+}
+
+static long n_until_failure, n_live;
+
+static void *counted_malloc(size_t n_bytes)
+{
+    if (--n_until_failure == 0)
+        return NULL;
+    n_live++;
+    return malloc(n_bytes);
+}
+
+static void counted_free(void *memory)
+{
+    n_live--;
+    free(memory);
+}
+
+static void fail_each_allocation(const char *url, json_t *request)
+{
+    struct api_error error;
+    json_t *want = answer(url, request, &error);
+    assert_non_null(want);
+    json_set_alloc_funcs(counted_malloc, counted_free);
+    long n_failures = 0;
+    do {
+        n_until_failure = ++n_failures;
+        json_t *got = answer(url, request, &error);
+        assert_true(got ? json_equal(got, want) : error.status == VOLTAIC_ERROR_MEMORY);
+        json_decref(got);
+        assert_int_equal(n_live, 0);
+    } while (n_until_failure <= 0);
+    json_set_alloc_funcs(malloc, free);
+    assert_true(n_failures > 10);
+    json_decref(want);
+    json_decref(request);
+}
+
+TEST(each_allocation_of_json_failing_in_turn_is_an_error_with_no_leak)
+{
+    fail_each_allocation("/v1/completions", json_pack("{s:[i, i], s:b, s:i, s:i}", "prompt", 65, 200, "echo",
+                                                      1, "logprobs", 1, "max_tokens", 1));
+    fail_each_allocation("/v1/embeddings",
+                         json_pack("{s:s, s:s}", "input", "A", "encoding_format", "base64"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(save_state_is_refused_unless_the_caller_allows_it),
+        cmocka_unit_test(a_call_that_is_closed_early_is_never_heard_of_again),
+        cmocka_unit_test(each_allocation_of_json_failing_in_turn_is_an_error_with_no_leak),
+    };
+    return cmocka_run_group_tests(tests, open_service, close_service);
+}
