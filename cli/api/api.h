@@ -1,4 +1,4 @@
-/* OpenAI's request and response bodies, apart from whatever carries them. A body becomes a call, the call
+/* OpenAI's request and response bodies, apart from whatever carries them. A body becomes a job, the job
  * becomes requests of the library, and their events make its response. Nothing here prints. */
 #pragma once
 
@@ -22,10 +22,10 @@ typedef voltaic_status api_render_fn(const void *user, const json_t *variables, 
                                      size_t *n_text_bytes, voltaic_token **tokens, size_t *n_tokens,
                                      voltaic_error *error);
 
-/* Takes the next part of a streamed response, within api_collect. Returns false without memory. */
+/* Takes the next part of a streamed response, within job_collect. Returns false without memory. */
 typedef bool api_chunk_fn(void *owner, const json_t *chunk);
 
-/* While one thread submits and collects, another may parse calls, and answer and close those that are over.
+/* While one thread submits and collects, another may parse jobs, and answer and close those that are over.
  */
 struct api_service {
     const voltaic_model *model;
@@ -41,7 +41,7 @@ struct api_service {
     const void *user;       /* for both of those */
     api_chunk_fn *on_chunk; /* NULL forbids stream */
 
-    voltaic_context *context; /* needed from the first api_submit on */
+    voltaic_context *context; /* needed from the first job_submit on */
     void *unfinished;         /* a search tree of choices, by request */
 };
 
@@ -70,33 +70,33 @@ voltaic_status api_read_json(json_t **object, const char *bytes, size_t n_bytes,
 /* Turns OpenAI's messages, in place, into those that templates expect. */
 voltaic_status api_adapt_messages(const json_t *messages, struct api_error *error);
 
-struct api_call;
+struct job;
 
 bool api_has_url(const char *url);
 
 /* Needs no loaded model. `identity` names the response and, mixed with the default seed, seeds a body that
- * has no seed. The call holds a reference to `body`, and may rewrite a chat's messages in it. */
-voltaic_status api_parse(struct api_call **call, struct api_service *service, const char *url, json_t *body,
+ * has no seed. The job holds a reference to `body`, and may rewrite a chat's messages in it. */
+voltaic_status api_parse(struct job **job, struct api_service *service, const char *url, json_t *body,
                          uint64_t identity, struct api_error *error);
 
-/* Returns false if the call is over already, having failed. Otherwise api_collect will return `owner`. */
-bool api_submit(struct api_call *call, void *owner);
+/* Returns false if the job is over already, having failed. Otherwise job_collect will return `owner`. */
+bool job_submit(struct job *job, void *owner);
 
-/* Takes every event of the context, before the next poll. Returns the owner of a call that it ends, or NULL.
+/* Takes every event of the context, before the next poll. Returns the owner of a job that it ends, or NULL.
  */
-void *api_collect(struct api_service *service, const voltaic_event *event);
+void *job_collect(struct api_service *service, const voltaic_event *event);
 
-/* Ends a submitted call at once, with that failure. api_collect will not return its owner. */
-void api_abort(struct api_call *call, const voltaic_error *cause);
+/* Ends a submitted job at once, with that failure. job_collect will not return its owner. */
+void job_abort(struct job *job, const voltaic_error *cause);
 
-/* The response to a call that is over. For a streamed one it is the chunk with the usage, or else NULL. */
-voltaic_status api_respond(json_t **body, const struct api_call *call, struct api_error *error);
+/* The response to a job that is over. For a streamed one it is the chunk with the usage, or else NULL. */
+voltaic_status job_respond(json_t **body, const struct job *job, struct api_error *error);
 
-/* What a call asks of the context. */
+/* What a job asks of the context. */
 struct api_load {
     size_t n_requests, n_prompt_tokens;
 };
-struct api_load api_load_of(const struct api_call *call);
+struct api_load api_load_of(const struct job *job);
 
 /* Cancels what is unfinished, so the context must still be open. Accepts NULL. */
-void api_close(struct api_call *call);
+void job_close(struct job *job);

@@ -1,4 +1,4 @@
-/* A call's life: parsed, submitted, fed with events, answered. */
+/* A job's life: parsed, submitted, fed with events, answered. */
 #include "cli/api/openai/openai.h"
 
 #include <errno.h>
@@ -33,52 +33,52 @@ bool api_has_url(const char *url)
     return endpoint_at(url);
 }
 
-static voltaic_status make_choices(struct api_call *call, struct api_error *error)
+static voltaic_status make_choices(struct job *job, struct api_error *error)
 {
-    size_t n_choices = call->n_prompts * (size_t)call->n_samples;
-    call->choices = calloc(n_choices, sizeof *call->choices);
-    if (!call->choices)
+    size_t n_choices = job->n_prompts * (size_t)job->n_samples;
+    job->choices = calloc(n_choices, sizeof *job->choices);
+    if (!job->choices)
         return api_out_of_memory(error);
-    call->n_choices = n_choices;
+    job->n_choices = n_choices;
     for (size_t i = 0; i < n_choices; i++)
-        call->choices[i] = (struct choice){.call = call, .prompt = &call->prompts[i / call->n_samples]};
+        job->choices[i] = (struct choice){.job = job, .prompt = &job->prompts[i / job->n_samples]};
     return VOLTAIC_OK;
 }
 
-voltaic_status api_parse(struct api_call **call, struct api_service *service, const char *url, json_t *body,
+voltaic_status api_parse(struct job **job, struct api_service *service, const char *url, json_t *body,
                          uint64_t identity, struct api_error *error)
 {
-    *call = NULL;
+    *job = NULL;
     const struct endpoint *endpoint = endpoint_at(url);
     if (!endpoint)
         return api_refuse(
             error, "invalid_url", "url",
             "%.100s is not supported; use /v1/chat/completions, /v1/completions or /v1/embeddings", url);
 
-    struct api_call *made = malloc(sizeof *made);
+    struct job *made = malloc(sizeof *made);
     if (!made)
         return api_out_of_memory(error);
-    *made = (struct api_call){.service = service,
-                              .endpoint = endpoint,
-                              .body = json_incref(body),
-                              .identity = identity,
-                              .created = time(NULL),
-                              .n_samples = 1,
-                              .options = service->defaults};
+    *made = (struct job){.service = service,
+                         .endpoint = endpoint,
+                         .body = json_incref(body),
+                         .identity = identity,
+                         .created = time(NULL),
+                         .n_samples = 1,
+                         .options = service->defaults};
     made->options.seed = derive_seed(service->defaults.seed, identity);
     if (made->endpoint->parse(made, error) || make_choices(made, error)) {
-        api_close(made);
+        job_close(made);
         return error->status;
     }
-    *call = made;
+    *job = made;
     return VOLTAIC_OK;
 }
 
-struct api_load api_load_of(const struct api_call *call)
+struct api_load api_load_of(const struct job *job)
 {
-    struct api_load load = {.n_requests = call->n_choices};
-    for (size_t i = 0; i < call->n_choices; i++)
-        load.n_prompt_tokens += call->choices[i].prompt->n_tokens;
+    struct api_load load = {.n_requests = job->n_choices};
+    for (size_t i = 0; i < job->n_choices; i++)
+        load.n_prompt_tokens += job->choices[i].prompt->n_tokens;
     return load;
 }
 
@@ -93,24 +93,24 @@ static int compare_requests(const void *a, const void *b)
 /* Events that still come for it are passed over. */
 static void forget(struct choice *choice)
 {
-    tdelete(choice, &choice->call->service->unfinished, compare_requests);
+    tdelete(choice, &choice->job->service->unfinished, compare_requests);
     choice->request = 0;
-    choice->call->n_unfinished--;
+    choice->job->n_unfinished--;
 }
 
-static void abandon(struct api_call *call)
+static void abandon(struct job *job)
 {
-    for (struct choice *choice = call->choices; call->n_unfinished; choice++)
+    for (struct choice *choice = job->choices; job->n_unfinished; choice++)
         if (choice->request) {
-            voltaic_cancel(call->service->context, choice->request);
+            voltaic_cancel(job->service->context, choice->request);
             forget(choice);
         }
 }
 
-void api_abort(struct api_call *call, const voltaic_error *cause)
+void job_abort(struct job *job, const voltaic_error *cause)
 {
-    api_library_error(&call->failure, NULL, cause);
-    abandon(call);
+    api_library_error(&job->failure, NULL, cause);
+    abandon(job);
 }
 
 /* A request reserves room for all that it may generate, so one with no limit would run alone. The share
@@ -124,100 +124,100 @@ static int32_t share_of_context(const voltaic_context *context, size_t n_prompt)
     return n_prompt <= (size_t)share / 2 ? share - (int32_t)n_prompt : share;
 }
 
-static voltaic_status submit_choice(struct api_call *call, size_t index)
+static voltaic_status submit_choice(struct job *job, size_t index)
 {
-    struct choice *choice = &call->choices[index];
-    voltaic_request_options options = call->options;
+    struct choice *choice = &job->choices[index];
+    voltaic_request_options options = job->options;
     if (index) /* the first keeps the seed itself, and so equals `voltaic run -s` */
         options.seed = derive_seed(options.seed, index);
-    if (call->state_path && !index)
-        options.keep = call->endpoint == &chat_endpoint ? VOLTAIC_KEEP_TURNS : VOLTAIC_KEEP_PROMPT;
+    if (job->state_path && !index)
+        options.keep = job->endpoint == &chat_endpoint ? VOLTAIC_KEEP_TURNS : VOLTAIC_KEEP_PROMPT;
 
     voltaic_error cause;
-    if (voltaic_submit(call->service->context, choice->prompt->tokens, choice->prompt->n_tokens, &options,
+    if (voltaic_submit(job->service->context, choice->prompt->tokens, choice->prompt->n_tokens, &options,
                        &choice->request, &cause))
-        return api_library_error(&call->failure, NULL, &cause);
-    call->n_unfinished++;
-    if (!tsearch(choice, &call->service->unfinished, compare_requests))
-        return api_out_of_memory(&call->failure);
+        return api_library_error(&job->failure, NULL, &cause);
+    job->n_unfinished++;
+    if (!tsearch(choice, &job->service->unfinished, compare_requests))
+        return api_out_of_memory(&job->failure);
     return VOLTAIC_OK;
 }
 
-bool api_submit(struct api_call *call, void *owner)
+bool job_submit(struct job *job, void *owner)
 {
-    call->owner = owner;
-    if (call->takes_share)
-        call->options.max_tokens = share_of_context(call->service->context, call->prompts->n_tokens);
-    for (size_t i = 0; i < call->n_choices; i++)
-        if (submit_choice(call, i)) {
-            abandon(call);
+    job->owner = owner;
+    if (job->takes_share)
+        job->options.max_tokens = share_of_context(job->service->context, job->prompts->n_tokens);
+    for (size_t i = 0; i < job->n_choices; i++)
+        if (submit_choice(job, i)) {
+            abandon(job);
             return false;
         }
     return true;
 }
 
-static void save_state(struct api_call *call, voltaic_request kept)
+static void save_state(struct job *job, voltaic_request kept)
 {
-    const struct api_service *service = call->service;
+    const struct api_service *service = job->service;
     char place[PATH_MAX];
     voltaic_error cause;
     /* The path is checked again, since files and links may have come since the body was parsed. */
-    if (service->place_state(service->user, call->state_path, place, &call->failure) ||
+    if (service->place_state(service->user, job->state_path, place, &job->failure) ||
         !voltaic_state_save(service->context, kept, place, &cause))
         return;
-    call->failure.is_disk_full =
+    job->failure.is_disk_full =
         cause.status == VOLTAIC_ERROR_IO && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG);
-    api_library_error(&call->failure, "save_state", &cause);
+    api_library_error(&job->failure, "save_state", &cause);
 }
 
 static void note_logprobs(struct choice *choice, const voltaic_event *event)
 {
     voltaic_alternative own = {event->token, event->logprob}, none = {.token = -1};
     buffer_append(&choice->logprobs, &own, sizeof own);
-    for (size_t i = 0; i < (size_t)choice->call->options.n_alternatives; i++)
+    for (size_t i = 0; i < (size_t)choice->job->options.n_alternatives; i++)
         buffer_append(&choice->logprobs, i < event->n_alternatives ? &event->alternatives[i] : &none,
                       sizeof none);
 }
 
 static void note_end(struct choice *choice, const voltaic_event *event)
 {
-    struct api_call *call = choice->call;
+    struct job *job = choice->job;
     choice->finish = event->finish;
     choice->n_cached = event->n_cached;
     choice->n_generated = event->n_generated;
     if (event->embedding)
         buffer_append(&choice->embedding, event->embedding,
-                      (size_t)call->service->facts->n_embedding * sizeof *event->embedding);
+                      (size_t)job->service->facts->n_embedding * sizeof *event->embedding);
     if (event->finish == VOLTAIC_FINISH_FAILURE)
-        api_library_error(&call->failure, NULL, event->failure);
+        api_library_error(&job->failure, NULL, event->failure);
     else if (choice->text.is_incomplete || choice->logprobs.is_incomplete || choice->embedding.is_incomplete)
-        api_out_of_memory(&call->failure);
+        api_out_of_memory(&job->failure);
     forget(choice);
 }
 
-static void stream_news(struct choice *choice)
+static void send_chunk(struct choice *choice)
 {
-    struct api_call *call = choice->call;
-    json_t *news = call->endpoint->describe_news(choice);
-    if (json_is_null(news))
+    struct job *job = choice->job;
+    json_t *delta = job->endpoint->describe_delta(choice);
+    if (json_is_null(delta))
         return;
-    json_t *chunk = generation_object(call, appended(json_array(), news));
-    if (call->streams_usage)
+    json_t *chunk = generation_object(job, appended(json_array(), delta));
+    if (job->streams_usage)
         chunk = with_field(chunk, "usage", json_null());
-    if (!chunk || choice->logprobs.is_incomplete || !call->service->on_chunk(call->owner, chunk))
-        api_out_of_memory(&call->failure);
+    if (!chunk || choice->logprobs.is_incomplete || !job->service->on_chunk(job->owner, chunk))
+        api_out_of_memory(&job->failure);
     json_decref(chunk);
     choice->text.length = choice->logprobs.length = 0;
     choice->has_sent = true;
 }
 
-void *api_collect(struct api_service *service, const voltaic_event *event)
+void *job_collect(struct api_service *service, const voltaic_event *event)
 {
     struct choice **found =
         tfind(&(struct choice){.request = event->request}, &service->unfinished, compare_requests);
     if (event->kind == VOLTAIC_EVENT_KEPT) {
         if (found)
-            save_state((*found)->call, event->request);
+            save_state((*found)->job, event->request);
         /* The next prompt may need the place. */
         voltaic_state_release(service->context, event->request, NULL);
     }
@@ -225,66 +225,66 @@ void *api_collect(struct api_service *service, const voltaic_event *event)
         return NULL;
 
     struct choice *choice = *found;
-    struct api_call *call = choice->call;
+    struct job *job = choice->job;
     buffer_append(&choice->text, event->text, event->n_text_bytes);
-    if (call->lists_logprobs && (event->kind == VOLTAIC_EVENT_SCORE || event->kind == VOLTAIC_EVENT_TOKEN))
+    if (job->lists_logprobs && (event->kind == VOLTAIC_EVENT_SCORE || event->kind == VOLTAIC_EVENT_TOKEN))
         note_logprobs(choice, event);
     if (event->kind == VOLTAIC_EVENT_DONE)
         note_end(choice, event);
-    if (call->streams && !call->failure.status &&
+    if (job->streams && !job->failure.status &&
         (event->kind == VOLTAIC_EVENT_TOKEN || event->kind == VOLTAIC_EVENT_DONE))
-        stream_news(choice);
-    if (call->failure.status)
-        abandon(call);
-    return call->n_unfinished ? NULL : call->owner;
+        send_chunk(choice);
+    if (job->failure.status)
+        abandon(job);
+    return job->n_unfinished ? NULL : job->owner;
 }
 
 /* ---- Answering ---- */
 
-json_t *usage_object(const struct api_call *call)
+json_t *usage_object(const struct job *job)
 {
     json_int_t n_prompt = 0, n_cached = 0, n_generated = 0;
-    const struct choice *choice = call->choices;
-    for (size_t i = 0; i < call->n_prompts; i++) {
+    const struct choice *choice = job->choices;
+    for (size_t i = 0; i < job->n_prompts; i++) {
         /* A prompt counts once, and as cached only where none of its choices computed it. */
-        int32_t least_cached = choice->n_cached;
-        for (int32_t sample = 0; sample < call->n_samples; sample++, choice++) {
-            least_cached = choice->n_cached < least_cached ? choice->n_cached : least_cached;
+        int32_t min_cached = choice->n_cached;
+        for (int32_t sample = 0; sample < job->n_samples; sample++, choice++) {
+            min_cached = choice->n_cached < min_cached ? choice->n_cached : min_cached;
             n_generated += choice->n_generated;
         }
-        n_prompt += (json_int_t)call->prompts[i].n_tokens;
-        n_cached += least_cached;
+        n_prompt += (json_int_t)job->prompts[i].n_tokens;
+        n_cached += min_cached;
     }
     return json_pack("{s:I, s:I, s:I, s:{s:I}}", "prompt_tokens", n_prompt, "completion_tokens", n_generated,
                      "total_tokens", n_prompt + n_generated, "prompt_tokens_details", "cached_tokens",
                      n_cached);
 }
 
-voltaic_status api_respond(json_t **body, const struct api_call *call, struct api_error *error)
+voltaic_status job_respond(json_t **body, const struct job *job, struct api_error *error)
 {
     *body = NULL;
-    *error = call->failure;
-    if (error->status || (call->streams && !call->streams_usage))
+    *error = job->failure;
+    if (error->status || (job->streams && !job->streams_usage))
         return error->status;
-    *body = call->streams ? with_field(generation_object(call, json_array()), "usage", usage_object(call))
-                          : call->endpoint->respond(call);
+    *body = job->streams ? with_field(generation_object(job, json_array()), "usage", usage_object(job))
+                         : job->endpoint->respond(job);
     return *body ? VOLTAIC_OK : api_out_of_memory(error);
 }
 
-void api_close(struct api_call *call)
+void job_close(struct job *job)
 {
-    if (!call)
+    if (!job)
         return;
-    abandon(call);
-    for (size_t i = 0; i < call->n_choices; i++) {
-        free(call->choices[i].text.bytes);
-        free(call->choices[i].logprobs.bytes);
-        free(call->choices[i].embedding.bytes);
-        reply_free(&call->choices[i].reply);
+    abandon(job);
+    for (size_t i = 0; i < job->n_choices; i++) {
+        free(job->choices[i].text.bytes);
+        free(job->choices[i].logprobs.bytes);
+        free(job->choices[i].embedding.bytes);
+        reply_free(&job->choices[i].reply);
     }
-    free(call->choices);
-    free_prompts(call);
-    free(call->stops);
-    json_decref(call->body);
-    free(call);
+    free(job->choices);
+    free_prompts(job);
+    free(job->stops);
+    json_decref(job->body);
+    free(job);
 }

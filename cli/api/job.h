@@ -7,9 +7,9 @@
 
 #include <time.h>
 
-enum { MAX_SAMPLES = 128, MAX_CHOICES = 4096, MAX_CALL_TOKENS = 1 << 24 };
+enum { MAX_SAMPLES = 128, MAX_CHOICES = 4096, MAX_JOB_TOKENS = 1 << 24 };
 
-struct api_prompt {
+struct job_prompt {
     const json_t *text; /* NULL if it came as ids; a chat's messages */
     voltaic_token *tokens;
     size_t n_tokens;
@@ -18,8 +18,8 @@ struct api_prompt {
 /* One request of the library. */
 struct choice {
     voltaic_request request; /* 0 unless it is unfinished */
-    struct api_call *call;
-    const struct api_prompt *prompt;
+    struct job *job;
+    const struct job_prompt *prompt;
     struct buffer text, embedding; /* a stream empties `text` and `logprobs` with each chunk */
     /* For each score and token, 1 + n_alternatives of voltaic_alternative: itself, then the likeliest.
      * A token of -1 fills a place for which the vocabulary is too small. */
@@ -34,18 +34,18 @@ struct choice {
 
 struct endpoint {
     const char *url;
-    voltaic_status (*parse)(struct api_call *call, struct api_error *error);
-    json_t *(*respond)(const struct api_call *call); /* NULL without memory */
+    voltaic_status (*parse)(struct job *job, struct api_error *error);
+    json_t *(*respond)(const struct job *job); /* NULL without memory */
 
     /* Of those that generate. */
     const char *id_prefix, *response_type, *chunk_type;
     /* A chunk's entry for what is new in a choice; JSON's null if that must wait. NULL without memory. */
-    json_t *(*describe_news)(struct choice *choice);
+    json_t *(*describe_delta)(struct choice *choice);
 };
 
 extern const struct endpoint chat_endpoint, completions_endpoint, embeddings_endpoint;
 
-struct api_call {
+struct job {
     struct api_service *service;
     const struct endpoint *endpoint;
     json_t *body;
@@ -53,7 +53,7 @@ struct api_call {
     time_t created;
     void *owner;
 
-    struct api_prompt *prompts;
+    struct job_prompt *prompts;
     size_t n_prompts;
     int32_t n_samples; /* choices for each prompt */
     voltaic_request_options options;
@@ -74,11 +74,11 @@ struct api_call {
 voltaic_status api_library_error(struct api_error *error, const char *param, const voltaic_error *cause);
 
 /* Fills `prompts` from a field that holds text, token ids, or an array of either. */
-voltaic_status read_prompts(struct api_call *call, const char *name, uint32_t flags, struct api_error *error);
-void free_prompts(struct api_call *call);
+voltaic_status read_prompts(struct job *job, const char *name, uint32_t flags, struct api_error *error);
+void free_prompts(struct job *job);
 
 /* Fills `prompts` with a chat's one, and reads the fields that its template gets. */
-voltaic_status read_conversation(struct api_call *call, struct api_error *error);
+voltaic_status read_conversation(struct job *job, struct api_error *error);
 
 /* It decides results, so it must never change. */
 uint64_t derive_seed(uint64_t seed, uint64_t salt);
@@ -88,11 +88,11 @@ bool choice_is_settled(const struct choice *choice);
 
 static inline size_t choice_index(const struct choice *choice)
 {
-    return (size_t)(choice - choice->call->choices);
+    return (size_t)(choice - choice->job->choices);
 }
 
 /* Like all that follow, NULL without memory. */
-json_t *usage_object(const struct api_call *call);
+json_t *usage_object(const struct job *job);
 
 /* A choice's `text` and `logprobs`. */
 json_t *choice_text(const struct choice *choice);

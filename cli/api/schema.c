@@ -67,10 +67,10 @@ static bool passes_any(struct match *match, test_fn *passes, const json_t *optio
 
 static bool is_within(const json_t *schema, const char *low, const char *high, double number, bool is_open)
 {
-    const json_t *least = field_of(schema, low), *most = field_of(schema, high);
-    double from = json_number_value(least), to = json_number_value(most);
-    return (!least || (is_open ? number > from : number >= from)) &&
-           (!most || (is_open ? number < to : number <= to));
+    const json_t *min = field_of(schema, low), *max = field_of(schema, high);
+    double from = json_number_value(min), to = json_number_value(max);
+    return (!min || (is_open ? number > from : number >= from)) &&
+           (!max || (is_open ? number < to : number <= to));
 }
 
 static bool has_fields(struct match *match, const json_t *schema, const json_t *object)

@@ -6,19 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct span {
+struct slice {
     const char *start, *end;
 };
 
 struct reader {
-    struct span rest;
+    struct slice rest;
     const json_t *tools;
     bool lacks_memory;
 };
 
-static size_t length_of(struct span span)
+static size_t length_of(struct slice slice)
 {
-    return (size_t)(span.end - span.start);
+    return (size_t)(slice.end - slice.start);
 }
 
 /* Passes on what an allocation gave. */
@@ -29,7 +29,7 @@ static json_t *made(struct reader *reader, json_t *value)
 }
 
 /* NULL if it is not JSON. */
-static json_t *parse_json(struct reader *reader, struct span text)
+static json_t *parse_json(struct reader *reader, struct slice text)
 {
     json_error_t error = {0};
     json_t *value = json_loadb(text.start, length_of(text),
@@ -57,14 +57,14 @@ static json_t *read_json_call(struct reader *reader)
     if (json_is_string(given)) { /* as in OpenAI's own shape */
         const char *text = json_string_value(given);
         return with_field(call, "arguments",
-                          parse_json(reader, (struct span){text, text + json_string_length(given)}));
+                          parse_json(reader, (struct slice){text, text + json_string_length(given)}));
     }
     return given || !json_is_object(call) ? call : made(reader, with_field(call, "arguments", json_object()));
 }
 
 /* ---- Tags, whose values are bare text until the tool's schema gives them a type ---- */
 
-static bool skip_past(struct span *text, const char *tag)
+static bool skip_past(struct slice *text, const char *tag)
 {
     while (text->start < text->end && is_blank(*text->start))
         text->start++;
@@ -73,28 +73,28 @@ static bool skip_past(struct span *text, const char *tag)
     return is_next;
 }
 
-static bool is_only(struct span text, const char *word)
+static bool is_only(struct slice text, const char *word)
 {
     return skip_past(&text, word) && skip_past(&text, "") && !length_of(text);
 }
 
-static bool take_until(struct span *text, const char *tag, struct span *taken)
+static bool take_until(struct slice *text, const char *tag, struct slice *taken)
 {
-    *taken = (struct span){text->start, memmem(text->start, length_of(*text), tag, strlen(tag))};
+    *taken = (struct slice){text->start, memmem(text->start, length_of(*text), tag, strlen(tag))};
     if (taken->end)
         text->start = taken->end + strlen(tag);
     return taken->end;
 }
 
 /* Templates print earlier calls' constants as Python does, and so the model may. */
-static json_t *parse_literal(struct reader *reader, struct span text)
+static json_t *parse_literal(struct reader *reader, struct slice text)
 {
     if (is_only(text, "True") || is_only(text, "False"))
         return json_boolean(is_only(text, "True"));
     return is_only(text, "None") ? json_null() : parse_json(reader, text);
 }
 
-static json_t *typed_value(struct reader *reader, struct span text, const json_t *root, const json_t *schema)
+static json_t *typed_value(struct reader *reader, struct slice text, const json_t *root, const json_t *schema)
 {
     /* The format puts a value on lines of its own. All other white space belongs to it. */
     text.start += length_of(text) && text.start[0] == '\n';
@@ -109,7 +109,7 @@ static json_t *typed_value(struct reader *reader, struct span text, const json_t
 static bool read_parameter(struct reader *reader, json_t *arguments, const json_t *root)
 {
     static const char next_parameter[] = "\n" PARAMETER_START; /* within a value, it shows a missing end */
-    struct span key, text;
+    struct slice key, text;
     if (!take_until(&reader->rest, ">", &key) || !take_until(&reader->rest, PARAMETER_END, &text) ||
         memchr(key.start, '\n', length_of(key)) || json_object_getn(arguments, key.start, length_of(key)) ||
         memmem(text.start, length_of(text), next_parameter, strlen(next_parameter)))
@@ -122,7 +122,7 @@ static bool read_parameter(struct reader *reader, json_t *arguments, const json_
 
 static json_t *read_tagged_call(struct reader *reader)
 {
-    struct span spelling;
+    struct slice spelling;
     if (!take_until(&reader->rest, ">", &spelling))
         return NULL;
     json_t *name = made(reader, repaired_string(spelling.start, length_of(spelling)));

@@ -372,7 +372,7 @@ static enum outcome complete(struct settings *settings)
     settings->load.n_threads = settings->n_threads < 0 ? 0 : settings->n_threads;
     settings->load.budget_bytes = (uint64_t)settings->budget_mib << 20;
     settings->load.n_offloaded_layers = settings->n_offloaded_layers;
-    settings->context.expert_pool_bytes = (uint64_t)settings->expert_pool_mib << 20;
+    settings->context.expert_pool_bytes = (uint64_t)settings->expert_cache_mib << 20;
     settings->load.selectors = settings->context.selectors = settings->selectors;
     settings->load.log = say_log_line;
     settings->context.time_operations = settings->report || settings->report_path;

@@ -160,7 +160,7 @@ const struct flag flags[] = {
     {{"-ncmoe", "--n-cpu-moe"}, "N", PLANNERS, "the same for the first N layers; -1: if the model does not fit",
      INTEGER(n_offloaded_layers, -1, INT32_MAX)},
     {{"--moe-cache-mib"}, "MIB", PLANNERS, "each card's pool for those experts; 0: all that is left",
-     INTEGER(expert_pool_mib, 0, INT32_MAX)},
+     INTEGER(expert_cache_mib, 0, INT32_MAX)},
 
     HEADING("Mechanisms"),
     {{"--route"}, "ROUTE", PLANNERS, "short for --set route=ROUTE", .kind = FLAG_ROUTE},

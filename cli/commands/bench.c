@@ -22,15 +22,15 @@ struct bench {
     double *rates;        /* one for each repetition */
 };
 
-static int32_t largest(const struct count_list *list)
+static int32_t max_of(const struct count_list *list)
 {
-    int32_t most = 0;
+    int32_t max = 0;
     for (size_t i = 0; i < list->length; i++)
-        most = list->values[i] > most ? list->values[i] : most;
-    return most;
+        max = list->values[i] > max ? list->values[i] : max;
+    return max;
 }
 
-/* The least depth above `depth`, or -1. */
+/* The smallest depth above `depth`, or -1. */
 static int32_t next_depth(const struct count_list *depths, int32_t depth)
 {
     int32_t next = -1;
@@ -140,9 +140,9 @@ static enum outcome run_tests(struct bench *bench, const voltaic_model_info *fac
 /* One context serves every test. */
 static enum outcome size_context(voltaic_context_options *context, const struct settings *settings)
 {
-    int32_t n_prompt = largest(&settings->bench.prompt_lengths);
-    int32_t n_gen = largest(&settings->bench.generation_lengths);
-    int32_t depth = largest(&settings->bench.depths);
+    int32_t n_prompt = max_of(&settings->bench.prompt_lengths);
+    int32_t n_gen = max_of(&settings->bench.generation_lengths);
+    int32_t depth = max_of(&settings->bench.depths);
     if (!n_prompt && !n_gen)
         return complain(MISUSED, "-p 0 and -n 0 leave nothing to measure");
 

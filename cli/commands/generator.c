@@ -9,8 +9,8 @@ static enum outcome check_prompt(const struct settings *settings, const voltaic_
         return complain(FAILED, "the prompt is empty, and this model adds no BOS token to start from");
 
     int32_t n_context = settings->context.n_context ? settings->context.n_context : facts->n_context;
-    size_t n_needed = n_prompt + (settings->request.max_tokens != 0);
-    if (n_context && n_needed > (size_t)n_context)
+    size_t min_tokens = n_prompt + (settings->request.max_tokens != 0);
+    if (n_context && min_tokens > (size_t)n_context)
         return complain(FAILED,
                         "a prompt of %zu tokens leaves no room in a context of %d; shorten it or raise -c",
                         n_prompt, n_context);
@@ -39,7 +39,7 @@ enum outcome generator_open(struct generator *generator, const struct settings *
     outcome = runner_open(&generator->runner, settings, model, &context);
     if (!outcome)
         outcome = prompt_cache_load(cache, generator->runner.context, false);
-    if (!outcome && generator->options.temperature > 0) /* or nothing is drawn */
+    if (!outcome && generator->options.temperature > 0) /* or nothing is sampled */
         generator->options.seed = choose_seed(settings);
     return outcome;
 }

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 static int output_errno;
-static bool bar_is_drawn, line_is_open;
+static bool status_is_shown, line_is_open;
 
 void prepare_streams(void)
 {
@@ -75,12 +75,12 @@ void make_printable(char *text)
 
 void say(const char *format, ...)
 {
-    if (bar_is_drawn)
+    if (status_is_shown)
         fputs("\r\033[K", stderr);
     /* A pipe gets the text alone, but may lead to the same screen as standard error. */
     if (line_is_open)
         fputc('\n', isatty(STDOUT_FILENO) ? stdout : stderr);
-    bar_is_drawn = line_is_open = false;
+    status_is_shown = line_is_open = false;
 
     char line[2 * PATH_MAX];
     va_list values;
@@ -106,13 +106,13 @@ void show_progress(uint64_t done_bytes, uint64_t total_bytes)
     double share = done_bytes < total_bytes ? (double)done_bytes / (double)total_bytes : 1;
     fprintf(stderr, "\rloading [%-*.*s] %3d%% of %s\033[K", width, (int)(share * width), full_bar,
             (int)(share * 100), format_size(total_bytes).text);
-    bar_is_drawn = true;
+    status_is_shown = true;
 }
 
 void show_status(const char *text)
 {
     fprintf(stderr, "\r%s\033[K", text);
-    bar_is_drawn = true;
+    status_is_shown = true;
 }
 
 struct size_text format_size(uint64_t bytes)

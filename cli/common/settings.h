@@ -31,7 +31,7 @@ struct settings {
     voltaic_context_options context;
     voltaic_request_options request;
     bool has_max_tokens; /* -n was given */
-    int32_t n_threads, n_prefixes, budget_mib, n_offloaded_layers, expert_pool_mib;
+    int32_t n_threads, n_prefixes, budget_mib, n_offloaded_layers, expert_cache_mib;
     int32_t gpu_layers; /* negative: all */
     int64_t seed;       /* negative: random */
 

@@ -36,13 +36,13 @@ static void follow_count(struct server *server)
         evconnlistener_disable(listener);
 }
 
-void withdraw_job(struct connection *connection)
+void withdraw_ticket(struct connection *connection)
 {
-    if (!connection->job)
+    if (!connection->ticket)
         return;
-    connection->job->connection = NULL;
-    queue_order(connection->job, ORDER_WITHDRAW);
-    connection->job = NULL;
+    connection->ticket->connection = NULL;
+    queue_order(connection->ticket, ORDER_WITHDRAW);
+    connection->ticket = NULL;
 }
 
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *user);
@@ -67,7 +67,7 @@ static void on_close(struct evhttp_connection *http, void *user)
 {
     (void)http;
     struct connection *connection = user;
-    withdraw_job(connection);
+    withdraw_ticket(connection);
     /* After a failed write, evhttp leaves an unfinished request to us. */
     if (connection->request && !evhttp_request_get_connection(connection->request))
         evhttp_request_free(connection->request);

@@ -10,7 +10,7 @@ void queue_init(struct queue *queue, struct event *wakes_loop)
                             .wakes_worker = PTHREAD_COND_INITIALIZER,
                             .wakes_loop = wakes_loop};
     TAILQ_INIT(&queue->orders);
-    TAILQ_INIT(&queue->news);
+    TAILQ_INIT(&queue->updates);
 }
 
 void queue_destroy(struct queue *queue)
@@ -21,14 +21,14 @@ void queue_destroy(struct queue *queue)
 
 /* ---- Orders ---- */
 
-void queue_order(struct job *job, enum order order)
+void queue_order(struct ticket *ticket, enum order order)
 {
-    struct queue *queue = job->queue;
+    struct queue *queue = ticket->queue;
     pthread_mutex_lock(&queue->lock);
-    job->is_withdrawn = order == ORDER_WITHDRAW;
-    if (!job->has_order && !job->is_over) {
-        TAILQ_INSERT_TAIL(&queue->orders, job, order_link);
-        job->has_order = true;
+    ticket->is_withdrawn = order == ORDER_WITHDRAW;
+    if (!ticket->has_order && !ticket->is_over) {
+        TAILQ_INSERT_TAIL(&queue->orders, ticket, order_link);
+        ticket->has_order = true;
         pthread_cond_signal(&queue->wakes_worker);
     }
     pthread_mutex_unlock(&queue->lock);
@@ -42,28 +42,28 @@ void queue_close(struct queue *queue)
     pthread_mutex_unlock(&queue->lock);
 }
 
-static void remove_order(struct job *job)
+static void remove_order(struct ticket *ticket)
 {
-    if (job->has_order)
-        TAILQ_REMOVE(&job->queue->orders, job, order_link);
-    job->has_order = false;
+    if (ticket->has_order)
+        TAILQ_REMOVE(&ticket->queue->orders, ticket, order_link);
+    ticket->has_order = false;
 }
 
-struct job *queue_take_order(struct queue *queue, enum order *order, bool waits)
+struct ticket *queue_take_order(struct queue *queue, enum order *order, bool waits)
 {
     pthread_mutex_lock(&queue->lock);
     while (waits && TAILQ_EMPTY(&queue->orders) && !queue->is_closed)
         pthread_cond_wait(&queue->wakes_worker, &queue->lock);
-    struct job *job = TAILQ_FIRST(&queue->orders);
-    if (job) {
-        remove_order(job);
-        *order = job->is_withdrawn ? ORDER_WITHDRAW : ORDER_RUN;
+    struct ticket *ticket = TAILQ_FIRST(&queue->orders);
+    if (ticket) {
+        remove_order(ticket);
+        *order = ticket->is_withdrawn ? ORDER_WITHDRAW : ORDER_RUN;
     }
     pthread_mutex_unlock(&queue->lock);
-    return job;
+    return ticket;
 }
 
-/* ---- News ---- */
+/* ---- Updates ---- */
 
 bool append_event(struct buffer *events, const json_t *data)
 {
@@ -77,14 +77,14 @@ bool append_event(struct buffer *events, const json_t *data)
     return !events->is_incomplete;
 }
 
-/* The loop may free the job as soon as this has unlocked. */
-static void announce_and_unlock(struct job *job)
+/* The loop may free the ticket as soon as this has unlocked. */
+static void announce_and_unlock(struct ticket *ticket)
 {
-    struct queue *queue = job->queue;
-    bool is_first = TAILQ_EMPTY(&queue->news);
-    if (!job->has_news)
-        TAILQ_INSERT_TAIL(&queue->news, job, news_link);
-    job->has_news = true;
+    struct queue *queue = ticket->queue;
+    bool is_first = TAILQ_EMPTY(&queue->updates);
+    if (!ticket->has_update)
+        TAILQ_INSERT_TAIL(&queue->updates, ticket, update_link);
+    ticket->has_update = true;
     pthread_mutex_unlock(&queue->lock);
     if (is_first)
         event_active(queue->wakes_loop, 0, 0);
@@ -92,38 +92,38 @@ static void announce_and_unlock(struct job *job)
 
 bool queue_post_chunk(void *owner, const json_t *chunk)
 {
-    struct job *job = owner;
+    struct ticket *ticket = owner;
     struct buffer event = {0};
     bool is_posted = append_event(&event, chunk);
     if (is_posted) {
-        pthread_mutex_lock(&job->queue->lock);
-        buffer_append(&job->events, event.bytes, event.length);
-        is_posted = !job->events.is_incomplete;
-        announce_and_unlock(job);
+        pthread_mutex_lock(&ticket->queue->lock);
+        buffer_append(&ticket->events, event.bytes, event.length);
+        is_posted = !ticket->events.is_incomplete;
+        announce_and_unlock(ticket);
     }
     free(event.bytes);
     return is_posted;
 }
 
-void queue_post_end(struct job *job)
+void queue_post_end(struct ticket *ticket)
 {
-    pthread_mutex_lock(&job->queue->lock);
-    remove_order(job);
-    job->is_over = true;
-    announce_and_unlock(job);
+    pthread_mutex_lock(&ticket->queue->lock);
+    remove_order(ticket);
+    ticket->is_over = true;
+    announce_and_unlock(ticket);
 }
 
-struct job *queue_take_news(struct queue *queue, struct buffer *events, bool *is_over)
+struct ticket *queue_take_update(struct queue *queue, struct buffer *events, bool *is_over)
 {
     pthread_mutex_lock(&queue->lock);
-    struct job *job = TAILQ_FIRST(&queue->news);
-    if (job) {
-        TAILQ_REMOVE(&queue->news, job, news_link);
-        job->has_news = false;
-        *events = job->events;
-        *is_over = job->is_over;
-        job->events = (struct buffer){0};
+    struct ticket *ticket = TAILQ_FIRST(&queue->updates);
+    if (ticket) {
+        TAILQ_REMOVE(&queue->updates, ticket, update_link);
+        ticket->has_update = false;
+        *events = ticket->events;
+        *is_over = ticket->is_over;
+        ticket->events = (struct buffer){0};
     }
     pthread_mutex_unlock(&queue->lock);
-    return job;
+    return ticket;
 }

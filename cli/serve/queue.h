@@ -1,5 +1,5 @@
-/* All that the two threads share: jobs go to the worker as orders, and come back to the event loop as news.
- */
+/* All that the two threads share. A ticket goes to the worker with an order, and comes back to the event
+ * loop with each update: more of its stream, or its end. */
 #pragma once
 
 #include "cli/api/api.h"
@@ -11,22 +11,22 @@
 struct connection;
 struct event;
 
-/* A call belongs to the worker from its first order until the news that it is over. */
-struct job {
+/* One HTTP request's job, which belongs to the worker from the first order until the last update. */
+struct ticket {
     struct queue *queue;
-    struct api_call *call;
+    struct job *job;
 
     /* The event loop's. */
-    struct connection *connection; /* NULL once the job is withdrawn */
+    struct connection *connection; /* NULL once the ticket is withdrawn */
     struct api_load load;
 
     /* The worker's. */
-    LIST_ENTRY(job) running_link;
+    LIST_ENTRY(ticket) running_link;
     bool is_running;
 
     /* Under the lock. */
-    TAILQ_ENTRY(job) order_link, news_link;
-    bool has_order, has_news, is_withdrawn, is_over;
+    TAILQ_ENTRY(ticket) order_link, update_link;
+    bool has_order, has_update, is_withdrawn, is_over;
     struct buffer events; /* of a stream, ready to be sent */
 };
 
@@ -34,7 +34,7 @@ struct queue {
     pthread_mutex_t lock;
     pthread_cond_t wakes_worker;
     struct event *wakes_loop;
-    TAILQ_HEAD(, job) orders, news;
+    TAILQ_HEAD(, ticket) orders, updates;
     bool is_closed;
 };
 
@@ -44,10 +44,10 @@ void queue_destroy(struct queue *queue);
 /* ---- For the event loop ---- */
 
 enum order { ORDER_RUN, ORDER_WITHDRAW };
-void queue_order(struct job *job, enum order order);
+void queue_order(struct ticket *ticket, enum order order);
 
-/* The caller frees events->bytes, and the job if it is over. NULL if there is no news. */
-struct job *queue_take_news(struct queue *queue, struct buffer *events, bool *is_over);
+/* The caller frees events->bytes, and the ticket if it is over. NULL if there is no update. */
+struct ticket *queue_take_update(struct queue *queue, struct buffer *events, bool *is_over);
 
 /* No more orders will come. */
 void queue_close(struct queue *queue);
@@ -55,11 +55,11 @@ void queue_close(struct queue *queue);
 /* ---- For the worker ---- */
 
 /* With `waits`, NULL means that the queue is closed. */
-struct job *queue_take_order(struct queue *queue, enum order *order, bool waits);
+struct ticket *queue_take_order(struct queue *queue, enum order *order, bool waits);
 
-/* Adds a server-sent event to a job's stream. An api_chunk_fn. */
+/* Adds a server-sent event to a ticket's stream. An api_chunk_fn. */
 bool queue_post_chunk(void *owner, const json_t *chunk);
-void queue_post_end(struct job *job);
+void queue_post_end(struct ticket *ticket);
 
 /* Returns false without memory. */
 bool append_event(struct buffer *events, const json_t *data);

@@ -1,4 +1,4 @@
-/* A request's way from its path to a job, and the job's way back to a response. */
+/* A request's way from its path to a ticket, and the ticket's way back to a response. */
 #include "cli/serve/server.h"
 
 #include <event2/buffer.h>
@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/random.h>
 
-/* Over all jobs, since one may hold many prompts. Each is several times the limit of a single call. */
+/* Over all tickets, since one may hold many prompts. Each is several times the limit of a single job. */
 enum { MAX_QUEUED_CHOICES = 1 << 14, MAX_QUEUED_TOKENS = 1 << 26 };
 
 static void refuse(struct connection *connection, int status, const char *code, const char *message)
@@ -17,7 +17,7 @@ static void refuse(struct connection *connection, int status, const char *code, 
     send_error(connection, status, &error);
 }
 
-/* ---- Jobs that start ---- */
+/* ---- Tickets that start ---- */
 
 static uint64_t random_identity(void)
 {
@@ -29,8 +29,8 @@ static uint64_t random_identity(void)
     return (uint64_t)now.tv_sec << 30 | (uint64_t)now.tv_nsec;
 }
 
-static voltaic_status parse_call(struct api_call **call, struct connection *connection, const char *path,
-                                 struct api_error *error)
+static voltaic_status parse_job(struct job **job, struct connection *connection, const char *path,
+                                struct api_error *error)
 {
     struct evbuffer *input = evhttp_request_get_input_buffer(connection->request);
     size_t n_bytes = evbuffer_get_length(input);
@@ -42,39 +42,39 @@ static voltaic_status parse_call(struct api_call **call, struct connection *conn
         bytes ? api_read_json(&body, bytes + start, n_bytes - start, error) : api_out_of_memory(error);
     evbuffer_drain(input, n_bytes);
     if (!status)
-        status = api_parse(call, connection->server->service, path, body, random_identity(), error);
+        status = api_parse(job, connection->server->service, path, body, random_identity(), error);
     json_decref(body);
     return status;
 }
 
-static void start_job(struct connection *connection, const char *path)
+static void start_ticket(struct connection *connection, const char *path)
 {
     struct server *server = connection->server;
-    if (server->n_jobs >= server->settings->serve.max_queue ||
+    if (server->n_tickets >= server->settings->serve.max_queue ||
         server->load.n_requests >= MAX_QUEUED_CHOICES || server->load.n_prompt_tokens >= MAX_QUEUED_TOKENS) {
         refuse(connection, HTTP_TOO_MANY, "queue_full", "the queue of requests is full; try again later");
         return;
     }
     struct api_error error;
-    struct job *job = calloc(1, sizeof *job);
-    if (!job)
+    struct ticket *ticket = calloc(1, sizeof *ticket);
+    if (!ticket)
         api_out_of_memory(&error);
-    if (!job || parse_call(&job->call, connection, path, &error)) {
-        free(job);
+    if (!ticket || parse_job(&ticket->job, connection, path, &error)) {
+        free(ticket);
         send_error(connection, 0, &error);
         return;
     }
-    job->queue = &server->queue;
-    job->connection = connection;
-    job->load = api_load_of(job->call);
-    connection->job = job;
-    server->n_jobs++;
-    server->load.n_requests += job->load.n_requests;
-    server->load.n_prompt_tokens += job->load.n_prompt_tokens;
-    queue_order(job, ORDER_RUN);
+    ticket->queue = &server->queue;
+    ticket->connection = connection;
+    ticket->load = api_load_of(ticket->job);
+    connection->ticket = ticket;
+    server->n_tickets++;
+    server->load.n_requests += ticket->load.n_requests;
+    server->load.n_prompt_tokens += ticket->load.n_prompt_tokens;
+    queue_order(ticket, ORDER_RUN);
 }
 
-/* ---- Jobs that answer ---- */
+/* ---- Tickets that answer ---- */
 
 static void pass_on_events(struct connection *connection, const struct buffer *events)
 {
@@ -82,20 +82,20 @@ static void pass_on_events(struct connection *connection, const struct buffer *e
         send_events(connection, events->bytes, events->length);
         return;
     }
-    withdraw_job(connection);
+    withdraw_ticket(connection);
     struct api_error error;
     api_refuse(&error, "limit_exceeded", NULL, "the client fell behind the stream by more than %d MiB",
                MAX_UNSENT_MIB);
     send_error(connection, 0, &error);
 }
 
-static void answer(struct connection *connection, const struct api_call *call)
+static void answer(struct connection *connection, const struct job *job)
 {
-    connection->job = NULL;
+    connection->ticket = NULL;
     json_t *body;
     struct api_error error;
     struct buffer usage = {0};
-    if (api_respond(&body, call, &error)) {
+    if (job_respond(&body, job, &error)) {
         send_error(connection, 0, &error);
     } else if (!connection->is_streaming) {
         send_json(connection, HTTP_OK, json_incref(body));
@@ -110,33 +110,33 @@ static void answer(struct connection *connection, const struct api_call *call)
     json_decref(body);
 }
 
-static void job_free(struct server *server, struct job *job)
+static void ticket_free(struct server *server, struct ticket *ticket)
 {
-    server->n_jobs--;
-    server->load.n_requests -= job->load.n_requests;
-    server->load.n_prompt_tokens -= job->load.n_prompt_tokens;
-    api_close(job->call);
-    free(job);
+    server->n_tickets--;
+    server->load.n_requests -= ticket->load.n_requests;
+    server->load.n_prompt_tokens -= ticket->load.n_prompt_tokens;
+    job_close(ticket->job);
+    free(ticket);
 }
 
-void deliver_news(struct server *server)
+void deliver_updates(struct server *server)
 {
     /* A worker that keeps posting must not keep the loop from its sockets. */
-    for (int32_t n_left = server->n_jobs; n_left; n_left--) {
+    for (int32_t n_left = server->n_tickets; n_left; n_left--) {
         struct buffer events;
         bool is_over;
-        struct job *job = queue_take_news(&server->queue, &events, &is_over);
-        if (!job)
+        struct ticket *ticket = queue_take_update(&server->queue, &events, &is_over);
+        if (!ticket)
             return;
-        if (job->connection && events.length)
-            pass_on_events(job->connection, &events);
+        if (ticket->connection && events.length)
+            pass_on_events(ticket->connection, &events);
         free(events.bytes);
-        if (job->connection && is_over)
-            answer(job->connection, job->call);
+        if (ticket->connection && is_over)
+            answer(ticket->connection, ticket->job);
         if (is_over)
-            job_free(server, job);
+            ticket_free(server, ticket);
     }
-    if (server->n_jobs)
+    if (server->n_tickets)
         event_add(server->queue.wakes_loop, &(struct timeval){0});
 }
 
@@ -146,7 +146,7 @@ static void send_health(struct connection *connection, const char *path)
 {
     (void)path;
     send_json(connection, HTTP_OK,
-              json_pack("{s:s, s:i}", "status", "ok", "requests", connection->server->n_jobs));
+              json_pack("{s:s, s:i}", "status", "ok", "requests", connection->server->n_tickets));
 }
 
 static void send_models(struct connection *connection, const char *path)
@@ -160,15 +160,15 @@ static void send_models(struct connection *connection, const char *path)
                         (json_int_t)server->started, "owned_by", "voltaic"));
 }
 
-typedef void route_fn(struct connection *connection, const char *path);
+typedef void handler_fn(struct connection *connection, const char *path);
 
-static route_fn *route_at(const char *path)
+static handler_fn *handler_at(const char *path)
 {
     if (!strcmp(path, "/health"))
         return send_health;
     if (!strcmp(path, "/v1/models"))
         return send_models;
-    return api_has_url(path) ? start_job : NULL;
+    return api_has_url(path) ? start_ticket : NULL;
 }
 
 /* Its time does not depend on how much of a guess is right. */
@@ -185,7 +185,7 @@ static bool has_key(struct evhttp_request *request, const char *key)
     return !difference;
 }
 
-void route_request(struct evhttp_request *request, void *user)
+void handle_request(struct evhttp_request *request, void *user)
 {
     struct server *server = user;
     struct connection *connection = begin_answer(server, request);
@@ -194,22 +194,23 @@ void route_request(struct evhttp_request *request, void *user)
         return;
     }
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-    route_fn *route = path ? route_at(path) : NULL;
-    unsigned methods = route == start_job ? EVHTTP_REQ_POST : EVHTTP_REQ_GET | EVHTTP_REQ_HEAD;
+    handler_fn *handler = path ? handler_at(path) : NULL;
+    unsigned methods = handler == start_ticket ? EVHTTP_REQ_POST : EVHTTP_REQ_GET | EVHTTP_REQ_HEAD;
 
     if (connection->is_spare)
         refuse(connection, HTTP_SERVUNAVAIL, "too_many_connections", "too many connections are open");
-    else if (server->api_key && route != send_health && !has_key(request, server->api_key))
+    else if (server->api_key && handler != send_health && !has_key(request, server->api_key))
         refuse(connection, HTTP_UNAUTHORIZED, "invalid_api_key", "give the key as Authorization: Bearer KEY");
-    else if (!route)
+    else if (!handler)
         refuse(connection, HTTP_NOTFOUND, "invalid_url",
                "the paths are /v1/chat/completions, /v1/completions, /v1/embeddings, /v1/models and /health");
     else if (!(evhttp_request_get_command(request) & methods))
-        refuse(connection, HTTP_BADMETHOD, "invalid_method", route == start_job ? "use POST" : "use GET");
+        refuse(connection, HTTP_BADMETHOD, "invalid_method",
+               handler == start_ticket ? "use POST" : "use GET");
     else if (!server->socket)
         refuse(connection, HTTP_SERVUNAVAIL, "shutting_down", "the server is shutting down");
     else if (!server->is_ready) /* not even the tokenizer may be used while the model loads */
         refuse(connection, HTTP_SERVUNAVAIL, "model_loading", "the model is still loading");
     else
-        route(connection, path);
+        handler(connection, path);
 }

@@ -21,16 +21,16 @@ struct program {
     struct server server;
     struct listener listener;
     struct prompt_cache cache;
-    struct event *news, *drain, *terminate, *interrupt;
+    struct event *updates, *drain, *terminate, *interrupt;
 };
 
 /* ---- The event loop ---- */
 
-static void on_news(evutil_socket_t fd, short what, void *user)
+static void on_update(evutil_socket_t fd, short what, void *user)
 {
     (void)fd, (void)what;
     struct program *program = user;
-    deliver_news(&program->server);
+    deliver_updates(&program->server);
 }
 
 static void on_drain(evutil_socket_t fd, short what, void *user)
@@ -67,21 +67,21 @@ static enum outcome loop_open(struct program *program)
     struct server *server = &program->server;
     server->base = evthread_use_pthreads() ? NULL : event_base_new();
     if (server->base) {
-        program->news = event_new(server->base, -1, 0, on_news, program);
+        program->updates = event_new(server->base, -1, 0, on_update, program);
         program->drain = event_new(server->base, -1, 0, on_drain, program);
         program->terminate = evsignal_new(server->base, SIGTERM, on_drain, program);
         program->interrupt = evsignal_new(server->base, SIGINT, on_interrupt, program);
         server->http = evhttp_new(server->base);
     }
-    queue_init(&server->queue, program->news);
-    if (server->http && program->news && program->drain && program->terminate && program->interrupt)
+    queue_init(&server->queue, program->updates);
+    if (server->http && program->updates && program->drain && program->terminate && program->interrupt)
         server->socket = evhttp_accept_socket_with_handle(server->http, program->listener.fd);
     if (!server->socket) {
         close(program->listener.fd);
         return complain(FAILED, "cannot set up the event loop");
     }
     evhttp_set_bevcb(server->http, accept_connection, server);
-    evhttp_set_gencb(server->http, route_request, server);
+    evhttp_set_gencb(server->http, handle_request, server);
     evhttp_set_allowed_methods(server->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD | EVHTTP_REQ_POST |
                                                  EVHTTP_REQ_PUT | EVHTTP_REQ_PATCH | EVHTTP_REQ_DELETE |
                                                  EVHTTP_REQ_OPTIONS);
@@ -95,11 +95,11 @@ static enum outcome loop_open(struct program *program)
 static void loop_close(struct program *program)
 {
     struct server *server = &program->server;
-    deliver_news(server); /* frees the jobs that were withdrawn last */
+    deliver_updates(server); /* frees the tickets that were withdrawn last */
     queue_destroy(&server->queue);
     if (server->http)
         evhttp_free(server->http);
-    struct event *events[] = {program->news, program->drain, program->terminate, program->interrupt};
+    struct event *events[] = {program->updates, program->drain, program->terminate, program->interrupt};
     for (int i = 0; i < 4; i++)
         if (events[i])
             event_free(events[i]);

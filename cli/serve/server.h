@@ -26,8 +26,8 @@ struct server {
     int32_t n_connections;
 
     struct queue queue;
-    int32_t n_jobs;
-    struct api_load load; /* of those jobs */
+    int32_t n_tickets;
+    struct api_load load; /* of those tickets */
 };
 
 struct connection {
@@ -40,7 +40,7 @@ struct connection {
 
     bool is_answering;              /* from a whole request until its response is written */
     struct evhttp_request *request; /* until all of the response is handed over */
-    struct job *job;
+    struct ticket *ticket;
     bool is_streaming;
 };
 
@@ -52,19 +52,19 @@ struct bufferevent *accept_connection(struct event_base *base, void *user);
 /* Notes that a request is whole, and watches for its client to leave. NULL without memory. */
 struct connection *begin_answer(struct server *server, struct evhttp_request *request);
 
-/* Cancels the connection's job, if it has one. */
-void withdraw_job(struct connection *connection);
+/* Cancels the connection's ticket, if it has one. */
+void withdraw_ticket(struct connection *connection);
 
 /* Takes no more connections, and ends the loop when the last one has its answer. */
 void drain_connections(struct server *server);
 
-/* ---- routes.c: what a request asks for ---- */
+/* ---- requests.c: what a request asks for ---- */
 
 /* For evhttp_set_gencb. */
-void route_request(struct evhttp_request *request, void *user);
+void handle_request(struct evhttp_request *request, void *user);
 
-/* Sends what the worker has produced, and frees the jobs that are over. */
-void deliver_news(struct server *server);
+/* Sends what the worker has produced, and frees the tickets that are over. */
+void deliver_updates(struct server *server);
 
 /* ---- responses.c ---- */
 

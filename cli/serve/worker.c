@@ -4,33 +4,33 @@
 
 struct worker {
     struct api_service *service;
-    LIST_HEAD(, job) running;
+    LIST_HEAD(, ticket) running;
     voltaic_error failure; /* of the device */
 };
 
-static void end_job(struct job *job)
+static void end_ticket(struct ticket *ticket)
 {
-    if (job->is_running)
-        LIST_REMOVE(job, running_link);
-    queue_post_end(job);
+    if (ticket->is_running)
+        LIST_REMOVE(ticket, running_link);
+    queue_post_end(ticket);
 }
 
-static void abort_job(struct job *job, const voltaic_error *cause)
+static void abort_ticket(struct ticket *ticket, const voltaic_error *cause)
 {
-    api_abort(job->call, cause);
-    end_job(job);
+    job_abort(ticket->job, cause);
+    end_ticket(ticket);
 }
 
-static void obey(struct worker *worker, struct job *job, enum order order)
+static void obey(struct worker *worker, struct ticket *ticket, enum order order)
 {
     static const voltaic_error withdrawal = {VOLTAIC_ERROR_CANCELLED, "the request was cancelled"};
     if (order == ORDER_WITHDRAW) {
-        abort_job(job, &withdrawal);
-    } else if (api_submit(job->call, job)) {
-        LIST_INSERT_HEAD(&worker->running, job, running_link);
-        job->is_running = true;
+        abort_ticket(ticket, &withdrawal);
+    } else if (job_submit(ticket->job, ticket)) {
+        LIST_INSERT_HEAD(&worker->running, ticket, running_link);
+        ticket->is_running = true;
     } else {
-        end_job(job);
+        end_ticket(ticket);
     }
 }
 
@@ -40,13 +40,13 @@ static bool take_event(struct worker *worker, struct event *drain)
     voltaic_event event = {.size = sizeof event};
     if (voltaic_poll(worker->service->context, &event, &worker->failure)) {
         while (!LIST_EMPTY(&worker->running))
-            abort_job(LIST_FIRST(&worker->running), &worker->failure);
+            abort_ticket(LIST_FIRST(&worker->running), &worker->failure);
         event_active(drain, 0, 0);
         return false;
     }
-    struct job *job = api_collect(worker->service, &event);
-    if (job)
-        end_job(job);
+    struct ticket *ticket = job_collect(worker->service, &event);
+    if (ticket)
+        end_ticket(ticket);
     return event.kind != VOLTAIC_EVENT_IDLE;
 }
 
@@ -55,9 +55,9 @@ enum outcome work(struct queue *queue, struct api_service *service, struct event
     struct worker worker = {.service = service};
     for (bool is_busy = false;;) {
         enum order order;
-        struct job *job = queue_take_order(queue, &order, !is_busy);
-        if (job) {
-            obey(&worker, job, order);
+        struct ticket *ticket = queue_take_order(queue, &order, !is_busy);
+        if (ticket) {
+            obey(&worker, ticket, order);
             is_busy = true;
         } else if (is_busy) {
             is_busy = !worker.failure.status && take_event(&worker, drain);

@@ -4,5 +4,6 @@
 #include "cli/common/console.h"
 #include "cli/serve/queue.h"
 
-/* Runs orders until the queue is closed. If the device fails, so does every job, and `drain` is activated. */
+/* Runs orders until the queue is closed. If the device fails, so does every ticket, and `drain` is activated.
+ */
 enum outcome work(struct queue *queue, struct api_service *service, struct event *drain);

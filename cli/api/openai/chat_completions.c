@@ -16,30 +16,30 @@ static const struct known_field own_fields[] = {
 };
 /* clang-format on */
 
-static voltaic_status parse(struct api_call *call, struct api_error *error)
+static voltaic_status parse(struct job *job, struct api_error *error)
 {
-    const json_t *body = call->body;
-    voltaic_request_options *options = &call->options;
-    if (read_generation(call, own_fields, error) ||
+    const json_t *body = job->body;
+    voltaic_request_options *options = &job->options;
+    if (read_generation(job, own_fields, error) ||
         read_integer_field(&options->max_tokens, body, "max_completion_tokens", -1, INT32_MAX, error) ||
-        read_boolean_field(&call->lists_logprobs, body, "logprobs", error) ||
+        read_boolean_field(&job->lists_logprobs, body, "logprobs", error) ||
         read_integer_field(&options->n_alternatives, body, "top_logprobs", 0, VOLTAIC_MAX_ALTERNATIVES,
                            error))
         return error->status;
-    if (options->n_alternatives && !call->lists_logprobs)
+    if (options->n_alternatives && !job->lists_logprobs)
         return api_refuse(error, "invalid_value", "top_logprobs", "top_logprobs needs logprobs to be true");
-    call->takes_share = !call->service->limits_chats && !field_of(body, "max_tokens") &&
-                        !field_of(body, "max_completion_tokens");
-    return read_conversation(call, error);
+    job->takes_share = !job->service->limits_chats && !field_of(body, "max_tokens") &&
+                       !field_of(body, "max_completion_tokens");
+    return read_conversation(job, error);
 }
 
 /* ---- Answering ---- */
 
 static void parse_text(struct reply *reply, const struct choice *choice)
 {
-    const struct api_call *call = choice->call;
+    const struct job *job = choice->job;
     if (!choice->has_sent)
-        reply_begin(reply, call->begins_in_reasoning, call->tools, call->allows_many_calls);
+        reply_begin(reply, job->begins_in_reasoning, job->tools, job->allows_many_calls);
     reply_push(reply, choice->text.bytes, choice->text.length);
     if (choice->finish)
         reply_end(reply);
@@ -48,15 +48,15 @@ static void parse_text(struct reply *reply, const struct choice *choice)
 static json_t *tool_calls(const struct reply *reply, const struct choice *choice)
 {
     json_t *calls = json_array();
-    uint64_t choice_id = derive_seed(choice->call->identity, choice_index(choice));
+    uint64_t choice_id = derive_seed(choice->job->identity, choice_index(choice));
     for (size_t i = 0, n_new = json_array_size(reply->functions); i < n_new; i++) {
         size_t index = reply->n_functions - n_new + i;
-        json_t *call = json_pack("{s:o, s:s, s:O}", "id",
-                                 json_sprintf("call_%016" PRIx64, derive_seed(choice_id, index)), "type",
-                                 "function", "function", json_array_get(reply->functions, i));
-        if (choice->call->streams)
-            call = with_field(call, "index", json_integer((json_int_t)index));
-        calls = appended(calls, call);
+        json_t *tool_call = json_pack("{s:o, s:s, s:O}", "id",
+                                      json_sprintf("call_%016" PRIx64, derive_seed(choice_id, index)), "type",
+                                      "function", "function", json_array_get(reply->functions, i));
+        if (choice->job->streams)
+            tool_call = with_field(tool_call, "index", json_integer((json_int_t)index));
+        calls = appended(calls, tool_call);
     }
     return calls;
 }
@@ -80,13 +80,13 @@ static json_t *message_of(const struct reply *reply, const struct choice *choice
 
 static json_t *describe_reply(const struct reply *reply, const struct choice *choice)
 {
-    const struct api_call *call = choice->call;
+    const struct job *job = choice->job;
     bool awaits_tools = reply->place == REPLY_OVER
                             ? choice->finish != VOLTAIC_FINISH_NONE
                             : reply->n_functions && choice->finish == VOLTAIC_FINISH_STOP;
     return json_pack("{s:I, s:o, s:o, s:s?}", "index", (json_int_t)choice_index(choice),
-                     call->streams ? "delta" : "message", message_of(reply, choice), "logprobs",
-                     call->lists_logprobs ? choice_chat_logprobs(choice) : json_null(), "finish_reason",
+                     job->streams ? "delta" : "message", message_of(reply, choice), "logprobs",
+                     job->lists_logprobs ? choice_chat_logprobs(choice) : json_null(), "finish_reason",
                      awaits_tools ? "tool_calls" : finish_reason(choice));
 }
 
@@ -99,7 +99,7 @@ static json_t *describe(const struct choice *choice)
     return description;
 }
 
-static json_t *describe_news(struct choice *choice)
+static json_t *describe_delta(struct choice *choice)
 {
     struct reply *reply = &choice->reply;
     parse_text(reply, choice);
@@ -107,14 +107,14 @@ static json_t *describe_news(struct choice *choice)
     if (choice->has_sent && !choice->finish && !reply->reasoning.length && !reply->content.length &&
         !reply->functions)
         return json_null();
-    json_t *news = describe_reply(reply, choice);
+    json_t *delta = describe_reply(reply, choice);
     reply_empty(reply);
-    return news;
+    return delta;
 }
 
-static json_t *respond(const struct api_call *call)
+static json_t *respond(const struct job *job)
 {
-    return respond_with_choices(call, describe);
+    return respond_with_choices(job, describe);
 }
 
 const struct endpoint chat_endpoint = {.url = "/v1/chat/completions",
@@ -123,4 +123,4 @@ const struct endpoint chat_endpoint = {.url = "/v1/chat/completions",
                                        .id_prefix = "chatcmpl",
                                        .response_type = "chat.completion",
                                        .chunk_type = "chat.completion.chunk",
-                                       .describe_news = describe_news};
+                                       .describe_delta = describe_delta};

@@ -108,9 +108,9 @@ voltaic_status api_adapt_messages(const json_t *messages, struct api_error *erro
 
 /* ---- Tools ---- */
 
-static voltaic_status read_tools(struct api_call *call, struct api_error *error)
+static voltaic_status read_tools(struct job *job, struct api_error *error)
 {
-    const json_t *tools = field_of(call->body, "tools"), *choice = field_of(call->body, "tool_choice");
+    const json_t *tools = field_of(job->body, "tools"), *choice = field_of(job->body, "tool_choice");
     if (choice && !is_word(choice, "auto") && !is_word(choice, "none"))
         return api_refuse(error, "unsupported_parameter", "tool_choice",
                           "tool_choice cannot force a call; make it \"auto\" or \"none\"");
@@ -130,9 +130,9 @@ static voltaic_status read_tools(struct api_call *call, struct api_error *error)
                 "tools[%zu] is strict, and voltaic cannot check its \"%.100s\"; leave out one or the other",
                 i, keyword);
     }
-    call->tools = json_array_size(tools) && !is_word(choice, "none") ? tools : NULL;
-    call->allows_many_calls = true;
-    return read_boolean_field(&call->allows_many_calls, call->body, "parallel_tool_calls", error);
+    job->tools = json_array_size(tools) && !is_word(choice, "none") ? tools : NULL;
+    job->allows_many_calls = true;
+    return read_boolean_field(&job->allows_many_calls, job->body, "parallel_tool_calls", error);
 }
 
 /* ---- The prompt ---- */
@@ -144,10 +144,10 @@ static bool shows_tools(const json_t *tools, const char *text, size_t n_bytes)
     return !name || memmem(text, n_bytes, name, strlen(name));
 }
 
-static voltaic_status render(struct api_call *call, const json_t *variables, struct api_error *error)
+static voltaic_status render(struct job *job, const json_t *variables, struct api_error *error)
 {
-    const struct api_service *service = call->service;
-    struct api_prompt *prompt = call->prompts;
+    const struct api_service *service = job->service;
+    struct job_prompt *prompt = job->prompts;
     char *text;
     size_t n_bytes;
     voltaic_error cause;
@@ -158,39 +158,38 @@ static voltaic_status render(struct api_call *call, const json_t *variables, str
             error->code = "limit_exceeded";
         return error->status;
     }
-    call->begins_in_reasoning = prompt_opens_reasoning(text, n_bytes);
-    bool has_lost_tools = !shows_tools(call->tools, text, n_bytes);
+    job->begins_in_reasoning = prompt_opens_reasoning(text, n_bytes);
+    bool has_lost_tools = !shows_tools(job->tools, text, n_bytes);
     voltaic_free(text);
     if (has_lost_tools)
         return api_refuse(
             error, "unsupported_parameter", "tools",
             "the chat template does not show tools to the model; leave them out, or use another template");
-    if (prompt->n_tokens * (size_t)call->n_samples > MAX_CALL_TOKENS)
+    if (prompt->n_tokens * (size_t)job->n_samples > MAX_JOB_TOKENS)
         return api_refuse(error, "limit_exceeded", "messages",
                           "the tokens of messages, times n, pass the limit of %d in one request",
-                          MAX_CALL_TOKENS);
+                          MAX_JOB_TOKENS);
     return VOLTAIC_OK;
 }
 
-voltaic_status read_conversation(struct api_call *call, struct api_error *error)
+voltaic_status read_conversation(struct job *job, struct api_error *error)
 {
-    json_t *messages = field_of(call->body, "messages"),
-           *extra = field_of(call->body, "chat_template_kwargs");
-    if (api_adapt_messages(messages, error) || read_tools(call, error))
+    json_t *messages = field_of(job->body, "messages"), *extra = field_of(job->body, "chat_template_kwargs");
+    if (api_adapt_messages(messages, error) || read_tools(job, error))
         return error->status;
     if (extra &&
         (!json_is_object(extra) || json_object_get(extra, "messages") || json_object_get(extra, "tools")))
         return api_refuse(error, "invalid_value", "chat_template_kwargs",
                           "chat_template_kwargs must be an object, without messages or tools");
-    call->prompts = calloc(1, sizeof *call->prompts);
-    if (!call->prompts)
+    job->prompts = calloc(1, sizeof *job->prompts);
+    if (!job->prompts)
         return api_out_of_memory(error);
-    call->n_prompts = 1;
-    call->prompts->text = messages;
+    job->n_prompts = 1;
+    job->prompts->text = messages;
 
-    json_t *variables = json_pack("{s:O, s:O*}", "messages", messages, "tools", call->tools);
+    json_t *variables = json_pack("{s:O, s:O*}", "messages", messages, "tools", job->tools);
     bool is_whole = variables && !(extra && json_object_update(variables, extra));
-    voltaic_status status = is_whole ? render(call, variables, error) : api_out_of_memory(error);
+    voltaic_status status = is_whole ? render(job, variables, error) : api_out_of_memory(error);
     json_decref(variables);
     return status;
 }

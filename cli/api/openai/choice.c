@@ -5,17 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct span {
+struct slice {
     const char *bytes;
     size_t length;
 };
 
 /* Empty for a model with no tokenizer. */
-static struct span piece_of(const struct choice *choice, voltaic_token token, uint32_t flags)
+static struct slice piece_of(const struct choice *choice, voltaic_token token, uint32_t flags)
 {
-    struct span piece;
-    if (voltaic_token_piece(choice->call->service->model, token, flags, &piece.bytes, &piece.length, NULL))
-        return (struct span){"", 0};
+    struct slice piece;
+    if (voltaic_token_piece(choice->job->service->model, token, flags, &piece.bytes, &piece.length, NULL))
+        return (struct slice){"", 0};
     return piece;
 }
 
@@ -23,16 +23,16 @@ static struct span piece_of(const struct choice *choice, voltaic_token token, ui
 
 static bool shows_prompt(const struct choice *choice)
 {
-    return choice->call->echoes && !choice->has_sent;
+    return choice->job->echoes && !choice->has_sent;
 }
 
 static void append_prompt(struct buffer *bytes, const struct choice *choice)
 {
-    const struct api_prompt *prompt = choice->prompt;
+    const struct job_prompt *prompt = choice->prompt;
     if (prompt->text)
         buffer_append(bytes, json_string_value(prompt->text), json_string_length(prompt->text));
     for (size_t i = 0; !prompt->text && i < prompt->n_tokens; i++) {
-        struct span piece = piece_of(choice, prompt->tokens[i], VOLTAIC_PARSE_SPECIAL);
+        struct slice piece = piece_of(choice, prompt->tokens[i], VOLTAIC_PARSE_SPECIAL);
         buffer_append(bytes, piece.bytes, piece.length);
     }
 }
@@ -51,7 +51,7 @@ json_t *choice_text(const struct choice *choice)
 /* ---- Offsets, which count characters ---- */
 
 struct cursor {
-    struct span text;
+    struct slice text;
     size_t n_bytes_passed;
     size_t character_start, n_characters; /* of the character that the cursor is in, and before it */
 };
@@ -69,7 +69,7 @@ static void advance(struct cursor *cursor, size_t n_bytes)
     }
 }
 
-static bool advance_if_next(struct cursor *cursor, struct span piece)
+static bool advance_if_next(struct cursor *cursor, struct slice piece)
 {
     bool is_next = piece.length && piece.length <= cursor->text.length - cursor->n_bytes_passed &&
                    !memcmp(cursor->text.bytes + cursor->n_bytes_passed, piece.bytes, piece.length);
@@ -87,9 +87,9 @@ static json_t *add_prompt_offsets(json_t *offsets, size_t *n_characters, const s
         offsets =
             appended(offsets, bytes.is_incomplete ? NULL : json_integer((json_int_t)cursor.n_characters));
         /* A tokenizer may add what the text lacks: a BOS, or a space before a word. */
-        struct span piece = piece_of(choice, choice->prompt->tokens[i], VOLTAIC_PARSE_SPECIAL);
+        struct slice piece = piece_of(choice, choice->prompt->tokens[i], VOLTAIC_PARSE_SPECIAL);
         if (!advance_if_next(&cursor, piece) && piece.length && piece.bytes[0] == ' ')
-            advance_if_next(&cursor, (struct span){piece.bytes + 1, piece.length - 1});
+            advance_if_next(&cursor, (struct slice){piece.bytes + 1, piece.length - 1});
     }
     advance(&cursor, bytes.length);
     *n_characters = cursor.n_characters;
@@ -97,16 +97,16 @@ static json_t *add_prompt_offsets(json_t *offsets, size_t *n_characters, const s
     return offsets;
 }
 
-/* Row 0 is the first token that has a log-probability. */
-static const voltaic_alternative *row_at(const struct choice *choice, size_t row)
+/* A listing is a token and then the likeliest at its position. Listing 0 is the first with a score. */
+static const voltaic_alternative *listing_at(const struct choice *choice, size_t index)
 {
-    size_t width = 1 + (size_t)choice->call->options.n_alternatives;
-    return (const voltaic_alternative *)choice->logprobs.bytes + row * width;
+    size_t width = 1 + (size_t)choice->job->options.n_alternatives;
+    return (const voltaic_alternative *)choice->logprobs.bytes + index * width;
 }
 
-static size_t count_rows(const struct choice *choice)
+static size_t count_listings(const struct choice *choice)
 {
-    size_t width = 1 + (size_t)choice->call->options.n_alternatives;
+    size_t width = 1 + (size_t)choice->job->options.n_alternatives;
     return choice->logprobs.length / (width * sizeof(voltaic_alternative));
 }
 
@@ -118,8 +118,8 @@ static size_t count_scores(const struct choice *choice)
 static struct buffer generated_bytes(const struct choice *choice)
 {
     struct buffer bytes = {0};
-    for (size_t row = count_scores(choice); row < count_rows(choice); row++) {
-        struct span piece = piece_of(choice, row_at(choice, row)->token, 0);
+    for (size_t index = count_scores(choice); index < count_listings(choice); index++) {
+        struct slice piece = piece_of(choice, listing_at(choice, index)->token, 0);
         buffer_append(&bytes, piece.bytes, piece.length);
     }
     return bytes;
@@ -128,9 +128,9 @@ static struct buffer generated_bytes(const struct choice *choice)
 bool choice_is_settled(const struct choice *choice)
 {
     struct buffer bytes = generated_bytes(choice);
-    size_t n_drawn = count_characters(bytes.bytes, bytes.length);
+    size_t n_sampled = count_characters(bytes.bytes, bytes.length);
     free(bytes.bytes);
-    return n_drawn == count_characters(choice->text.bytes, choice->text.length);
+    return n_sampled == count_characters(choice->text.bytes, choice->text.length);
 }
 
 static json_t *text_offsets(const struct choice *choice)
@@ -144,10 +144,10 @@ static json_t *text_offsets(const struct choice *choice)
     /* The tokens of a stop string lie past the end of the text. */
     size_t n_shown = count_characters(choice->text.bytes, choice->text.length);
     struct cursor cursor = {.text = {bytes.bytes, bytes.length}};
-    for (size_t row = count_scores(choice); row < count_rows(choice); row++) {
+    for (size_t index = count_scores(choice); index < count_listings(choice); index++) {
         size_t offset = n_before + (cursor.n_characters < n_shown ? cursor.n_characters : n_shown);
         offsets = appended(offsets, bytes.is_incomplete ? NULL : json_integer((json_int_t)offset));
-        advance(&cursor, piece_of(choice, row_at(choice, row)->token, 0).length);
+        advance(&cursor, piece_of(choice, listing_at(choice, index)->token, 0).length);
     }
     free(bytes.bytes);
     return offsets;
@@ -162,7 +162,7 @@ static json_t *name_by_id(voltaic_token token)
 
 static json_t *token_name(const struct choice *choice, voltaic_token token)
 {
-    struct span piece = piece_of(choice, token, VOLTAIC_PARSE_SPECIAL);
+    struct slice piece = piece_of(choice, token, VOLTAIC_PARSE_SPECIAL);
     if (!piece.length)
         return name_by_id(token);
     /* Names are keys too, where many parsers refuse a NUL. */
@@ -198,16 +198,16 @@ static bool add_alternative(json_t *top, const struct choice *choice, voltaic_al
     return is_added;
 }
 
-/* The likeliest tokens, and the row's own if it is not among them. */
-static json_t *top_logprobs(const struct choice *choice, const voltaic_alternative *row)
+/* The likeliest tokens, and the listing's own if it is not among them. */
+static json_t *top_logprobs(const struct choice *choice, const voltaic_alternative *listing)
 {
     json_t *top = json_object();
     bool is_whole = true, has_own = false;
-    for (int32_t i = 1; i <= choice->call->options.n_alternatives && row[i].token >= 0; i++) {
-        has_own |= row[i].token == row->token;
-        is_whole &= add_alternative(top, choice, row[i]);
+    for (int32_t i = 1; i <= choice->job->options.n_alternatives && listing[i].token >= 0; i++) {
+        has_own |= listing[i].token == listing->token;
+        is_whole &= add_alternative(top, choice, listing[i]);
     }
-    if (is_whole && (has_own || add_alternative(top, choice, *row)))
+    if (is_whole && (has_own || add_alternative(top, choice, *listing)))
         return top;
     json_decref(top);
     return NULL;
@@ -221,11 +221,11 @@ json_t *choice_logprobs(const struct choice *choice)
         logprobs = appended(logprobs, json_null());
         tops = appended(tops, json_null());
     }
-    for (size_t i = 0; i < count_rows(choice); i++) {
-        const voltaic_alternative *row = row_at(choice, i);
-        names = appended(names, token_name(choice, row->token));
-        logprobs = appended(logprobs, logprob_value(row->logprob));
-        tops = appended(tops, top_logprobs(choice, row));
+    for (size_t i = 0; i < count_listings(choice); i++) {
+        const voltaic_alternative *listing = listing_at(choice, i);
+        names = appended(names, token_name(choice, listing->token));
+        logprobs = appended(logprobs, logprob_value(listing->logprob));
+        tops = appended(tops, top_logprobs(choice, listing));
     }
     return json_pack("{s:o, s:o, s:o, s:o}", "tokens", names, "token_logprobs", logprobs, "top_logprobs",
                      tops, "text_offset", text_offsets(choice));
@@ -235,7 +235,7 @@ json_t *choice_logprobs(const struct choice *choice)
 
 static json_t *chat_token(const struct choice *choice, voltaic_alternative alternative)
 {
-    struct span piece = piece_of(choice, alternative.token, VOLTAIC_PARSE_SPECIAL);
+    struct slice piece = piece_of(choice, alternative.token, VOLTAIC_PARSE_SPECIAL);
     json_t *bytes = json_array();
     for (size_t i = 0; i < piece.length; i++)
         bytes = appended(bytes, json_integer((unsigned char)piece.bytes[i]));
@@ -246,12 +246,13 @@ static json_t *chat_token(const struct choice *choice, voltaic_alternative alter
 json_t *choice_chat_logprobs(const struct choice *choice)
 {
     json_t *tokens = json_array();
-    for (size_t i = 0; tokens && i < count_rows(choice); i++) {
-        const voltaic_alternative *row = row_at(choice, i);
+    for (size_t i = 0; tokens && i < count_listings(choice); i++) {
+        const voltaic_alternative *listing = listing_at(choice, i);
         json_t *top = json_array();
-        for (int32_t rank = 1; rank <= choice->call->options.n_alternatives && row[rank].token >= 0; rank++)
-            top = appended(top, chat_token(choice, row[rank]));
-        tokens = appended(tokens, with_field(chat_token(choice, *row), "top_logprobs", top));
+        for (int32_t rank = 1; rank <= choice->job->options.n_alternatives && listing[rank].token >= 0;
+             rank++)
+            top = appended(top, chat_token(choice, listing[rank]));
+        tokens = appended(tokens, with_field(chat_token(choice, *listing), "top_logprobs", top));
     }
     return json_pack("{s:o}", "content", tokens);
 }

@@ -11,17 +11,17 @@ static const struct known_field known_fields[] = {
     {.name = "user"},  {.name = "metadata"},        {"add_special_tokens", "true"}, {0},
 };
 
-static voltaic_status parse(struct api_call *call, struct api_error *error)
+static voltaic_status parse(struct job *job, struct api_error *error)
 {
-    const struct api_service *service = call->service;
+    const struct api_service *service = job->service;
     const char *format = "float";
     int32_t n_dimensions = service->facts->n_embedding;
-    if (check_fields(call->body, known_fields, NULL, error) ||
-        read_string_field(&format, call->body, "encoding_format", error) ||
-        read_integer_field(&n_dimensions, call->body, "dimensions", 1, INT32_MAX, error))
+    if (check_fields(job->body, known_fields, NULL, error) ||
+        read_string_field(&format, job->body, "encoding_format", error) ||
+        read_integer_field(&n_dimensions, job->body, "dimensions", 1, INT32_MAX, error))
         return error->status;
-    call->wants_base64 = !strcmp(format, "base64");
-    if (!call->wants_base64 && strcmp(format, "float") != 0)
+    job->wants_base64 = !strcmp(format, "base64");
+    if (!job->wants_base64 && strcmp(format, "float") != 0)
         return api_refuse(error, "invalid_value", "encoding_format",
                           "encoding_format must be float or base64");
     if (n_dimensions != service->facts->n_embedding)
@@ -29,10 +29,10 @@ static voltaic_status parse(struct api_call *call, struct api_error *error)
                           "dimensions is not supported; leave it out, or make it %d",
                           service->facts->n_embedding);
 
-    voltaic_request_defaults(&call->options, sizeof call->options);
-    call->options.max_tokens = 0;
-    call->options.pooling = service->pooling;
-    return read_prompts(call, "input", service->input_flags, error);
+    voltaic_request_defaults(&job->options, sizeof job->options);
+    job->options.max_tokens = 0;
+    job->options.pooling = service->pooling;
+    return read_prompts(job, "input", service->input_flags, error);
 }
 
 static void normalise(float *unit, const float *values, size_t n_values)
@@ -81,20 +81,20 @@ static json_t *embedding_of(const struct choice *choice)
         return NULL;
     normalise(unit, (const float *)choice->embedding.bytes, n_values);
     json_t *embedding =
-        choice->call->wants_base64 ? base64_string(unit, n_bytes) : number_array(unit, n_values);
+        choice->job->wants_base64 ? base64_string(unit, n_bytes) : number_array(unit, n_values);
     free(unit);
     return embedding;
 }
 
-static json_t *respond(const struct api_call *call)
+static json_t *respond(const struct job *job)
 {
     json_t *data = json_array();
-    for (size_t i = 0; data && i < call->n_choices; i++)
+    for (size_t i = 0; data && i < job->n_choices; i++)
         data = appended(data, json_pack("{s:s, s:I, s:o}", "object", "embedding", "index", (json_int_t)i,
-                                        "embedding", embedding_of(&call->choices[i])));
-    const char *name = call->service->model_name;
+                                        "embedding", embedding_of(&job->choices[i])));
+    const char *name = job->service->model_name;
     return json_pack("{s:s, s:o, s:o, s:o}", "object", "list", "model", repaired_string(name, strlen(name)),
-                     "data", data, "usage", usage_object(call));
+                     "data", data, "usage", usage_object(job));
 }
 
 const struct endpoint embeddings_endpoint = {.url = "/v1/embeddings", .parse = parse, .respond = respond};

@@ -58,19 +58,19 @@ static voltaic_status read_sampling(voltaic_request_options *options, const json
     return VOLTAIC_OK;
 }
 
-static voltaic_status read_stops(struct api_call *call, struct api_error *error)
+static voltaic_status read_stops(struct job *job, struct api_error *error)
 {
-    const json_t *field = field_of(call->body, "stop");
+    const json_t *field = field_of(job->body, "stop");
     if (!field)
         return VOLTAIC_OK;
     size_t n_given = json_is_array(field) ? json_array_size(field) : 1;
     if (n_given > MAX_STOPS)
         return api_refuse(error, "limit_exceeded", "stop", "stop holds more than %d strings", MAX_STOPS);
-    call->stops = calloc(n_given + 1, sizeof *call->stops);
-    if (!call->stops)
+    job->stops = calloc(n_given + 1, sizeof *job->stops);
+    if (!job->stops)
         return api_out_of_memory(error);
-    call->options.stops = call->stops;
-    call->options.n_stops = 0;
+    job->options.stops = job->stops;
+    job->options.n_stops = 0;
     for (size_t i = 0; i < n_given; i++) {
         const char *stop = c_string_of(json_is_array(field) ? json_array_get(field, i) : field);
         if (!stop)
@@ -80,70 +80,68 @@ static voltaic_status read_stops(struct api_call *call, struct api_error *error)
             return api_refuse(error, "limit_exceeded", "stop", "a stop string is longer than %d bytes",
                               MAX_STOP_BYTES);
         if (*stop)
-            call->stops[call->options.n_stops++] = stop;
+            job->stops[job->options.n_stops++] = stop;
     }
     return VOLTAIC_OK;
 }
 
-static voltaic_status read_stream(struct api_call *call, struct api_error *error)
+static voltaic_status read_stream(struct job *job, struct api_error *error)
 {
     static const struct known_field known_options[] = {
         {.name = "include_usage"}, {.name = "include_obfuscation"}, {"continuous_usage_stats", "false"}, {0}};
-    json_t *options = field_of(call->body, "stream_options");
-    if (read_boolean_field(&call->streams, call->body, "stream", error))
+    json_t *options = field_of(job->body, "stream_options");
+    if (read_boolean_field(&job->streams, job->body, "stream", error))
         return error->status;
-    if (call->streams && !call->service->on_chunk)
+    if (job->streams && !job->service->on_chunk)
         return api_refuse(error, "unsupported_parameter", "stream",
                           "stream is not supported here; leave it out, or make it false");
     if (options && !json_is_object(options))
         return api_refuse(error, "invalid_value", "stream_options", "stream_options must be an object");
     if (check_fields(options, known_options, NULL, error))
         return error->status;
-    return read_boolean_field(&call->streams_usage, options, "include_usage", error);
+    return read_boolean_field(&job->streams_usage, options, "include_usage", error);
 }
 
-static voltaic_status read_state_path(struct api_call *call, struct api_error *error)
+static voltaic_status read_state_path(struct job *job, struct api_error *error)
 {
-    if (read_string_field(&call->state_path, call->body, "save_state", error))
+    if (read_string_field(&job->state_path, job->body, "save_state", error))
         return error->status;
-    if (!call->state_path)
+    if (!job->state_path)
         return VOLTAIC_OK;
-    if (!call->service->place_state)
+    if (!job->service->place_state)
         return api_refuse(error, "unsupported_parameter", "save_state", "save_state is not allowed here");
     char place[PATH_MAX];
-    return call->service->place_state(call->service->user, call->state_path, place, error);
+    return job->service->place_state(job->service->user, job->state_path, place, error);
 }
 
-voltaic_status read_generation(struct api_call *call, const struct known_field *own_fields,
-                               struct api_error *error)
+voltaic_status read_generation(struct job *job, const struct known_field *own_fields, struct api_error *error)
 {
-    if (check_fields(call->body, own_fields, common_fields, error) ||
-        read_sampling(&call->options, call->body, error) || read_stops(call, error) ||
-        read_integer_field(&call->n_samples, call->body, "n", 1, MAX_SAMPLES, error) ||
-        read_stream(call, error) || read_state_path(call, error))
+    if (check_fields(job->body, own_fields, common_fields, error) ||
+        read_sampling(&job->options, job->body, error) || read_stops(job, error) ||
+        read_integer_field(&job->n_samples, job->body, "n", 1, MAX_SAMPLES, error) ||
+        read_stream(job, error) || read_state_path(job, error))
         return error->status;
     return VOLTAIC_OK;
 }
 
 /* ---- Answering ---- */
 
-json_t *generation_object(const struct api_call *call, json_t *choices)
+json_t *generation_object(const struct job *job, json_t *choices)
 {
-    const struct endpoint *endpoint = call->endpoint;
-    const char *name = call->service->model_name;
-    return json_pack("{s:o, s:s, s:I, s:o, s:o}", "id",
-                     json_sprintf("%s-%016" PRIx64, endpoint->id_prefix, call->identity), "object",
-                     call->streams ? endpoint->chunk_type : endpoint->response_type, "created",
-                     (json_int_t)call->created, "model", repaired_string(name, strlen(name)), "choices",
-                     choices);
+    const struct endpoint *endpoint = job->endpoint;
+    const char *name = job->service->model_name;
+    return json_pack(
+        "{s:o, s:s, s:I, s:o, s:o}", "id", json_sprintf("%s-%016" PRIx64, endpoint->id_prefix, job->identity),
+        "object", job->streams ? endpoint->chunk_type : endpoint->response_type, "created",
+        (json_int_t)job->created, "model", repaired_string(name, strlen(name)), "choices", choices);
 }
 
-json_t *respond_with_choices(const struct api_call *call, json_t *(*describe)(const struct choice *choice))
+json_t *respond_with_choices(const struct job *job, json_t *(*describe)(const struct choice *choice))
 {
     json_t *choices = json_array();
-    for (size_t i = 0; choices && i < call->n_choices; i++)
-        choices = appended(choices, describe(&call->choices[i]));
-    return with_field(generation_object(call, choices), "usage", usage_object(call));
+    for (size_t i = 0; choices && i < job->n_choices; i++)
+        choices = appended(choices, describe(&job->choices[i]));
+    return with_field(generation_object(job, choices), "usage", usage_object(job));
 }
 
 const char *finish_reason(const struct choice *choice)

@@ -11,7 +11,7 @@ static voltaic_status refuse_form(const char *name, struct api_error *error)
                       name);
 }
 
-static voltaic_status read_ids(struct api_prompt *prompt, const json_t *ids, int32_t n_vocab,
+static voltaic_status read_ids(struct job_prompt *prompt, const json_t *ids, int32_t n_vocab,
                                const char *name, struct api_error *error)
 {
     prompt->n_tokens = json_array_size(ids);
@@ -31,7 +31,7 @@ static voltaic_status read_ids(struct api_prompt *prompt, const json_t *ids, int
     return VOLTAIC_OK;
 }
 
-static voltaic_status read_text(struct api_prompt *prompt, const json_t *text, const voltaic_model *model,
+static voltaic_status read_text(struct job_prompt *prompt, const json_t *text, const voltaic_model *model,
                                 uint32_t flags, const char *name, struct api_error *error)
 {
     prompt->text = text;
@@ -45,46 +45,46 @@ static voltaic_status read_text(struct api_prompt *prompt, const json_t *text, c
     return VOLTAIC_OK;
 }
 
-voltaic_status read_prompts(struct api_call *call, const char *name, uint32_t flags, struct api_error *error)
+voltaic_status read_prompts(struct job *job, const char *name, uint32_t flags, struct api_error *error)
 {
-    const json_t *field = field_of(call->body, name), *first = json_array_get(field, 0);
+    const json_t *field = field_of(job->body, name), *first = json_array_get(field, 0);
     if (!field)
         return api_refuse(error, "missing_parameter", name, "%s is missing", name);
     bool is_list = json_is_string(first) || json_is_array(first);
-    size_t n_prompts = is_list ? json_array_size(field) : 1, n_samples = (size_t)call->n_samples;
+    size_t n_prompts = is_list ? json_array_size(field) : 1, n_samples = (size_t)job->n_samples;
     if (n_prompts * n_samples > MAX_CHOICES)
         return api_refuse(error, "limit_exceeded", name, "a request for %zu results passes the limit of %d",
                           n_prompts * n_samples, MAX_CHOICES);
-    call->prompts = calloc(n_prompts, sizeof *call->prompts);
-    if (!call->prompts)
+    job->prompts = calloc(n_prompts, sizeof *job->prompts);
+    if (!job->prompts)
         return api_out_of_memory(error);
-    call->n_prompts = n_prompts;
+    job->n_prompts = n_prompts;
 
-    const struct api_service *service = call->service;
+    const struct api_service *service = job->service;
     /* A response lists every alternative of every score, and is held whole. */
-    size_t n_alternatives = call->options.score_prompt ? (size_t)call->options.n_alternatives : 0;
+    size_t n_alternatives = job->options.score_prompt ? (size_t)job->options.n_alternatives : 0;
     size_t n_copies = n_samples * (n_alternatives ? n_alternatives : 1);
     for (size_t i = 0, n_tokens = 0; i < n_prompts; i++) {
         const json_t *given = is_list ? json_array_get(field, i) : field;
-        struct api_prompt *prompt = &call->prompts[i];
+        struct job_prompt *prompt = &job->prompts[i];
         if (json_is_string(given) ? read_text(prompt, given, service->model, flags, name, error)
                                   : read_ids(prompt, given, service->facts->n_vocab, name, error))
             return error->status;
         n_tokens += prompt->n_tokens * n_copies;
-        if (n_tokens > MAX_CALL_TOKENS)
+        if (n_tokens > MAX_JOB_TOKENS)
             return api_refuse(error, "limit_exceeded", name,
                               "the tokens of %s, times n%s, pass the limit of %d in one request", name,
-                              n_copies > n_samples ? " and logprobs" : "", MAX_CALL_TOKENS);
+                              n_copies > n_samples ? " and logprobs" : "", MAX_JOB_TOKENS);
     }
     return VOLTAIC_OK;
 }
 
-void free_prompts(struct api_call *call)
+void free_prompts(struct job *job)
 {
-    for (size_t i = 0; i < call->n_prompts; i++)
-        if (call->prompts[i].text)
-            voltaic_free(call->prompts[i].tokens);
+    for (size_t i = 0; i < job->n_prompts; i++)
+        if (job->prompts[i].text)
+            voltaic_free(job->prompts[i].tokens);
         else
-            free(call->prompts[i].tokens);
-    free(call->prompts);
+            free(job->prompts[i].tokens);
+    free(job->prompts);
 }

@@ -21,10 +21,10 @@ enum { MAX_ERRORS_SAID = 10 };
 struct task {
     LIST_ENTRY(task) link;
     struct entry entry;
-    struct api_call *call;
+    struct job *job;
 };
 
-struct job {
+struct batch {
     const struct settings *settings;
     voltaic_model *model;
     struct service service;
@@ -41,7 +41,7 @@ struct job {
 /* ---- Lines that end ---- */
 
 /* Writes a response, or with NULL the entry's error. */
-static enum outcome record(struct job *job, const struct entry *entry, json_t *body)
+static enum outcome record(struct batch *batch, const struct entry *entry, json_t *body)
 {
     /* These say nothing about the line, so the next run should try it again. */
     if (entry->error.status == VOLTAIC_ERROR_CANCELLED)
@@ -50,223 +50,223 @@ static enum outcome record(struct job *job, const struct entry *entry, json_t *b
         entry->error.is_disk_full)
         return complain(FAILED, "line %" PRId64 ": %s", entry->line_number, entry->error.message);
 
-    enum outcome outcome = output_write(&job->output, entry, body);
+    enum outcome outcome = output_write(&batch->output, entry, body);
     if (outcome)
         return outcome;
-    job->progress.n_written++;
-    job->progress.n_cut += count_cut_replies(body);
-    if (!body && ++job->progress.n_failed <= MAX_ERRORS_SAID)
+    batch->progress.n_written++;
+    batch->progress.n_cut += count_cut_replies(body);
+    if (!body && ++batch->progress.n_failed <= MAX_ERRORS_SAID)
         say("line %" PRId64 ": %s", entry->line_number, entry->error.message);
     return SUCCEEDED;
 }
 
-static void task_free(struct job *job, struct task *task)
+static void task_free(struct batch *batch, struct task *task)
 {
-    struct api_load load = api_load_of(task->call);
-    job->window.n_requests -= load.n_requests;
-    job->window.n_prompt_tokens -= load.n_prompt_tokens;
+    struct api_load load = api_load_of(task->job);
+    batch->window.n_requests -= load.n_requests;
+    batch->window.n_prompt_tokens -= load.n_prompt_tokens;
     LIST_REMOVE(task, link);
-    api_close(task->call);
+    job_close(task->job);
     entry_free(&task->entry);
     free(task);
 }
 
-static enum outcome finish_task(struct job *job, struct task *task)
+static enum outcome finish_task(struct batch *batch, struct task *task)
 {
     json_t *body;
     struct entry *entry = &task->entry;
     /* Such an error is not worth another load. One that depends on the machine or its files is. */
-    if (api_respond(&body, task->call, &entry->error) && api_blames_request(&entry->error) &&
+    if (job_respond(&body, task->job, &entry->error) && api_blames_request(&entry->error) &&
         strcmp(entry->error.param, "save_state") != 0)
-        entry->digest = digest_with_room(&job->digester, entry->digest);
-    enum outcome outcome = record(job, entry, body);
+        entry->digest = digest_with_room(&batch->digester, entry->digest);
+    enum outcome outcome = record(batch, entry, body);
     json_decref(body);
-    task_free(job, task);
+    task_free(batch, task);
     return outcome;
 }
 
-static enum outcome take_event(struct job *job)
+static enum outcome take_event(struct batch *batch)
 {
     voltaic_event event = {.size = sizeof event};
     voltaic_error error;
-    if (voltaic_poll(job->runner.context, &event, &error))
+    if (voltaic_poll(batch->runner.context, &event, &error))
         return library_failure(&error);
-    struct task *task = api_collect(&job->service.api, &event);
-    enum outcome outcome = task ? finish_task(job, task) : SUCCEEDED;
+    struct task *task = job_collect(&batch->service.api, &event);
+    enum outcome outcome = task ? finish_task(batch, task) : SUCCEEDED;
     if (!outcome)
-        progress_note(&job->progress, &event);
+        progress_note(&batch->progress, &event);
     return outcome;
 }
 
 /* ---- Lines that start ---- */
 
-static enum outcome load_model(struct job *job)
+static enum outcome load_model(struct batch *batch)
 {
-    voltaic_context_options options = job->settings->context;
-    options.min_context = job->cache.n_tokens + 1;
-    enum outcome outcome = output_check_room(&job->output);
+    voltaic_context_options options = batch->settings->context;
+    options.min_context = batch->cache.n_tokens + 1;
+    enum outcome outcome = output_check_room(&batch->output);
     if (!outcome)
-        outcome = runner_open(&job->runner, job->settings, job->model, &options);
+        outcome = runner_open(&batch->runner, batch->settings, batch->model, &options);
     if (!outcome)
-        outcome = prompt_cache_load(&job->cache, job->runner.context, true);
+        outcome = prompt_cache_load(&batch->cache, batch->runner.context, true);
     if (outcome)
         return outcome;
-    job->service.api.context = job->runner.context;
-    progress_start(&job->progress, job->output.fd);
+    batch->service.api.context = batch->runner.context;
+    progress_start(&batch->progress, batch->output.fd);
     return SUCCEEDED;
 }
 
-/* Takes the call, and its own reference to the entry. */
-static enum outcome start_task(struct job *job, const struct entry *entry, struct api_call *call)
+/* Takes the job, and its own reference to the entry. */
+static enum outcome start_task(struct batch *batch, const struct entry *entry, struct job *job)
 {
     struct task *task = malloc(sizeof *task);
     if (!task) {
-        api_close(call);
+        job_close(job);
         return out_of_memory();
     }
-    *task = (struct task){.entry = *entry, .call = call};
+    *task = (struct task){.entry = *entry, .job = job};
     json_incref(entry->object);
     json_incref(entry->body);
-    LIST_INSERT_HEAD(&job->tasks, task, link);
-    struct api_load load = api_load_of(call);
-    job->window.n_requests += load.n_requests;
-    job->window.n_prompt_tokens += load.n_prompt_tokens;
+    LIST_INSERT_HEAD(&batch->tasks, task, link);
+    struct api_load load = api_load_of(job);
+    batch->window.n_requests += load.n_requests;
+    batch->window.n_prompt_tokens += load.n_prompt_tokens;
 
-    enum outcome outcome = job->runner.context ? SUCCEEDED : load_model(job);
+    enum outcome outcome = batch->runner.context ? SUCCEEDED : load_model(batch);
     if (outcome)
         return outcome;
-    if (!api_submit(call, task))
-        return finish_task(job, task);
+    if (!job_submit(job, task))
+        return finish_task(batch, task);
     if (was_interrupted()) /* Ctrl-C cancels only what had been submitted by then */
-        voltaic_cancel(job->runner.context, 0);
+        voltaic_cancel(batch->runner.context, 0);
     return SUCCEEDED;
 }
 
-static enum outcome take_entry(struct job *job, struct entry *entry)
+static enum outcome take_entry(struct batch *batch, struct entry *entry)
 {
     struct record *earlier;
-    enum outcome outcome = earlier_claim(&job->output.earlier, entry, &earlier);
+    enum outcome outcome = earlier_claim(&batch->output.earlier, entry, &earlier);
     if (outcome || !entry->is_ours)
         return outcome;
     if (earlier && !earlier->is_error) {
-        job->progress.n_skipped++;
-        job->progress.n_cut_before += earlier->n_cut_replies;
+        batch->progress.n_skipped++;
+        batch->progress.n_cut_before += earlier->n_cut_replies;
         return SUCCEEDED;
     }
-    struct api_call *call = NULL;
+    struct job *job = NULL;
     if (!entry->error.status)
-        api_parse(&call, &job->service.api, entry->url, entry->body, entry->identity, &entry->error);
-    if (earlier && error_stands(earlier, entry, &job->digester)) {
-        api_close(call);
-        job->progress.n_skipped++;
-        job->progress.n_failed_before++;
+        api_parse(&job, &batch->service.api, entry->url, entry->body, entry->identity, &entry->error);
+    if (earlier && error_stands(earlier, entry, &batch->digester)) {
+        job_close(job);
+        batch->progress.n_skipped++;
+        batch->progress.n_failed_before++;
         return SUCCEEDED;
     }
     if (earlier)
         earlier->is_obsolete = true;
-    return call ? start_task(job, entry, call) : record(job, entry, NULL);
+    return job ? start_task(batch, entry, job) : record(batch, entry, NULL);
 }
 
-static bool has_room(const struct job *job)
+static bool has_room(const struct batch *batch)
 {
-    return job->window.n_requests < (size_t)job->settings->context.n_parallel * WINDOW_PER_SEQUENCE &&
-           job->window.n_prompt_tokens < WINDOW_TOKENS;
+    return batch->window.n_requests < (size_t)batch->settings->context.n_parallel * WINDOW_PER_SEQUENCE &&
+           batch->window.n_prompt_tokens < WINDOW_TOKENS;
 }
 
 /* Waits for input only while nothing runs. So the window is empty afterwards only if no line is to come. */
-static enum outcome fill_window(struct job *job)
+static enum outcome fill_window(struct batch *batch)
 {
     enum outcome outcome = SUCCEEDED;
-    for (bool has_more = true; !outcome && has_more && has_room(job);) {
+    for (bool has_more = true; !outcome && has_more && has_room(batch);) {
         struct entry entry;
-        outcome = input_next(&job->input, &entry, !job->window.n_requests);
+        outcome = input_next(&batch->input, &entry, !batch->window.n_requests);
         has_more = entry.line_number;
         if (!outcome && has_more)
-            outcome = take_entry(job, &entry);
+            outcome = take_entry(batch, &entry);
         entry_free(&entry);
     }
     return outcome;
 }
 
-/* ---- The job ---- */
+/* ---- The batch ---- */
 
-/* Reads a file once more, to refuse the output of another job before anything is loaded or written. */
-static enum outcome check_lines(struct job *job)
+/* Reads a file once more, to refuse the output of another batch before anything is loaded or written. */
+static enum outcome check_lines(struct batch *batch)
 {
     enum outcome outcome = SUCCEEDED;
     for (bool has_more = true; !outcome && has_more;) {
         struct entry entry;
-        outcome = input_next(&job->input, &entry, true);
+        outcome = input_next(&batch->input, &entry, true);
         has_more = entry.line_number;
         if (!outcome && has_more)
-            outcome = earlier_claim(&job->output.earlier, &entry, &(struct record *){NULL});
+            outcome = earlier_claim(&batch->output.earlier, &entry, &(struct record *){NULL});
         entry_free(&entry);
     }
     if (!outcome)
-        outcome = earlier_conclude(&job->output.earlier, job->input.reader.n_lines);
-    return outcome ? outcome : input_rewind(&job->input);
+        outcome = earlier_conclude(&batch->output.earlier, batch->input.reader.n_lines);
+    return outcome ? outcome : input_rewind(&batch->input);
 }
 
-static enum outcome run_lines(struct job *job)
+static enum outcome run_lines(struct batch *batch)
 {
-    job->progress.n_lines = job->input.n_lines;
-    job->progress.n_parallel = job->settings->context.n_parallel;
-    job->progress.n_earlier = job->output.earlier.n_results;
-    enum outcome outcome = fill_window(job);
-    while (!outcome && job->window.n_requests) {
-        outcome = take_event(job);
+    batch->progress.n_lines = batch->input.n_lines;
+    batch->progress.n_parallel = batch->settings->context.n_parallel;
+    batch->progress.n_earlier = batch->output.earlier.n_results;
+    enum outcome outcome = fill_window(batch);
+    while (!outcome && batch->window.n_requests) {
+        outcome = take_event(batch);
         if (!outcome)
-            outcome = fill_window(job);
+            outcome = fill_window(batch);
     }
-    if (!outcome && job->input.n_lines < 0 && !was_interrupted()) /* a stream is checked as it comes */
-        outcome = earlier_conclude(&job->output.earlier, job->input.reader.n_lines);
+    if (!outcome && batch->input.n_lines < 0 && !was_interrupted()) /* a stream is checked as it comes */
+        outcome = earlier_conclude(&batch->output.earlier, batch->input.reader.n_lines);
     if (!outcome)
-        progress_summarise(&job->progress);
+        progress_summarise(&batch->progress);
 
-    for (struct task *task = LIST_FIRST(&job->tasks), *next; task; task = next) {
+    for (struct task *task = LIST_FIRST(&batch->tasks), *next; task; task = next) {
         next = LIST_NEXT(task, link);
-        task_free(job, task);
+        task_free(batch, task);
     }
-    return runner_close(&job->runner, outcome);
+    return runner_close(&batch->runner, outcome);
 }
 
-static enum outcome run_files(struct job *job)
+static enum outcome run_files(struct batch *batch)
 {
-    enum outcome outcome = input_open(&job->input, job->settings, &job->digester);
+    enum outcome outcome = input_open(&batch->input, batch->settings, &batch->digester);
     if (!outcome) {
-        outcome = output_open(&job->output, job->settings, job->digester.model);
-        if (!outcome && job->output.earlier.n_records && job->input.n_lines >= 0)
-            outcome = check_lines(job);
+        outcome = output_open(&batch->output, batch->settings, batch->digester.model);
+        if (!outcome && batch->output.earlier.n_records && batch->input.n_lines >= 0)
+            outcome = check_lines(batch);
         if (!outcome)
-            outcome = run_lines(job);
-        outcome = output_close(&job->output, outcome);
+            outcome = run_lines(batch);
+        outcome = output_close(&batch->output, outcome);
     }
-    input_close(&job->input);
+    input_close(&batch->input);
 
-    int64_t n_failed = job->progress.n_failed + job->progress.n_failed_before;
+    int64_t n_failed = batch->progress.n_failed + batch->progress.n_failed_before;
     if (!outcome && n_failed)
         return complain(FAILED, "%" PRId64 " line%s failed; see the errors in %s", n_failed,
-                        n_failed == 1 ? "" : "s", job->output.name);
+                        n_failed == 1 ? "" : "s", batch->output.name);
     return outcome;
 }
 
 enum outcome command_batch(const struct settings *settings, voltaic_model *model,
                            const voltaic_model_info *facts)
 {
-    struct job job = {.settings = settings, .model = model};
-    enum outcome outcome = service_open(&job.service, settings, model, facts);
+    struct batch batch = {.settings = settings, .model = model};
+    enum outcome outcome = service_open(&batch.service, settings, model, facts);
     if (!outcome)
-        outcome = prompt_cache_check(&job.cache, settings, model, false);
+        outcome = prompt_cache_check(&batch.cache, settings, model, false);
     if (!outcome)
         outcome = check_state_folder(settings);
     if (!outcome)
-        outcome = digester_open(&job.digester, &job.service);
+        outcome = digester_open(&batch.digester, &batch.service);
     if (!outcome) {
-        job.service.api.place_state = place_state;
-        job.service.api.defaults.seed = choose_seed(settings);
-        outcome = run_files(&job);
+        batch.service.api.place_state = place_state;
+        batch.service.api.defaults.seed = choose_seed(settings);
+        outcome = run_files(&batch);
     }
-    digester_close(&job.digester);
-    service_close(&job.service);
+    digester_close(&batch.digester);
+    service_close(&batch.service);
     return outcome;
 }

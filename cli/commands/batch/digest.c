@@ -55,7 +55,7 @@ static json_t *generation_flags(const struct settings *settings)
     uint64_t stops = 0;
     for (size_t i = 0; i < request->n_stops; i++)
         stops += (uint64_t)hash_text(request->stops[i]);
-    /* The seed is the flag's, so that a job with -s -1 resumes. */
+    /* The seed is the flag's, so that a batch with -s -1 resumes. */
     return json_pack("{s:i, s:f, s:i, s:f, s:f, s:f, s:f, s:f, s:i, s:i, s:I, s:I}", "max_tokens",
                      request->max_tokens, "temperature", request->temperature, "top_k", request->top_k,
                      "top_p", request->top_p, "min_p", request->min_p, "presence_penalty",
@@ -74,7 +74,7 @@ static uint64_t hash_room(const struct settings *settings)
     if (context->n_context)
         return hash;
     const int64_t others[] = {context->n_parallel,          context->chunk_rows,
-                              settings->budget_mib,         settings->expert_pool_mib,
+                              settings->budget_mib,         settings->expert_cache_mib,
                               settings->n_offloaded_layers, hash_text(settings->load.devices)};
     return XXH3_64bits_withSeed(others, sizeof others, hash);
 }

@@ -18,7 +18,7 @@ static enum outcome check_origin(const struct earlier *earlier, const struct rec
                         "line %" PRId64 " of %s was made by another model; give that model, or name another "
                         "output",
                         record->place, earlier->name);
-    /* A job without shards does every line once, whatever its output was joined from. */
+    /* A batch without shards does every line once, whatever its output was joined from. */
     if (shard && earlier->shard.count > 1 && strcmp(shard, shard_name(earlier->shard).text) != 0)
         return complain(FAILED, "line %" PRId64 " of %s was made with --shard %.24s; " RESHARDING,
                         record->place, earlier->name, shard);

@@ -1,4 +1,5 @@
-/* The records that earlier runs left in the output: which of them stand, and whether they are this job's. */
+/* The records that earlier runs left in the output: which of them stand, and whether they are this batch's.
+ */
 #pragma once
 
 #include "cli/commands/batch/input.h"

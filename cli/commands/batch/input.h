@@ -1,4 +1,4 @@
-/* A job's input: which lines are this shard's, what each is known by, and what it asks for. */
+/* A batch's input: which lines are this shard's, what each is known by, and what it asks for. */
 #pragma once
 
 #include "cli/commands/batch/digest.h"

@@ -37,7 +37,7 @@ static enum outcome append(struct output *output, const char *bytes, size_t n_by
     return SUCCEEDED;
 }
 
-/* It waits for the first write, so that a job that is refused changes nothing. */
+/* It waits for the first write, so that a batch that is refused changes nothing. */
 static enum outcome mend_last_line(struct output *output)
 {
     if (output->is_torn && ftruncate(output->fd, output->n_bytes))
@@ -193,7 +193,7 @@ static enum outcome drop_obsolete(const struct output *output)
 static enum outcome lock(const struct output *output)
 {
     bool is_locked = !flock(output->fd, LOCK_EX | LOCK_NB);
-    /* A job that ended just now may have put a copy in the file's place. */
+    /* A batch that ended just now may have put a copy in the file's place. */
     struct stat file;
     if (is_locked && !stat(output->name, &file) && is_open_as(&file, output->fd))
         return SUCCEEDED;

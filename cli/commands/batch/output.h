@@ -1,4 +1,4 @@
-/* A job's output, which is also its only record of what is done. */
+/* A batch's output, which is also its only record of what is done. */
 #pragma once
 
 #include "cli/commands/batch/earlier.h"
@@ -12,7 +12,7 @@ struct output {
     struct earlier earlier;
 };
 
-/* Checks that the file can be written and is no other file of the job, and reads what it holds without
+/* Checks that the file can be written and is no other file of the batch, and reads what it holds without
  * changing it. Close it even after a failure. */
 enum outcome output_open(struct output *output, const struct settings *settings, uint64_t model_digest);
 

@@ -1,4 +1,4 @@
-/* A job's counts, and what standard error shows of them. */
+/* A batch's counts, and what standard error shows of them. */
 #pragma once
 
 #include "cli/common/console.h"
@@ -19,7 +19,7 @@ struct progress {
 /* Starts the clock. `output_fd` matters because results and a redrawn line cannot share a screen. */
 void progress_start(struct progress *progress, int output_fd);
 
-/* Counts the event, and now and then shows the state of the job. */
+/* Counts the event, and now and then shows the state of the batch. */
 void progress_note(struct progress *progress, const voltaic_event *event);
 
 /* How many of a response's choices hit a limit. Accepts NULL. */

@@ -4,28 +4,28 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Returns how many calls ended. */
+/* Returns how many jobs ended. */
 static int drain(void)
 {
     int n_ended = 0;
     voltaic_event event = {.size = sizeof event};
     do {
         assert_int_equal(voltaic_poll(service.context, &event, NULL), VOLTAIC_OK);
-        n_ended += api_collect(&service, &event) != NULL;
+        n_ended += job_collect(&service, &event) != NULL;
     } while (event.kind != VOLTAIC_EVENT_IDLE);
     return n_ended;
 }
 
 static json_t *answer(const char *url, json_t *request, struct api_error *error)
 {
-    struct api_call *call;
+    struct job *job;
     json_t *response = NULL;
-    if (!api_parse(&call, &service, url, request, 1, error)) {
-        assert_true(api_submit(call, call));
+    if (!api_parse(&job, &service, url, request, 1, error)) {
+        assert_true(job_submit(job, job));
         assert_int_equal(drain(), 1);
-        api_respond(&response, call, error);
+        job_respond(&response, job, error);
     }
-    api_close(call);
+    job_close(job);
     json_object_del(response, "created");
     json_object_del(response, "usage"); /* a second try finds tokens cached */
     return response;
@@ -41,15 +41,15 @@ TEST(save_state_is_refused_unless_the_caller_allows_it)
     json_decref(request);
 }
 
-TEST(a_call_that_is_closed_early_is_never_heard_of_again)
+TEST(a_job_that_is_closed_early_is_never_heard_of_again)
 {
     json_t *request = json_pack("{s:s, s:i}", "prompt", "ABC", "n", 3);
-    struct api_call *call;
+    struct job *job;
     struct api_error error;
-    assert_int_equal(api_parse(&call, &service, "/v1/completions", request, 1, &error), VOLTAIC_OK);
+    assert_int_equal(api_parse(&job, &service, "/v1/completions", request, 1, &error), VOLTAIC_OK);
     json_decref(request);
-    assert_true(api_submit(call, call));
-    api_close(call);
+    assert_true(job_submit(job, job));
+    job_close(job);
     assert_int_equal(drain(), 0);
     assert_null(service.unfinished);
 }
@@ -102,7 +102,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(save_state_is_refused_unless_the_caller_allows_it),
-        cmocka_unit_test(a_call_that_is_closed_early_is_never_heard_of_again),
+        cmocka_unit_test(a_job_that_is_closed_early_is_never_heard_of_again),
         cmocka_unit_test(each_allocation_of_json_failing_in_turn_is_an_error_with_no_leak),
     };
     return cmocka_run_group_tests(tests, open_service, close_service);

@@ -40,7 +40,7 @@ struct sums {
     char reasoning[512], content[512], calls[512];
 };
 
-static void take_news(struct sums *sums, struct reply *reply)
+static void take_parts(struct sums *sums, struct reply *reply)
 {
     take(sums->reasoning, reply->reasoning.bytes, reply->reasoning.length);
     take(sums->content, reply->content.bytes, reply->content.length);
@@ -65,10 +65,10 @@ static void check_pieces(const struct example *example, size_t n_first, size_t n
         while ((rest[n_bytes] & 0xC0) == 0x80)
             n_bytes++;
         reply_push(&reply, rest, n_bytes);
-        take_news(&sums, &reply);
+        take_parts(&sums, &reply);
     }
     reply_end(&reply);
-    take_news(&sums, &reply);
+    take_parts(&sums, &reply);
     reply_free(&reply);
     assert_string_equal(sums.reasoning, example->reasoning ? example->reasoning : "");
     assert_string_equal(sums.content, example->content ? example->content : "");
@@ -220,10 +220,10 @@ static json_t *respond_with(const char *text, size_t split, int32_t finish, bool
                                        "A", "tools", tools, "stream", streams));
     assert_int_equal(json_object_update_new(body, json_loads(fields, 0, NULL)), 0);
     json_t *chunks = kept_json(json_array()), *response;
-    struct api_call *call;
+    struct job *job;
     struct api_error error;
-    assert_int_equal(api_parse(&call, &service, CHAT_PATH, body, 1, &error), VOLTAIC_OK);
-    assert_true(api_submit(call, chunks));
+    assert_int_equal(api_parse(&job, &service, CHAT_PATH, body, 1, &error), VOLTAIC_OK);
+    assert_true(job_submit(job, chunks));
     voltaic_cancel(service.context, 0); /* all that the context need supply is the request's id */
     voltaic_event real = {.size = sizeof real};
     assert_int_equal(voltaic_poll(service.context, &real, NULL), VOLTAIC_OK);
@@ -235,10 +235,10 @@ static json_t *respond_with(const char *text, size_t split, int32_t finish, bool
                           .text = text + split,
                           .n_text_bytes = strlen(text + split),
                           .finish = finish};
-    assert_null(api_collect(&service, &first));
-    assert_ptr_equal(api_collect(&service, &last), chunks);
-    assert_int_equal(api_respond(&response, call, &error), VOLTAIC_OK);
-    api_close(call);
+    assert_null(job_collect(&service, &first));
+    assert_ptr_equal(job_collect(&service, &last), chunks);
+    assert_int_equal(job_respond(&response, job, &error), VOLTAIC_OK);
+    job_close(job);
     return streams ? chunks : kept_json(response);
 }
 

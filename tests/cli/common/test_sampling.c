@@ -51,7 +51,7 @@ static void publish(const struct key *keys)
 }
 
 #define OWN " -m own.gguf "
-#define DRAWS ON_CPU "-p hello -n 40 -s 1 --ignore-eos "
+#define SAMPLING ON_CPU "-p hello -n 40 -s 1 --ignore-eos "
 #define FLAGS "--temp 5 --top-k 9 --top-p 0.5 --min-p 0.25 --repeat-penalty 0.5 --repeat-last-n 3"
 #define USUAL "--temp 0.8 --top-k 40 --top-p 0.95 --min-p 0.05 --repeat-penalty 1 --repeat-last-n 64"
 
@@ -76,11 +76,11 @@ TEST(they_stand_in_for_flags)
     write_template();
     static const char *const commands[] = {"run", "chat" TEMPLATE};
     for (int i = 0; i < 2; i++) {
-        const char *own = output_of(shell("voltaic %s" OWN DRAWS, commands[i]));
-        const char *usual = output_of(shell("voltaic %s" BYTES DRAWS, commands[i]));
+        const char *own = output_of(shell("voltaic %s" OWN SAMPLING, commands[i]));
+        const char *usual = output_of(shell("voltaic %s" BYTES SAMPLING, commands[i]));
         assert_string_not_equal(own, usual);
-        assert_string_equal(output_of(shell("voltaic %s" BYTES DRAWS FLAGS, commands[i])), own);
-        assert_string_equal(output_of(shell("voltaic %s" OWN DRAWS USUAL, commands[i])), usual);
+        assert_string_equal(output_of(shell("voltaic %s" BYTES SAMPLING FLAGS, commands[i])), own);
+        assert_string_equal(output_of(shell("voltaic %s" OWN SAMPLING USUAL, commands[i])), usual);
     }
 }
 
@@ -110,11 +110,11 @@ TEST(a_malformed_key_is_named_and_stops_only_what_needs_it)
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         publish((struct key[]){cases[i].key, {0}});
-        struct result run = shell("voltaic run" OWN DRAWS);
+        struct result run = shell("voltaic run" OWN SAMPLING);
         assert_says(run, 1, cases[i].message);
         assert_null(strstr(run.err, "loaded in"));
         assert_says(shell("voltaic info" OWN ON_CPU), 0, cases[i].message);
-        output_of(shell("voltaic run" OWN DRAWS "%s 1", cases[i].flag));
+        output_of(shell("voltaic run" OWN SAMPLING "%s 1", cases[i].flag));
     }
     output_of(shell("voltaic score" OWN ON_CPU "-p hello"));
     output_of(shell("voltaic bench" OWN ON_CPU "-p 2 -n 2 -r 1"));
@@ -153,7 +153,7 @@ TEST(the_library_applies_them_unasked)
     voltaic_error error;
     publish(all_keys);
     assert_int_equal(generate(text, &error), VOLTAIC_OK);
-    assert_string_equal(text, output_of(shell("voltaic run" BYTES DRAWS FLAGS)));
+    assert_string_equal(text, output_of(shell("voltaic run" BYTES SAMPLING FLAGS)));
     publish((struct key[]){{"penalty_repeat", GGUF_F32, 0}, {0}});
     assert_int_equal(generate(text, &error), VOLTAIC_ERROR_FORMAT);
     assert_contains(error.message, "own.gguf: general.sampling.penalty_repeat is 0");

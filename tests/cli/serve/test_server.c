@@ -56,17 +56,17 @@ static const json_t *check_stream(const char *path, const char *fields)
     return events;
 }
 
-#define DRAWS ", 'seed': 1, 'n': 2, 'max_tokens': 5, 'ignore_eos': true"
+#define SAMPLING ", 'seed': 1, 'n': 2, 'max_tokens': 5, 'ignore_eos': true"
 
 TEST(a_stream_adds_up_to_the_whole_response)
 {
     start_server(BYTES);
-    const json_t *events = check_stream(CHAT_PATH, HELLO DRAWS ", 'logprobs': true, 'top_logprobs': 2");
+    const json_t *events = check_stream(CHAT_PATH, HELLO SAMPLING ", 'logprobs': true, 'top_logprobs': 2");
     assert_json(at(events, "0.object"), "'chat.completion.chunk'");
     assert_true(json_array_size(events) > 6);
-    check_stream(CHAT_PATH, HELLO DRAWS ", 'chat_template_kwargs': {'enable_thinking': true}");
+    check_stream(CHAT_PATH, HELLO SAMPLING ", 'chat_template_kwargs': {'enable_thinking': true}");
     check_stream(CHAT_PATH, HELLO ", 'max_tokens': 0");
-    events = check_stream(TEXT_PATH, "'prompt': ['é', 'AB']" DRAWS ", 'echo': true, 'logprobs': 1");
+    events = check_stream(TEXT_PATH, "'prompt': ['é', 'AB']" SAMPLING ", 'echo': true, 'logprobs': 1");
     assert_true(json_array_size(events) > 6);
     check_stream(TEXT_PATH, "'prompt': 'ABC', 'echo': true, 'logprobs': 0, 'max_tokens': 0");
 
@@ -116,7 +116,7 @@ TEST(deltanet_computes_a_second_turn_only_from_the_last_boundary)
 TEST(deltanet_goes_on_from_the_end_of_a_reply_that_comes_back_unchanged)
 {
     start_server("-m qwen35.gguf");
-    /* The state ends before the last token that was drawn, so a reply of one token may come back as any. */
+    /* The state ends before the last token that was sampled, so a reply of one token may come back as any. */
     const json_t *first = ok(post(CHAT_PATH, "{" QUESTION "]}"));
     const json_t *second =
         ok(post(CHAT_PATH,

@@ -5,15 +5,15 @@
 
 #define HELLO "'messages': [{'role': 'user', 'content': 'HI'}]"
 #define HELLO_PROMPT "<|im_start|>uHI<|im_end|><|im_start|>a"
-#define DRAWS ", 'seed': 5, 'n': 2, 'ignore_eos': true"
+#define SAMPLING ", 'seed': 5, 'n': 2, 'ignore_eos': true"
 
 TEST(a_chat_is_the_completion_of_its_rendered_prompt)
 {
     write_template();
     new_job();
-    add_line("{'url': '" CHAT_PATH "', 'body': {" HELLO DRAWS
+    add_line("{'url': '" CHAT_PATH "', 'body': {" HELLO SAMPLING
              ", 'max_completion_tokens': 6, 'logprobs': true, 'top_logprobs': 2}}");
-    add_line("{'prompt': '" HELLO_PROMPT "'" DRAWS ", 'max_tokens': 6, 'logprobs': 2}");
+    add_line("{'prompt': '" HELLO_PROMPT "'" SAMPLING ", 'max_tokens': 6, 'logprobs': 2}");
     const json_t *records = run_job(BYTES TEMPLATE, 0);
     const json_t *chat = body_of_line(records, 1), *plain = body_of_line(records, 2);
     assert_json(at(chat, "object"), "'chat.completion'");
