@@ -124,3 +124,29 @@ voltaic_status check_fields(json_t *body, const struct known_field *known,
     }
     return VOLTAIC_OK;
 }
+
+voltaic_status api_read_json(json_t **object, const char *bytes, size_t n_bytes, struct api_error *error)
+{
+    json_error_t cause = {0};
+    *object = json_loadb(bytes, n_bytes, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &cause);
+    if (json_is_object(*object))
+        return VOLTAIC_OK;
+    if (*object) {
+        json_decref(*object);
+        *object = NULL;
+        return api_refuse(error, "invalid_json", NULL, "a request must be a JSON object");
+    }
+
+    size_t n_valid = valid_length(bytes, n_bytes);
+    if (n_valid < n_bytes)
+        return api_refuse(error, "invalid_json", NULL, "not valid UTF-8 at offset %zu (byte 0x%02X)", n_valid,
+                          (unsigned char)bytes[n_valid]);
+    /* Jansson leaves most failed allocations without a message. */
+    if (!*cause.text || json_error_code(&cause) == json_error_out_of_memory)
+        return api_out_of_memory(error);
+    if (json_error_code(&cause) == json_error_stack_overflow)
+        return api_refuse(error, "limit_exceeded", NULL, "JSON is nested deeper than the limit of %d levels",
+                          JSON_PARSER_MAX_DEPTH);
+    return api_refuse(error, "invalid_json", NULL, "not valid JSON at column %d: %s", cause.column,
+                      cause.text);
+}

@@ -1,7 +1,11 @@
-/* Reads a body's fields. One that is absent or null leaves its destination alone. */
+/* Reads a body and its fields. A field that is absent or null leaves its destination alone. */
 #pragma once
 
-#include "cli/api/api.h"
+#include "cli/api/errors.h"
+#include "cli/api/text.h"
+
+/* Reads one JSON object. */
+voltaic_status api_read_json(json_t **object, const char *bytes, size_t n_bytes, struct api_error *error);
 
 /* NULL for a null too. */
 json_t *field_of(const json_t *body, const char *name);

@@ -1,13 +1,9 @@
 /* A job's life: parsed, submitted, fed with events, answered. */
-#include "cli/api/openai/openai.h"
+#include "cli/api/job.h"
 
 #include <errno.h>
 #include <search.h>
 #include <stdlib.h>
-#include <string.h>
-
-static const struct endpoint *const endpoints[] = {&chat_endpoint, &completions_endpoint,
-                                                   &embeddings_endpoint, NULL};
 
 /* SplitMix64's finaliser, over a sum. */
 uint64_t derive_seed(uint64_t seed, uint64_t salt)
@@ -19,19 +15,6 @@ uint64_t derive_seed(uint64_t seed, uint64_t salt)
 }
 
 /* ---- Parsing ---- */
-
-static const struct endpoint *endpoint_at(const char *url)
-{
-    const struct endpoint *const *endpoint = endpoints;
-    while (*endpoint && strcmp((*endpoint)->url, url) != 0)
-        endpoint++;
-    return *endpoint;
-}
-
-bool api_has_url(const char *url)
-{
-    return endpoint_at(url);
-}
 
 static voltaic_status make_choices(struct job *job, struct api_error *error)
 {
@@ -45,16 +28,10 @@ static voltaic_status make_choices(struct job *job, struct api_error *error)
     return VOLTAIC_OK;
 }
 
-voltaic_status api_parse(struct job **job, struct api_service *service, const char *url, json_t *body,
-                         uint64_t identity, struct api_error *error)
+voltaic_status job_open(struct job **job, struct service *service, const struct endpoint *endpoint,
+                        json_t *body, uint64_t identity, struct api_error *error)
 {
     *job = NULL;
-    const struct endpoint *endpoint = endpoint_at(url);
-    if (!endpoint)
-        return api_refuse(
-            error, "invalid_url", "url",
-            "%.100s is not supported; use /v1/chat/completions, /v1/completions or /v1/embeddings", url);
-
     struct job *made = malloc(sizeof *made);
     if (!made)
         return api_out_of_memory(error);
@@ -74,12 +51,18 @@ voltaic_status api_parse(struct job **job, struct api_service *service, const ch
     return VOLTAIC_OK;
 }
 
-struct api_load api_load_of(const struct job *job)
+void backlog_add(struct backlog *backlog, const struct job *job)
 {
-    struct api_load load = {.n_requests = job->n_choices};
+    backlog->n_requests += job->n_choices;
     for (size_t i = 0; i < job->n_choices; i++)
-        load.n_prompt_tokens += job->choices[i].prompt->n_tokens;
-    return load;
+        backlog->n_prompt_tokens += job->choices[i].prompt->n_tokens;
+}
+
+void backlog_remove(struct backlog *backlog, const struct job *job)
+{
+    backlog->n_requests -= job->n_choices;
+    for (size_t i = 0; i < job->n_choices; i++)
+        backlog->n_prompt_tokens -= job->choices[i].prompt->n_tokens;
 }
 
 /* ---- Running ---- */
@@ -90,7 +73,7 @@ static int compare_requests(const void *a, const void *b)
     return (first->request > second->request) - (first->request < second->request);
 }
 
-/* Events that still come for it are passed over. */
+/* Events that still come for the choice are passed over. */
 static void forget(struct choice *choice)
 {
     tdelete(choice, &choice->job->service->unfinished, compare_requests);
@@ -131,7 +114,7 @@ static voltaic_status submit_choice(struct job *job, size_t index)
     if (index) /* the first keeps the seed itself, and so equals `voltaic run -s` */
         options.seed = derive_seed(options.seed, index);
     if (job->state_path && !index)
-        options.keep = job->endpoint == &chat_endpoint ? VOLTAIC_KEEP_TURNS : VOLTAIC_KEEP_PROMPT;
+        options.keep = job->endpoint->keep;
 
     voltaic_error cause;
     if (voltaic_submit(job->service->context, choice->prompt->tokens, choice->prompt->n_tokens, &options,
@@ -158,7 +141,7 @@ bool job_submit(struct job *job, void *owner)
 
 static void save_state(struct job *job, voltaic_request kept)
 {
-    const struct api_service *service = job->service;
+    const struct service *service = job->service;
     char place[PATH_MAX];
     voltaic_error cause;
     /* The path is checked again, since files and links may have come since the body was parsed. */
@@ -198,12 +181,9 @@ static void note_end(struct choice *choice, const voltaic_event *event)
 static void send_chunk(struct choice *choice)
 {
     struct job *job = choice->job;
-    json_t *delta = job->endpoint->describe_delta(choice);
-    if (json_is_null(delta))
+    json_t *chunk = job->endpoint->next_chunk(choice);
+    if (json_is_null(chunk))
         return;
-    json_t *chunk = generation_object(job, appended(json_array(), delta));
-    if (job->streams_usage)
-        chunk = with_field(chunk, "usage", json_null());
     if (!chunk || choice->logprobs.is_incomplete || !job->service->on_chunk(job->owner, chunk))
         api_out_of_memory(&job->failure);
     json_decref(chunk);
@@ -211,7 +191,7 @@ static void send_chunk(struct choice *choice)
     choice->has_sent = true;
 }
 
-void *job_collect(struct api_service *service, const voltaic_event *event)
+void *job_collect(struct service *service, const voltaic_event *event)
 {
     struct choice **found =
         tfind(&(struct choice){.request = event->request}, &service->unfinished, compare_requests);
@@ -241,33 +221,13 @@ void *job_collect(struct api_service *service, const voltaic_event *event)
 
 /* ---- Answering ---- */
 
-json_t *usage_object(const struct job *job)
-{
-    json_int_t n_prompt = 0, n_cached = 0, n_generated = 0;
-    const struct choice *choice = job->choices;
-    for (size_t i = 0; i < job->n_prompts; i++) {
-        /* A prompt counts once, and as cached only where none of its choices computed it. */
-        int32_t min_cached = choice->n_cached;
-        for (int32_t sample = 0; sample < job->n_samples; sample++, choice++) {
-            min_cached = choice->n_cached < min_cached ? choice->n_cached : min_cached;
-            n_generated += choice->n_generated;
-        }
-        n_prompt += (json_int_t)job->prompts[i].n_tokens;
-        n_cached += min_cached;
-    }
-    return json_pack("{s:I, s:I, s:I, s:{s:I}}", "prompt_tokens", n_prompt, "completion_tokens", n_generated,
-                     "total_tokens", n_prompt + n_generated, "prompt_tokens_details", "cached_tokens",
-                     n_cached);
-}
-
 voltaic_status job_respond(json_t **body, const struct job *job, struct api_error *error)
 {
     *body = NULL;
     *error = job->failure;
     if (error->status || (job->streams && !job->streams_usage))
         return error->status;
-    *body = job->streams ? with_field(generation_object(job, json_array()), "usage", usage_object(job))
-                         : job->endpoint->respond(job);
+    *body = job->endpoint->respond(job);
     return *body ? VOLTAIC_OK : api_out_of_memory(error);
 }
 
@@ -283,7 +243,12 @@ void job_close(struct job *job)
         reply_free(&job->choices[i].reply);
     }
     free(job->choices);
-    free_prompts(job);
+    for (size_t i = 0; i < job->n_prompts; i++)
+        if (job->prompts[i].text)
+            voltaic_free(job->prompts[i].tokens);
+        else
+            free(job->prompts[i].tokens);
+    free(job->prompts);
     free(job->stops);
     json_decref(job->body);
     free(job);

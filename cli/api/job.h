@@ -1,13 +1,45 @@
-/* What the endpoints share. */
+/* A job is one request of an API, apart from its protocol and from whatever carries it. An endpoint reads a
+ * body into a job, the job becomes requests of the library, and the endpoint writes what their events left.
+ * Nothing in api/ prints. */
 #pragma once
 
-#include "cli/api/api.h"
+#include "cli/api/errors.h"
 #include "cli/api/reply.h"
-#include "cli/api/text.h"
+#include "cli/api/template.h"
 
+#include <limits.h>
 #include <time.h>
 
+/* For json_dump*: nine digits give back every float exactly. */
+#define API_JSON_FORMAT (JSON_COMPACT | JSON_REAL_PRECISION(9))
+
 enum { MAX_SAMPLES = 128, MAX_CHOICES = 4096, MAX_JOB_TOKENS = 1 << 24 };
+
+/* Finds the file that a body's save_state names, or refuses it. */
+typedef voltaic_status place_state_fn(const void *user, const char *path, char place[PATH_MAX],
+                                      struct api_error *error);
+
+/* Takes the next part of a streamed response, within job_collect. Returns false without memory. */
+typedef bool chunk_fn(void *owner, const json_t *chunk);
+
+/* What all jobs share. While one thread submits and collects, another may open jobs, and answer and close
+ * those that are over. */
+struct service {
+    const voltaic_model *model;
+    const voltaic_model_info *facts;
+    const char *model_name;
+    struct chat_template template;
+    voltaic_request_options defaults; /* for what a body leaves out */
+    bool limits_chats; /* defaults.max_tokens holds for chats, in place of their share of the context */
+    uint32_t completion_flags, input_flags; /* of voltaic_tokenize, for prompts and for texts to embed */
+    int32_t pooling;
+    place_state_fn *place_state; /* NULL forbids save_state */
+    const void *user;            /* for place_state */
+    chunk_fn *on_chunk;          /* NULL forbids stream */
+
+    voltaic_context *context; /* needed from the first job_submit on */
+    void *unfinished;         /* a search tree of choices, by request */
+};
 
 struct job_prompt {
     const json_t *text; /* NULL if it came as ids; a chat's messages */
@@ -32,21 +64,18 @@ struct choice {
     struct reply reply;
 };
 
+/* One path of a protocol: its reader and its writers, which return NULL without memory. */
 struct endpoint {
     const char *url;
     voltaic_status (*parse)(struct job *job, struct api_error *error);
-    json_t *(*respond)(const struct job *job); /* NULL without memory */
-
-    /* Of those that generate. */
-    const char *id_prefix, *response_type, *chunk_type;
-    /* A chunk's entry for what is new in a choice; JSON's null if that must wait. NULL without memory. */
-    json_t *(*describe_delta)(struct choice *choice);
+    json_t *(*respond)(const struct job *job);
+    json_t *(*next_chunk)(struct choice *choice); /* JSON's null if what is new must wait */
+    const void *format;                           /* for the writers' own use */
+    int32_t keep;                                 /* which state of the prompt save_state saves */
 };
 
-extern const struct endpoint chat_endpoint, completions_endpoint, embeddings_endpoint;
-
 struct job {
-    struct api_service *service;
+    struct service *service;
     const struct endpoint *endpoint;
     json_t *body;
     uint64_t identity;
@@ -71,30 +100,38 @@ struct job {
     struct api_error failure; /* the first */
 };
 
-voltaic_status api_library_error(struct api_error *error, const char *param, const voltaic_error *cause);
+/* Needs no loaded model. `identity` names the response and, mixed with the default seed, seeds a body that
+ * has no seed. The job holds a reference to `body`, and may rewrite a chat's messages in it. */
+voltaic_status job_open(struct job **job, struct service *service, const struct endpoint *endpoint,
+                        json_t *body, uint64_t identity, struct api_error *error);
 
-/* Fills `prompts` from a field that holds text, token ids, or an array of either. */
-voltaic_status read_prompts(struct job *job, const char *name, uint32_t flags, struct api_error *error);
-void free_prompts(struct job *job);
+/* Returns false if the job is over already, having failed. Otherwise job_collect will return `owner`. */
+bool job_submit(struct job *job, void *owner);
 
-/* Fills `prompts` with a chat's one, and reads the fields that its template gets. */
-voltaic_status read_conversation(struct job *job, struct api_error *error);
+/* Takes every event of the context, before the next poll. Returns the owner of a job that it ends, or NULL.
+ */
+void *job_collect(struct service *service, const voltaic_event *event);
 
-/* It decides results, so it must never change. */
+/* Ends a submitted job at once, with that failure. job_collect will not return its owner. */
+void job_abort(struct job *job, const voltaic_error *cause);
+
+/* The response to a job that is over. For a streamed one it is the chunk with the usage, or else NULL. */
+voltaic_status job_respond(json_t **body, const struct job *job, struct api_error *error);
+
+/* Cancels what is unfinished, so the context must still be open. Accepts NULL. */
+void job_close(struct job *job);
+
+/* What a set of jobs asks of the context. */
+struct backlog {
+    size_t n_requests, n_prompt_tokens;
+};
+void backlog_add(struct backlog *backlog, const struct job *job);
+void backlog_remove(struct backlog *backlog, const struct job *job);
+
+/* This function decides results, so it must never change. */
 uint64_t derive_seed(uint64_t seed, uint64_t salt);
-
-/* Whether the text has caught up with the tokens in `logprobs`, which settles their offsets. */
-bool choice_is_settled(const struct choice *choice);
 
 static inline size_t choice_index(const struct choice *choice)
 {
     return (size_t)(choice - choice->job->choices);
 }
-
-/* Like all that follow, NULL without memory. */
-json_t *usage_object(const struct job *job);
-
-/* A choice's `text` and `logprobs`. */
-json_t *choice_text(const struct choice *choice);
-json_t *choice_logprobs(const struct choice *choice);
-json_t *choice_chat_logprobs(const struct choice *choice);

@@ -1,6 +1,5 @@
 #include "cli/api/schema.h"
 #include "cli/api/fields.h"
-#include "cli/api/text.h"
 
 #include <string.h>
 

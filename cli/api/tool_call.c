@@ -1,7 +1,6 @@
 #include "cli/api/tool_call.h"
 #include "cli/api/fields.h"
 #include "cli/api/schema.h"
-#include "cli/api/text.h"
 
 #include <stdlib.h>
 #include <string.h>

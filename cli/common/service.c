@@ -1,7 +1,49 @@
 #include "cli/common/service.h"
 #include "cli/common/prompt.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+static enum outcome read_source(struct chat_template *template, const char *path)
+{
+    struct text text;
+    enum outcome outcome = read_text_file(&text, path);
+    template->source = text.bytes;
+    if (outcome)
+        return outcome;
+    if (strlen(text.bytes) != text.length)
+        return complain(FAILED, "%s holds a NUL byte; save the template as UTF-8", path);
+    if (text.length == text.start)
+        return complain(FAILED, "%s is empty", path);
+    memmove(text.bytes, text.bytes + text.start, text.length - text.start + 1);
+    return SUCCEEDED;
+}
+
+static enum outcome read_variables(struct chat_template *template, const char *kwargs, const char *reasoning)
+{
+    json_error_t error;
+    template->variables = json_loads(kwargs ? kwargs : "{}", JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+    if (!template->variables)
+        return complain(MISUSED, "--chat-template-kwargs is not JSON: %s", error.text);
+    if (!json_is_object(template->variables))
+        return complain(MISUSED, "--chat-template-kwargs takes a JSON object, not '%s'", kwargs);
+    if (json_object_get(template->variables, "messages"))
+        return complain(MISUSED, "--chat-template-kwargs cannot set the messages");
+    if (strcmp(reasoning, "auto") != 0 &&
+        json_object_set_new(template->variables, "enable_thinking", json_boolean(!strcmp(reasoning, "on"))))
+        return out_of_memory();
+    return SUCCEEDED;
+}
+
+enum outcome chat_template_open(struct chat_template *template, const struct settings *settings)
+{
+    *template = (struct chat_template){0};
+    enum outcome outcome =
+        read_variables(template, settings->chat_template.kwargs, settings->chat_template.reasoning);
+    if (!outcome && settings->chat_template.path)
+        outcome = read_source(template, settings->chat_template.path);
+    return outcome;
+}
 
 static int32_t pooling_named(const char *name)
 {
@@ -12,49 +54,44 @@ static int32_t pooling_named(const char *name)
     return !strcmp(name, "last") ? VOLTAIC_POOL_LAST : VOLTAIC_POOL_AS_MODEL;
 }
 
-static voltaic_status render_chat(const void *user, const json_t *variables, char **text,
-                                  size_t *n_text_bytes, voltaic_token **tokens, size_t *n_tokens,
-                                  voltaic_error *error)
-{
-    const struct service *service = user;
-    return chat_template_render(&service->template, service->api.model, variables, text, n_text_bytes, tokens,
-                                n_tokens, error);
-}
-
-/* Otherwise it would show only after the load, and would fail every chat of a batch for good. */
-static enum outcome check_syntax(const struct service *service)
+/* Otherwise a syntax error would show only after the load, and would fail every chat of a batch for good. */
+static enum outcome check_syntax(const struct service *service, const char *path)
 {
     json_t *variables = json_pack("{s:[]}", "messages");
     voltaic_error error;
-    voltaic_status status = render_chat(service, variables, NULL, NULL, NULL, NULL, &error);
+    voltaic_status status =
+        chat_template_render(&service->template, service->model, variables, NULL, NULL, NULL, NULL, &error);
     json_decref(variables);
     if (status != VOLTAIC_ERROR_FORMAT)
         return SUCCEEDED;
-    return complain(FAILED, "%s: %s", service->settings->chat_template.path, error.message);
+    return complain(FAILED, "%s: %s", path, error.message);
 }
 
 enum outcome service_open(struct service *service, const struct settings *settings,
                           const voltaic_model *model, const voltaic_model_info *facts)
 {
     const char *alias = settings->serve.alias;
-    *service = (struct service){.api = {.model = model,
-                                        .facts = facts,
-                                        .model_name = alias ? alias : basename(settings->model_path),
-                                        .defaults = settings->request,
-                                        .limits_chats = settings->has_max_tokens,
-                                        .completion_flags = tokenizer_flags(settings, SPECIAL_PARSED),
-                                        .input_flags = tokenizer_flags(settings, SPECIAL_AS_TEXT),
-                                        .pooling = pooling_named(settings->batch.pooling),
-                                        .render_chat = render_chat,
-                                        .user = service},
-                                .settings = settings};
+    *service = (struct service){.model = model,
+                                .facts = facts,
+                                .model_name = alias ? alias : basename(settings->model_path),
+                                .defaults = settings->request,
+                                .limits_chats = settings->has_max_tokens,
+                                .completion_flags = tokenizer_flags(settings, SPECIAL_PARSED),
+                                .input_flags = tokenizer_flags(settings, SPECIAL_AS_TEXT),
+                                .pooling = pooling_named(settings->batch.pooling)};
     enum outcome outcome = check_stops(&settings->request, model);
     if (!outcome)
         outcome = chat_template_open(&service->template, settings);
-    return outcome || !settings->chat_template.path ? outcome : check_syntax(service);
+    return outcome || !settings->chat_template.path ? outcome
+                                                    : check_syntax(service, settings->chat_template.path);
 }
 
-void service_close(struct service *service)
+enum outcome service_load(struct service *service, struct runner *runner, const struct settings *settings,
+                          voltaic_model *model, const struct prompt_cache *cache)
 {
-    chat_template_close(&service->template);
+    voltaic_context_options options = settings->context;
+    options.min_context = cache->n_tokens + 1;
+    enum outcome outcome = runner_open(runner, settings, model, &options);
+    service->context = runner->context;
+    return outcome ? outcome : prompt_cache_load(cache, runner->context, true);
 }

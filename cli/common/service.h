@@ -1,16 +1,17 @@
-/* OpenAI's API as the flags set it up, for batch and serve. */
+/* Sets up api/ as the flags say. */
 #pragma once
 
-#include "cli/api/api.h"
-#include "cli/common/chat_template.h"
+#include "cli/api/job.h"
+#include "cli/common/prompt_cache.h"
+#include "cli/common/runner.h"
 
-struct service {
-    struct api_service api; /* its `user` is this struct, which must stay where it is */
-    const struct settings *settings;
-    struct chat_template template;
-};
+/* Close the template even after a failure. */
+enum outcome chat_template_open(struct chat_template *template, const struct settings *settings);
 
-/* Needs no loaded model. Close it even after a failure. */
+/* Needs no loaded model. Close the service's template even after a failure. */
 enum outcome service_open(struct service *service, const struct settings *settings,
                           const voltaic_model *model, const voltaic_model_info *facts);
-void service_close(struct service *service);
+
+/* As runner_open, for the service's jobs. The cache's state is loaded too, and is never evicted. */
+enum outcome service_load(struct service *service, struct runner *runner, const struct settings *settings,
+                          voltaic_model *model, const struct prompt_cache *cache);

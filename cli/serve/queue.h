@@ -2,8 +2,7 @@
  * loop with each update: more of its stream, or its end. */
 #pragma once
 
-#include "cli/api/api.h"
-#include "cli/api/text.h"
+#include "cli/api/openai/openai.h"
 
 #include <pthread.h>
 #include <sys/queue.h>
@@ -18,7 +17,6 @@ struct ticket {
 
     /* The event loop's. */
     struct connection *connection; /* NULL once the ticket is withdrawn */
-    struct api_load load;
 
     /* The worker's. */
     LIST_ENTRY(ticket) running_link;
@@ -57,7 +55,7 @@ void queue_close(struct queue *queue);
 /* With `waits`, NULL means that the queue is closed. */
 struct ticket *queue_take_order(struct queue *queue, enum order *order, bool waits);
 
-/* Adds a server-sent event to a ticket's stream. An api_chunk_fn. */
+/* Adds a server-sent event to a ticket's stream. A chunk_fn. */
 bool queue_post_chunk(void *owner, const json_t *chunk);
 void queue_post_end(struct ticket *ticket);
 

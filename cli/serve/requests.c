@@ -42,7 +42,7 @@ static voltaic_status parse_job(struct job **job, struct connection *connection,
         bytes ? api_read_json(&body, bytes + start, n_bytes - start, error) : api_out_of_memory(error);
     evbuffer_drain(input, n_bytes);
     if (!status)
-        status = api_parse(job, connection->server->service, path, body, random_identity(), error);
+        status = openai_open_job(job, connection->server->service, path, body, random_identity(), error);
     json_decref(body);
     return status;
 }
@@ -51,7 +51,8 @@ static void start_ticket(struct connection *connection, const char *path)
 {
     struct server *server = connection->server;
     if (server->n_tickets >= server->settings->serve.max_queue ||
-        server->load.n_requests >= MAX_QUEUED_CHOICES || server->load.n_prompt_tokens >= MAX_QUEUED_TOKENS) {
+        server->backlog.n_requests >= MAX_QUEUED_CHOICES ||
+        server->backlog.n_prompt_tokens >= MAX_QUEUED_TOKENS) {
         refuse(connection, HTTP_TOO_MANY, "queue_full", "the queue of requests is full; try again later");
         return;
     }
@@ -66,11 +67,9 @@ static void start_ticket(struct connection *connection, const char *path)
     }
     ticket->queue = &server->queue;
     ticket->connection = connection;
-    ticket->load = api_load_of(ticket->job);
     connection->ticket = ticket;
     server->n_tickets++;
-    server->load.n_requests += ticket->load.n_requests;
-    server->load.n_prompt_tokens += ticket->load.n_prompt_tokens;
+    backlog_add(&server->backlog, ticket->job);
     queue_order(ticket, ORDER_RUN);
 }
 
@@ -113,8 +112,7 @@ static void answer(struct connection *connection, const struct job *job)
 static void ticket_free(struct server *server, struct ticket *ticket)
 {
     server->n_tickets--;
-    server->load.n_requests -= ticket->load.n_requests;
-    server->load.n_prompt_tokens -= ticket->load.n_prompt_tokens;
+    backlog_remove(&server->backlog, ticket->job);
     job_close(ticket->job);
     free(ticket);
 }
@@ -168,7 +166,7 @@ static handler_fn *handler_at(const char *path)
         return send_health;
     if (!strcmp(path, "/v1/models"))
         return send_models;
-    return api_has_url(path) ? start_ticket : NULL;
+    return openai_endpoint_at(path) ? start_ticket : NULL;
 }
 
 /* Its time does not depend on how much of a guess is right. */

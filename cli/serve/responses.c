@@ -8,7 +8,7 @@
 
 static json_t *error_body(int status, const struct api_error *error)
 {
-    json_t *object = api_error_object(error);
+    json_t *object = openai_error_object(error);
     if (status == HTTP_SERVUNAVAIL || status == HTTP_TOO_MANY)
         object = with_field(object, "type", json_string("server_error"));
     return json_pack("{s:o}", "error", object);

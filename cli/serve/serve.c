@@ -1,8 +1,6 @@
 /* voltaic serve: the event loop gets a thread of its own, while this one loads the model and then works. */
 #include "cli/commands/commands.h"
 #include "cli/common/interrupt.h"
-#include "cli/common/prompt_cache.h"
-#include "cli/common/runner.h"
 #include "cli/common/service.h"
 #include "cli/serve/listener.h"
 #include "cli/serve/server.h"
@@ -113,11 +111,7 @@ static void loop_close(struct program *program)
 static enum outcome load_and_work(struct program *program, struct runner *runner, voltaic_model *model)
 {
     struct server *server = &program->server;
-    voltaic_context_options options = server->settings->context;
-    options.min_context = program->cache.n_tokens + 1;
-    enum outcome outcome = runner_open(runner, server->settings, model, &options);
-    if (!outcome)
-        outcome = prompt_cache_load(&program->cache, runner->context, true);
+    enum outcome outcome = service_load(server->service, runner, server->settings, model, &program->cache);
     if (outcome)
         return outcome;
     /* Until here there is nothing to drain, and SIGTERM kills. */
@@ -125,7 +119,6 @@ static enum outcome load_and_work(struct program *program, struct runner *runner
         return complain(FAILED, "cannot catch signals");
     if (was_interrupted())
         return INTERRUPTED;
-    server->service->context = runner->context;
     server->is_ready = true;
     say("ready");
     return work(&server->queue, server->service, program->drain);
@@ -171,9 +164,9 @@ enum outcome command_serve(const struct settings *settings, voltaic_model *model
 
     struct service service;
     struct program program = {
-        .server = {.settings = settings, .service = &service.api, .api_key = key, .started = time(NULL)}};
+        .server = {.settings = settings, .service = &service, .api_key = key, .started = time(NULL)}};
     enum outcome outcome = service_open(&service, settings, model, facts);
-    service.api.on_chunk = queue_post_chunk;
+    service.on_chunk = queue_post_chunk;
     if (!outcome)
         outcome = prompt_cache_check(&program.cache, settings, model, false);
     if (!outcome)
@@ -186,6 +179,6 @@ enum outcome command_serve(const struct settings *settings, voltaic_model *model
             outcome = run_threads(&program, model);
         loop_close(&program);
     }
-    service_close(&service);
+    chat_template_close(&service.template);
     return outcome;
 }

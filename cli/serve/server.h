@@ -14,7 +14,7 @@ enum { SPARE_CONNECTIONS = 64 }; /* accepted past the limit, only to be told so 
 
 struct server {
     const struct settings *settings;
-    struct api_service *service;
+    struct service *service;
     const char *api_key; /* NULL if none is needed */
     time_t started;
     atomic_bool is_ready;
@@ -27,7 +27,7 @@ struct server {
 
     struct queue queue;
     int32_t n_tickets;
-    struct api_load load; /* of those tickets */
+    struct backlog backlog; /* of those tickets */
 };
 
 struct connection {

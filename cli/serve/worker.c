@@ -3,7 +3,7 @@
 #include <event2/event.h>
 
 struct worker {
-    struct api_service *service;
+    struct service *service;
     LIST_HEAD(, ticket) running;
     voltaic_error failure; /* of the device */
 };
@@ -50,7 +50,7 @@ static bool take_event(struct worker *worker, struct event *drain)
     return event.kind != VOLTAIC_EVENT_IDLE;
 }
 
-enum outcome work(struct queue *queue, struct api_service *service, struct event *drain)
+enum outcome work(struct queue *queue, struct service *service, struct event *drain)
 {
     struct worker worker = {.service = service};
     for (bool is_busy = false;;) {

@@ -6,4 +6,4 @@
 
 /* Runs orders until the queue is closed. If the device fails, so does every ticket, and `drain` is activated.
  */
-enum outcome work(struct queue *queue, struct api_service *service, struct event *drain);
+enum outcome work(struct queue *queue, struct service *service, struct event *drain);

@@ -2,7 +2,7 @@
 
 static voltaic_model *model;
 static voltaic_model_info facts = {.size = sizeof facts};
-struct api_service service = {.facts = &facts, .model_name = "test", .pooling = VOLTAIC_POOL_MEAN};
+struct service service = {.facts = &facts, .model_name = "test", .pooling = VOLTAIC_POOL_MEAN};
 
 int open_service(void **state)
 {

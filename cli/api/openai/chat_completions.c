@@ -20,7 +20,7 @@ static voltaic_status parse(struct job *job, struct api_error *error)
 {
     const json_t *body = job->body;
     voltaic_request_options *options = &job->options;
-    if (read_generation(job, own_fields, error) ||
+    if (read_parameters(job, own_fields, error) ||
         read_integer_field(&options->max_tokens, body, "max_completion_tokens", -1, INT32_MAX, error) ||
         read_boolean_field(&job->lists_logprobs, body, "logprobs", error) ||
         read_integer_field(&options->n_alternatives, body, "top_logprobs", 0, VOLTAIC_MAX_ALTERNATIVES,
@@ -30,7 +30,7 @@ static voltaic_status parse(struct job *job, struct api_error *error)
         return api_refuse(error, "invalid_value", "top_logprobs", "top_logprobs needs logprobs to be true");
     job->takes_share = !job->service->limits_chats && !field_of(body, "max_tokens") &&
                        !field_of(body, "max_completion_tokens");
-    return read_conversation(job, error);
+    return read_chat_prompt(job, error);
 }
 
 /* ---- Answering ---- */
@@ -112,15 +112,12 @@ static json_t *describe_delta(struct choice *choice)
     return delta;
 }
 
-static json_t *respond(const struct job *job)
-{
-    return respond_with_choices(job, describe);
-}
+static const struct choice_format format = {"chatcmpl", "chat.completion", "chat.completion.chunk", describe,
+                                            describe_delta};
 
 const struct endpoint chat_endpoint = {.url = "/v1/chat/completions",
                                        .parse = parse,
-                                       .respond = respond,
-                                       .id_prefix = "chatcmpl",
-                                       .response_type = "chat.completion",
-                                       .chunk_type = "chat.completion.chunk",
-                                       .describe_delta = describe_delta};
+                                       .respond = respond_with_choices,
+                                       .next_chunk = chunk_of_choice,
+                                       .format = &format,
+                                       .keep = VOLTAIC_KEEP_TURNS};

@@ -1,6 +1,5 @@
 /* OpenAI's messages and tools, as the variables that templates expect, and then as a prompt. */
-#include "cli/api/fields.h"
-#include "cli/api/job.h"
+#include "cli/api/openai/openai.h"
 #include "cli/api/schema.h"
 
 #include <stdlib.h>
@@ -94,7 +93,7 @@ static voltaic_status adapt_message(json_t *message, size_t index, struct api_er
     return join_content(message, index, error);
 }
 
-voltaic_status api_adapt_messages(const json_t *messages, struct api_error *error)
+voltaic_status openai_adapt_messages(const json_t *messages, struct api_error *error)
 {
     if (!messages)
         return api_refuse(error, "missing_parameter", "messages", "messages is missing");
@@ -146,13 +145,13 @@ static bool shows_tools(const json_t *tools, const char *text, size_t n_bytes)
 
 static voltaic_status render(struct job *job, const json_t *variables, struct api_error *error)
 {
-    const struct api_service *service = job->service;
+    const struct service *service = job->service;
     struct job_prompt *prompt = job->prompts;
     char *text;
     size_t n_bytes;
     voltaic_error cause;
-    if (service->render_chat(service->user, variables, &text, &n_bytes, &prompt->tokens, &prompt->n_tokens,
-                             &cause)) {
+    if (chat_template_render(&service->template, service->model, variables, &text, &n_bytes, &prompt->tokens,
+                             &prompt->n_tokens, &cause)) {
         api_library_error(error, "messages", &cause);
         if (cause.status == VOLTAIC_ERROR_LIMIT) /* the template's, and not the context's */
             error->code = "limit_exceeded";
@@ -172,10 +171,10 @@ static voltaic_status render(struct job *job, const json_t *variables, struct ap
     return VOLTAIC_OK;
 }
 
-voltaic_status read_conversation(struct job *job, struct api_error *error)
+voltaic_status read_chat_prompt(struct job *job, struct api_error *error)
 {
     json_t *messages = field_of(job->body, "messages"), *extra = field_of(job->body, "chat_template_kwargs");
-    if (api_adapt_messages(messages, error) || read_tools(job, error))
+    if (openai_adapt_messages(messages, error) || read_tools(job, error))
         return error->status;
     if (extra &&
         (!json_is_object(extra) || json_object_get(extra, "messages") || json_object_get(extra, "tools")))

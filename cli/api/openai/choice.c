@@ -1,5 +1,5 @@
 /* A completion's text, and its tokens with their log-probabilities and places in that text. */
-#include "cli/api/job.h"
+#include "cli/api/openai/openai.h"
 
 #include <math.h>
 #include <stdlib.h>

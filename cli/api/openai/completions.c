@@ -30,7 +30,7 @@ static voltaic_status read_shape(struct job *job, struct api_error *error)
 
 static voltaic_status parse(struct job *job, struct api_error *error)
 {
-    if (read_generation(job, own_fields, error) || read_shape(job, error) ||
+    if (read_parameters(job, own_fields, error) || read_shape(job, error) ||
         read_prompts(job, "prompt", job->service->completion_flags, error))
         return error->status;
     if (job->state_path && job->n_prompts > 1)
@@ -58,15 +58,12 @@ static json_t *describe_delta(struct choice *choice)
     return delta;
 }
 
-static json_t *respond(const struct job *job)
-{
-    return respond_with_choices(job, describe);
-}
+static const struct choice_format format = {"cmpl", "text_completion", "text_completion", describe,
+                                            describe_delta};
 
 const struct endpoint completions_endpoint = {.url = "/v1/completions",
                                               .parse = parse,
-                                              .respond = respond,
-                                              .id_prefix = "cmpl",
-                                              .response_type = "text_completion",
-                                              .chunk_type = "text_completion",
-                                              .describe_delta = describe_delta};
+                                              .respond = respond_with_choices,
+                                              .next_chunk = chunk_of_choice,
+                                              .format = &format,
+                                              .keep = VOLTAIC_KEEP_PROMPT};

@@ -1,6 +1,5 @@
 /* /v1/embeddings */
-#include "cli/api/fields.h"
-#include "cli/api/job.h"
+#include "cli/api/openai/openai.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -13,7 +12,7 @@ static const struct known_field known_fields[] = {
 
 static voltaic_status parse(struct job *job, struct api_error *error)
 {
-    const struct api_service *service = job->service;
+    const struct service *service = job->service;
     const char *format = "float";
     int32_t n_dimensions = service->facts->n_embedding;
     if (check_fields(job->body, known_fields, NULL, error) ||

@@ -1,19 +1,57 @@
-/* What the two endpoints that generate text share. */
+/* OpenAI's request and response bodies. Whatever returns JSON returns NULL without memory. */
 #pragma once
 
 #include "cli/api/fields.h"
 #include "cli/api/job.h"
 
-/* Refuses a field that is neither in `own_fields` nor common to both. Then reads the common ones: sampling,
- * max_tokens, stop, n and stream. */
-voltaic_status read_generation(struct job *job, const struct known_field *own_fields,
+/* NULL if there is none. */
+const struct endpoint *openai_endpoint_at(const char *url);
+
+/* As job_open, for the endpoint at `url`. */
+voltaic_status openai_open_job(struct job **job, struct service *service, const char *url, json_t *body,
+                               uint64_t identity, struct api_error *error);
+
+/* {"message", "type", "param", "code"} */
+json_t *openai_error_object(const struct api_error *error);
+
+/* Turns OpenAI's messages, in place, into those that templates expect. */
+voltaic_status openai_adapt_messages(const json_t *messages, struct api_error *error);
+
+/* ---- For the endpoints: reading ---- */
+
+extern const struct endpoint chat_endpoint, completions_endpoint, embeddings_endpoint;
+
+/* Refuses a field that is neither in `own_fields` nor common to chats and completions. Then reads the common
+ * ones: sampling, max_tokens, stop, n and stream. */
+voltaic_status read_parameters(struct job *job, const struct known_field *own_fields,
                                struct api_error *error);
 
-/* A response or a chunk around `choices`, whose reference it takes. NULL without memory. */
-json_t *generation_object(const struct job *job, json_t *choices);
+/* Fills `prompts` from a field that holds text, token ids, or an array of either. */
+voltaic_status read_prompts(struct job *job, const char *name, uint32_t flags, struct api_error *error);
 
-/* A whole response. */
-json_t *respond_with_choices(const struct job *job, json_t *(*describe)(const struct choice *choice));
+/* Fills `prompts` with a chat's one, and reads the fields that its template gets. */
+voltaic_status read_chat_prompt(struct job *job, struct api_error *error);
+
+/* ---- For the endpoints: writing ---- */
+
+/* The `format` of an endpoint that generates, which the two writers below need. */
+struct choice_format {
+    const char *id_prefix, *response_type, *chunk_type;
+    json_t *(*describe)(const struct choice *choice);
+    json_t *(*describe_delta)(struct choice *choice); /* JSON's null if what is new must wait */
+};
+json_t *respond_with_choices(const struct job *job);
+json_t *chunk_of_choice(struct choice *choice);
+
+json_t *usage_object(const struct job *job);
 
 /* NULL while the choice goes on. */
 const char *finish_reason(const struct choice *choice);
+
+/* A choice's `text` and `logprobs`. */
+json_t *choice_text(const struct choice *choice);
+json_t *choice_logprobs(const struct choice *choice);
+json_t *choice_chat_logprobs(const struct choice *choice);
+
+/* Whether the text has caught up with the tokens in `logprobs`, which settles their offsets. */
+bool choice_is_settled(const struct choice *choice);

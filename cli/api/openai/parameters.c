@@ -1,6 +1,6 @@
+/* The fields that chats and completions share. */
 #include "cli/api/openai/openai.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -114,7 +114,7 @@ static voltaic_status read_state_path(struct job *job, struct api_error *error)
     return job->service->place_state(job->service->user, job->state_path, place, error);
 }
 
-voltaic_status read_generation(struct job *job, const struct known_field *own_fields, struct api_error *error)
+voltaic_status read_parameters(struct job *job, const struct known_field *own_fields, struct api_error *error)
 {
     if (check_fields(job->body, own_fields, common_fields, error) ||
         read_sampling(&job->options, job->body, error) || read_stops(job, error) ||
@@ -122,31 +122,4 @@ voltaic_status read_generation(struct job *job, const struct known_field *own_fi
         read_stream(job, error) || read_state_path(job, error))
         return error->status;
     return VOLTAIC_OK;
-}
-
-/* ---- Answering ---- */
-
-json_t *generation_object(const struct job *job, json_t *choices)
-{
-    const struct endpoint *endpoint = job->endpoint;
-    const char *name = job->service->model_name;
-    return json_pack(
-        "{s:o, s:s, s:I, s:o, s:o}", "id", json_sprintf("%s-%016" PRIx64, endpoint->id_prefix, job->identity),
-        "object", job->streams ? endpoint->chunk_type : endpoint->response_type, "created",
-        (json_int_t)job->created, "model", repaired_string(name, strlen(name)), "choices", choices);
-}
-
-json_t *respond_with_choices(const struct job *job, json_t *(*describe)(const struct choice *choice))
-{
-    json_t *choices = json_array();
-    for (size_t i = 0; choices && i < job->n_choices; i++)
-        choices = appended(choices, describe(&job->choices[i]));
-    return with_field(generation_object(job, choices), "usage", usage_object(job));
-}
-
-const char *finish_reason(const struct choice *choice)
-{
-    if (choice->finish == VOLTAIC_FINISH_NONE)
-        return NULL;
-    return choice->finish == VOLTAIC_FINISH_STOP ? "stop" : "length";
 }

@@ -1,6 +1,5 @@
 /* The four forms of a prompt: text, token ids, and an array of either. */
-#include "cli/api/fields.h"
-#include "cli/api/job.h"
+#include "cli/api/openai/openai.h"
 
 #include <stdlib.h>
 
@@ -60,7 +59,7 @@ voltaic_status read_prompts(struct job *job, const char *name, uint32_t flags, s
         return api_out_of_memory(error);
     job->n_prompts = n_prompts;
 
-    const struct api_service *service = job->service;
+    const struct service *service = job->service;
     /* A response lists every alternative of every score, and is held whole. */
     size_t n_alternatives = job->options.score_prompt ? (size_t)job->options.n_alternatives : 0;
     size_t n_copies = n_samples * (n_alternatives ? n_alternatives : 1);
@@ -77,14 +76,4 @@ voltaic_status read_prompts(struct job *job, const char *name, uint32_t flags, s
                               n_copies > n_samples ? " and logprobs" : "", MAX_JOB_TOKENS);
     }
     return VOLTAIC_OK;
-}
-
-void free_prompts(struct job *job)
-{
-    for (size_t i = 0; i < job->n_prompts; i++)
-        if (job->prompts[i].text)
-            voltaic_free(job->prompts[i].tokens);
-        else
-            free(job->prompts[i].tokens);
-    free(job->prompts);
 }

@@ -4,9 +4,6 @@
 #include "cli/commands/batch/state_path.h"
 #include "cli/commands/commands.h"
 #include "cli/common/interrupt.h"
-#include "cli/common/prompt_cache.h"
-#include "cli/common/runner.h"
-#include "cli/common/service.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -35,7 +32,7 @@ struct batch {
     struct progress progress;
     struct runner runner; /* zeroed until a line needs the model */
     LIST_HEAD(, task) tasks;
-    struct api_load window;
+    struct backlog window;
 };
 
 /* ---- Lines that end ---- */
@@ -62,9 +59,7 @@ static enum outcome record(struct batch *batch, const struct entry *entry, json_
 
 static void task_free(struct batch *batch, struct task *task)
 {
-    struct api_load load = api_load_of(task->job);
-    batch->window.n_requests -= load.n_requests;
-    batch->window.n_prompt_tokens -= load.n_prompt_tokens;
+    backlog_remove(&batch->window, task->job);
     LIST_REMOVE(task, link);
     job_close(task->job);
     entry_free(&task->entry);
@@ -91,7 +86,7 @@ static enum outcome take_event(struct batch *batch)
     voltaic_error error;
     if (voltaic_poll(batch->runner.context, &event, &error))
         return library_failure(&error);
-    struct task *task = job_collect(&batch->service.api, &event);
+    struct task *task = job_collect(&batch->service, &event);
     enum outcome outcome = task ? finish_task(batch, task) : SUCCEEDED;
     if (!outcome)
         progress_note(&batch->progress, &event);
@@ -102,18 +97,12 @@ static enum outcome take_event(struct batch *batch)
 
 static enum outcome load_model(struct batch *batch)
 {
-    voltaic_context_options options = batch->settings->context;
-    options.min_context = batch->cache.n_tokens + 1;
     enum outcome outcome = output_check_room(&batch->output);
     if (!outcome)
-        outcome = runner_open(&batch->runner, batch->settings, batch->model, &options);
+        outcome = service_load(&batch->service, &batch->runner, batch->settings, batch->model, &batch->cache);
     if (!outcome)
-        outcome = prompt_cache_load(&batch->cache, batch->runner.context, true);
-    if (outcome)
-        return outcome;
-    batch->service.api.context = batch->runner.context;
-    progress_start(&batch->progress, batch->output.fd);
-    return SUCCEEDED;
+        progress_start(&batch->progress, batch->output.fd);
+    return outcome;
 }
 
 /* Takes the job, and its own reference to the entry. */
@@ -128,9 +117,7 @@ static enum outcome start_task(struct batch *batch, const struct entry *entry, s
     json_incref(entry->object);
     json_incref(entry->body);
     LIST_INSERT_HEAD(&batch->tasks, task, link);
-    struct api_load load = api_load_of(job);
-    batch->window.n_requests += load.n_requests;
-    batch->window.n_prompt_tokens += load.n_prompt_tokens;
+    backlog_add(&batch->window, job);
 
     enum outcome outcome = batch->runner.context ? SUCCEEDED : load_model(batch);
     if (outcome)
@@ -155,7 +142,7 @@ static enum outcome take_entry(struct batch *batch, struct entry *entry)
     }
     struct job *job = NULL;
     if (!entry->error.status)
-        api_parse(&job, &batch->service.api, entry->url, entry->body, entry->identity, &entry->error);
+        openai_open_job(&job, &batch->service, entry->url, entry->body, entry->identity, &entry->error);
     if (earlier && error_stands(earlier, entry, &batch->digester)) {
         job_close(job);
         batch->progress.n_skipped++;
@@ -260,13 +247,14 @@ enum outcome command_batch(const struct settings *settings, voltaic_model *model
     if (!outcome)
         outcome = check_state_folder(settings);
     if (!outcome)
-        outcome = digester_open(&batch.digester, &batch.service);
+        outcome = digester_open(&batch.digester, &batch.service, settings);
     if (!outcome) {
-        batch.service.api.place_state = place_state;
-        batch.service.api.defaults.seed = choose_seed(settings);
+        batch.service.place_state = place_state;
+        batch.service.user = settings;
+        batch.service.defaults.seed = choose_seed(settings);
         outcome = run_files(&batch);
     }
     digester_close(&batch.digester);
-    service_close(&batch.service);
+    chat_template_close(&batch.service.template);
     return outcome;
 }

@@ -1,5 +1,4 @@
 #include "cli/commands/batch/digest.h"
-#include "cli/api/fields.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -79,16 +78,16 @@ static uint64_t hash_room(const struct settings *settings)
     return XXH3_64bits_withSeed(others, sizeof others, hash);
 }
 
-enum outcome digester_open(struct digester *digester, const struct service *service)
+enum outcome digester_open(struct digester *digester, const struct service *service,
+                           const struct settings *settings)
 {
-    const struct settings *settings = service->settings;
-    const struct api_service *api = &service->api;
     *digester = (struct digester){
         .room = hash_room(settings),
-        .completion = json_pack("{s:i}", "--parse-special", api->completion_flags),
+        .completion = json_pack("{s:i}", "--parse-special", service->completion_flags),
         .chat = json_pack("{s:I, s:O}", "--chat-template-file", hash_text(service->template.source),
                           "--chat-template-kwargs", service->template.variables),
-        .embedding = json_pack("{s:i, s:i}", "--parse-special", api->input_flags, "--pooling", api->pooling)};
+        .embedding =
+            json_pack("{s:i, s:i}", "--parse-special", service->input_flags, "--pooling", service->pooling)};
     json_t *cache = json_pack("[s, s]", settings->context.key_type, settings->context.value_type);
     bool is_whole = !json_object_update_new(digester->completion, generation_flags(settings)) &&
                     !json_object_update_new(digester->chat, generation_flags(settings)) &&
@@ -98,10 +97,11 @@ enum outcome digester_open(struct digester *digester, const struct service *serv
     json_decref(cache);
     if (!is_whole)
         return out_of_memory();
-    if (!api->limits_chats)
+    if (!service->limits_chats)
         json_object_del(digester->chat, "max_tokens");
     voltaic_error error;
-    return voltaic_model_digest(api->model, &digester->model, &error) ? library_failure(&error) : SUCCEEDED;
+    return voltaic_model_digest(service->model, &digester->model, &error) ? library_failure(&error)
+                                                                          : SUCCEEDED;
 }
 
 void digester_close(struct digester *digester)

@@ -2,6 +2,7 @@
  * later may count only where it is given. */
 #pragma once
 
+#include "cli/api/openai/openai.h"
 #include "cli/common/service.h"
 
 /* In three parts, so that a mismatch can name its cause. */
@@ -19,7 +20,8 @@ struct digester {
 };
 
 /* Loads no weights. Close it even after a failure. */
-enum outcome digester_open(struct digester *digester, const struct service *service);
+enum outcome digester_open(struct digester *digester, const struct service *service,
+                           const struct settings *settings);
 void digester_close(struct digester *digester);
 
 /* `body` is NULL for a line that holds no request. */

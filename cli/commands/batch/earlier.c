@@ -164,7 +164,7 @@ bool error_stands(const struct record *record, const struct entry *entry, const 
         struct digest digest = digest_with_room(digester, entry->digest);
         return !memcmp(&record->digest, &digest, sizeof digest);
     }
-    json_t *error = api_error_object(&entry->error);
+    json_t *error = openai_error_object(&entry->error);
     bool is_same = error && hash_json(json_object_get(error, "message")) == record->message_hash;
     json_decref(error);
     return is_same;

@@ -1,5 +1,4 @@
 #include "cli/commands/batch/input.h"
-#include "cli/api/fields.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -49,7 +49,7 @@ static enum outcome mend_last_line(struct output *output)
 
 static json_t *error_of(const struct entry *entry)
 {
-    json_t *error = api_error_object(&entry->error);
+    json_t *error = openai_error_object(&entry->error);
     if (!json_object_set_new(error, "line", json_integer(entry->line_number)))
         return error;
     json_decref(error);

@@ -45,7 +45,7 @@ static bool is_below(const char *place, const char *folder)
 
 voltaic_status place_state(const void *user, const char *path, char place[PATH_MAX], struct api_error *error)
 {
-    const struct settings *settings = ((const struct service *)user)->settings;
+    const struct settings *settings = user;
     const char *given = settings->batch.state_folder;
     char folder[PATH_MAX], whole[PATH_MAX];
     if (!realpath(given ? given : ".", folder) || !join(whole, *path == '/' ? "" : folder, path) ||

@@ -5,5 +5,5 @@
 
 enum outcome check_state_folder(const struct settings *settings);
 
-/* Its `user` is the batch's struct service. */
-api_place_fn place_state;
+/* Its `user` is the settings. */
+place_state_fn place_state;

@@ -1,6 +1,5 @@
 #include "cli/commands/chat/message_file.h"
-#include "cli/api/api.h"
-#include "cli/api/fields.h"
+#include "cli/api/openai/openai.h"
 #include "cli/common/text_file.h"
 
 #include <stdlib.h>
@@ -11,7 +10,7 @@ static enum outcome append_all(json_t *messages, json_t *given, const char *path
     if (!json_array_size(given))
         return complain(FAILED, "%s must be a JSON array of one message or more", path);
     struct api_error error;
-    if (api_adapt_messages(given, &error))
+    if (openai_adapt_messages(given, &error))
         return complain(FAILED, "%s: %s", path, error.message);
     if (json_array_size(messages) && is_word(json_object_get(json_array_get(given, 0), "role"), "system"))
         return complain(MISUSED, "%s begins with a system message; give no other", path);

@@ -1,8 +1,8 @@
 /* The messages of a chat, from the command line, and the prompt that they make. */
 #pragma once
 
-#include "cli/common/chat_template.h"
 #include "cli/common/prompt.h"
+#include "cli/common/service.h"
 
 struct chat {
     const struct settings *settings;

@@ -196,18 +196,6 @@ TEST(a_call_that_is_cut_off_anywhere_stays_content)
 
 /* ---- Responses ---- */
 
-static voltaic_status render(const void *user, const json_t *variables, char **text, size_t *n_text_bytes,
-                             voltaic_token **tokens, size_t *n_tokens, voltaic_error *error)
-{
-    (void)user;
-    voltaic_chat_options options = {sizeof options, "{{ tools[0].function.name if tools }}<think>\n"};
-    char *json = json_dumps(variables, 0);
-    voltaic_status status = voltaic_chat_render(service.model, json, strlen(json), &options, text,
-                                                n_text_bytes, tokens, n_tokens, error);
-    free(json);
-    return status;
-}
-
 static bool keep_chunk(void *chunks, const json_t *chunk)
 {
     return !json_array_append_new(chunks, json_deep_copy(chunk));
@@ -222,7 +210,7 @@ static json_t *respond_with(const char *text, size_t split, int32_t finish, bool
     json_t *chunks = kept_json(json_array()), *response;
     struct job *job;
     struct api_error error;
-    assert_int_equal(api_parse(&job, &service, CHAT_PATH, body, 1, &error), VOLTAIC_OK);
+    assert_int_equal(openai_open_job(&job, &service, CHAT_PATH, body, 1, &error), VOLTAIC_OK);
     assert_true(job_submit(job, chunks));
     voltaic_cancel(service.context, 0); /* all that the context need supply is the request's id */
     voltaic_event real = {.size = sizeof real};
@@ -284,7 +272,8 @@ int main(void)
         cmocka_unit_test(a_response_holds_the_calls_and_a_stream_adds_up_to_it),
     };
     tools = kept_json(json_loads(tools_text, 0, NULL));
-    service.render_chat = render;
+    service.template =
+        (struct chat_template){"{{ tools[0].function.name if tools }}<think>\n", kept_json(json_object())};
     service.on_chunk = keep_chunk;
     return cmocka_run_group_tests(tests, open_service, close_service);
 }

@@ -1,7 +1,7 @@
 /* The model's chat template, as --chat-template-file, --chat-template-kwargs and --reasoning change it. */
 #pragma once
 
-#include "cli/common/settings.h"
+#include "voltaic.h"
 
 #include <jansson.h>
 
@@ -10,8 +10,6 @@ struct chat_template {
     json_t *variables; /* those of the flags */
 };
 
-/* Close it even after a failure. */
-enum outcome chat_template_open(struct chat_template *template, const struct settings *settings);
 void chat_template_close(struct chat_template *template);
 
 /* As voltaic_chat_render. The keys of the object `variables` win over the flags'. Any thread may call it. */

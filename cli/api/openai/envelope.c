@@ -1,0 +1,71 @@
+/* What surrounds the choices in a response or a chunk, and what stands in their place after an error. */
+#include "cli/api/openai/openai.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+json_t *usage_object(const struct job *job)
+{
+    json_int_t n_prompt = 0, n_cached = 0, n_generated = 0;
+    const struct choice *choice = job->choices;
+    for (size_t i = 0; i < job->n_prompts; i++) {
+        /* A prompt counts once, and as cached only where none of its choices computed it. */
+        int32_t min_cached = choice->n_cached;
+        for (int32_t sample = 0; sample < job->n_samples; sample++, choice++) {
+            min_cached = choice->n_cached < min_cached ? choice->n_cached : min_cached;
+            n_generated += choice->n_generated;
+        }
+        n_prompt += (json_int_t)job->prompts[i].n_tokens;
+        n_cached += min_cached;
+    }
+    return json_pack("{s:I, s:I, s:I, s:{s:I}}", "prompt_tokens", n_prompt, "completion_tokens", n_generated,
+                     "total_tokens", n_prompt + n_generated, "prompt_tokens_details", "cached_tokens",
+                     n_cached);
+}
+
+/* Takes the reference to `choices`. */
+static json_t *envelope_of(const struct job *job, json_t *choices)
+{
+    const struct choice_format *format = job->endpoint->format;
+    const char *name = job->service->model_name;
+    return json_pack(
+        "{s:o, s:s, s:I, s:o, s:o}", "id", json_sprintf("%s-%016" PRIx64, format->id_prefix, job->identity),
+        "object", job->streams ? format->chunk_type : format->response_type, "created",
+        (json_int_t)job->created, "model", repaired_string(name, strlen(name)), "choices", choices);
+}
+
+json_t *respond_with_choices(const struct job *job)
+{
+    const struct choice_format *format = job->endpoint->format;
+    json_t *choices = json_array();
+    for (size_t i = 0; choices && !job->streams && i < job->n_choices; i++) /* a stream has sent them */
+        choices = appended(choices, format->describe(&job->choices[i]));
+    return with_field(envelope_of(job, choices), "usage", usage_object(job));
+}
+
+json_t *chunk_of_choice(struct choice *choice)
+{
+    const struct choice_format *format = choice->job->endpoint->format;
+    json_t *delta = format->describe_delta(choice);
+    if (json_is_null(delta))
+        return delta;
+    json_t *chunk = envelope_of(choice->job, appended(json_array(), delta));
+    return choice->job->streams_usage ? with_field(chunk, "usage", json_null()) : chunk;
+}
+
+const char *finish_reason(const struct choice *choice)
+{
+    if (choice->finish == VOLTAIC_FINISH_NONE)
+        return NULL;
+    return choice->finish == VOLTAIC_FINISH_STOP ? "stop" : "length";
+}
+
+json_t *openai_error_object(const struct api_error *error)
+{
+    /* Both strings may quote bad input, or be cut within a character. */
+    return json_pack("{s:o, s:s, s:o, s:s}", "message",
+                     repaired_string(error->message, strlen(error->message)), "type",
+                     api_blames_request(error) ? "invalid_request_error" : "server_error", "param",
+                     *error->param ? repaired_string(error->param, strlen(error->param)) : json_null(),
+                     "code", error->code);
+}
