@@ -174,6 +174,8 @@ enum outcome command_bench(const struct settings *settings, voltaic_model *model
     struct bench bench = {
         .n_vocab = facts->n_vocab, .is_recurrent = facts->n_recurrent_layers > 0, .random_state = {1, 2, 3}};
     outcome = runner_open(&bench.runner, settings, model, &context);
+    if (bench.runner.lacks_memory) /* the planner may have advised a -c */
+        say("bench has no -c; for a smaller context, lower -p, -n, -d or -np");
     if (!outcome) {
         bench.tokens = calloc((size_t)context.n_context, sizeof *bench.tokens);
         bench.rates = calloc((size_t)settings->bench.repetitions, sizeof *bench.rates);

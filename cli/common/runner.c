@@ -1,9 +1,7 @@
 #include "cli/common/runner.h"
-#include "cli/commands/commands.h"
 #include "cli/common/interrupt.h"
 
 #include <inttypes.h>
-#include <string.h>
 #include <sys/random.h>
 #include <time.h>
 
@@ -38,17 +36,6 @@ static int32_t on_progress(void *user, uint64_t done_bytes, uint64_t total_bytes
     return was_interrupted();
 }
 
-/* The planner advises a -c, which bench lacks. */
-static enum outcome load_failure(const struct settings *settings, const voltaic_error *error)
-{
-    bool lacks_flag = error->status == VOLTAIC_ERROR_MEMORY && settings->command->bit == BENCH;
-    const char *flag = lacks_flag ? strstr(error->message, " -c ") : NULL;
-    if (!flag)
-        return library_failure(error);
-    return complain(FAILED, "%.*s%s; lower -p, -n, -d or -np", (int)(flag - error->message), error->message,
-                    flag + strlen(" -c"));
-}
-
 enum outcome runner_open(struct runner *runner, const struct settings *settings, voltaic_model *model,
                          const voltaic_context_options *options)
 {
@@ -64,8 +51,10 @@ enum outcome runner_open(struct runner *runner, const struct settings *settings,
     double start = clock_seconds();
     if (voltaic_model_load(model, &load, options, &error) ||
         voltaic_context_open(&runner->context, model, options, &error) ||
-        voltaic_context_describe(runner->context, &runner->info, &error))
-        return load_failure(settings, &error);
+        voltaic_context_describe(runner->context, &runner->info, &error)) {
+        runner->lacks_memory = error.status == VOLTAIC_ERROR_MEMORY;
+        return library_failure(&error);
+    }
     cancel_on_interrupt(runner->context);
     say("route %s, context %d, steps of up to %d tokens; loaded in %.2f s", runner->info.route,
         runner->info.n_context, runner->info.chunk_rows, clock_seconds() - start);

@@ -8,6 +8,7 @@ struct runner {
     voltaic_context *context;
     voltaic_context_info info;
     struct report_file report_file;
+    bool lacks_memory; /* and so could not be opened */
 };
 
 /* Loads the model and opens a context. Close the runner even after a failure. */

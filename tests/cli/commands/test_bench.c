@@ -88,8 +88,10 @@ TEST(no_test_and_too_large_a_test_are_wrong_usage)
 TEST(a_test_that_does_not_fit_gets_advice_that_bench_can_take)
 {
     struct result result = shell("voltaic bench" BYTES ON_CPU "-p 16000000 -np 128");
-    assert_says(result, 1, "; lower -p, -n, -d or -np\n");
-    assert_null(strstr(result.err, " -c "));
+    assert_says(result, 1, "\nbench has no -c; for a smaller context, lower -p, -n, -d or -np\n");
+    result = shell("voltaic bench" BYTES "-dev CUDA0");
+    assert_int_equal(result.status, 1);
+    assert_null(strstr(result.err, "lower -p"));
 }
 
 int main(void)
