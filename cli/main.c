@@ -1,3 +1,4 @@
+#include "cli/args/flags.h"
 #include "cli/commands/commands.h"
 #include "cli/common/interrupt.h"
 
@@ -5,7 +6,7 @@
 
 #define TEXT_USAGE "-m MODEL [-p TEXT | -f FILE]"
 
-const struct command commands[] = {
+static const struct command commands[] = {
     {"run", RUN, command_run, TEXT_USAGE, "Continue a raw prompt, and print the new text as it comes"},
     {"chat", CHAT, command_chat, "-m MODEL [-sys TEXT] [-p TEXT | -f FILE | --messages FILE.json]",
      "Reply through the model's chat template; on a terminal, converse"},
@@ -67,7 +68,7 @@ static enum outcome execute(struct settings *settings)
 {
     switch (settings->question) {
     case ASKS_HELP:
-        print_help(settings->command);
+        print_help(commands, settings->command);
         return SUCCEEDED;
     case ASKS_VERSION:
         print("voltaic %s\n", voltaic_version());
@@ -85,7 +86,7 @@ int main(int argc, char **argv)
     catch_interrupts();
 
     struct settings settings;
-    enum outcome outcome = settings_parse(&settings, argc, argv);
+    enum outcome outcome = settings_parse(&settings, commands, argc, argv);
     if (!outcome)
         outcome = execute(&settings);
     if (!outcome)

@@ -35,7 +35,6 @@ cli_sources = files(
   'commands/chat/chat.c',
   'commands/chat/conversation.c',
   'commands/chat/editor.c',
-  'commands/chat/message_file.c',
   'commands/chat/messages.c',
   'commands/doctor.c',
   'commands/generator.c',

@@ -21,6 +21,16 @@ void buffer_append(struct buffer *buffer, const void *bytes, size_t n_bytes)
     buffer->length += n_bytes;
 }
 
+bool begins_with(const char *bytes, size_t n_bytes, const char *prefix)
+{
+    return n_bytes >= strlen(prefix) && !memcmp(bytes, prefix, strlen(prefix));
+}
+
+size_t bom_length(const char *bytes, size_t n_bytes)
+{
+    return begins_with(bytes, n_bytes, "\xEF\xBB\xBF") ? 3 : 0;
+}
+
 struct character first_character(const char *bytes, size_t n_bytes)
 {
     unsigned char lead = (unsigned char)bytes[0];

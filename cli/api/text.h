@@ -18,6 +18,11 @@ static inline bool is_blank(char byte)
     return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
 }
 
+bool begins_with(const char *bytes, size_t n_bytes, const char *prefix);
+
+/* The length of the UTF-8 byte-order mark that the bytes begin with, or 0. */
+size_t bom_length(const char *bytes, size_t n_bytes);
+
 /* The first character of at least one byte, or else the bytes that one U+FFFD stands for. */
 struct character {
     size_t length;

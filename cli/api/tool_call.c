@@ -67,7 +67,7 @@ static bool skip_past(struct slice *text, const char *tag)
 {
     while (text->start < text->end && is_blank(*text->start))
         text->start++;
-    bool is_next = length_of(*text) >= strlen(tag) && !memcmp(text->start, tag, strlen(tag));
+    bool is_next = begins_with(text->start, length_of(*text), tag);
     text->start += is_next ? strlen(tag) : 0;
     return is_next;
 }

@@ -383,7 +383,7 @@ static enum outcome complete(struct settings *settings)
     return SUCCEEDED;
 }
 
-enum outcome settings_parse(struct settings *settings, int argc, char **argv)
+enum outcome settings_parse(struct settings *settings, const struct command *commands, int argc, char **argv)
 {
     settings_defaults(settings, NULL);
     optind = 1;

@@ -1,7 +1,7 @@
-/* The one table of flags, from which both the parser and the help are made. */
+/* The one table of flags, and the parser and the help that are made from it. */
 #pragma once
 
-#include "cli/commands/commands.h"
+#include "cli/common/settings.h"
 
 enum flag_kind {
     /* These store at `offset` in the settings. */
@@ -49,3 +49,14 @@ static inline bool takes_flag(const struct command *command, const struct flag *
 {
     return flag->commands & (command ? command->bit : NO_COMMAND);
 }
+
+/* `command` may be NULL. */
+void settings_defaults(struct settings *settings, const struct command *command);
+
+/* Fills all of `settings`, which borrows from argv. Free it even after a failure. `commands` ends with a NULL
+ * name. */
+enum outcome settings_parse(struct settings *settings, const struct command *commands, int argc, char **argv);
+void settings_free(struct settings *settings);
+
+/* With a NULL `command`, the overall help. */
+void print_help(const struct command *commands, const struct command *command);

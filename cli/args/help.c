@@ -78,7 +78,7 @@ static void print_flags(const struct command *command)
         print_selectors();
 }
 
-void print_help(const struct command *command)
+void print_help(const struct command *commands, const struct command *command)
 {
     if (command) {
         print("Usage: voltaic %s %s [FLAGS]\n\n%s.\n", command->name, command->usage, command->summary);

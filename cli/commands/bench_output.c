@@ -20,15 +20,9 @@ static struct summary summarize(const double *rates, int32_t n_rates)
     return (struct summary){mean, n_rates > 1 ? sqrt(squares / (n_rates - 1)) : 0};
 }
 
-static const char *model_label(const struct bench_output *output)
-{
-    const char *path = output->settings->model_path, *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static int label_width(const struct bench_output *output)
 {
-    int length = (int)strlen(model_label(output));
+    int length = (int)strlen(basename(output->settings->model_path));
     return length > 30 ? length : 30;
 }
 
@@ -51,10 +45,10 @@ static void print_row(const struct bench_output *output, struct bench_test test,
 
     double millions = (double)output->facts->n_parameters / 1e6;
     /* The last width is one over the heading's, since ± takes two bytes. */
-    print("| %-*s | %10s | %8.2f %c | %-7s | %4d | %18s | %21s |\n", label_width(output), model_label(output),
-          format_size(output->facts->file_bytes).text, millions < 1000 ? millions : millions / 1000,
-          millions < 1000 ? 'M' : 'B', output->context->route, output->settings->context.n_parallel, name,
-          rate_text);
+    print("| %-*s | %10s | %8.2f %c | %-7s | %4d | %18s | %21s |\n", label_width(output),
+          basename(output->settings->model_path), format_size(output->facts->file_bytes).text,
+          millions < 1000 ? millions : millions / 1000, millions < 1000 ? 'M' : 'B', output->context->route,
+          output->settings->context.n_parallel, name, rate_text);
 }
 
 static enum outcome add_result(struct bench_output *output, struct bench_test test, struct summary rate,

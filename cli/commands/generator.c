@@ -1,5 +1,4 @@
 #include "cli/commands/generator.h"
-#include "cli/commands/commands.h"
 
 /* The library would refuse these too, but only after a load that can take minutes. */
 static enum outcome check_prompt(const struct settings *settings, const voltaic_model_info *facts,

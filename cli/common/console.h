@@ -36,8 +36,9 @@ static inline enum outcome library_failure(const voltaic_error *error)
     return complain(error->status == VOLTAIC_ERROR_ARGUMENT ? MISUSED : FAILED, "%s", error->message);
 }
 
-/* Draws only on a terminal. The next line that is said takes its place. */
-void show_progress(uint64_t done_bytes, uint64_t total_bytes);
+/* The load's callback, which Ctrl-C makes nonzero. It shows a bar only on a terminal, and the next line that
+ * is said takes the bar's place. */
+int32_t show_progress(void *user, uint64_t done_bytes, uint64_t total_bytes);
 
 /* The same for a line of text, where the caller knows standard error to be a terminal. */
 void show_status(const char *text);

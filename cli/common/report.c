@@ -36,15 +36,6 @@ static void say_line(void *user, const voltaic_report_line *line)
         say("  %-24s %-7s %12" PRIu64, line->name, line->value ? line->value : "", line->count);
 }
 
-enum outcome say_report(voltaic_context *context)
-{
-    int64_t last_section = -1;
-    voltaic_error error;
-    if (voltaic_context_report(context, say_line, &last_section, &error))
-        return library_failure(&error);
-    return SUCCEEDED;
-}
-
 /* ---- As JSON ---- */
 
 struct json_report {
@@ -87,62 +78,66 @@ static enum outcome cannot_write(const char *path)
     return complain(FAILED, "cannot write the report to %s: %s", path, strerror(errno));
 }
 
-enum outcome report_file_open(struct report_file *file, const struct settings *settings)
+enum outcome report_open(struct report *report, const struct settings *settings)
 {
     const char *path = settings->report_path;
-    *file = (struct report_file){.path = path};
+    *report = (struct report){.is_said = settings->report, .path = path};
     if (!path)
         return SUCCEEDED;
 
     /* Made first, so that it shows if another file that is yet to be written has the same name. */
-    file->stream = fopen(path, "ax");
-    file->is_placeholder = file->stream;
+    report->stream = fopen(path, "ax");
+    report->is_placeholder = report->stream;
     const char *use = other_use_of(path, FILE_REPORT, settings);
     if (use)
         return complain(FAILED, "the report would overwrite %s %s", use, path);
-    if (!file->stream)
-        file->stream = fopen(path, "a");
-    return file->stream ? SUCCEEDED : cannot_write(path);
+    if (!report->stream)
+        report->stream = fopen(path, "a");
+    return report->stream ? SUCCEEDED : cannot_write(path);
 }
 
-static enum outcome replace_contents(struct report_file *file, const json_t *root)
+static enum outcome replace_contents(struct report *report, const json_t *root)
 {
-    int fd = fileno(file->stream);
+    int fd = fileno(report->stream);
     struct stat old;
     if (fstat(fd, &old))
-        return cannot_write(file->path);
+        return cannot_write(report->path);
     /* With /dev/stdout or /dev/stderr, the report follows what we printed there. */
     bool is_stale =
         S_ISREG(old.st_mode) && !is_open_as(&old, STDOUT_FILENO) && !is_open_as(&old, STDERR_FILENO);
     if ((is_stale && ftruncate(fd, 0)) ||
-        json_dumpf(root, file->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) ||
-        fputc('\n', file->stream) == EOF || fflush(file->stream))
-        return cannot_write(file->path);
-    file->is_placeholder = false;
+        json_dumpf(root, report->stream, JSON_INDENT(2) | JSON_REAL_PRECISION(9)) ||
+        fputc('\n', report->stream) == EOF || fflush(report->stream))
+        return cannot_write(report->path);
+    report->is_placeholder = false;
     return SUCCEEDED;
 }
 
-enum outcome report_file_write(struct report_file *file, voltaic_context *context)
+static enum outcome write_json(struct report *report, voltaic_context *context)
 {
-    if (!file->stream)
-        return SUCCEEDED;
-    struct json_report report = {.root = json_object()};
+    struct json_report json = {.root = json_object()};
     voltaic_error error;
     enum outcome outcome;
-    if (voltaic_context_report(context, add_line, &report, &error))
+    if (voltaic_context_report(context, add_line, &json, &error))
         outcome = library_failure(&error);
-    else if (report.is_incomplete)
-        outcome = out_of_memory();
     else
-        outcome = replace_contents(file, report.root);
-    json_decref(report.root);
+        outcome = json.is_incomplete ? out_of_memory() : replace_contents(report, json.root);
+    json_decref(json.root);
     return outcome;
 }
 
-void report_file_close(struct report_file *file)
+enum outcome report_close(struct report *report, voltaic_context *context)
 {
-    if (file->stream)
-        fclose(file->stream);
-    if (file->is_placeholder)
-        unlink(file->path);
+    int64_t last_section = -1;
+    voltaic_error error;
+    enum outcome outcome = SUCCEEDED;
+    if (context && report->is_said && voltaic_context_report(context, say_line, &last_section, &error))
+        outcome = library_failure(&error);
+    else if (context && report->stream)
+        outcome = write_json(report, context);
+    if (report->stream)
+        fclose(report->stream);
+    if (report->is_placeholder)
+        unlink(report->path);
+    return outcome;
 }

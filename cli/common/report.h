@@ -5,17 +5,16 @@
 
 #include <stdio.h>
 
-enum outcome say_report(voltaic_context *context);
-
-/* Without --report-json it stays zeroed, and the calls do nothing. */
-struct report_file {
-    const char *path;
+struct report {
+    bool is_said;     /* on standard error */
+    const char *path; /* of the JSON, or NULL */
     FILE *stream;
-    bool is_placeholder; /* we made it, and it holds no report yet */
+    bool is_placeholder; /* we made the file, and it holds no report yet */
 };
 
 /* Makes sure, before a long load, that the file can be written and is no input. What it holds stays
  * until there is a report to replace it. */
-enum outcome report_file_open(struct report_file *file, const struct settings *settings);
-enum outcome report_file_write(struct report_file *file, voltaic_context *context);
-void report_file_close(struct report_file *file);
+enum outcome report_open(struct report *report, const struct settings *settings);
+
+/* First makes the reports, unless `context` is NULL. A run that was cut short is still worth them. */
+enum outcome report_close(struct report *report, voltaic_context *context);

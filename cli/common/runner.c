@@ -29,24 +29,17 @@ uint64_t choose_seed(const struct settings *settings)
     return seed;
 }
 
-static int32_t on_progress(void *user, uint64_t done_bytes, uint64_t total_bytes)
-{
-    (void)user;
-    show_progress(done_bytes, total_bytes);
-    return was_interrupted();
-}
-
 enum outcome runner_open(struct runner *runner, const struct settings *settings, voltaic_model *model,
                          const voltaic_context_options *options)
 {
     *runner = (struct runner){.settings = settings, .info.size = sizeof runner->info};
     defer_interrupts();
-    enum outcome outcome = report_file_open(&runner->report_file, settings);
+    enum outcome outcome = report_open(&runner->report, settings);
     if (outcome)
         return outcome;
 
     voltaic_load_options load = settings->load;
-    load.progress = on_progress;
+    load.progress = show_progress;
     voltaic_error error;
     double start = clock_seconds();
     if (voltaic_model_load(model, &load, options, &error) ||
@@ -64,13 +57,7 @@ enum outcome runner_open(struct runner *runner, const struct settings *settings,
 enum outcome runner_close(struct runner *runner, enum outcome outcome)
 {
     cancel_on_interrupt(NULL);
-    /* A run that was cut short is still worth a report. */
-    enum outcome reported = SUCCEEDED;
-    if (runner->context && runner->settings->report)
-        reported = say_report(runner->context);
-    if (runner->context && !reported)
-        reported = report_file_write(&runner->report_file, runner->context);
-    report_file_close(&runner->report_file);
+    enum outcome reported = report_close(&runner->report, runner->context);
     voltaic_context_close(runner->context);
     return outcome ? outcome : reported;
 }

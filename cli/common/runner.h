@@ -7,7 +7,7 @@ struct runner {
     const struct settings *settings;
     voltaic_context *context;
     voltaic_context_info info;
-    struct report_file report_file;
+    struct report report;
     bool lacks_memory; /* and so could not be opened */
 };
 

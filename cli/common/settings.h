@@ -3,7 +3,32 @@
 
 #include "cli/common/console.h"
 
-struct command;
+struct settings;
+
+/* Bits, so that a flag can name the commands that take it. */
+enum {
+    NO_COMMAND = 1,
+    RUN = 2,
+    SCORE = 4,
+    TOKENIZE = 8,
+    INFO = 16,
+    BENCH = 32,
+    DOCTOR = 64,
+    BATCH = 128,
+    CHAT = 256,
+    SERVE = 512,
+};
+
+/* `model` is open, and not yet loaded. The doctor takes none, and gets NULL for both. */
+typedef enum outcome command_fn(const struct settings *settings, voltaic_model *model,
+                                const voltaic_model_info *facts);
+
+struct command {
+    const char *name;
+    unsigned bit;
+    command_fn *execute;
+    const char *usage, *summary;
+};
 
 enum { MAX_LIST_LENGTH = 64 };
 
@@ -73,10 +98,3 @@ struct settings {
         int32_t port, timeout_seconds, max_queue, max_connections;
     } serve;
 };
-
-/* `command` may be NULL. */
-void settings_defaults(struct settings *settings, const struct command *command);
-
-/* Fills all of `settings`, which borrows from argv. Free it even after a failure. */
-enum outcome settings_parse(struct settings *settings, int argc, char **argv);
-void settings_free(struct settings *settings);

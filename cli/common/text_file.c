@@ -1,4 +1,5 @@
 #include "cli/common/text_file.h"
+#include "cli/api/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -33,11 +34,6 @@ static enum outcome read_stream(struct text *text, int fd)
     }
 }
 
-static bool begins_with(const struct text *text, const char *mark)
-{
-    return text->length >= strlen(mark) && !memcmp(text->bytes, mark, strlen(mark));
-}
-
 enum outcome read_text_file(struct text *text, const char *path)
 {
     *text = (struct text){.source = path ? path : "standard input"};
@@ -52,9 +48,9 @@ enum outcome read_text_file(struct text *text, const char *path)
     if (outcome)
         return outcome;
 
-    if (begins_with(text, "\xFF\xFE") || begins_with(text, "\xFE\xFF"))
+    if (begins_with(text->bytes, text->length, "\xFF\xFE") ||
+        begins_with(text->bytes, text->length, "\xFE\xFF"))
         return complain(FAILED, "%s is UTF-16; save it as UTF-8", text->source);
-    if (begins_with(text, "\xEF\xBB\xBF"))
-        text->start = 3;
+    text->start = bom_length(text->bytes, text->length);
     return SUCCEEDED;
 }

@@ -1,4 +1,4 @@
-#include "cli/serve/listener.h"
+#include "cli/serve/server.h"
 
 #include <errno.h>
 #include <netinet/in.h>

@@ -2,7 +2,8 @@
  * loop with each update: more of its stream, or its end. */
 #pragma once
 
-#include "cli/api/openai/openai.h"
+#include "cli/api/job.h"
+#include "cli/common/console.h"
 
 #include <pthread.h>
 #include <sys/queue.h>
@@ -61,3 +62,8 @@ void queue_post_end(struct ticket *ticket);
 
 /* Returns false without memory. */
 bool append_event(struct buffer *events, const json_t *data);
+
+/* The worker's life. It runs orders until the queue is closed. If the device fails, so does every ticket, and
+ * `drain` is activated.
+ */
+enum outcome work(struct queue *queue, struct service *service, struct event *drain);

@@ -35,8 +35,7 @@ static voltaic_status parse_job(struct job **job, struct connection *connection,
     struct evbuffer *input = evhttp_request_get_input_buffer(connection->request);
     size_t n_bytes = evbuffer_get_length(input);
     const char *bytes = n_bytes ? (const char *)evbuffer_pullup(input, -1) : "";
-    size_t start =
-        bytes && n_bytes >= 3 && !memcmp(bytes, "\xEF\xBB\xBF", 3) ? 3 : 0; /* a file from Windows */
+    size_t start = bytes ? bom_length(bytes, n_bytes) : 0; /* a file from Windows */
     json_t *body = NULL;
     voltaic_status status =
         bytes ? api_read_json(&body, bytes + start, n_bytes - start, error) : api_out_of_memory(error);

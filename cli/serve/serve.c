@@ -2,9 +2,7 @@
 #include "cli/commands/commands.h"
 #include "cli/common/interrupt.h"
 #include "cli/common/service.h"
-#include "cli/serve/listener.h"
 #include "cli/serve/server.h"
-#include "cli/serve/worker.h"
 
 #include <event2/thread.h>
 #include <signal.h>

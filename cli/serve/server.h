@@ -2,11 +2,13 @@
  * and events. */
 #pragma once
 
+#include "cli/api/openai/openai.h"
 #include "cli/common/settings.h"
 #include "cli/serve/queue.h"
 
 #include <event2/event.h>
 #include <event2/http.h>
+#include <netdb.h>
 #include <stdatomic.h>
 
 enum { MAX_BODY_MIB = 16, MAX_HEADER_KIB = 64, MAX_UNSENT_MIB = 8 };
@@ -86,3 +88,13 @@ void end_stream(struct connection *connection);
 
 /* For a connection that has no whole request, and is about to be closed. */
 void send_parting_error(struct connection *connection, int status, const struct api_error *error);
+
+/* ---- listener.c: the socket of --host and --port ---- */
+
+struct listener {
+    int fd;
+    char url[NI_MAXHOST + NI_MAXSERV + sizeof "http://[]:"];
+    bool is_loopback;
+};
+
+enum outcome listener_open(struct listener *listener, const struct settings *settings);

@@ -1,4 +1,5 @@
-#include "cli/serve/worker.h"
+/* The thread that owns the context. It never waits for a client. */
+#include "cli/serve/queue.h"
 
 #include <event2/event.h>
 

@@ -25,25 +25,23 @@ static bool deal_line(struct dealer *dealer)
     return (dealer->n_runs - 1) % dealer->shard.count == dealer->shard.number - 1;
 }
 
-static bool begins_with(const struct line *line, const char *mark)
-{
-    return line->length >= strlen(mark) && !memcmp(line->bytes, mark, strlen(mark));
-}
-
-/* Such a file would otherwise fill the output with an error for each of its lines. */
+/* A file of another kind would otherwise fill the output with an error for each of its lines. */
 static enum outcome check_first_line(const struct line *line, const char *name)
 {
-    if (begins_with(line, "\x1F\x8B"))
+    const char *bytes = line->bytes;
+    size_t length = line->length;
+    if (begins_with(bytes, length, "\x1F\x8B"))
         return complain(FAILED, "%s is compressed; pipe it through zcat, with -i -", name);
-    if (begins_with(line, "\xFF\xFE") || begins_with(line, "\xFE\xFF") ||
-        memchr(line->bytes, 0, line->length < 2 ? line->length : 2))
+    if (begins_with(bytes, length, "\xFF\xFE") || begins_with(bytes, length, "\xFE\xFF") ||
+        memchr(bytes, 0, length < 2 ? length : 2))
         return complain(FAILED, "%s is UTF-16; save it as UTF-8", name);
-    if (memmem(line->bytes, line->length, "}\r{", 3))
+    if (memmem(bytes, length, "}\r{", 3))
         return complain(FAILED, "%s ends its lines with CR alone; save it with LF or CRLF", name);
-    if ((line->length == 1 && begins_with(line, "[")) || begins_with(line, "[{") || begins_with(line, "[ {"))
+    if ((length == 1 && begins_with(bytes, length, "[")) || begins_with(bytes, length, "[{") ||
+        begins_with(bytes, length, "[ {"))
         return complain(FAILED, "%s is a JSON array, not one request a line; convert it with jq -c '.[]'",
                         name);
-    if (line->length == 1 && begins_with(line, "{"))
+    if (length == 1 && begins_with(bytes, length, "{"))
         return complain(FAILED, "%s is pretty-printed, not one request a line; convert it with jq -c .",
                         name);
     return SUCCEEDED;

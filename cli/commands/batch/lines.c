@@ -1,4 +1,5 @@
 #include "cli/commands/batch/lines.h"
+#include "cli/api/text.h"
 #include "cli/common/interrupt.h"
 
 #include <ctype.h>
@@ -57,10 +58,9 @@ static enum outcome read_more(struct line_reader *reader)
 /* Any line may have a byte-order mark, where files were joined. */
 static void trim(struct line *line)
 {
-    if (line->length >= 3 && !memcmp(line->bytes, "\xEF\xBB\xBF", 3)) {
-        line->bytes += 3;
-        line->length -= 3;
-    }
+    size_t n_skipped = bom_length(line->bytes, line->length);
+    line->bytes += n_skipped;
+    line->length -= n_skipped;
     for (; line->length && isspace((unsigned char)line->bytes[0]); line->length--)
         line->bytes++;
     while (line->length && isspace((unsigned char)line->bytes[line->length - 1]))

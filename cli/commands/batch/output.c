@@ -47,26 +47,20 @@ static enum outcome mend_last_line(struct output *output)
     return outcome;
 }
 
-static json_t *error_of(const struct entry *entry)
-{
-    json_t *error = openai_error_object(&entry->error);
-    if (!json_object_set_new(error, "line", json_integer(entry->line_number)))
-        return error;
-    json_decref(error);
-    return NULL;
-}
-
 enum outcome output_write(struct output *output, const struct entry *entry, json_t *body)
 {
     char id[32];
     snprintf(id, sizeof id, ID_PREFIX "%016" PRIx64, entry->identity);
     json_t *response =
         body ? json_pack("{s:i, s:s, s:O}", "status_code", 200, "request_id", id, "body", body) : json_null();
+    json_t *error =
+        body ? json_null()
+             : with_field(openai_error_object(&entry->error), "line", json_integer(entry->line_number));
     struct shard shard = output->earlier.shard;
-    json_t *record = json_pack(
-        "{s:s, s:O, s:I, s:o, s:o, s:o, s:s*}", "id", id, "custom_id", entry->custom_id, "line",
-        (json_int_t)entry->line_number, "response", response, "error", body ? json_null() : error_of(entry),
-        "digest", digest_to_json(entry->digest), "shard", shard.count > 1 ? shard_name(shard).text : NULL);
+    json_t *record =
+        json_pack("{s:s, s:O, s:I, s:o, s:o, s:o, s:s*}", "id", id, "custom_id", entry->custom_id, "line",
+                  (json_int_t)entry->line_number, "response", response, "error", error, "digest",
+                  digest_to_json(entry->digest), "shard", shard.count > 1 ? shard_name(shard).text : NULL);
     char *text = json_dumps(record, API_JSON_FORMAT);
     json_decref(record);
     if (!text)

@@ -1,5 +1,5 @@
 /* voltaic chat */
-#include "cli/commands/chat/conversation.h"
+#include "cli/commands/chat/chat.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/generator.h"
 

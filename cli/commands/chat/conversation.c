@@ -1,5 +1,6 @@
-#include "cli/commands/chat/conversation.h"
+/* Turns on a terminal. */
 #include "cli/api/reply.h"
+#include "cli/commands/chat/chat.h"
 #include "cli/commands/chat/editor.h"
 #include "cli/commands/generator.h"
 #include "cli/common/interrupt.h"

@@ -1,8 +1,9 @@
-#include "cli/commands/chat/messages.h"
-#include "cli/api/reply.h"
-#include "cli/commands/chat/message_file.h"
+/* A chat's messages, from the command line, and the prompt that they make. */
+#include "cli/api/openai/openai.h"
+#include "cli/commands/chat/chat.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum outcome add_message(struct chat *chat, const char *role, const char *text, size_t length)
 {
@@ -33,6 +34,40 @@ enum outcome add_system_message(struct chat *chat)
 {
     const char *argument = chat->settings->chat.system, *path = chat->settings->chat.system_path;
     return argument || path ? add_text(chat, "system", "-sys", argument, path) : SUCCEEDED;
+}
+
+static enum outcome append_all(json_t *messages, json_t *given, const char *path)
+{
+    if (!json_array_size(given))
+        return complain(FAILED, "%s must be a JSON array of one message or more", path);
+    struct api_error error;
+    if (openai_adapt_messages(given, &error))
+        return complain(FAILED, "%s: %s", path, error.message);
+    if (json_array_size(messages) && is_word(json_object_get(json_array_get(given, 0), "role"), "system"))
+        return complain(MISUSED, "%s begins with a system message; give no other", path);
+    return json_array_extend(messages, given) ? out_of_memory() : SUCCEEDED;
+}
+
+/* Appends those of --messages in the form that templates expect. `messages` holds a system message at most.
+ */
+static enum outcome read_message_file(json_t *messages, const char *path)
+{
+    struct text text;
+    enum outcome outcome = read_text_file(&text, path);
+    if (!outcome) {
+        json_error_t error;
+        json_t *given = json_loadb(text.bytes + text.start, text.length - text.start,
+                                   JSON_DECODE_ANY | JSON_ALLOW_NUL, &error);
+        if (given)
+            outcome = append_all(messages, given, path);
+        else if (json_error_code(&error) == json_error_invalid_utf8 || memchr(text.bytes, 0, text.length))
+            outcome = complain(FAILED, "%s is not UTF-8 text; save it as that", path);
+        else
+            outcome = complain(FAILED, "%s, line %d: %s", path, error.line, error.text);
+        json_decref(given);
+    }
+    free(text.bytes);
+    return outcome;
 }
 
 enum outcome add_given_messages(struct chat *chat)

@@ -1,4 +1,4 @@
-/* The messages of a chat, from the command line, and the prompt that they make. */
+/* A chat: its messages, the prompt that they make, and the turns that add to them. */
 #pragma once
 
 #include "cli/common/prompt.h"
@@ -24,3 +24,6 @@ enum outcome add_given_messages(struct chat *chat);
 /* `is_reasoning` may be NULL. It tells whether the template has already written the reply's <think>. */
 enum outcome render_prompt(const struct chat *chat, struct prompt *prompt, bool *is_reasoning);
 enum outcome print_prompt(const struct chat *chat);
+
+/* Loads the model, and takes turns on the terminal until Ctrl-D. The chat has a system message at most. */
+enum outcome converse(struct chat *chat, const voltaic_model_info *facts);
