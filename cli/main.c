@@ -1,6 +1,5 @@
 #include "cli/args/flags.h"
 #include "cli/commands/commands.h"
-#include "cli/common/interrupt.h"
 
 #include <strings.h>
 

@@ -58,7 +58,7 @@ struct choice {
     struct buffer logprobs;
     int32_t finish, n_cached, n_generated;
 
-    /* Of a stream. */
+    /* What a stream has sent, and its parser. */
     bool has_sent;
     size_t n_characters_sent;
     struct reply reply;
@@ -90,14 +90,14 @@ struct job {
     const char *state_path;
     bool echoes, lists_logprobs, wants_base64, streams, streams_usage;
 
-    /* Of a chat. */
+    /* Only a chat sets these. */
     bool takes_share; /* of the context, for lack of a max_tokens */
     bool begins_in_reasoning, allows_many_calls;
     const json_t *tools; /* NULL if none may be called */
 
     struct choice *choices; /* prompt by prompt */
     size_t n_choices, n_unfinished;
-    struct api_error failure; /* the first */
+    struct api_error failure; /* the first that occurred */
 };
 
 /* Needs no loaded model. `identity` names the response and, mixed with the default seed, seeds a body that

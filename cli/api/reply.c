@@ -1,5 +1,5 @@
 #include "cli/api/reply.h"
-#include "cli/api/tool_call.h"
+#include "cli/api/tools.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -34,7 +34,7 @@ static bool held_ends_with(const struct reply *reply, const char *tag)
     return ends_with(reply->held.bytes, reply->held.length, tag);
 }
 
-/* It was text after all. */
+/* What was held is text after all. */
 static void release_held(struct reply *reply)
 {
     size_t n_dropped = reply->follows_tag && !reply->has_text ? reply->n_blanks : 0;
@@ -48,7 +48,7 @@ static void release_held(struct reply *reply)
         reply->place = REPLY_CONTENT;
 }
 
-/* It was markup. */
+/* What was held is markup. */
 static void drop_held(struct reply *reply, enum reply_place next)
 {
     if (reply->place == REPLY_REASONING)

@@ -1,5 +1,5 @@
-#include "cli/api/schema.h"
 #include "cli/api/fields.h"
+#include "cli/api/tools.h"
 
 #include <string.h>
 
@@ -138,23 +138,14 @@ bool schema_is_met(const json_t *root, const json_t *value)
 
 /* ---- What matching would overlook ---- */
 
-static bool is_among(const char *word, const char *const *words)
-{
-    while (*words && strcmp(*words, word) != 0)
-        words++;
-    return *words;
-}
-
-#define IS_ONE_OF(word, ...) is_among(word, (const char *const[]){__VA_ARGS__, NULL})
-
 static const char *unchecked_in(const json_t *root, const json_t *schema, const char *keyword);
 
 static const char *unchecked_under(const json_t *root, const char *keyword, json_t *value)
 {
     const char *found = NULL;
-    if (IS_ONE_OF(keyword, "items", "additionalProperties"))
+    if (is_among(keyword, "items|additionalProperties"))
         return unchecked_in(root, value, keyword);
-    if (IS_ONE_OF(keyword, "properties", "$defs", "definitions") && json_is_object(value)) {
+    if (is_among(keyword, "properties|$defs|definitions") && json_is_object(value)) {
         for (void *at = json_object_iter(value); at && !found; at = json_object_iter_next(value, at))
             found = unchecked_in(root, json_object_iter_value(at), keyword);
         return found;
@@ -164,13 +155,13 @@ static const char *unchecked_under(const json_t *root, const char *keyword, json
             found = unchecked_in(root, json_array_get(value, i), keyword);
         return found;
     }
-    bool is_checked = IS_ONE_OF(keyword, "type", "const", "title", "description", "default", "examples",
-                                "deprecated", "$comment", "$schema") ||
-                      (IS_ONE_OF(keyword, "enum", "required") && json_is_array(value)) ||
-                      (IS_ONE_OF(keyword, "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum",
-                                 "minLength", "maxLength", "minItems", "maxItems") &&
-                       json_is_number(value)) ||
-                      (!strcmp(keyword, "$ref") && follow(root, value));
+    bool is_checked =
+        is_among(keyword, "type|const|title|description|default|examples|deprecated|$comment|$schema") ||
+        (is_among(keyword, "enum|required") && json_is_array(value)) ||
+        (is_among(keyword, "minimum|maximum|exclusiveMinimum|exclusiveMaximum|"
+                           "minLength|maxLength|minItems|maxItems") &&
+         json_is_number(value)) ||
+        (!strcmp(keyword, "$ref") && follow(root, value));
     return is_checked ? NULL : keyword;
 }
 

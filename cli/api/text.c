@@ -21,6 +21,17 @@ void buffer_append(struct buffer *buffer, const void *bytes, size_t n_bytes)
     buffer->length += n_bytes;
 }
 
+bool is_among(const char *word, const char *choices)
+{
+    for (size_t length;; choices += length + 1) {
+        length = strcspn(choices, "|");
+        if (length == strlen(word) && !memcmp(choices, word, length))
+            return true;
+        if (!choices[length])
+            return false;
+    }
+}
+
 bool begins_with(const char *bytes, size_t n_bytes, const char *prefix)
 {
     return n_bytes >= strlen(prefix) && !memcmp(bytes, prefix, strlen(prefix));

@@ -18,6 +18,9 @@ static inline bool is_blank(char byte)
     return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
 }
 
+/* Whether `word` is one of the `choices`, which '|' separates. */
+bool is_among(const char *word, const char *choices);
+
 bool begins_with(const char *bytes, size_t n_bytes, const char *prefix);
 
 /* The length of the UTF-8 byte-order mark that the bytes begin with, or 0. */

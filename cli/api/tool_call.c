@@ -1,6 +1,5 @@
-#include "cli/api/tool_call.h"
 #include "cli/api/fields.h"
-#include "cli/api/schema.h"
+#include "cli/api/tools.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,5 @@
 /* Turns the command line into settings, by the table of flags. */
+#include "cli/api/text.h"
 #include "cli/args/flags.h"
 #include "cli/common/prompt.h"
 
@@ -33,17 +34,6 @@ static bool read_real(float *number, const char *text, size_t length, double min
         return false;
     *number = (float)exact;
     return true;
-}
-
-static bool is_among(const char *word, const char *choices)
-{
-    for (size_t length;; choices += length + 1) {
-        length = strcspn(choices, "|");
-        if (length == strlen(word) && !memcmp(choices, word, length))
-            return true;
-        if (!choices[length])
-            return false;
-    }
 }
 
 static enum outcome expected(struct argument argument, const char *what)

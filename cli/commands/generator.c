@@ -1,6 +1,6 @@
 #include "cli/commands/generator.h"
 
-/* The library would refuse these too, but only after a load that can take minutes. */
+/* The library would refuse these prompts too, but only after a load that can take minutes. */
 static enum outcome check_prompt(const struct settings *settings, const voltaic_model_info *facts,
                                  size_t n_prompt)
 {
@@ -58,15 +58,17 @@ static void answer_kept(struct generator *generator, const voltaic_event *kept)
     generator->cache.is_writable = false;
 }
 
-static enum outcome pass_on(const voltaic_event *event, FILE *copy)
+static enum outcome pass_on(const voltaic_event *event, struct buffer *copy)
 {
-    if (copy && fwrite(event->text, 1, event->n_text_bytes, copy) != event->n_text_bytes)
+    if (copy)
+        buffer_append(copy, event->text, event->n_text_bytes);
+    if (copy && copy->is_incomplete)
         return out_of_memory();
     print_generated(event->text, event->n_text_bytes);
     return flush_output();
 }
 
-enum outcome generate(struct generator *generator, const struct prompt *prompt, FILE *copy,
+enum outcome generate(struct generator *generator, const struct prompt *prompt, struct buffer *copy,
                       struct generation *generation)
 {
     struct runner *runner = &generator->runner;

@@ -1,6 +1,7 @@
 /* What run and chat share: a prompt's continuation, printed as it comes. */
 #pragma once
 
+#include "cli/api/text.h"
 #include "cli/common/prompt.h"
 #include "cli/common/prompt_cache.h"
 #include "cli/common/runner.h"
@@ -24,7 +25,7 @@ struct generation {
 };
 
 /* The text also goes to `copy`, unless that is NULL. After INTERRUPTED, the generator can go on. */
-enum outcome generate(struct generator *generator, const struct prompt *prompt, FILE *copy,
+enum outcome generate(struct generator *generator, const struct prompt *prompt, struct buffer *copy,
                       struct generation *generation);
 
 /* All of the above, and the timings. */

@@ -1,5 +1,4 @@
 #include "cli/common/console.h"
-#include "cli/common/interrupt.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -7,8 +7,7 @@
 
 enum file_role { FILE_NONE, FILE_OUTPUT, FILE_PROMPT_CACHE, FILE_REPORT };
 
-/* What the regular file at `path` is to the command besides `role`, by any name: "the model", say. Or NULL.
- */
+/* What else than `role` the regular file at `path` is to the command, by any name: "the model", or NULL. */
 const char *other_use_of(const char *path, enum file_role role, const struct settings *settings);
 
 bool is_open_as(const struct stat *file, int fd);

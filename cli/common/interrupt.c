@@ -1,4 +1,4 @@
-#include "cli/common/interrupt.h"
+/* Ctrl-C. */
 #include "cli/common/console.h"
 
 #include <signal.h>

@@ -1,8 +1,17 @@
-/* The text of -p, -f or standard input, as tokens. */
+/* The text of -p, -f or standard input, and its tokens. */
 #pragma once
 
 #include "cli/common/settings.h"
-#include "cli/common/text_file.h"
+
+struct text {
+    const char *source; /* for messages */
+    char *bytes;        /* followed by a NUL; free them even after a failure */
+    size_t length;
+    size_t start; /* past the byte-order mark */
+};
+
+/* Reads a whole file as editors save it. A NULL path is standard input. */
+enum outcome read_text_file(struct text *text, const char *path);
 
 struct prompt {
     voltaic_token *tokens; /* release with voltaic_free */

@@ -1,5 +1,4 @@
 #include "cli/common/runner.h"
-#include "cli/common/interrupt.h"
 
 #include <inttypes.h>
 #include <sys/random.h>
@@ -18,13 +17,21 @@ void say_rate(const char *what, int32_t n_tokens, double seconds)
         seconds > 0 ? n_tokens / seconds : 0);
 }
 
+uint64_t random_bits(void)
+{
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, 0) == sizeof bits)
+        return bits;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec << 30 | (uint64_t)now.tv_nsec;
+}
+
 uint64_t choose_seed(const struct settings *settings)
 {
     if (settings->seed >= 0)
         return (uint64_t)settings->seed;
-    uint32_t seed; /* short enough to retype */
-    if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
-        seed = (uint32_t)time(NULL);
+    uint32_t seed = (uint32_t)random_bits(); /* short enough to retype */
     say("seed: %" PRIu32, seed);
     return seed;
 }

@@ -25,7 +25,9 @@ enum outcome runner_submit(struct runner *runner, const voltaic_token *prompt, s
 /* The next event. A request that failed or was cancelled is a failure here. */
 enum outcome runner_poll(struct runner *runner, voltaic_event *event);
 
-/* That of -s, or a random one, which it says. */
+uint64_t random_bits(void);
+
+/* The seed of -s, or a random one, which it says. */
 uint64_t choose_seed(const struct settings *settings);
 
 /* Wall-clock time, for differences. */

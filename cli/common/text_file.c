@@ -1,5 +1,6 @@
-#include "cli/common/text_file.h"
+/* A whole file of text. */
 #include "cli/api/text.h"
+#include "cli/common/prompt.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -16,14 +16,14 @@ struct ticket {
     struct queue *queue;
     struct job *job;
 
-    /* The event loop's. */
+    /* Only the event loop uses this. */
     struct connection *connection; /* NULL once the ticket is withdrawn */
 
-    /* The worker's. */
+    /* Only the worker uses these. */
     LIST_ENTRY(ticket) running_link;
     bool is_running;
 
-    /* Under the lock. */
+    /* The queue's lock guards these. */
     TAILQ_ENTRY(ticket) order_link, update_link;
     bool has_order, has_update, is_withdrawn, is_over;
     struct buffer events; /* of a stream, ready to be sent */

@@ -1,13 +1,14 @@
 /* A request's way from its path to a ticket, and the ticket's way back to a response. */
+#include "cli/common/runner.h"
 #include "cli/serve/server.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
-/* Over all tickets, since one may hold many prompts. Each is several times the limit of a single job. */
+/* Limits on the backlog, since one job may hold many prompts. Each is several times the limit of a single
+ * job. */
 enum { MAX_QUEUED_CHOICES = 1 << 14, MAX_QUEUED_TOKENS = 1 << 26 };
 
 static void refuse(struct connection *connection, int status, const char *code, const char *message)
@@ -18,16 +19,6 @@ static void refuse(struct connection *connection, int status, const char *code, 
 }
 
 /* ---- Tickets that start ---- */
-
-static uint64_t random_identity(void)
-{
-    uint64_t identity;
-    if (getrandom(&identity, sizeof identity, 0) == sizeof identity)
-        return identity;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec << 30 | (uint64_t)now.tv_nsec;
-}
 
 static voltaic_status parse_job(struct job **job, struct connection *connection, const char *path,
                                 struct api_error *error)
@@ -41,7 +32,7 @@ static voltaic_status parse_job(struct job **job, struct connection *connection,
         bytes ? api_read_json(&body, bytes + start, n_bytes - start, error) : api_out_of_memory(error);
     evbuffer_drain(input, n_bytes);
     if (!status)
-        status = openai_open_job(job, connection->server->service, path, body, random_identity(), error);
+        status = openai_open_job(job, connection->server->service, path, body, random_bits(), error);
     json_decref(body);
     return status;
 }
@@ -168,7 +159,7 @@ static handler_fn *handler_at(const char *path)
     return openai_endpoint_at(path) ? start_ticket : NULL;
 }
 
-/* Its time does not depend on how much of a guess is right. */
+/* The comparison's time does not depend on how much of a guess is right. */
 static bool has_key(struct evhttp_request *request, const char *key)
 {
     static const char scheme[] = "Bearer ";

@@ -1,6 +1,5 @@
 /* voltaic serve: the event loop gets a thread of its own, while this one loads the model and then works. */
 #include "cli/commands/commands.h"
-#include "cli/common/interrupt.h"
 #include "cli/common/service.h"
 #include "cli/serve/server.h"
 

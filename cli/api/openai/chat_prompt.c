@@ -1,6 +1,6 @@
 /* OpenAI's messages and tools, as the variables that templates expect, and then as a prompt. */
 #include "cli/api/openai/openai.h"
-#include "cli/api/schema.h"
+#include "cli/api/tools.h"
 
 #include <stdlib.h>
 #include <string.h>

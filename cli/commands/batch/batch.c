@@ -3,7 +3,6 @@
 #include "cli/commands/batch/progress.h"
 #include "cli/commands/batch/state_path.h"
 #include "cli/commands/commands.h"
-#include "cli/common/interrupt.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -40,7 +39,7 @@ struct batch {
 /* Writes a response, or with NULL the entry's error. */
 static enum outcome record(struct batch *batch, const struct entry *entry, json_t *body)
 {
-    /* These say nothing about the line, so the next run should try it again. */
+    /* These errors say nothing about the line, so the next run should try it again. */
     if (entry->error.status == VOLTAIC_ERROR_CANCELLED)
         return SUCCEEDED;
     if (entry->error.status == VOLTAIC_ERROR_MEMORY || entry->error.status == VOLTAIC_ERROR_DEVICE ||
@@ -70,7 +69,7 @@ static enum outcome finish_task(struct batch *batch, struct task *task)
 {
     json_t *body;
     struct entry *entry = &task->entry;
-    /* Such an error is not worth another load. One that depends on the machine or its files is. */
+    /* An error of the request is not worth another load. One that depends on the machine or its files is. */
     if (job_respond(&body, task->job, &entry->error) && api_blames_request(&entry->error) &&
         strcmp(entry->error.param, "save_state") != 0)
         entry->digest = digest_with_room(&batch->digester, entry->digest);

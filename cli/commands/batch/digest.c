@@ -113,15 +113,9 @@ void digester_close(struct digester *digester)
 
 /* ---- Lines ---- */
 
-static bool changes_no_result(const char *name)
-{
-    static const char *const names[] = {"model", "user",         "metadata",         "cache_prompt",
-                                        "store", "service_tier", "prompt_cache_key", "safety_identifier"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        if (!strcmp(name, names[i]))
-            return true;
-    return false;
-}
+/* Fields that change no result. */
+static const char ignored_fields[] =
+    "model|user|metadata|cache_prompt|store|service_tier|prompt_cache_key|safety_identifier";
 
 static bool overrides(const json_t *body, const char *flag)
 {
@@ -143,7 +137,7 @@ struct digest digest_request(const struct digester *digester, const char *url, j
     json_t *value;
     json_object_foreach(body, name, value)
     {
-        if (!json_is_null(value) && !changes_no_result(name))
+        if (!json_is_null(value) && !is_among(name, ignored_fields))
             digest.request += hash_member(name, value);
     }
     json_t *flags = !strcmp(url, "/v1/embeddings")         ? digester->embedding

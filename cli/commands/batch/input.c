@@ -127,7 +127,7 @@ char *key_of(const json_t *custom_id, int64_t line_number)
     return asprintf(&key, "%" PRId64, line_number) < 0 ? NULL : key;
 }
 
-/* FNV-1a. It decides results, so it must never change. */
+/* FNV-1a. The hash decides results, so it must never change. */
 static uint64_t hash_id(const json_t *custom_id)
 {
     const unsigned char *bytes = (const unsigned char *)json_string_value(custom_id);

@@ -1,6 +1,5 @@
 #include "cli/commands/batch/lines.h"
 #include "cli/api/text.h"
-#include "cli/common/interrupt.h"
 
 #include <ctype.h>
 #include <errno.h>

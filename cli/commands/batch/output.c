@@ -1,6 +1,5 @@
 #include "cli/commands/batch/output.h"
 #include "cli/common/files.h"
-#include "cli/common/interrupt.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -37,7 +36,7 @@ static enum outcome append(struct output *output, const char *bytes, size_t n_by
     return SUCCEEDED;
 }
 
-/* It waits for the first write, so that a batch that is refused changes nothing. */
+/* Mending waits for the first write, so that a batch that is refused changes nothing. */
 static enum outcome mend_last_line(struct output *output)
 {
     if (output->is_torn && ftruncate(output->fd, output->n_bytes))

@@ -16,9 +16,9 @@ enum outcome add_message(struct chat *chat, const char *role, const char *text, 
 /* Leaves the first n_messages. */
 void cut_messages(struct chat *chat, size_t n_messages);
 
-/* That of -sys or -sysf, if there is one. */
+/* Adds the message of -sys or -sysf, if there is one. */
 enum outcome add_system_message(struct chat *chat);
-/* Those of --messages, or the user's of -p, -f or standard input. */
+/* Adds the messages of --messages, or the user's of -p, -f or standard input. */
 enum outcome add_given_messages(struct chat *chat);
 
 /* `is_reasoning` may be NULL. It tells whether the template has already written the reply's <think>. */

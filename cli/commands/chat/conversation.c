@@ -3,7 +3,6 @@
 #include "cli/commands/chat/chat.h"
 #include "cli/commands/chat/editor.h"
 #include "cli/commands/generator.h"
-#include "cli/common/interrupt.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,11 +48,11 @@ static void say_turn(const struct generator *generator, const struct generation 
 }
 
 /* Templates want a reply's reasoning apart, to drop it or to put their own tags around it. */
-static json_t *message_of_reply(const char *text, size_t length, bool is_reasoning)
+static json_t *message_of_reply(const struct buffer *text, bool is_reasoning)
 {
     struct reply parts = {0};
     reply_begin(&parts, is_reasoning, NULL, false);
-    reply_push(&parts, text, length);
+    reply_push(&parts, text->bytes, text->length);
     reply_end(&parts);
     json_t *message = reply_is_incomplete(&parts) ? NULL : json_pack("{s:s}", "role", "assistant");
     message = with_field(message, "content", buffer_string(&parts.content));
@@ -66,25 +65,18 @@ static json_t *message_of_reply(const char *text, size_t length, bool is_reasoni
 /* What Ctrl-C cuts short stays as the reply, unless there was none of it yet. */
 static enum outcome reply(struct conversation *conversation, const struct prompt *prompt, bool is_reasoning)
 {
-    char *text = NULL;
-    size_t length = 0;
-    FILE *copy = open_memstream(&text, &length);
-    if (!copy)
-        return out_of_memory();
+    struct buffer text = {0};
     struct generation generation;
-    enum outcome outcome = generate(&conversation->generator, prompt, copy, &generation);
+    enum outcome outcome = generate(&conversation->generator, prompt, &text, &generation);
     conversation->generator.options.seed++; /* so that asking again gives another reply */
-    if (fclose(copy))
-        outcome = out_of_memory();
     if (outcome == SUCCEEDED)
         say_turn(&conversation->generator, &generation);
     if (outcome == INTERRUPTED)
-        say(length ? "[stopped]" : "[stopped; the message was taken back]");
-    bool stays = outcome == SUCCEEDED || (outcome == INTERRUPTED && length);
-    if (stays &&
-        json_array_append_new(conversation->chat->messages, message_of_reply(text, length, is_reasoning)))
+        say(text.length ? "[stopped]" : "[stopped; the message was taken back]");
+    bool stays = outcome == SUCCEEDED || (outcome == INTERRUPTED && text.length);
+    if (stays && json_array_append_new(conversation->chat->messages, message_of_reply(&text, is_reasoning)))
         outcome = out_of_memory();
-    free(text);
+    free(text.bytes);
     return outcome;
 }
 

@@ -1,5 +1,4 @@
 #include "cli/commands/chat/editor.h"
-#include "cli/common/interrupt.h"
 
 #include <errno.h>
 #include <locale.h>

@@ -1,5 +1,5 @@
 /* The schemas of tools. JSON is spelt with ' for ". */
-#include "cli/api/schema.h"
+#include "cli/api/tools.h"
 #include "tests/cli/jobs.h"
 
 #include <stdio.h>
