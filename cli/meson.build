@@ -29,7 +29,6 @@ cli_sources = files(
   'commands/batch/lines.c',
   'commands/batch/output.c',
   'commands/batch/progress.c',
-  'commands/batch/state_path.c',
   'commands/bench.c',
   'commands/bench_output.c',
   'commands/chat/chat.c',

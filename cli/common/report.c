@@ -1,5 +1,6 @@
-#include "cli/common/report.h"
+/* --report and --report-json. */
 #include "cli/common/files.h"
+#include "cli/common/runner.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -67,8 +67,9 @@ static enum outcome check_syntax(const struct service *service, const char *path
     return complain(FAILED, "%s: %s", path, error.message);
 }
 
-enum outcome service_open(struct service *service, const struct settings *settings,
-                          const voltaic_model *model, const voltaic_model_info *facts)
+enum outcome service_open(struct service *service, struct prompt_cache *cache,
+                          const struct settings *settings, const voltaic_model *model,
+                          const voltaic_model_info *facts)
 {
     const char *alias = settings->serve.alias;
     *service = (struct service){.model = model,
@@ -82,8 +83,9 @@ enum outcome service_open(struct service *service, const struct settings *settin
     enum outcome outcome = check_stops(&settings->request, model);
     if (!outcome)
         outcome = chat_template_open(&service->template, settings);
-    return outcome || !settings->chat_template.path ? outcome
-                                                    : check_syntax(service, settings->chat_template.path);
+    if (!outcome && settings->chat_template.path)
+        outcome = check_syntax(service, settings->chat_template.path);
+    return outcome ? outcome : prompt_cache_check(cache, settings, model, false);
 }
 
 enum outcome service_load(struct service *service, struct runner *runner, const struct settings *settings,

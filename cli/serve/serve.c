@@ -12,37 +12,29 @@
 
 enum { OTHER_FILES = 256 }; /* for the model, the cards' driver and libevent */
 
-struct program {
-    struct server server;
-    struct listener listener;
-    struct prompt_cache cache;
-    struct event *updates, *drain, *terminate, *interrupt;
-};
-
 /* ---- The event loop ---- */
 
 static void on_update(evutil_socket_t fd, short what, void *user)
 {
     (void)fd, (void)what;
-    struct program *program = user;
-    deliver_updates(&program->server);
+    deliver_updates(user);
 }
 
 static void on_drain(evutil_socket_t fd, short what, void *user)
 {
     (void)fd, (void)what;
-    struct program *program = user;
-    event_del(program->terminate); /* a second SIGTERM kills */
-    drain_connections(&program->server);
+    struct server *server = user;
+    event_del(server->terminate); /* a second SIGTERM kills */
+    drain_connections(server);
 }
 
 static void on_interrupt(evutil_socket_t fd, short what, void *user)
 {
     (void)fd, (void)what;
-    struct program *program = user;
-    event_del(program->interrupt);
+    struct server *server = user;
+    event_del(server->interrupt);
     raise(SIGINT); /* for the handler that every command has */
-    event_base_loopexit(program->server.base, NULL);
+    event_base_loopexit(server->base, NULL);
 }
 
 static void *run_loop(void *user)
@@ -57,22 +49,21 @@ static void *run_loop(void *user)
 }
 
 /* Takes the listener's socket. Close it even after a failure. */
-static enum outcome loop_open(struct program *program)
+static enum outcome loop_open(struct server *server)
 {
-    struct server *server = &program->server;
     server->base = evthread_use_pthreads() ? NULL : event_base_new();
     if (server->base) {
-        program->updates = event_new(server->base, -1, 0, on_update, program);
-        program->drain = event_new(server->base, -1, 0, on_drain, program);
-        program->terminate = evsignal_new(server->base, SIGTERM, on_drain, program);
-        program->interrupt = evsignal_new(server->base, SIGINT, on_interrupt, program);
+        server->updates = event_new(server->base, -1, 0, on_update, server);
+        server->drain = event_new(server->base, -1, 0, on_drain, server);
+        server->terminate = evsignal_new(server->base, SIGTERM, on_drain, server);
+        server->interrupt = evsignal_new(server->base, SIGINT, on_interrupt, server);
         server->http = evhttp_new(server->base);
     }
-    queue_init(&server->queue, program->updates);
-    if (server->http && program->updates && program->drain && program->terminate && program->interrupt)
-        server->socket = evhttp_accept_socket_with_handle(server->http, program->listener.fd);
+    queue_init(&server->queue, server->updates);
+    if (server->http && server->updates && server->drain && server->terminate && server->interrupt)
+        server->socket = evhttp_accept_socket_with_handle(server->http, server->listener.fd);
     if (!server->socket) {
-        close(program->listener.fd);
+        close(server->listener.fd);
         return complain(FAILED, "cannot set up the event loop");
     }
     evhttp_set_bevcb(server->http, accept_connection, server);
@@ -87,14 +78,13 @@ static enum outcome loop_open(struct program *program)
     return SUCCEEDED;
 }
 
-static void loop_close(struct program *program)
+static void loop_close(struct server *server)
 {
-    struct server *server = &program->server;
     deliver_updates(server); /* frees the tickets that were withdrawn last */
     queue_destroy(&server->queue);
     if (server->http)
         evhttp_free(server->http);
-    struct event *events[] = {program->updates, program->drain, program->terminate, program->interrupt};
+    struct event *events[] = {server->updates, server->drain, server->terminate, server->interrupt};
     for (int i = 0; i < 4; i++)
         if (events[i])
             event_free(events[i]);
@@ -105,35 +95,35 @@ static void loop_close(struct program *program)
 
 /* ---- The command ---- */
 
-static enum outcome load_and_work(struct program *program, struct runner *runner, voltaic_model *model)
+static enum outcome load_and_work(struct server *server, struct runner *runner, voltaic_model *model,
+                                  const struct prompt_cache *cache)
 {
-    struct server *server = &program->server;
-    enum outcome outcome = service_load(server->service, runner, server->settings, model, &program->cache);
+    enum outcome outcome = service_load(server->service, runner, server->settings, model, cache);
     if (outcome)
         return outcome;
     /* Until here there is nothing to drain, and SIGTERM kills. */
-    if (event_add(program->terminate, NULL) || event_add(program->interrupt, NULL))
+    if (event_add(server->terminate, NULL) || event_add(server->interrupt, NULL))
         return complain(FAILED, "cannot catch signals");
     if (was_interrupted())
         return INTERRUPTED;
     server->is_ready = true;
     say("ready");
-    return work(&server->queue, server->service, program->drain);
+    return work(&server->queue, server->service, server->drain);
 }
 
-static enum outcome run_threads(struct program *program, voltaic_model *model)
+static enum outcome run_threads(struct server *server, voltaic_model *model, const struct prompt_cache *cache)
 {
     pthread_t loop;
-    int status = pthread_create(&loop, NULL, run_loop, &program->server);
+    int status = pthread_create(&loop, NULL, run_loop, server);
     if (status)
         return complain(FAILED, "cannot start a thread: %s", strerror(status));
-    say("listening on %s", program->listener.url);
-    if (!program->listener.is_loopback && !program->server.api_key)
+    say("listening on %s", server->listener.url);
+    if (!server->listener.is_loopback && !server->api_key)
         say("warning: without --api-key, anyone who can reach this address can use the model");
 
     struct runner runner;
-    enum outcome outcome = load_and_work(program, &runner, model);
-    event_base_loopexit(program->server.base, NULL);
+    enum outcome outcome = load_and_work(server, &runner, model, cache);
+    event_base_loopexit(server->base, NULL);
     pthread_join(loop, NULL);
     return runner_close(&runner, outcome);
 }
@@ -160,21 +150,19 @@ enum outcome command_serve(const struct settings *settings, voltaic_model *model
         return complain(MISUSED, "the key of --api-key or VOLTAIC_API_KEY is empty");
 
     struct service service;
-    struct program program = {
-        .server = {.settings = settings, .service = &service, .api_key = key, .started = time(NULL)}};
-    enum outcome outcome = service_open(&service, settings, model, facts);
+    struct prompt_cache cache;
+    struct server server = {.settings = settings, .service = &service, .api_key = key, .started = time(NULL)};
+    enum outcome outcome = service_open(&service, &cache, settings, model, facts);
     service.on_chunk = queue_post_chunk;
-    if (!outcome)
-        outcome = prompt_cache_check(&program.cache, settings, model, false);
     if (!outcome)
         outcome = allow_connections(settings->serve.max_connections);
     if (!outcome)
-        outcome = listener_open(&program.listener, settings);
+        outcome = listener_open(&server.listener, settings);
     if (!outcome) {
-        outcome = loop_open(&program);
+        outcome = loop_open(&server);
         if (!outcome)
-            outcome = run_threads(&program, model);
-        loop_close(&program);
+            outcome = run_threads(&server, model, &cache);
+        loop_close(&server);
     }
     chat_template_close(&service.template);
     return outcome;

@@ -14,6 +14,12 @@
 enum { MAX_BODY_MIB = 16, MAX_HEADER_KIB = 64, MAX_UNSENT_MIB = 8 };
 enum { SPARE_CONNECTIONS = 64 }; /* accepted past the limit, only to be told so */
 
+struct listener {
+    int fd;
+    char url[NI_MAXHOST + NI_MAXSERV + sizeof "http://[]:"];
+    bool is_loopback;
+};
+
 struct server {
     const struct settings *settings;
     struct service *service;
@@ -21,7 +27,9 @@ struct server {
     time_t started;
     atomic_bool is_ready;
 
+    struct listener listener;
     struct event_base *base;
+    struct event *updates, *drain, *terminate, *interrupt;
     struct evhttp *http;
     struct evhttp_bound_socket *socket; /* NULL once it drains */
     LIST_HEAD(, connection) connections;
@@ -90,11 +98,5 @@ void end_stream(struct connection *connection);
 void send_parting_error(struct connection *connection, int status, const struct api_error *error);
 
 /* ---- listener.c: the socket of --host and --port ---- */
-
-struct listener {
-    int fd;
-    char url[NI_MAXHOST + NI_MAXSERV + sizeof "http://[]:"];
-    bool is_loopback;
-};
 
 enum outcome listener_open(struct listener *listener, const struct settings *settings);

@@ -1,8 +1,8 @@
 /* voltaic batch: keeps a window of lines submitted, and writes each as it ends. */
 #include "cli/commands/batch/output.h"
 #include "cli/commands/batch/progress.h"
-#include "cli/commands/batch/state_path.h"
 #include "cli/commands/commands.h"
+#include "cli/common/files.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -240,9 +240,7 @@ enum outcome command_batch(const struct settings *settings, voltaic_model *model
                            const voltaic_model_info *facts)
 {
     struct batch batch = {.settings = settings, .model = model};
-    enum outcome outcome = service_open(&batch.service, settings, model, facts);
-    if (!outcome)
-        outcome = prompt_cache_check(&batch.cache, settings, model, false);
+    enum outcome outcome = service_open(&batch.service, &batch.cache, settings, model, facts);
     if (!outcome)
         outcome = check_state_folder(settings);
     if (!outcome)
