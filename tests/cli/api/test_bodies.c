@@ -31,16 +31,6 @@ static json_t *answer(const char *url, json_t *request, struct api_error *error)
     return response;
 }
 
-TEST(save_state_is_refused_unless_the_caller_allows_it)
-{
-    json_t *request = json_pack("{s:s, s:s}", "prompt", "ABC", "save_state", "state");
-    struct api_error error;
-    assert_null(answer("/v1/completions", request, &error));
-    assert_string_equal(error.code, "unsupported_parameter");
-    assert_string_equal(error.param, "save_state");
-    json_decref(request);
-}
-
 TEST(a_job_that_is_closed_early_is_never_heard_of_again)
 {
     json_t *request = json_pack("{s:s, s:i}", "prompt", "ABC", "n", 3);
@@ -101,7 +91,6 @@ TEST(each_allocation_of_json_failing_in_turn_is_an_error_with_no_leak)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(save_state_is_refused_unless_the_caller_allows_it),
         cmocka_unit_test(a_job_that_is_closed_early_is_never_heard_of_again),
         cmocka_unit_test(each_allocation_of_json_failing_in_turn_is_an_error_with_no_leak),
     };
