@@ -4,6 +4,7 @@
 #include "engine/doctor/internal.h"
 #include "engine/plan/devices.h"
 #include "engine/plan/probe.h"
+#include "engine/runtime/options.h"
 #include "kernels/stopwatch.h"
 #include "sched/pipeline/pipeline.h"
 

@@ -1,7 +1,7 @@
 /* Each trial enqueues operations on seeded data, and says where their output will be. */
 #include "engine/doctor/internal.h"
 
-#include "engine/model/memory.h"
+#include "engine/model/caches.h"
 #include "kernels/capture.h"
 #include "kernels/random_block.h"
 

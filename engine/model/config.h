@@ -1,91 +1,95 @@
-/* A model's hyper-parameters. Architectures differ only through what is settled here. */
+/* A model's hyper-parameters, layer by layer. A family's file in arch/ fills them, and all other code goes by
+ * them alone. */
 #pragma once
 
 #include "gguf/gguf.h"
 #include "kernels/ops.h"
 
-enum { MAX_LAYERS = 512, MAX_HEAD_SIZE = 1024, MAX_WIDTH = 1 << 18, MAX_VOCAB = 1 << 22 };
+enum { MAX_LAYERS = 512, MAX_ROPES = 2, MAX_HEAD_SIZE = 1024, MAX_WIDTH = 1 << 18, MAX_VOCAB = 1 << 22 };
 
-enum experts_kind { NO_EXPERTS, OPTIONAL_EXPERTS, ROUTED_EXPERTS, ROUTED_AND_SHARED_EXPERTS };
-
-struct architecture {
-    const char *name;
-    enum experts_kind experts;
-    bool rotates_halves; /* RoPE pairs i with i + n_pairs, and not 2i with 2i + 1 */
-    bool has_qkv_bias;   /* other biases are optional everywhere */
-    bool has_head_norms;
-    bool is_hybrid;  /* DeltaNet layers between gated attention layers */
-    bool is_gemma;   /* local layers, scaled embeddings, GELU, and a norm on all that joins the residual */
-    bool is_mistral; /* may have a temperature, and its own magnitude for YaRN */
-};
-
-extern const struct architecture architectures[]; /* ends with a NULL name */
-
-/* NULL if it is none of them. */
-const struct architecture *find_architecture(struct gguf_string name);
-
+/* How positions enter attention. rope_store_op has the formulas. */
 struct rope {
-    float magnitude;
+    int32_t n_pairs;
+    bool halves; /* pair i is (i, i + n_pairs), and not (2i, 2i + 1) */
+    float magnitude, attention_temperature;
+    int32_t temperature_period;
     uint64_t frequencies[MAX_HEAD_SIZE / 2]; /* each pair's angle a position, in 2^-64 of a circle */
 };
 
-struct config {
-    const struct architecture *architecture;
-    int32_t n_blocks; /* the layers, then any for multi-token prediction, which ordinary decoding skips */
-    int32_t n_layers, n_recurrent_layers, n_local_layers;
-    int32_t n_vocab, n_context, n_embedding;
-    int32_t n_feed_forward; /* in a mixture, the shared expert's, or 0 */
+struct attention_config {
     int32_t n_heads, n_kv_heads, head_size;
-    int32_t window; /* the positions that a local layer sees; 0 if there is none */
-    struct delta_shape delta;
-    struct experts_shape experts; /* zeros in a dense model */
-    float epsilon, score_scale;
-    float logit_cap; /* or 0 */
-    int32_t pooling; /* GGUF's number for it; 0 if the file has no rule */
-    bool is_recurrent[MAX_LAYERS], is_local[MAX_LAYERS];
+    int32_t window; /* the positions that a query sees; 0: all */
+    int32_t rope;   /* an index into the model's ropes */
+    /* It reads the keys and values of the layer so far back; 0: its own. The caches and the planner follow
+     * this, but rope_store cannot yet turn q alone, so no family sets it. */
+    int32_t kv_distance;
+    float score_scale;
+    bool gated; /* q comes with a gate for each head's result */
+    bool has_head_norms;
+    bool needs_qkv_bias; /* otherwise a bias is optional, as on every matrix */
+};
 
-    int32_t n_rope_pairs;
-    struct rope rope, local_rope;
-    float temperature; /* of attention; see rope_store_op */
-    int32_t temperature_period;
+struct layer_config {
+    enum { MIXER_ATTENTION, MIXER_DELTA_NET } mixer; /* the half of the layer that mixes positions */
+    struct attention_config attention;
+    struct delta_shape delta;
+
+    bool has_experts; /* of the model's shape */
+    int32_t n_hidden; /* of the dense FFN; beside experts, of the shared expert, or 0 */
+    enum { ACTIVATION_SILU, ACTIVATION_GELU } activation;
+
+    /* The norms' tensors, by name. Those after a half are NULL if its result joins the residual as it is. */
+    const char *mixer_norm, *post_mixer_norm, *ffn_norm, *post_ffn_norm;
+};
+
+struct config {
+    struct gguf_string architecture;
+    int32_t n_layers;
+    int32_t n_blocks; /* the layers, then any blocks for multi-token prediction, which decoding skips */
+    int32_t n_vocab, n_context, n_embedding;
+    int32_t residual_width;       /* the values of a row that go from layer to layer, and so between stages */
+    struct experts_shape experts; /* zeros if no layer has experts */
+    float epsilon;                /* of every norm */
+    float embedding_gain, logit_cap; /* 0: none */
+    int32_t pooling;                 /* GGUF's number for it; 0 if the file has no rule */
+    int32_t n_ropes;
+    struct rope ropes[MAX_ROPES];
+    struct layer_config layers[MAX_LAYERS]; /* [block] */
 };
 
 /* On failure, the numbers that it had read by then are set and the rest are 0. */
 enum status config_read(struct config *config, const struct gguf *file, struct error *err);
 
-static inline struct attention_shape config_attention(const struct config *config, enum tensor_type key_type,
-                                                      enum tensor_type value_type)
-{
-    return (struct attention_shape){.n_heads = config->n_heads,
-                                    .n_kv_heads = config->n_kv_heads,
-                                    .head_size = config->head_size,
-                                    .gated = config->architecture->is_hybrid,
-                                    .key_type = key_type,
-                                    .value_type = value_type};
-}
+/* Whether no layer from this one on reads the keys and values of one before it, so that a stage can begin. */
+bool may_cut_before(const struct config *config, int32_t layer);
+int32_t widest_window(const struct config *config); /* 0 if no layer has one */
 
-static inline bool has_shared_expert(const struct config *config)
+static inline struct attention_shape attention_shape_of(const struct attention_config *attention,
+                                                        enum tensor_type key_type,
+                                                        enum tensor_type value_type)
 {
-    return config->experts.n_experts && config->n_feed_forward;
+    return (struct attention_shape){
+        attention->n_heads, attention->n_kv_heads, attention->head_size, attention->gated, key_type,
+        value_type};
 }
 
 /* Values in a row: of attention's result; of q with its gates; of k or v; of DeltaNet's result. */
-static inline int32_t attention_width(const struct config *config)
+static inline int32_t attention_width(const struct layer_config *layer)
 {
-    return config->n_heads * config->head_size;
+    return layer->attention.n_heads * layer->attention.head_size;
 }
 
-static inline int32_t query_width(const struct config *config)
+static inline int32_t query_width(const struct layer_config *layer)
 {
-    return attention_width(config) * (config->architecture->is_hybrid ? 2 : 1);
+    return attention_width(layer) * (layer->attention.gated ? 2 : 1);
 }
 
-static inline int32_t kv_width(const struct config *config)
+static inline int32_t kv_width(const struct layer_config *layer)
 {
-    return config->n_kv_heads * config->head_size;
+    return layer->attention.n_kv_heads * layer->attention.head_size;
 }
 
-static inline int32_t delta_width(const struct config *config)
+static inline int32_t delta_width(const struct layer_config *layer)
 {
-    return config->delta.n_value_heads * config->delta.head_size;
+    return layer->delta.n_value_heads * layer->delta.head_size;
 }

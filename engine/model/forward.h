@@ -1,15 +1,14 @@
 /* The forward pass: one function for prefill and decode, on every back end. */
 #pragma once
 
-#include "engine/model/memory.h"
+#include "engine/model/scratch.h"
 
 /* One stage of one context. Nothing in it changes after the context has opened. */
 struct program {
     const struct dimensions *dims;
     struct stage_range range;
     const struct end_weights *ends;
-    const struct layer_weights *weights; /* [layer of the model] */
-    const struct layer_cache *caches;    /* likewise */
+    const struct layer *layers; /* [layer of the model] */
     struct route route;
     struct blas *blas; /* if a step can have the route's tensor_rows */
     struct tables tables;

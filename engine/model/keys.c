@@ -19,15 +19,16 @@ static const struct feature {
     const char *name;
 } features[] = {
     /* Implemented for every architecture. */
-    {"block_count|nextn_predict_layers|context_length|embedding_length|expert_count|pooling_type|"
+    {"block_count|nextn_predict_layers|context_length|embedding_length|pooling_type|"
      "attention.@(head_count|head_count_kv|key_length|value_length|layer_norm_rms_epsilon)",
      0, "another shape"},
-    {"rope.@(dimension_count|freq_base|freq_base_swa|scale_linear)|rope.scaling.@(type|factor|"
+    {"rope.@(dimension_count|freq_base|scale_linear)|rope.scaling.@(type|factor|"
      "original_context_length|yarn_attn_factor|yarn_beta_fast|yarn_beta_slow|yarn_truncate)",
      0, "RoPE"},
     {"final_logit_softcapping", ZERO, "a cap on the logits"},
 
     /* Implemented for the architectures that have it. */
+    {"expert_count", ZERO, "experts"},
     {"attention.sliding_window", ZERO | CONTEXT_OR_MORE, "a sliding window"},
     {"attention.temperature_scale|rope.scaling_beta", ZERO, "a temperature in attention"},
     {"rope.scaling.yarn_log_multiplier|rope.scaling.mscale_all_dim", ZERO, "another magnitude of RoPE"},
@@ -35,7 +36,8 @@ static const struct feature {
     /* Harmless: the tensors' shapes settle these, or they qualify a feature that has a row of its own. */
     {"?(expert_|expert_shared_)feed_forward_length|expert_used_count|vocab_size|full_attention_interval|"
      "ssm.@(conv_kernel|inner_size|state_size|time_step_rank|group_count)|expert_group_@(used_count|scale)|"
-     "attention.@(recurrent_layers|sliding_window_pattern|temperature_length|layer_norm_epsilon)",
+     "rope.freq_base_swa|attention.@(recurrent_layers|sliding_window_pattern|temperature_length|layer_norm_"
+     "epsilon)",
      HARMLESS, NULL},
     /* Harmless: these concern images, a file's history, or heads that are refused by their tensors. */
     {"rope.@(dimension_sections|section_order|freq_base_spatial)|*deepstack*|rope.scaling.finetuned|"
@@ -99,7 +101,8 @@ static bool is_neutral(const struct gguf_value *value, int neutral, const struct
         double x;
         if (!gguf_real_at(value, i, &x))
             return false;
-        int kinds = (x == 0 ? ZERO : 0) | (x == 1 ? ONE : 0) | (x == config->head_size ? HEAD_SIZE : 0) |
+        int kinds = (x == 0 ? ZERO : 0) | (x == 1 ? ONE : 0) |
+                    (x == config->layers->attention.head_size ? HEAD_SIZE : 0) |
                     (x == config->n_embedding ? EMBEDDING : 0) | (x == config->n_vocab ? VOCABULARY : 0) |
                     (x >= config->n_context ? CONTEXT_OR_MORE : 0);
         if (!(kinds & neutral))

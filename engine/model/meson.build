@@ -1,10 +1,13 @@
+subdir('arch')
 sources += files(
+  'caches.c',
   'config.c',
   'digest.c',
   'forward.c',
   'keys.c',
-  'memory.c',
+  'pass.c',
   'reader.c',
   'rope.c',
+  'scratch.c',
   'support.c',
   'weights.c')

@@ -48,10 +48,3 @@ double read_real(struct reader *reader, const char *name, double absent, double 
         refuse(reader, ERR_FORMAT, "%s is %g, but must be from %g to %g", reader->key, real, min, max);
     return reader->failure.status ? 0 : real;
 }
-
-bool is_ollamas_gemma(struct reader *reader, const struct config *config)
-{
-    return config->architecture->is_gemma && (find_key(reader, "mm.tokens_per_image", false) ||
-                                              find_key(reader, "rope.local.freq_base", false) ||
-                                              !find_key(reader, "attention.layer_norm_rms_epsilon", false));
-}

@@ -1,9 +1,9 @@
-/* What the files that read a configuration share. */
+/* Reads and checks the keys of a configuration. */
 #pragma once
 
 #include "engine/model/config.h"
 
-enum { REQUIRED = -1 };
+enum { REQUIRED = -1, MAX_HEADS = 1024 };
 
 /* Reads the keys under an architecture's prefix. It keeps its first failure, after which all reads give 0. */
 struct reader {
@@ -24,9 +24,5 @@ const char *either_key(struct reader *reader, const char *name, const char *othe
 int32_t read_count(struct reader *reader, const char *name, int32_t absent, int32_t min, int32_t max);
 double read_real(struct reader *reader, const char *name, double absent, double min, double max);
 
-/* Ollama's files of Gemma 3 leave out keys that its own engine assumes. */
-bool is_ollamas_gemma(struct reader *reader, const struct config *config);
-
-/* Both take a configuration with its architecture and sizes. */
-void read_positions(struct reader *reader, struct config *config);
+/* Comes last, with the finished configuration. */
 void refuse_unread_keys(struct reader *reader, const struct config *config);

@@ -1,5 +1,7 @@
 #include "engine/model/support.h"
 
+#include "engine/model/arch/family.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,15 +82,16 @@ static void check_architecture(const struct gguf *file, struct error *complaints
 {
     struct gguf_string name = {"", 0};
     struct error ignored;
-    if (!gguf_get_string(file, "general.architecture", &name, &ignored) && find_architecture(name))
+    if (!gguf_get_string(file, "general.architecture", &name, &ignored) && find_family(name))
         return;
     begin_complaint(complaints);
     if (name.length)
         append(complaints, "the architecture \"%.*s\" is not supported; supported:", GGUF_PRINT(name));
     else
         append(complaints, "general.architecture names no architecture; supported:");
-    for (const struct architecture *architecture = architectures; architecture->name; architecture++)
-        append(complaints, "%s %s", architecture == architectures ? "" : ",", architecture->name);
+    for (const struct family *const *family = families; *family; family++)
+        for (const char *const *known = (*family)->architectures; *known; known++)
+            append(complaints, "%s %s", known == families[0]->architectures ? "" : ",", *known);
 }
 
 static void check_types(const struct gguf *file, const struct config *config, struct error *complaints)

@@ -154,38 +154,51 @@ static void bind_parts(struct binder *binder, int32_t layer, const char *joined_
     }
 }
 
-static void bind_attention(struct binder *binder, struct attention_weights *weights, int32_t layer)
+/* Takes the first matrix of each matmul, in the order in which they run. */
+static void chain(struct binder *binder, struct linear *linear)
 {
-    const struct config *config = binder->config;
-    bind_parts(binder, layer, "attn_qkv", config->architecture->has_qkv_bias,
-               (struct part[MAX_JOINED]){{&weights->q, "attn_q", query_width(config)},
-                                         {&weights->k, "attn_k", kv_width(config)},
-                                         {&weights->v, "attn_v", kv_width(config)}});
-    weights->out = bind_linear(binder, layer, "attn_output", attention_width(config), config->n_embedding);
-    if (config->architecture->has_head_norms) {
-        weights->q_norm = bind_vector(binder, layer, "attn_q_norm.weight", config->head_size);
-        weights->k_norm = bind_vector(binder, layer, "attn_k_norm.weight", config->head_size);
-    }
+    if (binder->latest)
+        binder->latest->successor = &linear->weight;
+    binder->latest = linear;
 }
 
-static void bind_delta_net(struct binder *binder, struct delta_net_weights *weights, int32_t layer)
+static void bind_attention(struct binder *binder, struct layer *l)
 {
-    const struct config *config = binder->config;
-    int32_t n_embedding = config->n_embedding, n_heads = config->delta.n_value_heads;
-    int32_t n_channels = (int32_t)delta_channels(&config->delta);
-    bind_parts(binder, layer, "attn_qkv_gate", false,
-               (struct part[MAX_JOINED]){{&weights->qkv, "attn_qkv", n_channels},
-                                         {&weights->z, "attn_gate", delta_width(config)}});
-    bind_parts(binder, layer, "ssm_beta_alpha", false,
-               (struct part[MAX_JOINED]){{&weights->beta, "ssm_beta", n_heads},
-                                         {&weights->alpha, "ssm_alpha", n_heads}});
-    weights->out = bind_linear(binder, layer, "ssm_out", delta_width(config), n_embedding);
-    weights->conv =
-        bind_tensor(binder, name_of(layer, "ssm_conv1d", ".weight"), CONV_TAPS, n_channels, true).data;
-    weights->decay = bind_vector(binder, layer, "ssm_a", n_heads);
-    weights->norm = bind_vector(binder, layer, "ssm_norm.weight", config->delta.head_size);
-    bool is_ollamas = has_tensor(binder, name_of(layer, "ssm_dt", ""));
-    weights->alpha_bias = bind_vector(binder, layer, is_ollamas ? "ssm_dt" : "ssm_dt.bias", n_heads);
+    struct attention_weights *w = &l->attention;
+    const struct attention_config *config = &l->config->attention;
+    bind_parts(binder, l->index, "attn_qkv", config->needs_qkv_bias,
+               (struct part[MAX_JOINED]){{&w->q, "attn_q", query_width(l->config)},
+                                         {&w->k, "attn_k", kv_width(l->config)},
+                                         {&w->v, "attn_v", kv_width(l->config)}});
+    w->out =
+        bind_linear(binder, l->index, "attn_output", attention_width(l->config), binder->config->n_embedding);
+    if (config->has_head_norms) {
+        w->q_norm = bind_vector(binder, l->index, "attn_q_norm.weight", config->head_size);
+        w->k_norm = bind_vector(binder, l->index, "attn_k_norm.weight", config->head_size);
+    }
+    chain(binder, &w->q);
+    chain(binder, &w->out);
+}
+
+static void bind_delta_net(struct binder *binder, struct layer *l)
+{
+    struct delta_net_weights *w = &l->delta_net;
+    const struct delta_shape *shape = &l->config->delta;
+    int32_t n_heads = shape->n_value_heads, n_channels = (int32_t)delta_channels(shape);
+    bind_parts(binder, l->index, "attn_qkv_gate", false,
+               (struct part[MAX_JOINED]){{&w->qkv, "attn_qkv", n_channels},
+                                         {&w->z, "attn_gate", delta_width(l->config)}});
+    bind_parts(binder, l->index, "ssm_beta_alpha", false,
+               (struct part[MAX_JOINED]){{&w->beta, "ssm_beta", n_heads}, {&w->alpha, "ssm_alpha", n_heads}});
+    w->out = bind_linear(binder, l->index, "ssm_out", delta_width(l->config), binder->config->n_embedding);
+    w->conv =
+        bind_tensor(binder, name_of(l->index, "ssm_conv1d", ".weight"), CONV_TAPS, n_channels, true).data;
+    w->decay = bind_vector(binder, l->index, "ssm_a", n_heads);
+    w->norm = bind_vector(binder, l->index, "ssm_norm.weight", shape->head_size);
+    bool lacks_suffix = has_tensor(binder, name_of(l->index, "ssm_dt", "")); /* as Ollama writes it */
+    w->alpha_bias = bind_vector(binder, l->index, lacks_suffix ? "ssm_dt" : "ssm_dt.bias", n_heads);
+    chain(binder, &w->qkv);
+    chain(binder, &w->out);
 }
 
 static struct name name_of_expert(int32_t layer, const char *stem, int32_t expert)
@@ -195,7 +208,7 @@ static struct name name_of_expert(int32_t layer, const char *stem, int32_t exper
     return name;
 }
 
-/* Early Mixtral files have a tensor for each expert. Bound in turn, those lie as a stack does. */
+/* Early files have a tensor for each expert. Bound in turn, those lie as a stack does. */
 static struct matrix bind_one_by_one(struct binder *binder, int32_t layer, const char *stem,
                                      struct binding one)
 {
@@ -212,11 +225,12 @@ static struct matrix bind_one_by_one(struct binder *binder, int32_t layer, const
     return first;
 }
 
-static void bind_experts(struct binder *binder, struct experts_weights *weights, int32_t layer)
+static void bind_experts(struct binder *binder, struct experts_weights *weights, int32_t layer,
+                         bool has_shared)
 {
     const struct experts_shape *shape = &binder->config->experts;
     weights->router = bind_linear(binder, layer, "ffn_gate_inp", shape->width, shape->n_experts);
-    if (has_shared_expert(binder->config))
+    if (has_shared)
         weights->shared_router = bind_linear(binder, layer, "ffn_gate_inp_shexp", shape->width, 1);
 
     struct binding gate = {shape->width, shape->n_hidden, shape->n_experts,
@@ -236,44 +250,41 @@ static void bind_experts(struct binder *binder, struct experts_weights *weights,
     weights->down = bind_part(binder, name_of(layer, "ffn_down_exps", ".weight"), down);
 }
 
-static void bind_feed_forward(struct binder *binder, struct layer_weights *weights, int32_t layer)
+static void bind_feed_forward(struct binder *binder, struct layer *l)
 {
-    int32_t n_embedding = binder->config->n_embedding, n_hidden = binder->config->n_feed_forward;
-    bool is_shared = has_shared_expert(binder->config);
-    weights->gate =
-        bind_linear(binder, layer, is_shared ? "ffn_gate_shexp" : "ffn_gate", n_embedding, n_hidden);
-    weights->up = bind_linear(binder, layer, is_shared ? "ffn_up_shexp" : "ffn_up", n_embedding, n_hidden);
-    weights->down =
-        bind_linear(binder, layer, is_shared ? "ffn_down_shexp" : "ffn_down", n_hidden, n_embedding);
+    int32_t n_embedding = binder->config->n_embedding, n_hidden = l->config->n_hidden;
+    bool is_shared = l->config->has_experts;
+    l->gate = bind_linear(binder, l->index, is_shared ? "ffn_gate_shexp" : "ffn_gate", n_embedding, n_hidden);
+    l->up = bind_linear(binder, l->index, is_shared ? "ffn_up_shexp" : "ffn_up", n_embedding, n_hidden);
+    l->down = bind_linear(binder, l->index, is_shared ? "ffn_down_shexp" : "ffn_down", n_hidden, n_embedding);
 }
 
-static void bind_norms(struct binder *binder, struct layer_weights *weights, int32_t layer)
+static const float *bind_norm(struct binder *binder, int32_t layer, const char *name)
 {
-    const struct architecture *architecture = binder->config->architecture;
-    int32_t width = binder->config->n_embedding;
-    weights->mixer_norm = bind_vector(binder, layer, "attn_norm.weight", width);
-    /* The hybrids and Gemma use one name for different norms. */
-    weights->ffn_norm = bind_vector(
-        binder, layer, architecture->is_hybrid ? "post_attention_norm.weight" : "ffn_norm.weight", width);
-    if (architecture->is_gemma) {
-        weights->post_mixer_norm = bind_vector(binder, layer, "post_attention_norm.weight", width);
-        weights->post_ffn_norm = bind_vector(binder, layer, "post_ffw_norm.weight", width);
-    }
+    return name ? bind_vector(binder, layer, name, binder->config->n_embedding) : NULL;
 }
 
-void bind_layer(struct binder *binder, struct layer_weights *weights, int32_t layer)
+void bind_layer(struct binder *binder, struct layer *l, int32_t index)
 {
-    const struct config *config = binder->config;
-    memset(weights, 0, sizeof *weights);
-    bind_norms(binder, weights, layer);
-    if (config->is_recurrent[layer])
-        bind_delta_net(binder, &weights->delta_net, layer);
-    else
-        bind_attention(binder, &weights->attention, layer);
-    if (config->n_feed_forward)
-        bind_feed_forward(binder, weights, layer);
-    if (config->experts.n_experts)
-        bind_experts(binder, &weights->experts, layer);
+    const struct layer_config *config = &binder->config->layers[index];
+    memset(l, 0, sizeof *l);
+    l->index = index;
+    l->config = config;
+    l->mixer_norm = bind_norm(binder, index, config->mixer_norm);
+    l->ffn_norm = bind_norm(binder, index, config->ffn_norm);
+    l->post_mixer_norm = bind_norm(binder, index, config->post_mixer_norm);
+    l->post_ffn_norm = bind_norm(binder, index, config->post_ffn_norm);
+    (config->mixer == MIXER_ATTENTION ? bind_attention : bind_delta_net)(binder, l);
+    if (config->n_hidden)
+        bind_feed_forward(binder, l);
+    if (config->has_experts)
+        bind_experts(binder, &l->experts, index, config->n_hidden);
+
+    chain(binder, config->has_experts ? &l->experts.router : &l->gate);
+    if (config->n_hidden)
+        chain(binder, &l->down);
+    if (config->has_experts) /* only the scores say which weights come next */
+        binder->latest = NULL;
 }
 
 void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_range range)
@@ -281,6 +292,7 @@ void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_ran
     int32_t n_embedding = binder->config->n_embedding, n_vocab = binder->config->n_vocab;
     struct name table = name_of(NO_LAYER, "token_embd", ".weight");
     *ends = (struct end_weights){0};
+    binder->latest = NULL;
     if (range.is_first)
         ends->embedding = bind_tensor(binder, table, n_embedding, n_vocab, false);
     if (!range.is_last)
@@ -307,7 +319,7 @@ enum status check_weights(const struct gguf *file, const struct config *config, 
     if (!binder.is_bound)
         return fail(err, ERR_MEMORY, "out of memory for a list of the tensors");
     struct end_weights ends;
-    struct layer_weights weights;
+    struct layer weights;
     bind_ends(&binder, &ends, (struct stage_range){.is_first = true, .is_last = true});
     for (int32_t layer = 0; layer < config->n_layers; layer++)
         bind_layer(&binder, &weights, layer);
@@ -316,8 +328,8 @@ enum status check_weights(const struct gguf *file, const struct config *config, 
     for (size_t i = 0; i < file->n_tensors && !binder.failure.status; i++)
         if (!binder.is_bound[i] && !may_stay_unbound(config, file->tensors[i].name))
             error_set(&binder.failure, ERR_UNSUPPORTED,
-                      "the tensor %.*s is no part of the architecture %s as voltaic knows it",
-                      GGUF_PRINT(file->tensors[i].name), config->architecture->name);
+                      "the tensor %.*s is no part of the architecture %.*s as voltaic knows it",
+                      GGUF_PRINT(file->tensors[i].name), GGUF_PRINT(config->architecture));
     free(binder.is_bound);
     if (binder.failure.status)
         *err = binder.failure;

@@ -9,45 +9,59 @@ enum { MAX_JOINED = 3 }; /* matrices in one tensor */
 
 /* The layers of one stage, and whether it also holds either end of the model. */
 struct stage_range {
-    int32_t first_layer, n_layers;
+    int32_t first_layer, end_layer; /* the second is one past the last */
     bool is_first, is_last;
 };
 
+/* Shapes are [outputs][inputs], with the widths of config.h. E is n_embedding. */
 struct linear {
     struct matrix weight;
-    const float *bias; /* or NULL */
+    const float *bias;              /* [outputs], or NULL */
+    const struct matrix *successor; /* the next matmul's first, which a card prefetches; or NULL */
 };
 
 struct attention_weights {
-    struct linear q, k, v, out;
-    const float *q_norm, *k_norm; /* or NULL */
+    struct linear q;              /* [query_width][E] */
+    struct linear k, v;           /* [kv_width][E] */
+    struct linear out;            /* [E][attention_width] */
+    const float *q_norm, *k_norm; /* [head_size], or NULL */
 };
 
 struct delta_net_weights {
-    struct linear qkv, z, alpha, beta, out;
-    const float *conv, *decay, *alpha_bias, *norm;
+    struct linear qkv;               /* [delta_channels][E] */
+    struct linear z;                 /* [delta_width][E] */
+    struct linear alpha, beta;       /* [n_value_heads][E] */
+    struct linear out;               /* [E][delta_width] */
+    const float *conv;               /* [delta_channels][CONV_TAPS] */
+    const float *decay, *alpha_bias; /* [n_value_heads] */
+    const float *norm;               /* [head_size] */
 };
 
 struct experts_weights {
-    struct linear router, shared_router; /* the second has one row, if there is a shared expert */
-    struct matrix gate, up, down;        /* stacks */
+    struct linear router;        /* [n_experts][E] */
+    struct linear shared_router; /* [1][E], if there is a shared expert */
+    struct matrix gate, up;      /* [n_experts][an expert's n_hidden][E] */
+    struct matrix down;          /* [n_experts][E][an expert's n_hidden] */
 };
 
-struct layer_weights {
-    const float *mixer_norm, *ffn_norm;
-    const float *post_mixer_norm, *post_ffn_norm; /* or NULL */
+struct layer {
+    int32_t index;
+    const struct layer_config *config;
+    const float *mixer_norm, *ffn_norm;           /* [E] */
+    const float *post_mixer_norm, *post_ffn_norm; /* [E], or NULL */
     union {
         struct attention_weights attention;
         struct delta_net_weights delta_net;
     };
-    struct linear gate, up, down; /* in a mixture, the shared expert */
+    struct linear gate, up; /* [n_hidden][E]: the dense FFN, or the shared expert */
+    struct linear down;     /* [E][n_hidden] */
     struct experts_weights experts;
 };
 
 struct end_weights {
-    struct matrix embedding; /* on the first stage */
-    struct linear output;    /* on the last */
-    const float *output_norm;
+    struct matrix embedding;  /* [n_vocab][E], on the first stage */
+    struct linear output;     /* [n_vocab][E], on the last */
+    const float *output_norm; /* [E] */
 };
 
 struct binder {
@@ -59,12 +73,14 @@ struct binder {
     struct arena host;
     struct upload *uploads; /* if set, takes one for each matrix or stack that is placed */
     size_t n_uploads;
-    bool *is_bound;       /* if set, [tensor of the file] */
-    struct error failure; /* the first */
+    struct linear *latest; /* which still lacks its successor */
+    bool *is_bound;        /* if set, [tensor of the file] */
+    struct error failure;  /* the first */
 };
 
+/* A stage binds its ends first, and then its layers in order. */
 void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_range range);
-void bind_layer(struct binder *binder, struct layer_weights *weights, int32_t layer);
+void bind_layer(struct binder *binder, struct layer *l, int32_t index);
 
 /* Succeeds if binding cannot fail on such a device, and would leave out no tensor that matters. */
 enum status check_weights(const struct gguf *file, const struct config *config, struct device *device,

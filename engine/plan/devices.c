@@ -227,19 +227,6 @@ enum status devices_plan(struct plan *plan, const struct device_provider *provid
     return status;
 }
 
-/* ---- For the public ---- */
-
-voltaic_status voltaic_card_count(int32_t *count, voltaic_error *error)
-{
-    if (!count)
-        return refuse_null(error, __func__);
-    struct error err;
-    int n_cards = 0;
-    enum status status = cuda_count(&n_cards, &err);
-    *count = n_cards;
-    return publish(error, status, &err);
-}
-
 enum status device_describe(struct device *card, voltaic_card_info *info, struct error *err)
 {
     size_t free_bytes = 0, total_bytes = 0;
@@ -252,18 +239,4 @@ enum status device_describe(struct device *card, voltaic_card_info *info, struct
     snprintf(info->name, sizeof info->name, "%s", card->name);
     snprintf(info->description, sizeof info->description, "%s", card->description);
     return status;
-}
-
-voltaic_status voltaic_card_describe(int32_t index, voltaic_card_info *info, voltaic_error *error)
-{
-    if (!info)
-        return refuse_null(error, __func__);
-    struct error err;
-    struct device *card;
-    if (cuda_open(&card, index, &err))
-        return publish(error, err.status, &err);
-    voltaic_card_info ours;
-    enum status status = device_describe(card, &ours, &err);
-    card->api->close(card);
-    return publish(error, status ? status : write_result(info, &ours, &err), &err);
 }

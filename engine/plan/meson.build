@@ -1,8 +1,10 @@
 sources += files(
+  'capacity.c',
   'devices.c',
   'offload.c',
   'placement.c',
   'plan.c',
   'probe.c',
   'provider.c',
-  'routes.c')
+  'routes.c',
+  'settings.c')

@@ -11,8 +11,8 @@ void measure_weights(struct planner *planner)
     struct binder binder = {planner->model->file, planner->model->config, .device = plan->stages[0].device,
                             .n_offloaded = plan->n_offloaded};
     plan->frame_bytes = 0;
+    struct layer weights;
     for (int32_t l = 0; l < binder.config->n_layers; l++) {
-        struct layer_weights weights;
         bind_layer(&binder, &weights, l);
         planner->weights_before[l + 1] = binder.arena.used;
         planner->host_before[l + 1] = binder.host.used;
@@ -31,18 +31,18 @@ void measure_weights(struct planner *planner)
 static void measure_context(struct planner *planner)
 {
     struct plan *plan = planner->plan;
-    struct dimensions dims =
-        dimensions_of(planner->model->config, &plan->settings, planner->model->n_stop_tokens);
+    struct dimensions *dims = &planner->dims;
+    size_capacity(dims, planner->model, &plan->settings);
     struct arena caches = {0};
-    for (int32_t l = 0; l < dims.config->n_layers; l++) {
-        lay_out_cache(&caches, &(struct layer_cache){0}, &dims, l);
+    for (int32_t l = 0; l < dims->config->n_layers; l++) {
+        lay_out_caches(&caches, dims, l);
         planner->caches_before[l + 1] = caches.used;
     }
     for (int s = 0; s < plan->n_stages; s++) {
         struct stage_plan *stage = &plan->stages[s];
         struct arena tables = {0}, scratch = {0};
-        lay_out_tables(&tables, &(struct tables){0}, &dims, stage->range.is_last);
-        lay_out_scratch(&scratch, &(struct scratch){0}, &dims, stage->device, stage->range, stage->route);
+        lay_out_tables(&tables, &(struct tables){0}, dims, stage->range.is_last);
+        lay_out_scratch(&scratch, &(struct scratch){0}, dims, stage->device, stage->range, stage->route);
         planner->table_bytes[s] = tables.used;
         stage->scratch_bytes = scratch.used;
     }
@@ -51,21 +51,29 @@ static void measure_context(struct planner *planner)
 /* To prefill one token, in DP4A's multiply-adds. On Volta those of attention, in FP16, take twice as long,
  * and those of the recurrence and the router, in FP32, four times. The output matrix is left out: a prompt
  * uses it once. */
-static double layer_work(const struct config *config, int32_t layer, int32_t n_context)
+static double layer_work(const struct config *config, const struct layer_config *layer, int32_t n_context)
 {
-    const struct experts_shape *experts = &config->experts;
-    double n_hidden = config->n_feed_forward + (double)experts->n_used * experts->n_hidden;
-    double n_matrix_rows = 3 * n_hidden + 4.0 * experts->n_experts, mixing;
-    if (config->is_recurrent[layer]) {
-        n_matrix_rows += (double)delta_channels(&config->delta) + 2.0 * delta_width(config);
-        mixing = 4 * 4.0 * delta_width(config) * config->delta.head_size;
+    struct experts_shape experts = layer->has_experts ? config->experts : (struct experts_shape){0};
+    double n_hidden = layer->n_hidden + (double)experts.n_used * experts.n_hidden;
+    double n_matrix_rows = 3 * n_hidden + 4.0 * experts.n_experts, mixing;
+    if (layer->mixer == MIXER_DELTA_NET) {
+        n_matrix_rows += (double)delta_channels(&layer->delta) + 2.0 * delta_width(layer);
+        mixing = 4 * 4.0 * delta_width(layer) * layer->delta.head_size;
     } else {
-        n_matrix_rows += query_width(config) + 2.0 * kv_width(config) + attention_width(config);
+        n_matrix_rows += query_width(layer) + 2.0 * kv_width(layer) + attention_width(layer);
         double n_tokens = fmin(n_context, TYPICAL_PROMPT);
-        double most_seen = config->is_local[layer] ? fmin(config->window, n_tokens) : n_tokens;
-        mixing = 2 * 2.0 * attention_width(config) * most_seen * (1 - most_seen / n_tokens / 2);
+        double most_seen = layer->attention.window ? fmin(layer->attention.window, n_tokens) : n_tokens;
+        mixing = 2 * 2.0 * attention_width(layer) * most_seen * (1 - most_seen / n_tokens / 2);
     }
     return n_matrix_rows * config->n_embedding + mixing;
+}
+
+/* The fewest with which a step of chunk_rows can run. */
+static int32_t min_frames(const struct experts_shape *shape, int32_t n_layers, int32_t chunk_rows)
+{
+    if (fetches_ahead(shape, chunk_rows))
+        return min(n_layers, 2) * shape->n_experts;
+    return min(n_layers, 1) * min(shape->n_experts, chunk_rows * shape->n_used);
 }
 
 int32_t count_frames(const struct planner *planner, int32_t n_layers, size_t bytes)
@@ -83,7 +91,7 @@ static void assign(struct planner *planner, int s, int32_t first, int32_t end)
     const struct plan *plan = planner->plan;
     struct stage_plan *stage = &planner->plan->stages[s];
     stage->range.first_layer = first;
-    stage->range.n_layers = end - first;
+    stage->range.end_layer = end;
     int32_t n_offloaded = max(0, min(end, plan->n_offloaded) - first);
     stage->expert_cache = (struct expert_cache_shape){
         n_offloaded, count_frames(planner, n_offloaded, plan->settings.expert_cache_bytes),
@@ -155,10 +163,9 @@ static double fullness(const struct planner *planner, int s)
 static double prefill_time(const struct planner *planner, int s)
 {
     const struct stage_plan *stage = &planner->plan->stages[s];
-    const double *before = planner->work_before + stage->range.first_layer;
-    if (fullness(planner, s) > 1)
-        return INFINITY;
-    return (before[stage->range.n_layers] - before[0]) * planner->n_sharing[s] / stage->device->n_cores;
+    double work =
+        planner->work_before[stage->range.end_layer] - planner->work_before[stage->range.first_layer];
+    return fullness(planner, s) > 1 ? INFINITY : work * planner->n_sharing[s] / stage->device->n_cores;
 }
 
 static bool costs_less(struct cost a, struct cost b)
@@ -172,6 +179,8 @@ static void find_best_start(struct planner *planner, burden_function *burden_of,
     struct cost *best = &planner->min_cost[s][end];
     *best = (struct cost){INFINITY, INFINITY};
     for (int32_t first = 0; first <= end - min_layers && (s > 0 || first == 0); first++) {
+        if (!planner->may_cut[first])
+            continue;
         assign(planner, s, first, end);
         double burden = burden_of(planner, s);
         struct cost before = s > 0 ? planner->min_cost[s - 1][first] : (struct cost){0, 0};
@@ -208,24 +217,27 @@ void balance_time(struct planner *planner)
 {
     const struct config *config = planner->model->config;
     for (int32_t l = 0; l < config->n_layers; l++)
-        planner->work_before[l + 1] =
-            planner->work_before[l] + layer_work(config, l, planner->plan->settings.n_context);
+        planner->work_before[l + 1] = planner->work_before[l] + layer_work(config, &config->layers[l],
+                                                                           planner->plan->settings.n_context);
     /* Stages on one device can fit together although one needs more than its even part of the memory. */
     if (!balance(planner, prefill_time))
         balance(planner, fullness);
 }
 
-void split_layers(struct plan *plan, int32_t n_layers, const float *split)
+void split_layers(struct planner *planner, const float *split)
 {
+    struct plan *plan = planner->plan;
     double total = 0, so_far = 0;
     for (int s = 0; s < plan->n_stages; s++)
         total += split[s];
     int32_t first = 0;
     for (int s = 0; s < plan->n_stages; s++) {
         so_far += split[s];
-        int32_t end = (int32_t)lround(n_layers * so_far / total);
+        int32_t end = (int32_t)lround(planner->model->config->n_layers * so_far / total);
+        while (!planner->may_cut[end])
+            end++;
         plan->stages[s].range.first_layer = first;
-        plan->stages[s].range.n_layers = end - first;
+        plan->stages[s].range.end_layer = end;
         first = end;
     }
 }
@@ -237,10 +249,8 @@ bool place_layers(struct planner *planner, int32_t n_context, int32_t chunk_rows
     plan->settings.chunk_rows = chunk_rows < n_context ? chunk_rows : n_context;
     measure_context(planner);
     if (!planner->places_layers) {
-        for (int s = 0; s < plan->n_stages; s++) {
-            struct stage_range range = plan->stages[s].range;
-            assign(planner, s, range.first_layer, range.first_layer + range.n_layers);
-        }
+        for (int s = 0; s < plan->n_stages; s++)
+            assign(planner, s, plan->stages[s].range.first_layer, plan->stages[s].range.end_layer);
         return overfull_stage(planner) < 0;
     }
     return balance(planner, fullness);

@@ -19,6 +19,8 @@ struct planner {
     bool places_layers;            /* otherwise the ranges are given */
     int n_sharing[MAX_STAGES];     /* stages on the same device, itself included */
     size_t room_bytes[MAX_STAGES]; /* on the stage's device: what is free, as far as the budget allows */
+    bool may_cut[MAX_LAYERS + 1];  /* whether a stage may begin at layer [l] */
+    struct dimensions dims;        /* of the context that is being tried */
     /* Sums over the layers before [l]. Weights that are on the devices already count as 0. */
     size_t weights_before[MAX_LAYERS + 1], caches_before[MAX_LAYERS + 1], host_before[MAX_LAYERS + 1];
     double work_before[MAX_LAYERS + 1];
@@ -43,6 +45,7 @@ void measure_room(struct planner *planner, size_t used_reserve);
 int overfull_stage(const struct planner *planner);
 /* Takes a plan that fits. The slowest stage sets the pace of a prefill. */
 void balance_time(struct planner *planner);
-void split_layers(struct plan *plan, int32_t n_layers, const float *split);
+/* Deals the layers out by the user's shares. */
+void split_layers(struct planner *planner, const float *split);
 /* Leaves the plan as it would be with that context and chunk, whether it fits or not. */
 bool place_layers(struct planner *planner, int32_t n_context, int32_t chunk_rows);

@@ -12,7 +12,7 @@ enum {
     CARD_CHUNK = 2048,   /* the last, partly filled wave of a matmul's tiles weighs less in a large step */
     SHORTER_CHUNK = 512, /* when memory is short, or when chunks must overlap across stages */
     /* A pipeline idles for a chunk a further stage while it fills and drains, so a long one takes less.
-     * For 8,192 tokens of qwen35-27b on four groups of an H100's SMs, 256 rows are 10 % faster than 512. */
+     * For 8,192 tokens of a hybrid 27B on four groups of an H100's SMs, 256 rows are 10 % faster than 512. */
     LONG_PIPELINE = 4,
     LONG_PIPELINE_CHUNK = 256,
     CONTEXT_BESIDE_EXPERTS = 32768, /* a longer one would take the pool's memory unasked */
@@ -36,7 +36,8 @@ static int32_t best_chunk(const struct plan *plan, const struct config *config)
     if (plan->n_stages > 1)
         return plan->n_stages >= LONG_PIPELINE ? LONG_PIPELINE_CHUNK : SHORTER_CHUNK;
     int32_t chunk_rows = CARD_CHUNK;
-    while (config->window && chunk_rows > max(SHORTER_CHUNK, plan->settings.n_parallel * MIN_RING_SPAN))
+    while (widest_window(config) &&
+           chunk_rows > max(SHORTER_CHUNK, plan->settings.n_parallel * MIN_RING_SPAN))
         chunk_rows /= 2;
     return chunk_rows;
 }
@@ -176,13 +177,19 @@ static enum status settle_expert_caches(struct planner *planner, struct error *e
 static enum status check_shapes(const struct device *device, const struct config *config,
                                 const struct context_settings *wanted, struct error *err)
 {
-    struct attention_shape attention = config_attention(config, wanted->key_type, wanted->value_type);
-    struct error cause;
-    if (!device->ops->check_attention(&attention, &cause) &&
-        !(config->n_recurrent_layers && device->ops->check_delta_net(&config->delta, &cause)))
-        return STATUS_OK;
-    error_set(err, cause.status, "%s%s", cause.message, device->is_card ? "; -dev CPU runs any size" : "");
-    return err->status;
+    for (const struct layer_config *layer = config->layers; layer < config->layers + config->n_layers;
+         layer++) {
+        struct attention_shape attention =
+            attention_shape_of(&layer->attention, wanted->key_type, wanted->value_type);
+        struct error cause;
+        if (layer->mixer == MIXER_ATTENTION ? device->ops->check_attention(&attention, &cause)
+                                            : device->ops->check_delta_net(&layer->delta, &cause)) {
+            error_set(err, cause.status, "%s%s", cause.message,
+                      device->is_card ? "; -dev CPU runs any size" : "");
+            return err->status;
+        }
+    }
+    return STATUS_OK;
 }
 
 static enum status planner_open(struct planner **out, struct plan *plan, const struct blueprint *model,
@@ -196,6 +203,8 @@ static enum status planner_open(struct planner **out, struct plan *plan, const s
         return fail(err, ERR_MEMORY, "out of memory for the planner");
     planner->plan = plan;
     planner->model = model;
+    for (int32_t l = 0; l <= model->config->n_layers; l++)
+        planner->may_cut[l] = may_cut_before(model->config, l);
     measure_room(planner, 0);
     for (int s = 0; s < plan->n_stages; s++)
         for (int other = 0; other < plan->n_stages; other++)
@@ -214,7 +223,7 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
         plan->stages[s].range = (struct stage_range){.is_first = s == 0, .is_last = s == plan->n_stages - 1};
     planner->places_layers = !split;
     if (split)
-        split_layers(plan, model->config->n_layers, split);
+        split_layers(planner, split);
     measure_weights(planner);
     enum status status = size_context(planner, wanted, err);
     if (!status && planner->places_layers)

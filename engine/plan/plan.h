@@ -2,7 +2,8 @@
  * a device, and asks devices only for their names and their operations' sizes. */
 #pragma once
 
-#include "engine/model/memory.h"
+#include "engine/plan/capacity.h"
+#include "engine/plan/probe.h"
 #include "sched/pipeline/pipeline.h"
 
 enum { DRIVER_BYTES = 600 << 20 }; /* what the driver and its context keep of a card; unmeasured on Volta */
@@ -20,7 +21,7 @@ struct stage_plan {
     struct expert_cache_shape expert_cache; /* which counts among the caches */
 };
 
-/* Of its device. */
+/* What a stage needs of its device's memory. */
 static inline size_t needed_bytes(const struct stage_plan *stage)
 {
     return stage->weight_bytes + stage->cache_bytes + stage->scratch_bytes;
@@ -45,18 +46,11 @@ static inline size_t offloaded_bytes(const struct plan *plan)
     return bytes;
 }
 
-/* Rounded up. */
+/* Rounds up. */
 static inline size_t whole_mib(size_t bytes)
 {
     return (bytes + (1 << 20) - 1) >> 20;
 }
-
-/* A model whose configuration has been read. */
-struct blueprint {
-    const struct gguf *file;
-    const struct config *config;
-    int32_t n_stop_tokens;
-};
 
 /* Takes each stage's device and free bytes, and fills in the rest. `split` is NULL, or has a share for each
  * stage. With too little memory, the message gives the largest context that fits. */

@@ -2,12 +2,7 @@
  * itself a V100, and some have been unlocked. */
 #pragma once
 
-#include "kernels/ops.h"
-
-struct route {
-    int32_t tensor_rows; /* matmuls of this many rows or more go to cuBLAS; 0: none do */
-    bool tensor_attention;
-};
+#include "engine/model/scratch.h"
 
 /* All in operations a second. */
 struct card_figures {

@@ -1,7 +1,7 @@
 /* The cards that the names CUDA0, CUDA1 and so on lead to. */
 #pragma once
 
-#include "engine/runtime/options.h"
+#include "engine/plan/settings.h"
 #include "kernels/device.h"
 
 struct device_provider {

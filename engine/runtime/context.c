@@ -27,12 +27,13 @@ static int32_t *make_ring_table(const struct capacity *capacity)
     return table;
 }
 
-static enum status fill_tables(const voltaic_model *model, struct device *device,
+static enum status fill_tables(const voltaic_context *context, struct device *device,
                                const struct program *program, struct error *err)
 {
     const struct device_api *api = device->api;
     const struct tables *tables = &program->tables;
-    const struct capacity *capacity = &program->dims->capacity;
+    const struct capacity *capacity = &context->capacity;
+    const struct config *config = &context->model->config;
     int32_t *ring_table = tables->ring_table ? make_ring_table(capacity) : NULL;
     if (tables->ring_table && !ring_table)
         return fail(err, ERR_MEMORY, "out of memory for the context");
@@ -41,19 +42,18 @@ static enum status fill_tables(const voltaic_model *model, struct device *device
         free(ring_table);
         return err->status;
     }
-    size_t rope_bytes = model->config.n_rope_pairs * sizeof(uint64_t);
     api->zero(queue, tables->counters, sizeof *tables->counters);
     if (program->expert_cache.frames)
         api->zero(queue, program->expert_cache.state,
                   program->expert_cache.frames - (char *)program->expert_cache.state);
-    api->upload(queue, tables->rope_turns, model->config.rope.frequencies, rope_bytes);
-    if (tables->local_rope_turns)
-        api->upload(queue, tables->local_rope_turns, model->config.local_rope.frequencies, rope_bytes);
+    for (int32_t r = 0; r < config->n_ropes; r++)
+        api->upload(queue, tables->frequencies[r], config->ropes[r].frequencies,
+                    config->ropes[r].n_pairs * sizeof(uint64_t));
     if (ring_table)
         api->upload(queue, tables->ring_table, ring_table,
                     sizeof *ring_table * capacity->n_slots * capacity->pages_per_slot);
     if (program->range.is_last && program->dims->n_stop_tokens)
-        api->upload(queue, tables->stop_tokens, model->stop_tokens,
+        api->upload(queue, tables->stop_tokens, context->model->stop_tokens,
                     program->dims->n_stop_tokens * sizeof(int32_t));
     enum status status = api->queue_wait(queue, err);
     api->queue_close(queue);
@@ -75,12 +75,11 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
                                 .range = range,
                                 .route = plan->route,
                                 .ends = &model->ends[s],
-                                .weights = model->layers,
-                                .caches = context->caches};
+                                .layers = model->layers};
     struct arena arena = {.base = context->memory[s]};
     lay_out_tables(&arena, &program->tables, &context->dims, range.is_last);
-    for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++)
-        lay_out_cache(&arena, &context->caches[l], &context->dims, l);
+    for (int32_t l = range.first_layer; l < range.end_layer; l++)
+        lay_out_caches(&arena, &context->dims, l);
     lay_out_expert_cache(&arena, &program->expert_cache, &model->config.experts, plan->expert_cache);
     program->expert_cache.counts = &program->tables.counters->experts;
     lay_out_scratch(&arena, &program->scratch, &context->dims, device, range, plan->route);
@@ -100,7 +99,7 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
                             .top_logprobs = scratch->top_logprobs,
                             .logits = scratch->end.logits,
                             .sums = scratch->end.sums};
-    return fill_tables(model, device, program, err);
+    return fill_tables(context, device, program, err);
 }
 
 /* Sizes the context, and charges it to the model's budget. */
@@ -142,18 +141,16 @@ static enum status open_stages(voltaic_context *context, const voltaic_context_o
     if (read_context_options(&wanted, options, err) || route_stages(&plan, &wanted.selection, err) ||
         devices_measure(&plan, err) || claim_memory(context, &plan, &wanted, err))
         return err->status;
-    context->dims = dimensions_of(&model->config, &plan.settings, model->blueprint.n_stop_tokens);
-    context->caches = calloc(model->config.n_layers, sizeof *context->caches);
-    if (!context->caches)
-        return fail(err, ERR_MEMORY, "out of memory for the context");
+    context->settings = plan.settings;
+    context->capacity = size_capacity(&context->dims, &model->blueprint, &plan.settings);
 
     struct stage stages[MAX_STAGES];
     for (int s = 0; s < plan.n_stages; s++)
         if (open_stage(context, s, &plan.stages[s], &stages[s], err))
             return err->status;
-    struct pipeline_settings settings = {.capacity = context->dims.capacity,
+    struct pipeline_settings settings = {.capacity = context->capacity,
                                          .n_embedding = model->config.n_embedding,
-                                         .residual_width = model->config.n_embedding,
+                                         .residual_width = model->config.residual_width,
                                          .n_vocab = model->config.n_vocab,
                                          .use_graphs = is_on(&wanted.selection, SELECT_GRAPHS),
                                          .use_bridge = is_on(&wanted.selection, SELECT_BRIDGE)};
@@ -197,7 +194,6 @@ void voltaic_context_close(voltaic_context *context)
     }
     requests_close(context);
     pthread_mutex_destroy(&context->lock);
-    free(context->caches);
     free(context);
 }
 
@@ -216,14 +212,14 @@ voltaic_status voltaic_context_describe(const voltaic_context *context, voltaic_
     if (!context || !info)
         return refuse_null(error, __func__);
     const struct plan *plan = &context->model->plan;
-    const struct context_settings *settings = &context->dims.settings;
+    const struct context_settings *settings = &context->settings;
     voltaic_context_info ours = {.size = sizeof ours,
                                  .route = route_name(context),
                                  .n_context = settings->n_context,
                                  .chunk_rows = settings->chunk_rows,
                                  .n_parallel = settings->n_parallel,
                                  .n_stages = plan->n_stages,
-                                 .n_prefixes = context->dims.capacity.n_slots - settings->n_parallel};
+                                 .n_prefixes = context->capacity.n_slots - settings->n_parallel};
     struct error err;
     return publish(error, write_result(info, &ours, &err), &err);
 }

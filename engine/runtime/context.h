@@ -29,10 +29,11 @@ TAILQ_HEAD(request_list, request);
 
 struct voltaic_context {
     voltaic_model *model;
+    struct context_settings settings;
+    struct capacity capacity;
     struct dimensions dims;
     void *memory[MAX_STAGES];
     size_t memory_bytes[MAX_STAGES];
-    struct layer_cache *caches; /* [layer] */
     struct program programs[MAX_STAGES];
     struct scheduler *scheduler;
     struct error failure; /* a device's, which is final */

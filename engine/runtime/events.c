@@ -25,7 +25,7 @@ static void add_token_text(voltaic_context *context, struct request *request, vo
 static void explain_failure(const voltaic_context *context, const struct sequence *sequence,
                             struct error *err)
 {
-    const struct context_settings *settings = &context->dims.settings;
+    const struct context_settings *settings = &context->settings;
     if (sequence->failure == ERR_CANCELLED)
         error_set(err, ERR_CANCELLED, "the request was cancelled");
     else if (sequence->failure == ERR_NUMERIC)
@@ -38,7 +38,7 @@ static void explain_failure(const voltaic_context *context, const struct sequenc
             "kept state leaves no room for a prompt of %d tokens%s, with n_context %d and n_prefixes %d; "
             "release some, or raise those",
             sequence->n_prompt, sequence->n_kept ? " to be kept" : "", settings->n_context,
-            context->dims.capacity.n_slots - settings->n_parallel);
+            context->capacity.n_slots - settings->n_parallel);
     else
         error_set(err, sequence->failure, "out of memory for the generated text");
 }

@@ -29,7 +29,7 @@ static voltaic_stage_info describe_stage(const struct plan *plan, const struct s
 {
     voltaic_stage_info info = {.size = sizeof info,
                                .first_layer = stage->range.first_layer,
-                               .n_layers = stage->range.n_layers,
+                               .n_layers = stage->range.end_layer - stage->range.first_layer,
                                .n_context = plan->settings.n_context,
                                .chunk_rows = plan->settings.chunk_rows,
                                .weight_bytes = stage->weight_bytes,
@@ -76,7 +76,7 @@ static void bind_stages(voltaic_model *model, struct binder *binder)
         binder->device = model->plan.stages[s].device;
         binder->arena = (struct arena){.base = model->memory[s]};
         bind_ends(binder, &model->ends[s], range);
-        for (int32_t l = range.first_layer; l < range.first_layer + range.n_layers; l++) {
+        for (int32_t l = range.first_layer; l < range.end_layer; l++) {
             binder->host = (struct arena){.base = model->experts[l].base};
             bind_layer(binder, &model->layers[l], l);
             model->experts[l] = binder->host;
@@ -92,8 +92,8 @@ static enum status pin_experts(voltaic_model *model, const struct stage_plan *st
     for (struct arena *layer = first; layer < first + stage->expert_cache.n_layers; layer++) {
         if (options->progress && options->progress(options->user, 0, total_bytes))
             return fail(err, ERR_CANCELLED, "the load was cancelled");
-        void *memory;
-        if (stage->device->api->allocate_pinned(stage->device, &memory, layer->used, err))
+        void *memory = NULL;
+        if (layer->used && stage->device->api->allocate_pinned(stage->device, &memory, layer->used, err))
             return err->status;
         layer->base = memory;
     }

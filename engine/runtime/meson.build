@@ -1,5 +1,6 @@
 sources += files(
   'blocking.c',
+  'cards.c',
   'chat.c',
   'context.c',
   'events.c',

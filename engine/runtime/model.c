@@ -108,6 +108,7 @@ voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_
     if (!model || !info)
         return refuse_null(error, __func__);
     const struct config *config = &model->config;
+    const struct layer_config *first = config->layers;
     const struct tokenizer_facts *facts = model->tokenizer ? tokenizer_facts(model->tokenizer) : NULL;
     voltaic_model_info ours = {.size = sizeof ours,
                                .name = model->name,
@@ -118,19 +119,21 @@ voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_
                                .n_vocab = config->n_vocab || !facts ? config->n_vocab : facts->n_tokens,
                                .n_context = config->n_context,
                                .n_embedding = config->n_embedding,
-                               .n_feed_forward = config->experts.n_experts ? config->experts.n_hidden
-                                                                           : config->n_feed_forward,
+                               .n_feed_forward =
+                                   config->experts.n_experts ? config->experts.n_hidden : first->n_hidden,
                                .n_layers = config->n_layers,
-                               .n_recurrent_layers = config->n_recurrent_layers,
-                               .n_heads = config->n_heads,
-                               .n_kv_heads = config->n_kv_heads,
-                               .head_size = config->head_size,
+                               .n_heads = first->attention.n_heads,
+                               .n_kv_heads = first->attention.n_kv_heads,
+                               .head_size = first->attention.head_size,
                                .bos = facts ? facts->bos : -1,
                                .eos = facts ? facts->eos : -1,
                                .n_experts = config->experts.n_experts,
                                .n_used_experts = config->experts.n_used,
-                               .n_local_layers = config->n_local_layers,
-                               .window = config->window};
+                               .window = widest_window(config)};
+    for (const struct layer_config *layer = first; layer < first + config->n_layers; layer++) {
+        ours.n_recurrent_layers += layer->mixer == MIXER_DELTA_NET;
+        ours.n_local_layers += layer->attention.window > 0;
+    }
     for (size_t i = 0; i < model->file.n_tensors; i++) {
         const int64_t *shape = model->file.tensors[i].shape;
         ours.n_parameters += shape[0] * shape[1] * shape[2] * shape[3];

@@ -3,6 +3,7 @@
 
 #include "engine/plan/plan.h"
 #include "engine/plan/provider.h"
+#include "engine/runtime/options.h"
 #include "engine/text/tokenizer/tokenizer.h"
 
 #include <pthread.h>
@@ -27,7 +28,7 @@ struct voltaic_model {
     void *memory[MAX_STAGES];
     struct arena experts[MAX_LAYERS]; /* in pinned memory, of the offloaded layers */
     struct end_weights ends[MAX_STAGES];
-    struct layer_weights *layers;
+    struct layer *layers;
 
     pthread_mutex_t budget_lock;      /* so that two contexts are not promised the same bytes */
     size_t context_bytes[MAX_STAGES]; /* of all that are open */

@@ -82,7 +82,7 @@ static void report_counts(const struct reporter *reporter)
 static void report_selectors(const struct reporter *reporter, const voltaic_context *context)
 {
     const struct pipeline_counts *counts = &reporter->counts.pipeline;
-    struct selection selection = context->dims.settings.selection;
+    struct selection selection = context->settings.selection;
     selection.values[SELECT_PARALLEL_LOAD] = context->model->selection.values[SELECT_PARALLEL_LOAD];
     const uint64_t uses[N_SELECTORS] = {
         [SELECT_ROUTE] = counts->tallies[TALLY_matmul_dp4a] + counts->tallies[TALLY_matvec_dp4a] +
@@ -116,7 +116,7 @@ voltaic_status voltaic_context_report(voltaic_context *context, voltaic_report_f
     for (size_t i = 0; i < sizeof kernel_names / sizeof *kernel_names; i++)
         emit(&reporter, VOLTAIC_REPORT_KERNEL,
              (voltaic_report_line){.name = kernel_names[i], .count = reporter.counts.pipeline.tallies[i]});
-    for (int i = 0; context->dims.settings.time_operations && i < N_OPERATIONS; i++)
+    for (int i = 0; context->settings.time_operations && i < N_OPERATIONS; i++)
         emit(&reporter, VOLTAIC_REPORT_OPERATION,
              (voltaic_report_line){.name = operation_names[i],
                                    .seconds = (double)reporter.counters.nanoseconds[i] * 1e-9});

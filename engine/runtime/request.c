@@ -33,7 +33,7 @@ void requests_close(voltaic_context *context)
 static enum status check_prompt(const voltaic_context *context, const voltaic_token *prompt, size_t n_prompt,
                                 bool generates, struct error *err)
 {
-    int32_t n_context = context->dims.settings.n_context, n_vocab = context->model->config.n_vocab;
+    int32_t n_context = context->settings.n_context, n_vocab = context->model->config.n_vocab;
     if (!n_prompt)
         return fail(err, ERR_ARGUMENT, "the prompt has no tokens");
     if (n_prompt > (size_t)n_context - generates)
@@ -88,14 +88,15 @@ static enum status plan_pooling(struct sequence *sequence, const struct config *
     return sequence->sums ? STATUS_OK : fail(err, ERR_MEMORY, "out of memory for an embedding");
 }
 
-static enum status equip(struct request *request, const voltaic_model *model,
+static enum status equip(struct request *request, const voltaic_context *context,
                          const voltaic_request_options *options, struct error *err)
 {
-    if (model->config.n_recurrent_layers || model->config.window)
+    const voltaic_model *model = context->model;
+    if (context->capacity.is_recurrent || context->capacity.window)
         find_turns(&request->sequence, model);
     if (options->keep) {
         struct sequence *sequence = &request->sequence;
-        sequence->n_kept = max(1, sequence->n_prompt - (model->config.n_recurrent_layers > 0));
+        sequence->n_kept = max(1, sequence->n_prompt - context->capacity.is_recurrent);
         if (options->keep == VOLTAIC_KEEP_TURNS && sequence->turns[0])
             sequence->n_kept = min(sequence->n_kept, sequence->turns[0]);
         request->kept = calloc(1, sizeof *request->kept);
@@ -136,7 +137,7 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
     if (!request)
         return fail(err, ERR_MEMORY, "out of memory for a request of %zu tokens", n_prompt);
 
-    int32_t n_context = context->dims.settings.n_context, room = n_context - (int32_t)n_prompt;
+    int32_t n_context = context->settings.n_context, room = n_context - (int32_t)n_prompt;
     size_t first_output = n_prompt - (logits ? n_logit_rows : 1);
     request->sequence = (struct sequence){
         .prompt = memcpy(request->prompt, prompt, n_prompt * sizeof *prompt),
@@ -147,7 +148,7 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
         .sampling = sampling_of(&options, n_context, context->model->config.n_vocab),
         .cancelled_through = &context->cancelled_through,
     };
-    if (equip(request, context->model, &options, err)) {
+    if (equip(request, context, &options, err)) {
         request_free(request);
         return err->status;
     }

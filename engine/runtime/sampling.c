@@ -1,6 +1,4 @@
 /* The defaults of sampling: the publisher's where the file has them, and otherwise llama.cpp's. */
-#include "engine/runtime/sampling.h"
-
 #include "engine/runtime/model.h"
 
 #define SETTING(field, key, is_integer, fallback, min, max)                                                  \

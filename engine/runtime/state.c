@@ -16,32 +16,23 @@ static enum status find_fingerprint(uint64_t *fingerprint, const voltaic_model *
     return STATUS_OK;
 }
 
-static size_t matrix_floats(const struct delta_shape *shape)
+/* The first position that the file has of an entry: with a window, the first that the last token saw. */
+static int32_t first_saved(int32_t window, int32_t n_tokens)
 {
-    return (size_t)shape->n_value_heads * shape->head_size * shape->head_size;
-}
-
-static size_t history_floats(const struct delta_shape *shape)
-{
-    return (CONV_TAPS - 1) * delta_channels(shape);
-}
-
-/* The first position that the file has of a layer: for a local one, what the last token saw. */
-static int32_t first_saved(const struct config *config, int32_t n_tokens, bool is_local)
-{
-    return is_local ? max(0, n_tokens - config->window) : 0;
+    return window ? max(0, n_tokens - window) : 0;
 }
 
 static uint64_t expected_bytes(const struct config *config, const struct state_header *header)
 {
-    uint64_t kv_bytes =
-        type_bytes(header->key_type, kv_width(config)) + type_bytes(header->value_type, kv_width(config));
-    uint64_t token_bytes = sizeof(int32_t) + (config->n_layers - config->n_recurrent_layers) * kv_bytes;
-    uint64_t state_bytes = (matrix_floats(&config->delta) + history_floats(&config->delta)) * sizeof(float);
-    uint64_t n_left_out =
-        (uint64_t)config->n_local_layers * first_saved(config, (int32_t)header->n_tokens, true);
-    return state_file_bytes(header->n_tokens * token_bytes - n_left_out * kv_bytes +
-                            config->n_recurrent_layers * state_bytes);
+    struct cache_list list;
+    list_caches(&list, config, header->key_type, header->value_type);
+    int32_t n_tokens = (int32_t)header->n_tokens;
+    uint64_t bytes = n_tokens * sizeof(int32_t);
+    for (const struct cache_entry *entry = list.entries; entry < list.entries + list.n_entries; entry++)
+        bytes += entry->kind == CACHE_STATE
+                     ? entry->item_bytes - entry->half_bytes
+                     : entry->item_bytes / PAGE_TOKENS * (n_tokens - first_saved(entry->window, n_tokens));
+    return state_file_bytes(bytes);
 }
 
 static const char *cache_type_name(uint32_t type)
@@ -89,37 +80,36 @@ static void cross_link(const struct transfer *t, void *on_device, void *host, si
     api->queue_wait(t->queue, &t->file->failure);
 }
 
-static void move_floats(const struct transfer *t, float *on_device, size_t n_floats)
+static void move_bytes(const struct transfer *t, char *on_device, size_t n_bytes)
 {
     if (!t->is_saving)
-        state_file_read(t->file, t->plain, n_floats * sizeof(float));
-    cross_link(t, on_device, t->plain, n_floats * sizeof(float));
+        state_file_read(t->file, t->plain, n_bytes);
+    cross_link(t, on_device, t->plain, n_bytes);
     if (t->is_saving)
-        state_file_write(t->file, t->plain, n_floats * sizeof(float));
+        state_file_write(t->file, t->plain, n_bytes);
 }
 
-static void move_recurrent_state(const struct transfer *t, float *states)
+/* The file has only the current one of a state's two halves. */
+static void move_state(const struct transfer *t, const struct cache_entry *entry)
 {
-    const struct delta_shape *shape = &t->context->model->config.delta;
-    float *matrices = states + t->slot * delta_state_floats(shape);
-    size_t current_history = matrix_floats(shape) + t->slots->at[t->slot].parity * history_floats(shape);
-    move_floats(t, matrices, matrix_floats(shape));
-    move_floats(t, matrices + current_history, history_floats(shape));
+    char *state = entry->data + t->slot * entry->item_bytes;
+    size_t first_half = entry->item_bytes - 2 * entry->half_bytes;
+    move_bytes(t, state, first_half);
+    move_bytes(t, state + first_half + t->slots->at[t->slot].parity * entry->half_bytes, entry->half_bytes);
 }
 
-static void move_pages(const struct transfer *t, int32_t layer, char *pool, bool holds_values)
+static void move_pages(const struct transfer *t, const struct cache_entry *entry)
 {
-    const struct dimensions *dims = &t->context->dims;
-    const struct attention_shape *shape = &dims->attention;
-    struct page_conversion conversion = {t->native, t->plain, *shape, holds_values, t->is_saving};
-    size_t page_bytes = kv_page_bytes(shape, holds_values ? shape->value_type : shape->key_type);
-    int32_t n_tokens = (int32_t)t->file->header.n_tokens;
-    int32_t first = first_saved(dims->config, n_tokens, dims->config->is_local[layer]);
+    struct page_conversion conversion = {t->native, t->plain, entry->shape, entry->holds_values,
+                                         t->is_saving};
+    size_t page_bytes = entry->item_bytes;
+    int32_t n_tokens = (int32_t)t->file->header.n_tokens, first = first_saved(entry->window, n_tokens);
     for (int32_t i = first / PAGE_TOKENS; i < pages_for(n_tokens) && !t->file->failure.status; i++) {
-        int32_t index =
-            has_rings(dims, layer) ? ring_page(&dims->capacity, t->slot, i) : pages_of(t->slots, t->slot)[i];
+        int32_t index = entry->kind == CACHE_RING ? ring_page(&t->context->capacity, t->slot, i)
+                                                  : pages_of(t->slots, t->slot)[i];
         int32_t start = max(0, first - i * PAGE_TOKENS), end = min(PAGE_TOKENS, n_tokens - i * PAGE_TOKENS);
-        char *page = pool + index * page_bytes, *used = (char *)t->plain + page_bytes / PAGE_TOKENS * start;
+        char *page = entry->data + index * page_bytes,
+             *used = (char *)t->plain + page_bytes / PAGE_TOKENS * start;
         size_t n_used = page_bytes / PAGE_TOKENS * (end - start);
         if (t->is_saving)
             cross_link(t, page, t->native, page_bytes);
@@ -135,15 +125,9 @@ static void move_pages(const struct transfer *t, int32_t layer, char *pool, bool
 
 static void move_stage(const struct transfer *t, const struct program *stage)
 {
-    for (int32_t l = stage->range.first_layer; l < stage->range.first_layer + stage->range.n_layers; l++) {
-        const struct layer_cache *cache = &stage->caches[l];
-        if (cache->state) {
-            move_recurrent_state(t, cache->state);
-        } else {
-            move_pages(t, l, cache->keys, false);
-            move_pages(t, l, cache->values, true);
-        }
-    }
+    const struct cache_list *list = &stage->dims->caches;
+    for (int32_t i = list->first[stage->range.first_layer]; i < list->first[stage->range.end_layer]; i++)
+        (list->entries[i].kind == CACHE_STATE ? move_state : move_pages)(t, &list->entries[i]);
     /* The penalties read the tokens there. */
     for (int32_t i = 0; !t->is_saving && stage->range.is_last && i < t->slots->at[t->slot].n_pages; i++) {
         size_t first = (size_t)pages_of(t->slots, t->slot)[i] * PAGE_TOKENS;
@@ -154,9 +138,10 @@ static void move_stage(const struct transfer *t, const struct program *stage)
 static void move_caches(struct transfer t)
 {
     const voltaic_model *model = t.context->model;
-    size_t n_bytes = kv_page_bytes(&t.context->dims.attention, TYPE_F16);
-    if (n_bytes < delta_state_floats(&model->config.delta) * sizeof(float))
-        n_bytes = delta_state_floats(&model->config.delta) * sizeof(float);
+    const struct cache_list *list = &t.context->dims.caches;
+    size_t n_bytes = 1;
+    for (const struct cache_entry *entry = list->entries; entry < list->entries + list->n_entries; entry++)
+        n_bytes = entry->item_bytes > n_bytes ? entry->item_bytes : n_bytes;
     t.native = calloc(1, n_bytes);
     t.plain = calloc(1, n_bytes);
     struct error *failure = &t.file->failure;
@@ -197,8 +182,8 @@ voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept
 
     int32_t n_tokens = slots->at[found->slot].n_tokens;
     struct state_header header = {.n_tokens = n_tokens,
-                                  .key_type = context->dims.attention.key_type,
-                                  .value_type = context->dims.attention.value_type};
+                                  .key_type = context->settings.key_type,
+                                  .value_type = context->settings.value_type};
     if (find_fingerprint(&header.fingerprint, context->model, &err))
         return publish(error, err.status, &err);
     header.file_bytes = expected_bytes(&context->model->config, &header);
@@ -215,7 +200,7 @@ voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept
 static void check_room(struct state_file *file, const voltaic_context *context, const struct slots *slots)
 {
     const struct state_header *header = &file->header;
-    const struct context_settings *settings = &context->dims.settings;
+    const struct context_settings *settings = &context->settings;
     if (header->key_type != settings->key_type || header->value_type != settings->value_type)
         error_set(&file->failure, ERR_FORMAT,
                   "the state needs -ctk %s -ctv %s, but the KV cache has %s and %s",
@@ -229,11 +214,12 @@ static void check_room(struct state_file *file, const voltaic_context *context, 
                   "running requests and kept state leave no room for a state of %u tokens", header->n_tokens);
 }
 
-static int32_t shortest_saved_cut(const struct config *config, int32_t n_tokens)
+static int32_t shortest_saved_cut(const struct cache_list *list, int32_t n_tokens)
 {
-    if (config->n_recurrent_layers)
-        return n_tokens;
-    return first_saved(config, n_tokens, config->window > 0) ? n_tokens - 1 : 0;
+    int32_t n_kept = list->has_state ? n_tokens : 0;
+    for (const struct cache_entry *entry = list->entries; entry < list->entries + list->n_entries; entry++)
+        n_kept = max(n_kept, first_saved(entry->window, n_tokens) ? n_tokens - 1 : 0);
+    return n_kept;
 }
 
 /* Returns a held slot, which is a prefix unless the file has failed. */
@@ -247,7 +233,7 @@ static int32_t load_prefix(struct state_file *file, const voltaic_context *conte
     }
     move_caches((struct transfer){file, false, context, slots, .slot = slot});
     slots->at[slot].n_tokens = file->failure.status ? 0 : n_tokens;
-    slots->at[slot].min_tokens = shortest_saved_cut(&context->model->config, n_tokens);
+    slots->at[slot].min_tokens = shortest_saved_cut(&context->dims.caches, n_tokens);
     slots->at[slot].is_explicit = true;
     slot_touch(slots, slot, true);
     return slot;

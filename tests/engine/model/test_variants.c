@@ -199,7 +199,8 @@ CASE(ON_HOST, ollamas_gemma_gives_the_originals_results)
     tensor_named(edit, "token_embd.weight")->shape[1] = 300; /* fewer rows than the tokenizer has tokens */
     voltaic_model *model = edited(edit), *original = open_fixture(GEMMA3);
     assert_int_equal(model->unrunnable.status, STATUS_OK);
-    assert_memory_equal(&model->config.rope, &original->config.rope, sizeof(struct rope));
+    assert_memory_equal(model->config.ropes->frequencies, original->config.ropes->frequencies,
+                        sizeof model->config.ropes->frequencies);
     voltaic_model_close(original);
     voltaic_model_close(model);
 
@@ -225,14 +226,16 @@ static struct config config_with_layers(struct edit *edit, int32_t n_layers)
 CASE(ON_HOST, gemmas_sizes_are_told_by_their_layers)
 {
     struct config of_27b = config_with_layers(edit_fixture("gemma3"), 62);
-    assert_true(of_27b.score_scale == 1 / sqrtf(128.0F / 2));
-    assert_int_equal(of_27b.n_local_layers, 52);
-    assert_true(config_with_layers(edit_fixture("gemma3"), 48).score_scale == 1 / sqrtf(256));
+    assert_true(of_27b.layers->attention.score_scale == 1 / sqrtf(128.0F / 2));
+    for (int32_t l = 0; l < 62; l++)
+        assert_int_equal(of_27b.layers[l].attention.window, l % 6 == 5 ? 0 : 40);
+    assert_true(config_with_layers(edit_fixture("gemma3"), 48).layers->attention.score_scale ==
+                1 / sqrtf(256));
 
     assert_true(config_with_layers(edit_fixture("gemma3"), 26).logit_cap == 8);
     assert_true(config_with_layers(ollamas_gemma(), 26).logit_cap == 0);
 
     struct edit *edit = edit_fixture("gemma3");
     set_integer(edit, "gemma3.attention.sliding_window", 0);
-    assert_int_equal(config_with_layers(edit, 26).n_local_layers, 0);
+    assert_int_equal(config_with_layers(edit, 26).layers->attention.window, 0);
 }

@@ -13,14 +13,14 @@ static struct session start_with_rings(const char *device, struct setup setup)
     setup.n_context = LONG_CONTEXT;
     setup.chunk_rows = setup.chunk_rows ? setup.chunk_rows : 64;
     struct session session = start(open_fixture(GEMMA3), device, setup);
-    assert_int_equal(session.context->dims.capacity.ring_pages * PAGE_TOKENS, RING_TOKENS);
+    assert_int_equal(session.context->capacity.ring_pages * PAGE_TOKENS, RING_TOKENS);
     return session;
 }
 
 static struct session start_without_rings(const char *device, struct setup setup)
 {
     struct session session = start(open_fixture(GEMMA3), device, setup);
-    assert_int_equal(session.context->dims.capacity.ring_pages, 0);
+    assert_int_equal(session.context->capacity.ring_pages, 0);
     return session;
 }
 

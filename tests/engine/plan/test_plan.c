@@ -39,7 +39,7 @@ static void expect_sound(const struct plan *plan, int32_t n_layers)
     int32_t next_layer = 0;
     for (const struct stage_plan *stage = plan->stages; stage < plan->stages + plan->n_stages; stage++) {
         assert_int_equal(stage->range.first_layer, next_layer);
-        next_layer += stage->range.n_layers;
+        next_layer = stage->range.end_layer;
         assert_true(stage->weight_bytes + stage->cache_bytes + stage->scratch_bytes + RESERVE <=
                     stage->free_bytes);
     }
@@ -131,7 +131,8 @@ CASE(ON_HOST, the_default_context_and_chunk_follow_the_memory)
 static voltaic_model *inflated(const struct fixture *fixture, int32_t n_hidden, int32_t n_vocab)
 {
     voltaic_model *model = open_fixture(fixture);
-    model->config.n_feed_forward = n_hidden;
+    for (int32_t l = 0; l < model->config.n_layers; l++)
+        model->config.layers[l].n_hidden = n_hidden;
     model->config.n_vocab = n_vocab;
     for (struct gguf_tensor *tensor = model->file.tensors;
          tensor < model->file.tensors + model->file.n_tensors; tensor++) {
@@ -160,7 +161,7 @@ static void expect_first_layers(struct plan *plan, const voltaic_model *model, i
 {
     OK(try_plan(plan, model, (struct setup){.n_context = 256, .chunk_rows = 8}, NULL));
     expect_sound(plan, model->config.n_layers);
-    assert_int_equal(plan->stages[0].range.n_layers, n_layers);
+    assert_int_equal(plan->stages[0].range.end_layer, n_layers);
 }
 
 CASE(ON_HOST, layers_are_shared_by_time_as_far_as_memory_allows)
@@ -226,13 +227,16 @@ static voltaic_model *with_windows_of_320_mib(void)
 {
     voltaic_model *model = open_fixture(GEMMA3);
     model->config.n_context = 131072;
-    model->config.window = 1024;
-    model->config.n_heads = model->config.n_kv_heads = 160;
+    for (int32_t l = 0; l < model->config.n_layers; l++) {
+        struct attention_config *attention = &model->config.layers[l].attention;
+        attention->window = attention->window ? 1024 : 0;
+        attention->n_heads = attention->n_kv_heads = 160;
+    }
     for (struct gguf_tensor *tensor = model->file.tensors;
          tensor < model->file.tensors + model->file.n_tensors; tensor++) {
         const char *name = text_of("%.*s", GGUF_PRINT(tensor->name));
         if (strstr(name, "attn_") && tensor->rank == 2)
-            tensor->shape[strstr(name, "output") ? 0 : 1] = kv_width(&model->config);
+            tensor->shape[strstr(name, "output") ? 0 : 1] = kv_width(model->config.layers);
     }
     return model;
 }
@@ -265,10 +269,29 @@ CASE(ON_HOST, a_global_layer_outweighs_two_local_ones)
     voltaic_model *model = with_windows_of_320_mib();
     for (int32_t global = 0; global <= 2; global += 2) {
         for (int32_t l = 0; l < model->config.n_layers; l++)
-            model->config.is_local[l] = l != global;
+            model->config.layers[l].attention.window = l == global ? 0 : 1024;
         struct plan *plan = cards_with((size_t[]){64 * GIB, 64 * GIB}, 2);
         OK(try_plan(plan, model, (struct setup){.n_context = 8192}, NULL));
-        assert_int_equal(plan->stages[0].range.n_layers, global ? 2 : 1);
+        assert_int_equal(plan->stages[0].range.end_layer, global ? 2 : 1);
+    }
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, layers_that_share_a_cache_keep_one_and_stay_together)
+{
+    voltaic_model *model = with_windows_of_320_mib();
+    struct setup setup = {.n_context = 4096, .n_prefixes = -1};
+    for (int32_t l = 0; l < model->config.n_layers; l++)
+        model->config.layers[l].attention.window = 0;
+    for (int32_t reader = 1; reader <= 2; reader++) {
+        model->config.layers[reader].attention.kv_distance = 1;
+        assert_int_equal(cache_mib(model, setup), 2 * 10 * 64);
+        struct plan *plan = cards_with((size_t[]){64 * GIB, 64 * GIB}, 2);
+        OK(try_plan(plan, model, setup, NULL));
+        assert_int_equal(plan->stages[0].range.end_layer, reader == 1 ? 2 : 1);
+        OK(try_plan(plan, model, setup, (float[]){(float)reader, (float)(3 - reader)}));
+        assert_int_equal(plan->stages[0].range.end_layer, reader + 1);
+        model->config.layers[reader].attention.kv_distance = 0;
     }
     voltaic_model_close(model);
 }
@@ -283,8 +306,9 @@ CASE(ON_HOST, the_largest_context_with_a_window_is_found_with_rings_or_without)
         setup.n_context = suggested_context();
         OK(try_plan(plan, model, setup, NULL));
         expect_sound(plan, 3);
-        assert_int_equal(dimensions_of(&model->config, &plan->settings, 0).capacity.ring_pages > 0,
-                         n_gib == 8);
+        assert_int_equal(
+            size_capacity(&(struct dimensions){0}, &model->blueprint, &plan->settings).ring_pages > 0,
+            n_gib == 8);
         setup.n_context++;
         REFUSED(try_plan(plan, model, setup, NULL), VOLTAIC_ERROR_MEMORY, "largest that fits");
     }

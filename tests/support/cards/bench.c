@@ -82,7 +82,7 @@ static void time_load(voltaic_model *model, struct simulated_provider *provider,
     for (int s = 0; s < provider->n_cards; s++) {
         const struct stage_plan *stage = &model->plan.stages[s];
         printf("%s: %d SMs, %d layers, %.3f GB\n", stage->device->name, stage->device->n_cores,
-               stage->range.n_layers, (double)provider->link_bytes[s] * 1e-9);
+               stage->range.end_layer - stage->range.first_layer, (double)provider->link_bytes[s] * 1e-9);
         fullest_bytes = fmax(fullest_bytes, (double)provider->link_bytes[s]);
     }
     printf("load %s: %.2f s to open and plan, %.2f s to upload", test.selectors, first_upload - start,

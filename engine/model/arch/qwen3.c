@@ -1,0 +1,15 @@
+/* Qwen3: a norm on each head of q and k. */
+#include "engine/model/arch/family.h"
+
+static void describe(struct reader *reader, struct config *config, struct layer_config layer)
+{
+    layer.attention.has_head_norms = true;
+    if (gguf_string_is(config->architecture, "qwen3moe"))
+        read_experts(reader, config, &layer, "expert_feed_forward_length");
+    else
+        read_ffn(reader, &layer);
+    add_rope(reader, config, read_rope(reader, config, &layer, ROPE_HALVES));
+    repeat_layer(config, layer);
+}
+
+const struct family qwen3_family = {{"qwen3", "qwen3moe"}, describe};

@@ -1,0 +1,68 @@
+#include "engine/model/caches.h"
+
+void list_caches(struct cache_list *list, const struct config *config, enum tensor_type key_type,
+                 enum tensor_type value_type)
+{
+    *list = (struct cache_list){0};
+    for (int32_t l = 0; l < config->n_layers; list->first[++l] = list->n_entries) {
+        const struct layer_config *layer = &config->layers[l];
+        if (layer->mixer == MIXER_DELTA_NET) {
+            list->entries[list->n_entries++] = (struct cache_entry){
+                l, CACHE_STATE, delta_state_floats(&layer->delta) * sizeof(float),
+                .half_bytes = (CONV_TAPS - 1) * delta_channels(&layer->delta) * sizeof(float)};
+            list->has_state = true;
+        } else if (!layer->attention.kv_distance) {
+            struct cache_entry entry = {l, CACHE_PAGED,
+                                        .shape = attention_shape_of(&layer->attention, key_type, value_type),
+                                        .window = layer->attention.window};
+            for (int i = 0; i < 2; i++) {
+                entry.holds_values = i;
+                entry.item_bytes = kv_page_bytes(&entry.shape, i ? value_type : key_type);
+                list->entries[list->n_entries++] = entry;
+            }
+        }
+    }
+}
+
+void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer)
+{
+    const size_t n_items[] = {[CACHE_PAGED] = dims->n_pages,
+                              [CACHE_RING] = (size_t)dims->n_slots * dims->ring_pages,
+                              [CACHE_STATE] = dims->n_slots};
+    for (int32_t i = dims->caches.first[layer]; i < dims->caches.first[layer + 1]; i++) {
+        struct cache_entry *entry = &dims->caches.entries[i];
+        entry->data = arena_take(arena, n_items[entry->kind] * entry->item_bytes);
+    }
+}
+
+void lay_out_tables(struct arena *arena, struct tables *tables, const struct dimensions *dims, bool is_last)
+{
+    size_t page_table_bytes = sizeof(int32_t) * dims->n_slots * dims->pages_per_slot;
+    *tables = (struct tables){0};
+    tables->counters = arena_take(arena, sizeof *tables->counters);
+    for (int32_t r = 0; r < dims->config->n_ropes; r++)
+        tables->frequencies[r] = arena_take(arena, dims->config->ropes[r].n_pairs * sizeof(uint64_t));
+    tables->page_table = arena_take(arena, page_table_bytes);
+    if (dims->ring_pages)
+        tables->ring_table = arena_take(arena, page_table_bytes);
+    tables->last_sampled = arena_take(arena, dims->n_slots * sizeof(int32_t));
+    if (is_last) {
+        tables->stop_tokens = arena_take(arena, dims->n_stop_tokens * sizeof(int32_t));
+        tables->tokens = arena_take(arena, sizeof(int32_t) * dims->n_pages * PAGE_TOKENS);
+    }
+}
+
+void lay_out_expert_cache(struct arena *arena, struct expert_cache *cache,
+                          const struct experts_shape *experts, struct expert_cache_shape shape)
+{
+    *cache = (struct expert_cache){.frame_bytes = shape.frame_bytes, .n_frames = shape.n_frames};
+    if (!shape.n_layers)
+        return;
+    size_t max_frames =
+        (size_t)shape.n_layers * experts->n_experts; /* so that a frame costs only its bytes */
+    cache->state = arena_take(arena, sizeof *cache->state);
+    cache->frame_of = arena_take(arena, max_frames * sizeof *cache->frame_of);
+    cache->holders = arena_take(arena, max_frames * sizeof *cache->holders);
+    cache->ranks = arena_take(arena, max_frames * sizeof *cache->ranks);
+    cache->frames = arena_take(arena, shape.n_frames * shape.frame_bytes);
+}

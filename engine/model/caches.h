@@ -1,0 +1,96 @@
+/* What a context keeps on a stage from one step to the next: the layers' caches, the tables that lead into
+ * them, and the cache of offloaded experts. */
+#pragma once
+
+#include "engine/model/arena.h"
+#include "engine/model/config.h"
+
+/* An array of equal items that a layer keeps. Layout, copies, state files and limits all go by these. */
+struct cache_entry {
+    int32_t layer;
+    enum {
+        CACHE_PAGED, /* [page]: keys or values, in the pages that all slots share */
+        CACHE_RING,  /* [slot][ring_pages]: likewise, but a slot's own, where new positions overwrite old */
+        CACHE_STATE, /* [slot]: floats that each row changes, and that cannot be cut back */
+    } kind;
+    size_t item_bytes;
+    size_t half_bytes;            /* a state ends with two halves, of which the slot's parity names one */
+    struct attention_shape shape; /* of a page */
+    bool holds_values;
+    int32_t window; /* only so many of the latest positions matter; 0: all */
+    char *data;     /* on the layer's device, once it is laid out */
+};
+
+struct cache_list {
+    struct cache_entry entries[2 * MAX_LAYERS]; /* by layer, keys before values */
+    int32_t n_entries;
+    int32_t first[MAX_LAYERS + 1]; /* layer l has the entries from first[l] up to first[l + 1] */
+    bool has_state;
+};
+
+/* All keys and values are listed as paged. The planner makes rings of those with a window, where that pays.
+ */
+void list_caches(struct cache_list *list, const struct config *config, enum tensor_type key_type,
+                 enum tensor_type value_type);
+
+/* All that a context's layout and its forward pass depend on. */
+struct dimensions {
+    const struct config *config;
+    struct cache_list caches;
+    int32_t n_slots, n_pages, pages_per_slot, ring_pages;
+    struct step_shape largest_step;
+    int32_t n_stop_tokens;
+    bool fuses, skips_unit_rescale, times_operations;
+};
+
+void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer);
+
+/* What the report times. A matmul's time includes forming its input, and the router's the first half of a
+ * shared expert. Scaling counts with the embedding or the logits. */
+#define OPERATIONS(X)                                                                                        \
+    X(embed)                                                                                                 \
+    X(matmul_qkv) X(rope_store) X(attention) X(matmul_attention_out) X(matmul_delta_in) X(delta_net)         \
+        X(matmul_delta_out) X(matmul_ffn_up) X(matmul_ffn_down) X(matmul_router) X(experts) X(post_norm)     \
+            X(matmul_logits) X(sample) X(pool)
+
+enum operation {
+#define X(name) OPERATION_##name,
+    OPERATIONS(X)
+#undef X
+        N_OPERATIONS,
+};
+
+struct counters {
+    uint64_t rescales_skipped, clock;
+    uint64_t nanoseconds[N_OPERATIONS];
+    struct expert_counts experts;
+};
+
+struct tables {
+    struct counters *counters;
+    uint64_t *frequencies[MAX_ROPES]; /* [pair] */
+    int32_t *page_table;              /* [slot][pages_per_slot] */
+    int32_t *ring_table;              /* likewise for rings, if there are any; it never changes */
+    int32_t *last_sampled;            /* [slot] */
+    int32_t *tokens;                  /* [page][PAGE_TOKENS], on the last stage, for the penalties */
+    int32_t *stop_tokens;             /* [n_stop_tokens], on the last stage */
+};
+
+void lay_out_tables(struct arena *arena, struct tables *tables, const struct dimensions *dims, bool is_last);
+
+/* One stage's offloaded experts. Its layers are the stage's first. */
+struct expert_cache_shape {
+    int32_t n_layers, n_frames;
+    size_t frame_bytes;
+};
+
+/* A step of so many rows is taken to use every expert, which is then fetched before the router has run. */
+static inline bool fetches_ahead(const struct experts_shape *shape, int32_t max_rows)
+{
+    enum { MIN_ROWS_AN_EXPERT = 16 };
+    return max_rows * shape->n_used >= MIN_ROWS_AN_EXPERT * shape->n_experts;
+}
+
+/* All that comes before the frames must be zeroed. Takes nothing for a cache of no layers. */
+void lay_out_expert_cache(struct arena *arena, struct expert_cache *cache,
+                          const struct experts_shape *experts, struct expert_cache_shape shape);

@@ -1,0 +1,255 @@
+#include "engine/model/pass.h"
+
+struct pass start_pass(const struct program *program, struct queue *queue, struct step step)
+{
+    if (program->dims->times_operations)
+        queue->device->ops->lap(queue, NULL, &program->tables.counters->clock);
+    return (struct pass){program, program->dims->config, &program->scratch, queue->device->ops, queue, step};
+}
+
+/* Books the time since the last operation ended. */
+static void book_time(const struct pass *p, enum operation operation)
+{
+    struct counters *counters = p->program->tables.counters;
+    if (p->program->dims->times_operations)
+        p->ops->lap(p->queue, &counters->nanoseconds[operation], &counters->clock);
+}
+
+/* ---- Matmuls ---- */
+
+struct input rows_of(const struct pass *p, const float *x, int32_t width)
+{
+    return (struct input){.x = x,
+                          .width = width,
+                          .norm_width = width,
+                          .epsilon = p->config->epsilon,
+                          .max_rows = p->step.shape.max_rows,
+                          .n_rows = &p->step.counts->n_rows};
+}
+
+struct input normed_residual(const struct pass *p, const float *norm)
+{
+    struct input input = rows_of(p, p->scratch->residual, p->config->n_embedding);
+    input.norm = norm;
+    return input;
+}
+
+struct input activated(const struct pass *p, const struct layer *l, const float *gate, const float *up)
+{
+    struct input input = rows_of(p, up, l->config->n_hidden);
+    input.gate = gate;
+    input.gelu = l->config->activation == ACTIVATION_GELU;
+    return input;
+}
+
+static void multiply_unfused(const struct pass *p, const struct matmul_op *op)
+{
+    struct matmul_op single = {.input = op->input, .n_products = 1, .scratch = op->scratch, .blas = op->blas};
+    if (op->input.norm || op->input.gate) {
+        p->ops->form_input(p->queue, p->scratch->formed, &op->input);
+        single.input.x = p->scratch->formed;
+        single.input.norm = single.input.gate = NULL;
+        single.input.norm_width = single.input.width;
+        single.input.picks = NULL;
+    }
+    for (int32_t i = 0; i < op->n_products; i++) {
+        single.products[0] = op->products[i];
+        p->ops->matmul(p->queue, &single);
+    }
+}
+
+void multiply(const struct pass *p, enum operation role, struct input input, const struct target *targets,
+              bool accumulate)
+{
+    struct matmul_op op = {.input = input, .scratch = p->scratch->workspace};
+    op.blas = input.max_rows >= p->program->route.tensor_rows ? p->program->blas : NULL;
+    if (targets->linear->successor)
+        op.upcoming = *targets->linear->successor;
+    for (const struct target *t = targets; t < targets + MAX_PRODUCTS && t->out; t++)
+        op.products[op.n_products++] =
+            (struct product){t->out, t->linear->weight, t->linear->bias, accumulate};
+    if (p->program->dims->fuses)
+        p->ops->matmul(p->queue, &op);
+    else
+        multiply_unfused(p, &op);
+    book_time(p, role);
+}
+
+void add_product(const struct pass *p, enum operation role, const struct linear *linear, struct input input,
+                 const float *norm, float *spare)
+{
+    multiply(p, role, input, (struct target[MAX_PRODUCTS]){{norm ? spare : p->scratch->residual, linear}},
+             !norm);
+    if (!norm)
+        return;
+    struct input normed = rows_of(p, spare, p->config->n_embedding);
+    normed.norm = norm;
+    p->ops->add_input(p->queue, p->scratch->residual, &normed);
+    book_time(p, OPERATION_post_norm);
+}
+
+/* ---- Mixers ---- */
+
+/* The first of the entries that a layer reads. */
+static const struct cache_entry *cache_of(const struct pass *p, const struct layer *l)
+{
+    const struct cache_list *list = &p->program->dims->caches;
+    return &list->entries[list->first[l->index - l->config->attention.kv_distance]];
+}
+
+static struct kv_cache kv_of(const struct pass *p, const struct cache_entry *keys)
+{
+    const struct tables *tables = &p->program->tables;
+    const int32_t *table = keys->kind == CACHE_RING ? tables->ring_table : tables->page_table;
+    return (struct kv_cache){keys[0].data, keys[1].data, {table, p->program->dims->pages_per_slot}};
+}
+
+void rope_and_store(const struct pass *p, const struct layer *l, float *q, const float *k, const float *v)
+{
+    int32_t index = l->config->attention.rope;
+    const struct rope *rope = &p->config->ropes[index];
+    struct rope_store_op op = {q,
+                               k,
+                               v,
+                               l->attention.q_norm,
+                               l->attention.k_norm,
+                               .epsilon = p->config->epsilon,
+                               .frequencies = p->program->tables.frequencies[index],
+                               .n_pairs = rope->n_pairs,
+                               .halves = rope->halves,
+                               .magnitude = rope->magnitude,
+                               .temperature = rope->attention_temperature,
+                               .temperature_period = rope->temperature_period,
+                               .shape = cache_of(p, l)->shape,
+                               .cache = kv_of(p, cache_of(p, l)),
+                               .step = p->step};
+    p->ops->rope_store(p->queue, &op);
+    book_time(p, OPERATION_rope_store);
+}
+
+void attend(const struct pass *p, const struct layer *l, float *out, const float *q)
+{
+    struct attention_op op = {out,
+                              q,
+                              l->config->attention.score_scale,
+                              l->config->attention.window,
+                              .on_tensor_cores = p->program->route.tensor_attention,
+                              .skip_unit_rescale = p->program->dims->skips_unit_rescale,
+                              .rescales_skipped = &p->program->tables.counters->rescales_skipped,
+                              .shape = cache_of(p, l)->shape,
+                              .cache = kv_of(p, cache_of(p, l)),
+                              .step = p->step,
+                              .scratch = p->scratch->workspace};
+    p->ops->attention(p->queue, &op);
+    book_time(p, OPERATION_attention);
+}
+
+void recur(const struct pass *p, const struct layer *l, float *out, const float *qkv, const float *alpha,
+           const float *beta)
+{
+    const struct delta_net_weights *w = &l->delta_net;
+    struct delta_net_op op = {out,
+                              qkv,
+                              alpha,
+                              beta,
+                              w->conv,
+                              w->decay,
+                              w->alpha_bias,
+                              p->config->epsilon,
+                              (float *)cache_of(p, l)->data,
+                              l->config->delta,
+                              p->step};
+    p->ops->delta_net(p->queue, &op);
+    book_time(p, OPERATION_delta_net);
+}
+
+/* ---- Experts ---- */
+
+/* A layer's stacks, and how they reach the device if they are on the host. */
+static struct experts_op experts_of(const struct pass *p, const struct layer *l)
+{
+    const struct experts_weights *w = &l->experts;
+    struct experts_op op = {.gate = w->gate, .up = w->up, .down = w->down, .shape = p->config->experts};
+    if (!w->gate.is_on_host)
+        return op;
+    op.cache = p->program->expert_cache;
+    op.cache_layer = l->index - p->program->range.first_layer;
+    if (fetches_ahead(&op.shape, p->step.shape.max_rows))
+        op.fetching = FETCH_AHEAD;
+    else
+        op.fetching = p->step.shape.has_chunks ? FETCH_IN_PASSING : FETCH_TO_KEEP;
+    return op;
+}
+
+void fetch_ahead(const struct pass *p, int32_t layer)
+{
+    const struct program *stage = p->program;
+    if (!stage->expert_cache.frames || !fetches_ahead(&p->config->experts, p->step.shape.max_rows))
+        return;
+    struct experts_op op =
+        layer < stage->range.end_layer ? experts_of(p, &stage->layers[layer]) : (struct experts_op){0};
+    p->ops->fetch_ahead(p->queue, op.cache.frames ? &op : NULL);
+}
+
+void add_chosen_experts(const struct pass *p, const struct layer *l, struct input input, const float *scores,
+                        const float *shared, const float *shared_scores)
+{
+    struct experts_op op = experts_of(p, l);
+    op.out = p->scratch->residual;
+    op.input = input;
+    op.choices = p->scratch->choices;
+    op.shared = shared;
+    op.shared_scores = shared_scores;
+    op.scratch = p->scratch->workspace;
+    p->ops->choose_experts(p->queue,
+                           &(struct choose_op){op.choices, scores, op.shape, input.max_rows, input.n_rows});
+    p->ops->experts(p->queue, &op);
+    book_time(p, OPERATION_experts);
+}
+
+/* ---- The model's ends ---- */
+
+void embed_tokens(const struct pass *p)
+{
+    const struct program *stage = p->program;
+    float *x = p->scratch->residual;
+    p->ops->embed(p->queue,
+                  &(struct embed_op){x, stage->ends->embedding, stage->tables.last_sampled, p->step});
+    if (p->config->embedding_gain != 0)
+        p->ops->rescale(p->queue,
+                        &(struct rescale_op){x, p->config->embedding_gain, 0, p->config->n_embedding,
+                                             p->step.shape.max_rows, &p->step.counts->n_rows});
+    book_time(p, OPERATION_embed);
+}
+
+void cap_logits(const struct pass *p, float *logits)
+{
+    p->ops->rescale(p->queue, &(struct rescale_op){logits, 1, p->config->logit_cap, p->config->n_vocab,
+                                                   p->step.shape.max_outputs, &p->step.counts->n_outputs});
+    book_time(p, OPERATION_matmul_logits);
+}
+
+void sample_outputs(const struct pass *p, const float *logits)
+{
+    const struct tables *tables = &p->program->tables;
+    struct sample_op op = {p->scratch->results,
+                           p->scratch->top_logprobs,
+                           logits,
+                           p->config->n_vocab,
+                           .tokens = tables->tokens,
+                           .pages = {tables->page_table, p->program->dims->pages_per_slot},
+                           .last_sampled = tables->last_sampled,
+                           .stop_tokens = tables->stop_tokens,
+                           .n_stop_tokens = p->program->dims->n_stop_tokens,
+                           .step = p->step,
+                           .scratch = p->scratch->workspace};
+    p->ops->sample(p->queue, &op);
+    book_time(p, OPERATION_sample);
+}
+
+void sum_spans(const struct pass *p, float *sums, float *spare, struct input input)
+{
+    p->ops->form_input(p->queue, spare, &input);
+    p->ops->sum_rows(p->queue, &(struct sum_rows_op){sums, spare, input.width, p->step});
+    book_time(p, OPERATION_pool);
+}

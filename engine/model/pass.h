@@ -1,0 +1,50 @@
+/* The verbs of forward.c. Each fills in an operation of kernels/ops.h, enqueues it and books its time. */
+#pragma once
+
+#include "engine/model/forward.h"
+
+/* One step on one stage. */
+struct pass {
+    const struct program *program;
+    const struct config *config;
+    const struct scratch *scratch;
+    const struct op_table *ops;
+    struct queue *queue;
+    struct step step;
+};
+
+struct pass start_pass(const struct program *program, struct queue *queue, struct step step);
+
+/* A matmul forms its input as it reads it, so these only describe one. */
+struct input rows_of(const struct pass *p, const float *x, int32_t width);
+struct input normed_residual(const struct pass *p, const float *norm);
+struct input activated(const struct pass *p, const struct layer *l, const float *gate, const float *up);
+
+/* out = linear · input for each {out, linear}, in one operation. */
+struct target {
+    float *out;
+    const struct linear *linear;
+};
+void multiply(const struct pass *p, enum operation role, struct input input, const struct target *targets,
+              bool accumulate);
+#define MULTIPLY(p, role, input, ...)                                                                        \
+    multiply(p, OPERATION_##role, input, (struct target[MAX_PRODUCTS]){__VA_ARGS__}, false)
+
+/* residual += linear · input. With a norm, the product goes through `spare` and that norm first. */
+void add_product(const struct pass *p, enum operation role, const struct linear *linear, struct input input,
+                 const float *norm, float *spare);
+
+void embed_tokens(const struct pass *p);
+/* Normalises and rotates q and k, and puts k and v into the layer's cache. */
+void rope_and_store(const struct pass *p, const struct layer *l, float *q, const float *k, const float *v);
+void attend(const struct pass *p, const struct layer *l, float *out, const float *q);
+void recur(const struct pass *p, const struct layer *l, float *out, const float *qkv, const float *alpha,
+           const float *beta);
+/* In a wide step: waits for the experts of the layer before, and starts on those of this one, if any. */
+void fetch_ahead(const struct pass *p, int32_t layer);
+/* residual += the experts that the scores choose, and σ(shared_scores) · shared unless that is NULL. */
+void add_chosen_experts(const struct pass *p, const struct layer *l, struct input input, const float *scores,
+                        const float *shared, const float *shared_scores);
+void cap_logits(const struct pass *p, float *logits);
+void sample_outputs(const struct pass *p, const float *logits);
+void sum_spans(const struct pass *p, float *sums, float *spare, struct input input);

@@ -1,0 +1,114 @@
+#include "engine/model/scratch.h"
+
+/* The most values that any layer has in a row of each buffer. */
+struct widths {
+    size_t q, kv, attended, channels, delta, delta_heads, mixer_out, hidden, shared_score, ffn_out;
+};
+
+static size_t larger(size_t a, size_t b)
+{
+    return a > b ? a : b;
+}
+
+static struct widths measure_widths(const struct config *config)
+{
+    struct widths w = {0};
+    for (const struct layer_config *layer = config->layers; layer < config->layers + config->n_layers;
+         layer++) {
+        bool has_shared_expert = layer->has_experts && layer->n_hidden;
+        w.q = larger(w.q, query_width(layer));
+        w.kv = larger(w.kv, kv_width(layer));
+        w.attended = larger(w.attended, attention_width(layer));
+        w.channels = larger(w.channels, delta_channels(&layer->delta));
+        w.delta = larger(w.delta, delta_width(layer));
+        w.delta_heads = larger(w.delta_heads, layer->delta.n_value_heads);
+        w.mixer_out = larger(w.mixer_out, layer->post_mixer_norm ? config->n_embedding : 0);
+        w.hidden = larger(w.hidden, layer->n_hidden);
+        w.shared_score = larger(w.shared_score, has_shared_expert);
+        w.ffn_out = larger(w.ffn_out, layer->post_ffn_norm || has_shared_expert ? config->n_embedding : 0);
+    }
+    return w;
+}
+
+static float *take_rows(struct arena *arena, size_t n_rows, size_t width)
+{
+    return arena_take(arena, n_rows * width * sizeof(float));
+}
+
+static void lay_out_activations(struct arena *arena, struct scratch *s, const struct dimensions *dims,
+                                struct widths w, bool is_last)
+{
+    const struct config *config = dims->config;
+    size_t n_rows = dims->largest_step.max_rows;
+    struct arena attention = *arena, delta_net = *arena, ffn = *arena, end = *arena;
+
+    s->attention.q = take_rows(&attention, n_rows, w.q);
+    s->attention.k = take_rows(&attention, n_rows, w.kv);
+    s->attention.v = take_rows(&attention, n_rows, w.kv);
+    s->attention.mixed = take_rows(&attention, n_rows, w.attended);
+    s->attention.out = take_rows(&attention, n_rows, w.mixer_out);
+
+    s->delta_net.qkv = take_rows(&delta_net, n_rows, w.channels);
+    s->delta_net.z = take_rows(&delta_net, n_rows, w.delta);
+    s->delta_net.alpha = take_rows(&delta_net, n_rows, w.delta_heads);
+    s->delta_net.beta = take_rows(&delta_net, n_rows, w.delta_heads);
+    s->delta_net.mixed = take_rows(&delta_net, n_rows, w.delta);
+    s->delta_net.out = take_rows(&delta_net, n_rows, w.mixer_out);
+
+    s->ffn.gate = take_rows(&ffn, n_rows, w.hidden);
+    s->ffn.up = take_rows(&ffn, n_rows, w.hidden);
+    s->ffn.scores = take_rows(&ffn, n_rows, config->experts.n_experts);
+    s->ffn.shared_scores = take_rows(&ffn, n_rows, w.shared_score);
+    s->ffn.out = take_rows(&ffn, n_rows, w.ffn_out);
+
+    if (is_last) {
+        s->end.logits = take_rows(&end, dims->largest_step.max_outputs, config->n_vocab);
+        s->end.normed = take_rows(&end, n_rows, config->n_embedding);
+        s->end.sums = take_rows(&end, dims->largest_step.max_spans, config->n_embedding);
+    }
+    arena->used = larger(larger(attention.used, delta_net.used), larger(ffn.used, end.used));
+}
+
+static size_t workspace_bytes(const struct dimensions *dims, const struct device *device, size_t widest_input,
+                              bool is_last)
+{
+    const struct op_table *ops = device->ops;
+    const struct config *config = dims->config;
+    struct step_shape most = dims->largest_step;
+    size_t bytes = ops->matmul_scratch_bytes(most.max_rows, (int32_t)widest_input);
+    for (const struct cache_entry *e = dims->caches.entries;
+         e < dims->caches.entries + dims->caches.n_entries; e++)
+        if (e->holds_values)
+            bytes = larger(bytes, ops->attention_scratch_bytes(device, &e->shape, most.max_rows));
+    if (config->experts.n_experts)
+        bytes = larger(bytes, ops->experts_scratch_bytes(&config->experts, most.max_rows));
+    return larger(bytes,
+                  is_last ? ops->sample_scratch_bytes(most.max_spans, most.max_outputs, config->n_vocab) : 0);
+}
+
+void lay_out_scratch(struct arena *arena, struct scratch *s, const struct dimensions *dims,
+                     const struct device *device, struct stage_range range, struct route route)
+{
+    const struct config *config = dims->config;
+    struct step_shape most = dims->largest_step;
+    struct widths w = measure_widths(config);
+    size_t widest_input = larger(larger(config->n_embedding, w.hidden), larger(w.attended, w.delta));
+
+    s->descriptor = arena_take(arena, step_bytes(most));
+    s->descriptor_inbox = arena_take(arena, step_bytes(most));
+    s->results = arena_take(arena, most.max_outputs * sizeof *s->results);
+    s->top_logprobs = arena_take(arena, sizeof *s->results * most.max_outputs * MAX_TOP_LOGPROBS);
+    s->residual = take_rows(arena, most.max_rows, config->residual_width);
+    s->inbox = range.is_first ? NULL : take_rows(arena, most.max_rows, config->residual_width);
+    s->outbox = range.is_last ? NULL : take_rows(arena, most.max_rows, config->residual_width);
+    s->formed = dims->fuses ? NULL : take_rows(arena, most.max_rows, widest_input);
+    if (config->experts.n_experts)
+        s->choices = arena_take(arena, device->ops->choices_bytes(&config->experts, most.max_rows));
+    s->workspace = arena_take(arena, workspace_bytes(dims, device, widest_input, range.is_last));
+    /* Every matrix has the embedding on one side. The output matrix goes in pieces. */
+    size_t widest = larger(widest_input, larger(w.q, w.channels));
+    bool uses_blas = route.tensor_rows && most.max_rows >= route.tensor_rows;
+    s->blas_bytes = uses_blas ? device->ops->card->blas_memory_bytes(widest * config->n_embedding) : 0;
+    s->blas_memory = arena_take(arena, s->blas_bytes);
+    lay_out_activations(arena, s, dims, w, range.is_last);
+}

@@ -1,0 +1,43 @@
+/* What a stage needs only during a step. None of it grows with the context. */
+#pragma once
+
+#include "engine/model/caches.h"
+#include "engine/model/weights.h"
+
+/* The kernels that a card runs. */
+struct route {
+    int32_t tensor_rows; /* matmuls of this many rows or more go to cuBLAS; 0: none do */
+    bool tensor_attention;
+};
+
+struct scratch {
+    struct step_result *results;      /* [output] */
+    struct step_result *top_logprobs; /* [output][MAX_TOP_LOGPROBS] */
+    void *descriptor, *descriptor_inbox;
+    float *residual;       /* [row][residual_width] */
+    float *inbox, *outbox; /* likewise: the bridge's, where the stage has a neighbour */
+    float *formed;         /* [row][width]: a matmul's input, with fusion off */
+    void *choices;         /* of experts */
+    void *workspace;       /* the running operation's own */
+    void *blas_memory;     /* on the tensor route */
+    size_t blas_bytes;
+
+    /* These four share one block of memory, and forward.c gives their shapes. Each `out` is
+     * [row][n_embedding], for a result that is normalised or weighted before it joins the residual. */
+    struct {
+        float *q, *k, *v, *mixed, *out;
+    } attention;
+    struct {
+        float *qkv, *z, *alpha, *beta, *mixed, *out;
+    } delta_net;
+    struct {
+        float *gate, *up, *scores, *shared_scores, *out;
+    } ffn;
+    struct {
+        float *logits, *normed, *sums;
+    } end;
+};
+
+/* It serves every layer of the model, so that a stage's size does not depend on which it gets. */
+void lay_out_scratch(struct arena *arena, struct scratch *scratch, const struct dimensions *dims,
+                     const struct device *device, struct stage_range range, struct route route);
