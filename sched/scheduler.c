@@ -1,5 +1,7 @@
 #include "sched/scheduler.h"
 
+#include "sched/cache/admission.h"
+
 #include <math.h>
 #include <stdlib.h>
 

@@ -3,6 +3,7 @@
  * time. */
 #pragma once
 
+#include "sched/cache/slots.h"
 #include "sched/pipeline/pipeline.h"
 
 struct scheduler;

@@ -23,6 +23,12 @@ struct checkpoint {
     int32_t n_tokens, slot;
 };
 
+/* What each stage must do before a sequence's first row. */
+struct admission {
+    struct prefix_copy copy; /* its to_slot is the sequence's, even if nothing is copied */
+    int32_t n_pages;         /* upload that much of that slot's page table */
+};
+
 TAILQ_HEAD(sequence_list, sequence);
 
 struct sequence {

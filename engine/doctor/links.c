@@ -24,7 +24,7 @@ static enum status open_end(struct end *end, const struct site *site, struct err
 /* A stage with no layers. */
 static enum status pass_through(const struct end *end, void *to, const void *from, struct error *err)
 {
-    if (port_await_turn(&end->port, err))
+    if (port_await_inbox(&end->port, err))
         return err->status;
     port_receive(&end->port, (struct delivery){from, from, sizeof(struct step_counts), BYTES});
     port_send(&end->port, to, BYTES, end->sent);

@@ -5,12 +5,6 @@
 
 #include "sched/cache/slots.h"
 
-/* What each stage must do before a sequence's first row. */
-struct admission {
-    struct prefix_copy copy; /* its to_slot is the sequence's, even if nothing is copied */
-    int32_t n_pages;         /* upload that much of that slot's page table */
-};
-
 struct cache_manager {
     struct slots slots;
     bool reuses; /* otherwise only kept and loaded state becomes a prefix */

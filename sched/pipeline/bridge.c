@@ -32,7 +32,7 @@ void port_close(struct port *port)
     api->event_close(device, port->outbox_emptied);
 }
 
-enum status port_await_turn(const struct port *port, struct error *err)
+enum status port_await_inbox(const struct port *port, struct error *err)
 {
     struct device *device = port->compute->device;
     return device->api->event_wait(device, port->step_begun, err);

@@ -34,7 +34,7 @@ enum status port_open(struct port *port, struct queue *compute, struct port_buff
 void port_close(struct port *port);
 
 /* Waits until the latest step has begun to run, which leaves the inbox free. */
-enum status port_await_turn(const struct port *port, struct error *err);
+enum status port_await_inbox(const struct port *port, struct error *err);
 /* Each step calls this after its turn has come and before its pass. */
 void port_receive(const struct port *port, struct delivery delivery);
 /* After the pass. Records `done` when the bytes are on the host. */

@@ -7,13 +7,6 @@
 
 enum { MAX_BATCHES = 2 * MAX_STAGES };
 
-struct passage {
-    struct batch batch;
-    float *residual; /* pinned; a batch is at one boundary at a time, so this serves them all */
-    struct event *done[MAX_STAGES]; /* [s] follows all that stage s does for this batch */
-    struct error failure;           /* later stages leave a failed batch alone */
-};
-
 struct submitter {
     struct pipeline *pipeline;
     struct stage stage;
@@ -31,7 +24,7 @@ struct pipeline {
     int n_stages, n_batches;
     bool overlaps;
     struct submitter *submitters;
-    struct passage ring[MAX_BATCHES];
+    struct batch batches[MAX_BATCHES]; /* the first n_batches are used in rotation */
     int32_t *page_table;
     uint64_t n_launched, n_retired;
 
@@ -55,7 +48,7 @@ static inline size_t sums_bytes(const struct pipeline *pipeline, int32_t n_spans
 /* Tells a stage that one more batch has reached it. */
 void announce(struct pipeline *pipeline, int stage);
 /* Waits until the stages before `stage` have finished with a batch. NULL if the pipeline is closing. */
-struct passage *await_batch(struct pipeline *pipeline, int stage, uint64_t number);
+struct batch *await_batch(struct pipeline *pipeline, int stage, uint64_t number);
 
 /* A stage's thread. It takes its struct submitter. */
 void *submit_batches(void *argument);

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct passage *slot_of(struct pipeline *pipeline, uint64_t number)
+static struct batch *batch_at(struct pipeline *pipeline, uint64_t number)
 {
-    return &pipeline->ring[number % pipeline->n_batches];
+    return &pipeline->batches[number % pipeline->n_batches];
 }
 
 void announce(struct pipeline *pipeline, int stage)
@@ -17,7 +17,7 @@ void announce(struct pipeline *pipeline, int stage)
     pthread_mutex_unlock(&pipeline->lock);
 }
 
-struct passage *await_batch(struct pipeline *pipeline, int stage, uint64_t number)
+struct batch *await_batch(struct pipeline *pipeline, int stage, uint64_t number)
 {
     pthread_mutex_lock(&pipeline->lock);
     while (pipeline->n_arrived[stage] <= number && !pipeline->closing)
@@ -27,12 +27,12 @@ struct passage *await_batch(struct pipeline *pipeline, int stage, uint64_t numbe
     if (closing)
         return NULL;
 
-    struct passage *slot = slot_of(pipeline, number);
-    if (stage > 0 && !slot->failure.status) {
+    struct batch *batch = batch_at(pipeline, number);
+    if (stage > 0 && !batch->failure.status) {
         struct device *producer = pipeline->submitters[stage - 1].stage.device;
-        producer->api->event_wait(producer, slot->done[stage - 1], &slot->failure);
+        producer->api->event_wait(producer, batch->done[stage - 1], &batch->failure);
     }
-    return slot;
+    return batch;
 }
 
 int32_t *pipeline_page_table(const struct pipeline *pipeline)
@@ -46,7 +46,7 @@ static bool is_on_long_step(struct pipeline *pipeline)
     enum { CARD_ROWS = 512, CPU_ROWS = 64 };
     if (pipeline->n_stages > 1 || pipeline->n_launched == pipeline->n_retired)
         return false;
-    int32_t n_rows = slot_of(pipeline, pipeline->n_launched - 1)->batch.step.counts->n_rows;
+    int32_t n_rows = batch_at(pipeline, pipeline->n_launched - 1)->step.counts->n_rows;
     return n_rows > (pipeline->submitters->stage.device->is_card ? CARD_ROWS : CPU_ROWS);
 }
 
@@ -55,7 +55,7 @@ struct batch *pipeline_vacant(struct pipeline *pipeline)
     if (pipeline->n_launched - pipeline->n_retired == (uint64_t)pipeline->n_batches ||
         is_on_long_step(pipeline))
         return NULL;
-    return &slot_of(pipeline, pipeline->n_launched)->batch;
+    return batch_at(pipeline, pipeline->n_launched);
 }
 
 void pipeline_launch(struct pipeline *pipeline)
@@ -69,9 +69,9 @@ enum status pipeline_drain(struct pipeline *pipeline, struct error *err)
 {
     enum status status = STATUS_OK;
     for (uint64_t number = pipeline->n_retired; number < pipeline->n_launched; number++) {
-        const struct passage *slot = await_batch(pipeline, pipeline->n_stages, number);
-        if (!status && slot->failure.status) {
-            *err = slot->failure;
+        const struct batch *batch = await_batch(pipeline, pipeline->n_stages, number);
+        if (!status && batch->failure.status) {
+            *err = batch->failure;
             status = err->status;
         }
     }
@@ -83,10 +83,10 @@ enum status pipeline_await(struct pipeline *pipeline, struct batch **batch, stru
     *batch = NULL;
     if (pipeline->n_retired == pipeline->n_launched)
         return STATUS_OK;
-    struct passage *slot = await_batch(pipeline, pipeline->n_stages, pipeline->n_retired);
-    if (slot->failure.status)
+    struct batch *oldest = await_batch(pipeline, pipeline->n_stages, pipeline->n_retired);
+    if (oldest->failure.status)
         return pipeline_drain(pipeline, err);
-    *batch = &slot->batch;
+    *batch = oldest;
     return STATUS_OK;
 }
 
@@ -122,11 +122,10 @@ static void *pin(const struct pipeline *pipeline, size_t bytes, struct error *er
     return device->api->allocate_pinned(device, &memory, bytes, err) ? NULL : memory;
 }
 
-static enum status open_slot(const struct pipeline *pipeline, struct passage *slot, struct error *err)
+static enum status open_batch(const struct pipeline *pipeline, struct batch *batch, struct error *err)
 {
     const struct pipeline_settings *settings = &pipeline->settings;
     struct step_shape most = largest_shape(&settings->capacity);
-    struct batch *batch = &slot->batch;
     batch->shares = calloc(most.max_spans, sizeof *batch->shares);
     batch->admissions = calloc(settings->capacity.max_running, sizeof *batch->admissions);
     if (!batch->shares || !batch->admissions)
@@ -141,12 +140,12 @@ static enum status open_slot(const struct pipeline *pipeline, struct passage *sl
 
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct device *device = pipeline->submitters[s].stage.device;
-        if (device->api->event_open(device, &slot->done[s], err))
+        if (device->api->event_open(device, &batch->done[s], err))
             return err->status;
     }
     if (pipeline->n_stages > 1) {
-        slot->residual = pin(pipeline, residual_bytes(pipeline, most.max_rows), err);
-        if (!slot->residual)
+        batch->residual = pin(pipeline, residual_bytes(pipeline, most.max_rows), err);
+        if (!batch->residual)
             return err->status;
     }
     return STATUS_OK;
@@ -160,7 +159,7 @@ static enum status start(struct pipeline *pipeline, struct error *err)
     if (!pipeline->page_table)
         return err->status;
     for (int i = 0; i < pipeline->n_batches; i++)
-        if (open_slot(pipeline, &pipeline->ring[i], err))
+        if (open_batch(pipeline, &pipeline->batches[i], err))
             return err->status;
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct submitter *submitter = &pipeline->submitters[s];
@@ -214,19 +213,19 @@ enum status pipeline_open(struct pipeline **out, const struct stage *stages, int
     return STATUS_OK;
 }
 
-static void close_slot(const struct pipeline *pipeline, struct passage *slot)
+static void close_batch(const struct pipeline *pipeline, struct batch *batch)
 {
     struct device *first = pipeline->submitters[0].stage.device;
-    free(slot->batch.shares);
-    free(slot->batch.admissions);
-    first->api->release_pinned(first, slot->batch.step.counts);
-    first->api->release_pinned(first, slot->batch.results);
-    first->api->release_pinned(first, slot->batch.top_logprobs);
-    first->api->release_pinned(first, slot->batch.sums);
-    first->api->release_pinned(first, slot->residual);
+    free(batch->shares);
+    free(batch->admissions);
+    first->api->release_pinned(first, batch->step.counts);
+    first->api->release_pinned(first, batch->results);
+    first->api->release_pinned(first, batch->top_logprobs);
+    first->api->release_pinned(first, batch->sums);
+    first->api->release_pinned(first, batch->residual);
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct device *device = pipeline->submitters[s].stage.device;
-        device->api->event_close(device, slot->done[s]);
+        device->api->event_close(device, batch->done[s]);
     }
 }
 
@@ -250,7 +249,7 @@ void pipeline_close(struct pipeline *pipeline)
         graph_cache_close(&submitter->graphs, submitter->stage.device);
     }
     for (int i = 0; i < pipeline->n_batches; i++)
-        close_slot(pipeline, &pipeline->ring[i]);
+        close_batch(pipeline, &pipeline->batches[i]);
     struct device *first = pipeline->submitters[0].stage.device;
     first->api->release_pinned(first, pipeline->page_table);
 

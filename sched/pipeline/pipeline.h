@@ -1,7 +1,6 @@
 /* Carries steps through the stages, in order, several at a time. All calls come from one thread at a time. */
 #pragma once
 
-#include "sched/cache/admission.h"
 #include "sched/pack.h"
 #include "sched/pipeline/bridge.h"
 #include "sched/pipeline/graphs.h"
@@ -40,6 +39,11 @@ struct batch {
     struct step_result *results; /* [output] */
     struct step_result (*top_logprobs)[MAX_TOP_LOGPROBS];
     float *sums; /* [span][n_embedding] */
+
+    /* Only the pipeline uses the rest. */
+    float *residual; /* pinned; a batch crosses between two stages at a time, so one buffer is enough */
+    struct event *done[MAX_STAGES]; /* [s] is recorded after all that stage s does for this batch */
+    struct error failure;           /* later stages leave a failed batch alone */
 };
 
 struct pipeline_counts {

@@ -1,5 +1,5 @@
 /* Each stage has a thread that submits to its queues, since a full queue blocks its caller. Between two
- * stages the residual goes down to the batch's pinned slot and up again. The consuming thread waits for the
+ * stages the residual goes down to the batch's pinned buffer and up again. The consuming thread waits for the
  * producer's event on the host, because a wait between the devices' queues has been seen to let stale data
  * through on CMPs. A batch is reused only after its last stage has finished. */
 #include "sched/pipeline/internal.h"
@@ -38,39 +38,38 @@ static void submit_snapshots(struct submitter *submitter, const struct batch *ba
     }
 }
 
-static enum status take_over(struct submitter *submitter, const struct passage *slot, struct error *err)
+static enum status take_over(struct submitter *submitter, const struct batch *batch, struct error *err)
 {
     const struct stage *stage = &submitter->stage;
-    const struct step *step = &slot->batch.step;
+    const struct step *step = &batch->step;
     size_t bytes = submitter->index > 0 ? residual_bytes(submitter->pipeline, step->counts->n_rows) : 0;
     submitter->bridge_transfers += submitter->index > 0;
     if (submitter->pipeline->overlaps) {
         port_receive(&submitter->port,
-                     (struct delivery){step->counts, slot->residual, step_bytes(step->shape), bytes});
+                     (struct delivery){step->counts, batch->residual, step_bytes(step->shape), bytes});
         submitter->link_bytes += step_bytes(step->shape) + bytes;
         return STATUS_OK;
     }
     upload(submitter, stage->buffers.descriptor, step->counts, step_bytes(step->shape));
     if (!bytes)
         return STATUS_OK;
-    upload(submitter, stage->buffers.residual, slot->residual, bytes);
+    upload(submitter, stage->buffers.residual, batch->residual, bytes);
     return stage->device->api->queue_wait(submitter->queue, err);
 }
 
-static void hand_on(struct submitter *submitter, struct passage *slot)
+static void hand_on(struct submitter *submitter, struct batch *batch)
 {
     const struct pipeline *pipeline = submitter->pipeline;
     const struct stage *stage = &submitter->stage;
-    const struct batch *batch = &slot->batch;
     const struct step_counts *counts = batch->step.counts;
     size_t bytes = residual_bytes(pipeline, counts->n_rows);
     if (submitter->port.outbound) {
-        port_send(&submitter->port, slot->residual, bytes, slot->done[submitter->index]);
+        port_send(&submitter->port, batch->residual, bytes, batch->done[submitter->index]);
         submitter->link_bytes += bytes;
         return;
     }
     if (submitter->index < pipeline->n_stages - 1) {
-        download(submitter, slot->residual, stage->buffers.residual, bytes);
+        download(submitter, batch->residual, stage->buffers.residual, bytes);
     } else {
         download(submitter, batch->results, stage->results, counts->n_outputs * sizeof *batch->results);
         if (batch->step.shape.has_top_logprobs)
@@ -82,7 +81,7 @@ static void hand_on(struct submitter *submitter, struct passage *slot)
             download(submitter, batch->logits, stage->logits,
                      (size_t)counts->n_outputs * pipeline->settings.n_vocab * sizeof(float));
     }
-    stage->device->api->event_record(submitter->queue, slot->done[submitter->index]);
+    stage->device->api->event_record(submitter->queue, batch->done[submitter->index]);
 }
 
 static bool is_abandoned(const struct batch *batch)
@@ -93,21 +92,20 @@ static bool is_abandoned(const struct batch *batch)
     return true;
 }
 
-static enum status submit_batch(struct submitter *submitter, struct passage *slot, struct error *err)
+static enum status submit_batch(struct submitter *submitter, struct batch *batch, struct error *err)
 {
     const struct stage *stage = &submitter->stage;
-    const struct batch *batch = &slot->batch;
-    if (submitter->pipeline->overlaps && port_await_turn(&submitter->port, err))
+    if (submitter->pipeline->overlaps && port_await_inbox(&submitter->port, err))
         return err->status;
     /* These may be for sequences that have no row here, so even an abandoned batch delivers them. */
     for (int32_t i = 0; i < batch->n_admissions; i++)
         submit_admission(submitter, &batch->admissions[i]);
     if (submitter->pipeline->n_stages > 1 && is_abandoned(batch)) {
-        stage->device->api->event_record(submitter->queue, slot->done[submitter->index]);
+        stage->device->api->event_record(submitter->queue, batch->done[submitter->index]);
         return STATUS_OK;
     }
 
-    if (take_over(submitter, slot, err))
+    if (take_over(submitter, batch, err))
         return err->status;
     struct step step = step_at(stage->buffers.descriptor, batch->step.shape);
     if (!submitter->pipeline->settings.use_graphs)
@@ -116,17 +114,18 @@ static enum status submit_batch(struct submitter *submitter, struct passage *slo
         return err->status;
     submitter->n_rows += batch->step.counts->n_rows;
     submit_snapshots(submitter, batch);
-    hand_on(submitter, slot);
+    hand_on(submitter, batch);
     return STATUS_OK;
 }
 
 void *submit_batches(void *argument)
 {
     struct submitter *submitter = argument;
-    struct passage *slot;
-    for (uint64_t number = 0; (slot = await_batch(submitter->pipeline, submitter->index, number)); number++) {
-        if (!slot->failure.status)
-            submit_batch(submitter, slot, &slot->failure);
+    struct batch *batch;
+    for (uint64_t number = 0; (batch = await_batch(submitter->pipeline, submitter->index, number));
+         number++) {
+        if (!batch->failure.status)
+            submit_batch(submitter, batch, &batch->failure);
         announce(submitter->pipeline, submitter->index + 1);
     }
     return NULL;

@@ -51,10 +51,10 @@ CASE(ON_HOST, transfers_in_both_directions_overlap_with_a_pass)
     sem_t *link = shut_gate(port.outbound);
     port_receive(&port, delivery_of(&sent[0]));
     port_send(&port, &received[0], sizeof(float), done);
-    DONE(port_await_turn(&port, &err));
+    DONE(port_await_inbox(&port, &err));
     port_receive(&port, delivery_of(&sent[1]));
     sem_t *second_pass = shut_gate(compute);
-    DONE(port_await_turn(&port, &err)); /* it has begun, although the first step has not left */
+    DONE(port_await_inbox(&port, &err)); /* it has begun, although the first step has not left */
     sem_post(link);
     DONE(api->event_wait(cpu, done, &err));
     assert_true(received[0] == sent[0]);
