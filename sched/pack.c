@@ -1,6 +1,6 @@
 #include "sched/pack.h"
 
-/* One past the last row with an output. Unless a token is drawn, nothing follows the prompt's last row. */
+/* Returns one past the last row with an output. In scoring, the prompt's last row has no token to score. */
 static int32_t end_of_outputs(const struct sequence *sequence)
 {
     return sequence->max_tokens || sequence->logits ? sequence_rows(sequence) : sequence->n_prompt - 1;
@@ -17,7 +17,7 @@ static bool next_token_is_known(const struct sequence *sequence)
     return sequence->position < sequence->n_prompt + sequence->n_sampled;
 }
 
-/* A snapshot can only be taken at the end of a span, so a span ends at a checkpoint. */
+/* A snapshot can only be taken between steps, so a chunk ends at the next checkpoint. */
 static int32_t end_of_chunk(const struct sequence *sequence, const struct capacity *capacity)
 {
     int32_t end = sequence->n_prompt;
@@ -36,7 +36,7 @@ static int32_t rows_on_offer(const struct sequence *sequence, bool run_ahead, co
     return run_ahead || next_token_is_known(sequence);
 }
 
-/* Spans of one row must come first, and a prompt's last chunk can be one of them. */
+/* The kernels need spans of one row to come first, and a prompt's last chunk can be one of them. */
 static void add_share(struct share *shares, struct step_counts *counts, struct share share)
 {
     int32_t span = counts->n_spans++;
@@ -83,7 +83,7 @@ struct step_counts choose_shares(struct share *shares, const struct sequence_lis
     return counts;
 }
 
-/* 0, 1, 2, 4, … 32, and from there also halfway between the powers of two: 48, 64, 96, 128, 192, … */
+/* The buckets are 0, 1, 2, 4, … 32, and then also lie halfway between powers of two: 48, 64, 96, 128, … */
 static int32_t bucket(int32_t count, int32_t most)
 {
     int32_t power = 1;
@@ -136,7 +136,7 @@ static int32_t next_token(const struct sequence *sequence)
 static int32_t next_target(const struct sequence *sequence)
 {
     if (sequence->logits)
-        return 0; /* any will do: its score tells whether the logits are finite */
+        return 0; /* any token will do: its score tells whether the logits are finite */
     int32_t following = sequence->position + 1;
     return following < sequence->n_prompt ? sequence->prompt[following] : TARGET_SAMPLE;
 }

@@ -11,7 +11,7 @@ struct scheduler {
     int32_t n_vocab, n_embedding;
     struct packing packing;
     struct sequence_list waiting, finished;
-    struct batch *completed; /* whose events is being handed out, in three rounds */
+    struct batch *completed; /* the batch whose events are being handed out, in three rounds */
     struct {
         int32_t replayed_span, output, settled_span;
     } next;
@@ -26,7 +26,7 @@ enum status scheduler_open(struct scheduler **out, const struct stage *stages, i
         return fail(err, ERR_MEMORY, "out of memory for the scheduler");
     scheduler->n_vocab = settings->n_vocab;
     scheduler->n_embedding = settings->n_embedding;
-    /* Running ahead needs the device that draws a token to embed it too. */
+    /* Running ahead needs the device that samples a token to embed it too. */
     scheduler->packing =
         (struct packing){.run_ahead = n_stages == 1, .n_micro_batches = settings->use_bridge ? n_stages : 1};
     scheduler->manager.reuses = reuses;
@@ -60,7 +60,7 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence)
     TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, link);
 }
 
-/* They came before all that are waiting. */
+/* Followers go back to the head of the queue, since they came before all that are waiting. */
 static void wake_followers(struct scheduler *scheduler, struct sequence *leader)
 {
     for (struct sequence *follower; (follower = TAILQ_LAST(&leader->followers, sequence_list));) {
@@ -96,7 +96,7 @@ void scheduler_end(struct scheduler *scheduler, struct sequence *sequence, enum 
     finish_if_over(scheduler, sequence);
 }
 
-/* Steps in flight may still copy from it, but they precede whatever reuses its slot or pages. */
+/* Batches in flight may still copy from the prefix, but they run before whatever reuses its slot or pages. */
 void scheduler_release(struct scheduler *scheduler, int32_t slot)
 {
     struct slot *entry = &scheduler->manager.slots.at[slot];
@@ -127,7 +127,7 @@ static void admit_waiting(struct scheduler *scheduler, struct batch *batch)
     }
 }
 
-/* The slot that takes a copy of the state or the rings after the span that has just been written. */
+/* Returns the slot of the checkpoint at the end of the span just written, if that needs a snapshot. */
 static int32_t snapshot_slot(struct slots *slots, const struct sequence *sequence)
 {
     for (const struct checkpoint *checkpoint = sequence->checkpoints;
@@ -140,7 +140,7 @@ static int32_t snapshot_slot(struct slots *slots, const struct sequence *sequenc
     return NO_SLOT;
 }
 
-/* False if no row is ready. A sequence that was just admitted always has one. */
+/* Returns false if no row is ready. No admission is lost then, since a newly admitted sequence has a row. */
 static bool launch_step(struct scheduler *scheduler, struct batch *batch)
 {
     const struct capacity *capacity = &scheduler->manager.slots.capacity;
@@ -164,8 +164,9 @@ static bool launch_step(struct scheduler *scheduler, struct batch *batch)
     return true;
 }
 
-/* ---- Landing. Each round is false when the batch has no more for it. ---- */
+/* ---- A completed batch's events. Each round returns false when it has no more. ---- */
 
+/* Cached rows do not run, so their scores come from the host's records, ahead of the step's own. */
 static bool next_cached_score(struct scheduler *scheduler, struct sched_event *event)
 {
     const struct batch *batch = scheduler->completed;
@@ -258,7 +259,7 @@ static bool next_settled(struct scheduler *scheduler, struct sched_event *event)
     return false;
 }
 
-/* Before any of the batch's results is read, since stages may have skipped it. */
+/* Cancelled sequences must end before the batch's results are read, since the stages may have skipped it. */
 static void end_cancelled(struct scheduler *scheduler, const struct batch *batch)
 {
     for (int32_t span = 0; batch && span < batch->step.counts->n_spans; span++)
@@ -303,7 +304,7 @@ enum status scheduler_next(struct scheduler *scheduler, struct sched_event *even
     struct batch *vacant;
     while ((vacant = pipeline_vacant(scheduler->pipeline)) && launch_step(scheduler, vacant))
         continue;
-    if (next_finished(scheduler, event)) /* one that admission refused */
+    if (next_finished(scheduler, event)) /* admission may have refused a sequence */
         return STATUS_OK;
 
     if (pipeline_await(scheduler->pipeline, &scheduler->completed, err))

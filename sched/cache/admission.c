@@ -1,9 +1,22 @@
+/* An example on a hybrid model, with pages of 64 tokens. Prompt A has 200 tokens and prompt B has 180, of
+ * which the first 150 are the same. They arrive together, and each asks for 20 more.
+ *
+ * 1. A finds no prefix. It gets slot 0, and pages 0 to 3 for its 219 rows.
+ * 2. B finds no prefix either, but A is about to compute 150 of its tokens. So A gets a checkpoint at 150,
+ *    which reserves slot 1, and B waits as A's follower.
+ * 3. A's chunk ends at 150, and after that step the stages copy its recurrent state to slot 1. When the step
+ *    has completed, slot 1 also shares pages 0 to 2, and is a prefix. B returns to the head of the queue.
+ * 4. B gets slot 2 and a copy of slot 1's state. It shares the full pages 0 and 1, and gets pages 4 and 5.
+ *    Page 4 starts as a copy of page 2, for positions 128 to 149. B computes only its last 30 prompt tokens.
+ * 5. A finishes, and slot 0 stays as a prefix of 219 tokens. Recurrent state cannot be rolled back, so that
+ *    serves only a prompt that begins with all 219, such as the chat's next turn. */
 #include "sched/cache/admission.h"
 
 #include "sched/cache/prefixes.h"
 
 /* ---- Checkpoints ---- */
 
+/* Each checkpoint holds a slot, so they are limited to the slots that running sequences do not need. */
 static int32_t max_checkpoints(const struct cache_manager *manager)
 {
     return manager->reuses ? manager->slots.capacity.n_slots - manager->slots.capacity.max_running : 0;
@@ -77,9 +90,9 @@ static void checkpoint_turn(struct cache_manager *manager, struct sequence *sequ
         add_checkpoint(manager, sequence, end, turn == 0);
 }
 
-/* A snapshot is left where a later prompt is likely to part from this one: where this one parted from an
- * earlier one, and at the ends of turns. Those are guesses, so they never take every slot. The next turn of a
- * conversation needs the latest, and older ones yield to the latest of those who wait. */
+/* Snapshots go where a later prompt is likely to diverge from this one: where this one diverged from an
+ * earlier one, and at the ends of turns. Those are guesses, so they never take every slot. A conversation's
+ * next prompt needs the latest turn, so older turns get checkpoints only if no other sequence is waiting. */
 static void checkpoint_likely_branches(struct cache_manager *manager, struct sequence *sequence,
                                        int32_t branch)
 {
@@ -98,7 +111,8 @@ static void checkpoint_likely_branches(struct cache_manager *manager, struct seq
 
 /* ---- Starting ---- */
 
-/* In tokens, for a sequence that starts from the prefix. */
+/* Returns how many tokens a sequence that starts from the prefix has room for. The prefix's full pages count
+ * too, and those that nothing holds are among the spare ones already. */
 static int64_t room_after(const struct slots *slots, struct prefix prefix)
 {
     int64_t n_pages = slots->n_spare_pages;
@@ -107,7 +121,7 @@ static int64_t room_after(const struct slots *slots, struct prefix prefix)
     return n_pages * PAGE_TOKENS;
 }
 
-/* The longest, unless the sequence fits better by sharing the pages of a kept one. */
+/* Chooses the longest prefix, unless the sequence does not fit and has more room by sharing a held one. */
 static struct prefix choose_prefix(const struct cache_manager *manager, const struct sequence *sequence)
 {
     const struct slots *slots = &manager->slots;
@@ -142,7 +156,8 @@ static void copy_records(struct slots *slots, int32_t to_page, int32_t from_page
     }
 }
 
-/* The prefix itself may be evicted on the way. Its contents are copied before anything overwrites them. */
+/* Gives the sequence its slot and pages. That may evict the prefix itself, which is safe, since the stages
+ * copy from it before any row overwrites it. */
 static struct admission start_after(struct slots *slots, struct sequence *sequence, struct prefix prefix)
 {
     struct prefix_copy copy = {NO_SLOT, prefix.slot, -1, -1};
@@ -160,7 +175,7 @@ static struct admission start_after(struct slots *slots, struct sequence *sequen
             copy.to_slot = slot_take(slots);
             slot_share(slots, copy.to_slot, prefix.slot, n_shared);
             slot_release(slots, prefix.slot);
-        } else { /* it is the only slot to be had */
+        } else { /* no other slot is spare, so the sequence takes over the prefix's */
             copy.to_slot = prefix.slot;
             copy.from_slot = NO_SLOT;
             slot_shrink(slots, prefix.slot, n_shared);
@@ -226,11 +241,11 @@ enum verdict admit(struct cache_manager *manager, struct admission *admission, s
             sequence->leader = offer.leader;
             return FOLLOWS;
         }
-        if (manager->n_checkpoints) /* one will soon be settled */
+        if (manager->n_checkpoints) /* a checkpoint will soon be computed, which makes room for another */
             return HELD_UP;
     }
 
-    /* It might be a leader, and must not run past its followers' branch for want of a checkpoint. */
+    /* With no checkpoint left, the sequence waits: it could run past the place where a follower needs one. */
     bool is_out_of_checkpoints =
         max_checkpoints(manager) && manager->n_checkpoints >= max_checkpoints(manager);
     if (is_out_of_checkpoints || !start(manager, admission, sequence, prefix))
@@ -251,7 +266,7 @@ void dismiss(struct cache_manager *manager, struct sequence *sequence)
         drop_checkpoint(manager, sequence, sequence->checkpoints);
     if (sequence->kept_slot != NO_SLOT)
         slot_release(slots, sequence->kept_slot);
-    /* After a cancellation, recurrent state or a ring may have gone past the rows that are sound. */
+    /* After a cancellation, recurrent state or a ring may have gone past the rows that count as computed. */
     int32_t min_tokens = shortest_cut(&slots->capacity, sequence, sequence->position);
     bool is_usable =
         !sequence->failure || (sequence->failure == ERR_CANCELLED && !slots->capacity.is_recurrent);

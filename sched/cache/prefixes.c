@@ -12,8 +12,9 @@ static int32_t common_length(const int32_t *a, const int32_t *b, int32_t most)
     return length;
 }
 
-/* Of a prompt whose first n_common tokens are another's. At least one row always runs, and so do those whose
- * logits or hidden states are wanted. A row's score is that of the next token, which must be common too. */
+/* Returns how many rows a prompt can skip if its first n_common tokens are cached. The last row always runs,
+ * and so do those whose logits or hidden states are wanted. A row scores the next token, so in scoring that
+ * token must be common too. */
 static int32_t skippable_rows(const struct sequence *sequence, int32_t n_common)
 {
     int32_t n_rows = min(n_common - scores_prompt(sequence), sequence->n_prompt - 1);
@@ -30,7 +31,7 @@ struct match {
     int32_t slot, n_tokens;
 };
 
-/* Prefixes mostly share their pages, so those within the best match so far are not read again. */
+/* Prefixes mostly share their pages, so a page within the best match so far is not compared again. */
 static struct match match_slot(const struct slots *slots, int32_t slot, const struct sequence *sequence,
                                struct match best)
 {

@@ -66,7 +66,7 @@ static void empty(struct slots *slots, int32_t slot)
     slots->at[slot] = (struct slot){0};
 }
 
-/* Empties the spare slot of least worth. A free one has none. */
+/* Empties the spare slot of least worth. A free slot has a worth of 0, so it goes before any prefix. */
 static int32_t evict(struct slots *slots, bool must_have_pages)
 {
     int32_t victim = NO_SLOT;

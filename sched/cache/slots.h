@@ -1,21 +1,21 @@
-/* Slots and KV pages, and what the host knows of their contents. A slot holds a running sequence, or a prefix
- * that later ones can start from. Slots share pages. A prefix that nothing holds stays until its slot or its
- * pages are needed, and then the one of least worth goes first. */
+/* The host's records of the slots and the KV pages. A slot holds a running sequence, or a prefix that later
+ * ones can start from, and slots share pages. A running sequence, a checkpoint or an owner holds a slot
+ * against eviction. Other prefixes stay until their slots or pages are needed; the least worth goes first. */
 #pragma once
 
 #include "sched/sequence.h"
 
 struct slot {
     int32_t n_pages, n_holds;
-    /* A prefix's. */
-    int32_t n_tokens;   /* 0 if it is none */
-    int32_t min_tokens; /* it cannot be cut to fewer tokens than these */
+    /* The rest describes the prefix in the slot. */
+    int32_t n_tokens;   /* 0 if the slot is not a prefix */
+    int32_t min_tokens; /* the prefix cannot be cut to fewer tokens than these; see shortest_cut */
     int32_t parity;
-    bool is_explicit; /* it was kept or loaded, and so serves however short it is */
+    bool is_explicit; /* the prefix was kept or loaded, and so serves however short it is */
     uint64_t worth;
 };
 
-/* What a row gave for the token that followed it. */
+/* A row's score for the next token is recorded, so that a prompt can be scored from cached rows. */
 struct row_score {
     struct step_result result;
     int32_t n_top_logprobs; /* -1 if the row had no output */
@@ -29,10 +29,10 @@ struct slots {
         int32_t n_slots, n_held_slots;
     } * page_uses;
     int32_t *free_pages, n_free_pages;
-    int32_t n_spare_slots, n_spare_pages; /* free, or to be had by eviction */
+    int32_t n_spare_slots, n_spare_pages; /* those that are free, or can be freed by eviction */
     uint64_t clock;
 
-    /* [page][PAGE_TOKENS], by row_index. */
+    /* These are [page][PAGE_TOKENS], by row_index. With them, matching a prefix touches no device. */
     int32_t *tokens;
     struct row_score *scores;
     struct step_result (*top_logprobs)[MAX_TOP_LOGPROBS];
@@ -52,17 +52,17 @@ static inline size_t row_index(const struct slots *slots, int32_t slot, int32_t 
     return (size_t)pages_of(slots, slot)[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
 }
 
-/* One of the spare slots, empty and held once. */
+/* Returns a slot that is empty and held once, evicting a prefix if need be. A slot must be spare. */
 int32_t slot_take(struct slots *slots);
 void slot_hold(struct slots *slots, int32_t slot);
-/* A slot that is no prefix is emptied with its last hold. */
+/* A slot that is not a prefix is emptied when its last hold is released. */
 void slot_release(struct slots *slots, int32_t slot);
-/* Of a prefix. One that has been wanted outlasts those that were only left behind. */
+/* Raises a prefix's worth, as in an LRU cache. One that was wanted outlasts those only left behind. */
 void slot_touch(struct slots *slots, int32_t slot, bool is_wanted);
 
-/* These take a held slot, and leave it with n_pages. */
+/* These three take a held slot, and leave it with n_pages. */
 void slot_share(struct slots *slots, int32_t slot, int32_t from_slot, int32_t n_pages);
-void slot_grow(struct slots *slots, int32_t slot, int32_t n_pages); /* from the spare pages */
+void slot_grow(struct slots *slots, int32_t slot, int32_t n_pages); /* enough pages must be spare */
 void slot_shrink(struct slots *slots, int32_t slot, int32_t n_pages);
 
 /* Notes the tokens of rows that are about to be computed or loaded. */

@@ -1,4 +1,4 @@
-/* One stage's end of the bridge, which takes the residual from stage to stage through pinned host memory.
+/* The bridge takes the residual from stage to stage through pinned host memory. A port is one stage's end.
  *
  *   host ─inbound─▶ inbox ─▶ residual, the pass ─▶ outbox ─outbound─▶ host
  *
@@ -9,13 +9,13 @@
 
 #include "kernels/device.h"
 
-/* Device memory. The first stage has no inbox for the residual, and the last no outbox. */
+/* These are in device memory. The first stage has no inbox for the residual, and the last no outbox. */
 struct port_buffers {
     void *descriptor_inbox, *descriptor;
     float *inbox, *residual, *outbox; /* [row][residual_width] */
 };
 
-/* What a step brings to a stage, in pinned memory. The first stage takes no residual. */
+/* A delivery is what a step brings to a stage, in pinned memory. The first stage takes no residual. */
 struct delivery {
     const void *descriptor, *residual;
     size_t descriptor_bytes, residual_bytes;
@@ -28,14 +28,14 @@ struct port {
     struct event *inbox_filled, *step_begun, *outbox_filled, *outbox_emptied;
 };
 
-/* Close it even after a failure. Closing finishes its transfers, and accepts a zeroed port. */
+/* A port must be closed even if opening fails. Closing finishes its transfers, and accepts a zeroed port. */
 enum status port_open(struct port *port, struct queue *compute, struct port_buffers buffers,
                       struct error *err);
 void port_close(struct port *port);
 
-/* Waits until the latest step has begun to run, which leaves the inbox free. */
+/* Waits until the latest step has begun to run, which leaves the inbox free for the next. */
 enum status port_await_inbox(const struct port *port, struct error *err);
-/* Each step calls this after its turn has come and before its pass. */
+/* Enqueues a step's way in, from the host to the residual. Call it between port_await_inbox and the pass. */
 void port_receive(const struct port *port, struct delivery delivery);
-/* After the pass. Records `done` when the bytes are on the host. */
+/* Enqueues the residual's way out, after the pass. Records `done` when the bytes are on the host. */
 void port_send(const struct port *port, float *host, size_t bytes, struct event *done);

@@ -12,7 +12,7 @@ static bool holds(const struct cached_graph *entry, struct step_shape shape)
            entry->shape.has_top_logprobs == shape.has_top_logprobs && entry->shape.has_sums == shape.has_sums;
 }
 
-/* The entry that holds the shape, or else the one to replace. */
+/* Returns the entry that holds the shape, or else the one to replace. */
 static struct cached_graph *find_entry(struct graph_cache *cache, struct step_shape shape)
 {
     struct cached_graph *oldest = cache->entries;
@@ -32,7 +32,7 @@ struct recording {
     struct step step;
 };
 
-/* What the pass adds to the queue's tallies goes to the entry instead. */
+/* A capture runs nothing, so the pass's tallies go to the entry, and each replay adds them to the queue's. */
 static void record(struct queue *queue, const void *context)
 {
     const struct recording *recording = context;
@@ -55,7 +55,7 @@ enum status graph_cache_replay(struct graph_cache *cache, pass_function *pass, c
         struct recording recording = {entry, pass, program, step};
         struct error cause;
         enum status status = capture_work(queue, record, &recording, &entry->graph, &cause);
-        /* Graphs take the driver's memory, of which a full card has little. */
+        /* Graphs take the driver's memory, of which a full card has little, so dropping them all may help. */
         if (status == ERR_MEMORY && !api->queue_wait(queue, &cause)) {
             graph_cache_close(cache, queue->device);
             status = capture_work(queue, record, &recording, &entry->graph, &cause);

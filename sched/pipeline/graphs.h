@@ -1,4 +1,4 @@
-/* One stage's captured graphs, by the shape of the step. When it is full, the longest unused one goes. */
+/* A stage caches its captured graphs by the shape of the step, and evicts the least recently used. */
 #pragma once
 
 #include "kernels/device.h"
@@ -6,7 +6,8 @@
 
 enum { MAX_GRAPHS = 64 };
 
-/* Enqueues a stage's operations. They may depend on the step's shape and addresses, but not its contents. */
+/* A pass enqueues a stage's operations. Its graph is replayed for other steps, so the operations may depend
+ * on the step's shape and addresses, but not on its contents. */
 typedef void pass_function(const void *program, struct queue *queue, struct step step);
 
 struct graph_cache {

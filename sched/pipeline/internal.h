@@ -1,4 +1,4 @@
-/* What the pipeline's caller and its stages' threads share. */
+/* The scheduler's thread (pipeline.c) and the stages' threads (submitter.c) share these. */
 #pragma once
 
 #include "sched/pipeline/pipeline.h"
@@ -28,8 +28,9 @@ struct pipeline {
     int32_t *page_table;
     uint64_t n_launched, n_retired;
 
-    pthread_mutex_t lock; /* of what follows */
-    /* Batches that have reached stage s; the last entry counts those that every stage has submitted. */
+    pthread_mutex_t lock; /* protects the fields below */
+    /* Entry s counts the batches that have reached stage s, and entry n_stages those that all have
+     * submitted. */
     uint64_t n_arrived[MAX_STAGES + 1];
     pthread_cond_t arrival[MAX_STAGES + 1];
     bool closing;
@@ -47,8 +48,8 @@ static inline size_t sums_bytes(const struct pipeline *pipeline, int32_t n_spans
 
 /* Tells a stage that one more batch has reached it. */
 void announce(struct pipeline *pipeline, int stage);
-/* Waits until the stages before `stage` have finished with a batch. NULL if the pipeline is closing. */
+/* Waits until the stages before `stage` have finished with a batch. Returns NULL if the pipeline closes. */
 struct batch *await_batch(struct pipeline *pipeline, int stage, uint64_t number);
 
-/* A stage's thread. It takes its struct submitter. */
+/* This is the body of a stage's thread, and its argument is the struct submitter. */
 void *submit_batches(void *argument);

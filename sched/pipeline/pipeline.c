@@ -1,4 +1,5 @@
-/* The ring of batches, as the scheduler's thread uses it. */
+/* The scheduler's thread launches, awaits and retires batches here. submitter.c takes them through a
+ * stage. */
 #include "sched/pipeline/internal.h"
 
 #include <stdlib.h>
@@ -64,7 +65,7 @@ void pipeline_launch(struct pipeline *pipeline)
     announce(pipeline, 0);
 }
 
-/* Returns the oldest failure. */
+/* Of several failures the oldest is returned, since it may have caused the others. */
 enum status pipeline_drain(struct pipeline *pipeline, struct error *err)
 {
     enum status status = STATUS_OK;
@@ -114,7 +115,8 @@ enum status pipeline_count(struct pipeline *pipeline, struct pipeline_counts *co
 
 /* ---- Opening and closing ---- */
 
-/* NULL on failure. Pinned memory serves every device, so the first stage's holds it all. */
+/* Returns NULL on failure. Pinned memory serves every device, so the first stage's device allocates it
+ * all. */
 static void *pin(const struct pipeline *pipeline, size_t bytes, struct error *err)
 {
     struct device *device = pipeline->submitters[0].stage.device;
@@ -176,7 +178,8 @@ static enum status start(struct pipeline *pipeline, struct error *err)
 }
 
 /* One step queued behind the running one keeps a single device busy, and more would only delay a stop.
- * Several need a step each, and one on each link while crossing takes up to half as long as a pass. */
+ * Several stages need two steps each: one that runs, and one that crosses the link meanwhile, which takes up
+ * to half as long as a pass. */
 static int count_batches(int n_stages, bool use_bridge)
 {
     if (n_stages == 1)

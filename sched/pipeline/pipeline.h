@@ -1,4 +1,5 @@
-/* Carries steps through the stages, in order, several at a time. All calls come from one thread at a time. */
+/* The pipeline carries steps through the stages, in order, and several at a time to keep every device busy.
+ * All calls come from one thread at a time. */
 #pragma once
 
 #include "sched/pack.h"
@@ -7,7 +8,7 @@
 
 enum { MAX_STAGES = 16 };
 
-/* A run of layers on one device, as far as the pipeline needs to know it. Pointers are to device memory. */
+/* A stage is a run of layers on one device. Its buffers are in that device's memory. */
 struct stage {
     struct device *device;
     const void *program;
@@ -15,7 +16,7 @@ struct stage {
     void (*copy_prefix)(const void *program, struct queue *queue, struct prefix_copy copy);
     int32_t *page_table;
     struct port_buffers buffers;
-    /* The last stage's. */
+    /* Only the last stage has these outputs. */
     const struct step_result *results;
     const struct step_result *top_logprobs;
     const float *logits, *sums;
@@ -26,10 +27,11 @@ struct pipeline_settings {
     int32_t n_embedding, n_vocab;
     int32_t residual_width; /* the values of a row that cross the bridge */
     bool use_graphs;
-    bool use_bridge; /* false: each copy between stages is waited for, and their steps do not overlap */
+    bool use_bridge; /* if false, each copy between stages is waited for, and steps do not overlap */
 };
 
-/* A slot of the ring: one step, from its packing until its results have been read. */
+/* A batch holds one step, from its packing until its results have been read. It is in flight from
+ * pipeline_launch until pipeline_retire, and is then filled again. */
 struct batch {
     struct step step;     /* in pinned memory */
     struct share *shares; /* [span] */
@@ -57,16 +59,18 @@ enum status pipeline_open(struct pipeline **out, const struct stage *stages, int
                           const struct pipeline_settings *settings, struct error *err);
 void pipeline_close(struct pipeline *pipeline); /* accepts NULL; afterwards no work is left on any device */
 
-/* The host's copy, in pinned memory. A slot's row must not change while its admission is in flight. */
+/* Returns the host's page table, in pinned memory. The stages upload a slot's entries from it, so those must
+ * not change while the slot's admission is in flight. */
 int32_t *pipeline_page_table(const struct pipeline *pipeline);
 
-/* The batch to fill next, or NULL if none may go yet. Only its step.counts has a meaningful address. */
+/* Returns the batch to fill, or NULL if none may go yet. The caller lays out its step at step.counts. */
 struct batch *pipeline_vacant(struct pipeline *pipeline);
-/* Stages may skip a batch once all its sequences are cancelled. It still lands, with results of no worth. */
+/* Launches that batch. If all its sequences are cancelled, stages may skip it, and its results are
+ * garbage. */
 void pipeline_launch(struct pipeline *pipeline);
 
-/* Waits for the oldest batch, or gives NULL if there is none. It stays in use until pipeline_retire.
- * A failure on any stage is returned here, once no batch is running any more. */
+/* Waits for the oldest batch to complete, or gives NULL if none is in flight. A failure on any stage is
+ * returned here, once no batch is running any more. */
 enum status pipeline_await(struct pipeline *pipeline, struct batch **batch, struct error *err);
 void pipeline_retire(struct pipeline *pipeline);
 

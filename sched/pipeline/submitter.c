@@ -97,7 +97,7 @@ static enum status submit_batch(struct submitter *submitter, struct batch *batch
     const struct stage *stage = &submitter->stage;
     if (submitter->pipeline->overlaps && port_await_inbox(&submitter->port, err))
         return err->status;
-    /* These may be for sequences that have no row here, so even an abandoned batch delivers them. */
+    /* Admissions may be for sequences that have no row here, so even an abandoned batch delivers them. */
     for (int32_t i = 0; i < batch->n_admissions; i++)
         submit_admission(submitter, &batch->admissions[i]);
     if (submitter->pipeline->n_stages > 1 && is_abandoned(batch)) {
