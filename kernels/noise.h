@@ -20,7 +20,7 @@ NOISE_FUNCTION uint64_t noise_mix(uint64_t x)
     return x ^ (x >> 31);
 }
 
-/* Gumbel noise: the greatest logit + noise is a draw from the softmax, and needs no sorting. */
+/* Gumbel noise: the greatest logit + noise is a sample from the softmax, and needs no sorting. */
 NOISE_FUNCTION float gumbel_noise(uint64_t seed, int32_t position, int32_t token)
 {
     uint64_t bits = noise_mix(noise_mix(seed) ^ ((uint64_t)position << 32 | (uint32_t)token));

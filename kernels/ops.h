@@ -21,7 +21,7 @@ struct matrix {
     void *data;
     enum tensor_type type;
     int32_t n_in, n_out;
-    bool is_on_host; /* in pinned memory, which only `repack` and a pool of experts may touch */
+    bool is_on_host; /* in pinned memory, which only `repack` and an expert cache may touch */
 };
 
 /* out[r] = row of `table` for the token of row r. */
@@ -102,8 +102,8 @@ struct experts_op {
     const float *shared, *shared_scores;
     struct experts_shape shape;
     void *scratch; /* experts_scratch_bytes */
-    /* For stacks on the host. It has a slot for each expert that a step can choose, or with FETCH_AHEAD for
-     * all those of this layer and the one before. */
+    /* The cache is for stacks on the host. It has a frame for each expert that a step can choose, or with
+     * FETCH_AHEAD for all those of this layer and the one before. */
     struct expert_cache cache;
     int32_t cache_layer;
     enum fetching fetching;
@@ -216,7 +216,7 @@ struct delta_net_op {
 };
 
 /* Notes each row's token at its position in `tokens`, and gives each output a token with its log-softmax
- * under the unchanged logits. To draw a token, with the span's `sampling`:
+ * under the unchanged logits. To sample a token, with the span's `sampling`:
  *   1. A token that occurs n > 0 times in the last penalty_window positions, up to the row's own, has its
  *      logit divided by repeat_penalty (multiplied, if not positive), less n · frequency_penalty and
  *      presence_penalty. With ban_stop_tokens, those tokens are dropped.

@@ -171,8 +171,8 @@ static enum status send_pieces(struct worker *worker, struct feed *feed, struct 
             api->event_open(device, &buffer->emptied, err))
             return err->status;
 
-    for (size_t turn = 0;; turn++) {
-        struct buffer *buffer = &worker->buffers[turn % WORKER_BUFFERS];
+    for (size_t n_sent = 0;; n_sent++) {
+        struct buffer *buffer = &worker->buffers[n_sent % WORKER_BUFFERS];
         struct piece piece;
         if (api->event_wait(device, buffer->emptied, err))
             return err->status;

@@ -196,7 +196,7 @@ static enum status examine_card(struct examination *e, struct site *site, struct
     return status;
 }
 
-/* ---- The rig ---- */
+/* ---- All the cards ---- */
 
 static void examine_pair(struct examination *e, struct site *first, struct site *second)
 {

@@ -1,4 +1,4 @@
-/* voltaic_doctor, on any rig whose devices have card operations. */
+/* voltaic_doctor, on any provider whose devices have card operations. */
 #pragma once
 
 #include "engine/plan/provider.h"

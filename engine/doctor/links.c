@@ -38,15 +38,15 @@ enum status cross_bridge(struct site *first, struct site *second, double *n_wron
     if (!status)
         status = open_end(&ends[1], second, err);
 
-    /* Every round puts new words in the same slot, so that a stale read shows. */
-    uint32_t *sent = (uint32_t *)first->staging.base, *slot = sent + WORDS, *arrived = slot + WORDS;
+    /* Every round puts new words in the same buffer, so that a stale read shows. */
+    uint32_t *sent = (uint32_t *)first->staging.base, *between = sent + WORDS, *arrived = between + WORDS;
     *n_wrong = 0;
     for (int round = 0; !status && round < ROUNDS; round++) {
         for (int i = 0; i < WORDS; i++)
             sent[i] = (uint32_t)random_bits(first);
-        status = pass_through(&ends[round % 2], slot, sent, err);
+        status = pass_through(&ends[round % 2], between, sent, err);
         if (!status)
-            status = pass_through(&ends[1 - round % 2], arrived, slot, err);
+            status = pass_through(&ends[1 - round % 2], arrived, between, err);
         for (int i = 0; !status && i < WORDS; i++)
             *n_wrong += arrived[i] != sent[i];
     }

@@ -87,7 +87,7 @@ static struct matrix place_matrix(struct site *site, enum tensor_type type)
     return place_stack(site, type, WIDTH, N_OUT, 1);
 }
 
-/* Spans of one row come first. Each span has an output, which draws a token unless the span has no seed. */
+/* Spans of one row come first. Each span has an output, which samples a token unless the span has no seed. */
 static struct step place_step(struct site *site, const struct step_span *spans, int n_spans)
 {
     struct step_counts counts = {.n_spans = n_spans, .n_outputs = n_spans};
@@ -209,7 +209,7 @@ struct output try_gated_matmul(struct site *site, struct trial trial)
     return multiply(site, trial, gated_input(site, trial.n_rows), product);
 }
 
-/* Gemma's steps on rows: GELU, an addition and a cap. */
+/* The operations on rows that only some models need: GELU, an addition and a cap. */
 struct output try_rescale(struct site *site, struct trial trial)
 {
     struct input input = gated_input(site, trial.n_rows);
@@ -427,7 +427,7 @@ struct output try_delta_net(struct site *site, struct trial trial)
 static struct sample_op run_sample(struct site *site, struct trial trial, int32_t n_top_logprobs)
 {
     enum { N_VOCAB = 50001, N_TOKENS = N_PAGES * PAGE_TOKENS };
-    /* A score, the greatest logit, a plain draw, the filters, and a penalty that lifts recent tokens to the
+    /* A score, the greatest logit, a plain sample, the filters, and a penalty that lifts recent tokens to the
      * top. */
     static const struct sampling ways[N_SLOTS] = {
         {0},

@@ -64,13 +64,13 @@ static struct token_range visible(const struct tile *t, size_t start, size_t pos
                                 end > start ? min_size(PAGE_TOKENS, end - start) : 0};
 }
 
-static void decode_page(struct tile *t, const void *pool, enum tensor_type type, size_t start,
+static void decode_page(struct tile *t, const void *pages, enum tensor_type type, size_t start,
                         struct token_range tokens)
 {
     size_t index = paged_index(t->op->cache.pages, t->slot, start + tokens.first);
     memset(t->page, 0, tokens.first * t->head_size * sizeof(float));
     decode_blocks(t->page + tokens.first * t->head_size, type,
-                  (const char *)pool + kv_offset(&t->op->shape, type, index, t->kv_head),
+                  (const char *)pages + kv_offset(&t->op->shape, type, index, t->kv_head),
                   (tokens.end - tokens.first) * t->head_size);
 }
 

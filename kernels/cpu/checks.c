@@ -47,7 +47,7 @@ enum status cpu_check_step(struct cpu_device *device, const char *command, const
 enum status cpu_check_pages(struct cpu_device *device, const char *command, const struct step *step,
                             struct page_table pages, struct region first_page, struct error *err)
 {
-    size_t pool_pages = 0;
+    size_t end_of_pages = 0;
     for (int32_t i = 0; i < step->counts->n_spans; i++) {
         const struct step_span *span = &step->spans[i];
         size_t first = (size_t)span->slot * pages.pages_per_slot;
@@ -61,12 +61,12 @@ enum status cpu_check_pages(struct cpu_device *device, const char *command, cons
             int32_t page = pages.entries[first + p];
             if (page < 0)
                 return fail(err, ERR_DEVICE, "%s: page %d of slot %d is unassigned", command, p, span->slot);
-            if ((size_t)page >= pool_pages)
-                pool_pages = (size_t)page + 1;
+            if ((size_t)page >= end_of_pages)
+                end_of_pages = (size_t)page + 1;
         }
     }
     return CHECK_REGIONS(device, command, err,
-                         {first_page.name, first_page.start, pool_pages * first_page.bytes});
+                         {first_page.name, first_page.start, end_of_pages * first_page.bytes});
 }
 
 enum status cpu_check_cache(struct cpu_device *device, const char *command, const struct step *step,

@@ -43,7 +43,7 @@ enum status cpu_check_regions(struct cpu_device *device, const char *command, co
 #define CHECK_REGIONS(device, command, err, ...)                                                             \
     cpu_check_regions(device, command, (const struct region[]){__VA_ARGS__, {0}}, err)
 
-/* checks.c: the descriptor is the device's and within its shape; the pool holds each page of each span. */
+/* checks.c: the descriptor is the device's and within its shape; each page of each span is in its memory. */
 enum status cpu_check_step(struct cpu_device *device, const char *command, const struct step *step,
                            struct error *err);
 enum status cpu_check_pages(struct cpu_device *device, const char *command, const struct step *step,
@@ -52,7 +52,7 @@ enum status cpu_check_cache(struct cpu_device *device, const char *command, cons
                             const struct attention_shape *shape, const struct kv_cache *cache,
                             struct error *err);
 
-/* A position's index in a pool of pages. */
+/* A position's index among the tokens of all pages. */
 static inline size_t paged_index(struct page_table pages, int32_t slot, size_t position)
 {
     size_t page = pages.entries[(size_t)slot * pages.pages_per_slot + position / PAGE_TOKENS];
@@ -101,7 +101,7 @@ enum status cpu_multiply(struct cpu_device *device, struct product product, cons
                          struct error *err);
 enum status cpu_admit_experts(struct cpu_device *device, const struct experts_op *op, const bool *is_needed,
                               struct error *err);
-/* In its stacks, or in its slot once it has been admitted. */
+/* An expert is in its stacks, or in its frame once it has been admitted. */
 struct expert {
     struct matrix gate, up, down;
 } cpu_find_expert(const struct experts_op *op, int32_t index);

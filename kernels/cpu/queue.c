@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* The moment when a queue has finished its first n_commands. A mark holds a reference to the queue. */
-struct mark {
+/* The moment when a queue has finished its first n_commands. It holds a reference to the queue. */
+struct moment {
     struct cpu_queue *queue; /* NULL: long past */
     uint64_t n_commands;
 };
@@ -16,7 +16,7 @@ struct command {
     struct command *next;
     command_function *run;
     struct graph *graph;
-    struct mark awaited;
+    struct moment awaited;
     max_align_t args[];
 };
 
@@ -33,12 +33,12 @@ struct graph {
 struct event {
     const struct device *device;
     pthread_mutex_t lock;
-    struct mark latest;
+    struct moment latest;
 };
 
 struct cpu_queue {
     struct queue base;
-    atomic_int n_references; /* its owner and the marks, which may outlast the worker */
+    atomic_int n_references; /* its owner and the moments, which may outlast the worker */
     pthread_t worker;
 
     /* The owner's alone. */
@@ -52,7 +52,7 @@ struct cpu_queue {
     uint64_t n_finished;
     bool closing;
     struct error failure;
-    uint64_t failed_at; /* n_finished just after; an earlier mark does not see the failure */
+    uint64_t failed_at; /* n_finished just after; an earlier moment does not see the failure */
 };
 
 static void append(struct command_list *list, struct command *command)
@@ -89,15 +89,15 @@ static void drop_graph(struct graph *graph)
     free(graph);
 }
 
-static enum status wait_for(struct mark mark, struct error *err)
+static enum status wait_for(struct moment moment, struct error *err)
 {
-    struct cpu_queue *q = mark.queue;
+    struct cpu_queue *q = moment.queue;
     if (!q)
         return STATUS_OK;
     pthread_mutex_lock(&q->lock);
-    while (q->n_finished < mark.n_commands)
+    while (q->n_finished < moment.n_commands)
         pthread_cond_wait(&q->finished, &q->lock);
-    enum status status = mark.n_commands >= q->failed_at ? q->failure.status : STATUS_OK;
+    enum status status = moment.n_commands >= q->failed_at ? q->failure.status : STATUS_OK;
     if (status)
         *err = q->failure;
     pthread_mutex_unlock(&q->lock);
@@ -241,7 +241,7 @@ enum status cpu_queue_wait(struct queue *queue, struct error *err)
 {
     struct cpu_queue *q = (struct cpu_queue *)queue;
     cpu_refuse_capture(queue, "a wait");
-    return wait_for((struct mark){q, q->n_submitted}, err);
+    return wait_for((struct moment){q, q->n_submitted}, err);
 }
 
 enum status cpu_event_open(struct device *device, struct event **event, struct error *err)
@@ -273,20 +273,20 @@ void cpu_event_record(struct queue *queue, struct event *event)
         refuse(q, ERR_DEVICE, "event_record:", "the event is another device's");
     atomic_fetch_add(&q->n_references, 1);
     pthread_mutex_lock(&event->lock);
-    struct mark replaced = event->latest;
-    event->latest = (struct mark){q, q->n_submitted};
+    struct moment replaced = event->latest;
+    event->latest = (struct moment){q, q->n_submitted};
     pthread_mutex_unlock(&event->lock);
     drop_queue(replaced.queue);
 }
 
-static struct mark hold_latest(struct event *event)
+static struct moment hold_latest(struct event *event)
 {
     pthread_mutex_lock(&event->lock);
-    struct mark mark = event->latest;
-    if (mark.queue)
-        atomic_fetch_add(&mark.queue->n_references, 1);
+    struct moment moment = event->latest;
+    if (moment.queue)
+        atomic_fetch_add(&moment.queue->n_references, 1);
     pthread_mutex_unlock(&event->lock);
-    return mark;
+    return moment;
 }
 
 void cpu_queue_await(struct queue *queue, struct event *event)
@@ -303,9 +303,9 @@ enum status cpu_event_wait(struct device *device, struct event *event, struct er
 {
     if (event->device != device)
         return fail(err, ERR_DEVICE, "event_wait: the event is another device's");
-    struct mark mark = hold_latest(event);
-    enum status status = wait_for(mark, err);
-    drop_queue(mark.queue);
+    struct moment moment = hold_latest(event);
+    enum status status = wait_for(moment, err);
+    drop_queue(moment.queue);
     return status;
 }
 

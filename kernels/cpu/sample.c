@@ -1,4 +1,4 @@
-/* Scores and draws tokens. A task takes one output. A dropped token has the logit −∞. */
+/* Scores and samples tokens. A task takes one output. A dropped token has the logit −∞. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/noise.h"
 
@@ -74,8 +74,8 @@ static float find_cutoff(const float *logits, float *sorted, int32_t n, const st
     return sorted[n_kept - 1];
 }
 
-static int32_t draw(const struct sample_op *op, struct step_output output, const float *unchanged,
-                    float *workspace)
+static int32_t sample_token(const struct sample_op *op, struct step_output output, const float *unchanged,
+                            float *workspace)
 {
     const struct sampling *sampling = &op->step.spans[output.span].sampling;
     struct step_row row = op->step.rows[output.row];
@@ -125,7 +125,7 @@ static void sample_output(const void *context, size_t index, float *workspace)
     double normalizer = log_sum_exp(logits, op->n_vocab);
     int32_t token = output.target;
     if (token == TARGET_SAMPLE) {
-        token = isnan(normalizer) ? 0 : draw(op, output, logits, workspace);
+        token = isnan(normalizer) ? 0 : sample_token(op, output, logits, workspace);
         op->last_sampled[op->step.spans[output.span].slot] = token;
     }
     op->results[index] = (struct step_result){token, (float)(logits[token] - normalizer)};

@@ -16,7 +16,7 @@ struct loop {
 };
 
 struct thread_pool {
-    pthread_mutex_t turn; /* held throughout a loop; protects the workspaces */
+    pthread_mutex_t loop_lock; /* held throughout a loop; protects the workspaces */
     float *workspaces;
     size_t workspace_floats;
 
@@ -63,7 +63,7 @@ enum status thread_pool_open(struct thread_pool **pool, int n_threads, struct er
     struct thread_pool *p = calloc(1, sizeof *p + n_threads * sizeof(pthread_t));
     if (!p)
         return fail(err, ERR_MEMORY, "out of memory for a pool of %d threads", n_threads);
-    pthread_mutex_init(&p->turn, NULL);
+    pthread_mutex_init(&p->loop_lock, NULL);
     pthread_mutex_init(&p->lock, NULL);
     pthread_cond_init(&p->loop_posted, NULL);
     pthread_cond_init(&p->threads_left, NULL);
@@ -88,7 +88,7 @@ void thread_pool_close(struct thread_pool *pool)
     pthread_cond_destroy(&pool->threads_left);
     pthread_cond_destroy(&pool->loop_posted);
     pthread_mutex_destroy(&pool->lock);
-    pthread_mutex_destroy(&pool->turn);
+    pthread_mutex_destroy(&pool->loop_lock);
     free(pool->workspaces);
     free(pool);
 }
@@ -112,7 +112,7 @@ enum status thread_pool_run(struct thread_pool *pool, task_function *function, c
                             size_t n_tasks, size_t workspace_floats, struct error *err)
 {
     struct loop loop = {.function = function, .context = context, .n_tasks = n_tasks};
-    pthread_mutex_lock(&pool->turn);
+    pthread_mutex_lock(&pool->loop_lock);
     enum status status = grow_workspaces(pool, workspace_floats, err);
     if (!status) {
         pthread_mutex_lock(&pool->lock);
@@ -126,6 +126,6 @@ enum status thread_pool_run(struct thread_pool *pool, task_function *function, c
             pthread_cond_wait(&pool->threads_left, &pool->lock);
         pthread_mutex_unlock(&pool->lock);
     }
-    pthread_mutex_unlock(&pool->turn);
+    pthread_mutex_unlock(&pool->loop_lock);
     return status;
 }

@@ -1,7 +1,7 @@
 // The DP4A arithmetic that the GEMM and the GEMV share.
 //
 // A lane owns one weight row in each of Panels panels, held in registers, and Rows rows of activations,
-// which the whole warp reads from the same shared-memory words. On Volta a multiply takes the slot of a dot
+// which the whole warp reads from the same shared-memory words. On Volta a multiply takes the place of a dot
 // product, so wide formats apply sub-scales as integers and convert to FP32 once in 256 columns.
 #pragma once
 

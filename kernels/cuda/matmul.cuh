@@ -11,7 +11,7 @@ constexpr int NO_EXPERT = -1;
 struct ExpertMap {
     int32_t *experts;
     int group_rows;
-    size_t pitch; // of every stack, in a pool's slots; otherwise 0
+    size_t pitch; // of every stack, in an expert cache's frames; otherwise 0
 };
 
 inline bool goes_row_by_row(const matmul_op &op, ExpertMap map)

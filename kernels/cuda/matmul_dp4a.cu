@@ -1,7 +1,7 @@
 // The DP4A GEMM. A warp computes 128 outputs × 16 rows by itself, so the main loop has no block barrier.
 //
 // Weights go from global memory straight to registers, a slice ahead of their use: the panel layout gives
-// each lane its own rows, and unpacking costs only ALU slots, which DP4A leaves free. Activations pass
+// each lane its own rows, and unpacking costs only ALU cycles, which DP4A leaves free. Activations pass
 // through a buffer of the warp's own. The warps of a block take the same weights for different rows, and
 // share them in L1. Where there are too few tiles for the card, they split K instead.
 #include "kernels/cuda/dot.cuh"

@@ -80,16 +80,16 @@ __global__ void __launch_bounds__(THREADS) rope_store(rope_store_op op)
     const float *from =
         is_query ? query : (is_value ? op.v : op.k) + (size_t(row) * n_kv + key_head % n_kv) * D;
     const Eight raw = load_vector<8>(from + 8 * lane);
-    uint64_t turn = threadIdx.x < op.n_pairs ? op.frequencies[threadIdx.x] : 0;
+    uint64_t frequency = threadIdx.x < op.n_pairs ? op.frequencies[threadIdx.x] : 0;
     step_row entry = op.step.rows[row];
     if (row >= op.step.counts->n_rows)
         return;
     int page = page_of(op.cache.pages, entry.slot, entry.position), token = entry.position % PAGE_TOKENS;
 
-    // Whole turns overflow away, so the angle is as exact at the last position as at the first.
+    // Whole circles overflow away, so the angle is as exact at the last position as at the first.
     if (threadIdx.x < D / 2) {
         float sine, cosine;
-        sincospif(float(int32_t(turn * entry.position >> 32)) * 0x1p-31F, &sine, &cosine);
+        sincospif(float(int32_t(frequency * entry.position >> 32)) * 0x1p-31F, &sine, &cosine);
         angles[threadIdx.x] = {cosine * op.magnitude, sine * op.magnitude};
     }
     Eight x = raw;

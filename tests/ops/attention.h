@@ -40,7 +40,7 @@ struct attention_inputs {
     float *q_norm, *k_norm;
     uint64_t *frequencies;
     float epsilon, scale;
-    const float *pool;
+    const float *table;
     uint64_t seed;
 };
 

@@ -6,18 +6,18 @@
 
 #include <string.h>
 
-/* A key or value is a window on one pool of random numbers. No two positions of a head start together. */
-enum { POOL_STARTS = 1 << 19, ODD_STRIDE = 324011 };
+/* A key or value is a window on one table of random numbers. No two positions of a head start together. */
+enum { TABLE_STARTS = 1 << 19, ODD_STRIDE = 324011 };
 static const float PROBE = 4; /* SINK and RISING steer the scores through each query's last value */
 
-static const float *random_pool(void)
+static const float *random_table(void)
 {
-    static float pool[POOL_STARTS + MAX_HEAD_SIZE];
+    static float table[TABLE_STARTS + MAX_HEAD_SIZE];
     static bool is_filled;
-    for (size_t i = 0; !is_filled && i < POOL_STARTS + MAX_HEAD_SIZE; i++)
-        pool[i] = normal_from_bits(noise_mix(i));
+    for (size_t i = 0; !is_filled && i < TABLE_STARTS + MAX_HEAD_SIZE; i++)
+        table[i] = normal_from_bits(noise_mix(i));
     is_filled = true;
-    return pool;
+    return table;
 }
 
 static float query_deviation(enum attention_data data)
@@ -38,7 +38,7 @@ struct attention_inputs random_attention_inputs(const struct attention_plan *pla
         .frequencies = HOST_ARRAY(uint64_t, plan->n_pairs),
         .epsilon = 0.05F, /* large enough to show */
         .scale = 1 / sqrtf((float)size),
-        .pool = random_pool(),
+        .table = random_table(),
         .seed = random_bits(),
     };
     for (int i = 0; i < plan->n_pairs; i++)
@@ -55,12 +55,12 @@ struct attention_inputs random_attention_inputs(const struct attention_plan *pla
 
 static size_t head_offset(const struct attention_inputs *in, int slot, int kv_head, bool of_values)
 {
-    return noise_mix(in->seed + (uint64_t)(slot * 1024 + kv_head * 2 + of_values)) % POOL_STARTS;
+    return noise_mix(in->seed + (uint64_t)(slot * 1024 + kv_head * 2 + of_values)) % TABLE_STARTS;
 }
 
 static void copy_window(float *out, const struct attention_inputs *in, size_t offset, int position)
 {
-    memcpy(out, in->pool + (offset + (size_t)position * ODD_STRIDE) % POOL_STARTS,
+    memcpy(out, in->table + (offset + (size_t)position * ODD_STRIDE) % TABLE_STARTS,
            in->plan->shape.head_size * sizeof(float));
 }
 

@@ -1,5 +1,4 @@
-/* Which tokens a draw may give. Where FP32 cannot settle a threshold or a near tie, there is more than one.
- */
+/* Which tokens may be sampled. Where FP32 cannot settle a threshold or a near tie, there are several. */
 #pragma once
 
 #include "kernels/step.h"
@@ -9,7 +8,7 @@ struct candidate {
     int32_t token;
 };
 
-struct draw {
+struct sample {
     struct sampling sampling;
     int32_t position;
     struct candidate *ranked; /* by falling logit, then by rising id; without banned tokens */
@@ -17,7 +16,7 @@ struct draw {
     int32_t n_surely_kept, n_maybe_kept;
 };
 
-struct make_inputs {
+struct sample_inputs {
     const float *logits;
     int32_t n_vocab;
     const int32_t *history; /* [position + 1] */
@@ -27,7 +26,7 @@ struct make_inputs {
 };
 
 /* Does not depend on the seed, which may be changed afterwards. */
-struct draw prepare_sample(const struct make_inputs *in, struct sampling sampling);
+struct sample prepare_sample(const struct sample_inputs *in, struct sampling sampling);
 /* A seed under which the token of this rank is very likely to have the greatest noise of those above it. */
-uint64_t seed_favouring(const struct draw *draw, int32_t rank);
-void check_sample(const struct draw *draw, int32_t token, const char *name);
+uint64_t seed_favouring(const struct sample *sample, int32_t rank);
+void check_sample(const struct sample *sample, int32_t token, const char *name);

@@ -22,7 +22,7 @@ struct trial {
     int32_t *tokens_before, *tokens_after; /* [page][PAGE_TOKENS] */
     int32_t *last_sampled;
     float *logits;
-    struct draw *samples; /* [output] */
+    struct sample *samples; /* [output] */
 };
 
 static void make_logits(float *logits, const struct trial *t, int output)
@@ -96,11 +96,11 @@ static bool all_finite(const float *logits, int32_t n_vocab)
 
 /* Chance would seldom test a threshold, so seeds favour in turn the first token that is dropped, the last
  * that is kept, and none. */
-static void choose_seed(struct draw *draw, int turn)
+static void choose_seed(struct sample *sample, int round)
 {
-    int32_t rank =
-        turn % 3 == 0 && draw->n_maybe_kept < draw->n_ranked ? draw->n_maybe_kept : draw->n_surely_kept - 1;
-    draw->sampling.seed = turn % 3 == 2 ? random_bits() : seed_favouring(draw, rank);
+    int32_t rank = round % 3 == 0 && sample->n_maybe_kept < sample->n_ranked ? sample->n_maybe_kept
+                                                                             : sample->n_surely_kept - 1;
+    sample->sampling.seed = round % 3 == 2 ? random_bits() : seed_favouring(sample, rank);
 }
 
 static void plan_span(const struct trial *t, int32_t index)
@@ -120,8 +120,8 @@ static void plan_span(const struct trial *t, int32_t index)
     if (!samples)
         return;
 
-    struct draw *draw = &t->samples[t->step.host.counts->n_outputs];
-    struct make_inputs in = {
+    struct sample *sample = &t->samples[t->step.host.counts->n_outputs];
+    struct sample_inputs in = {
         .logits = add_output(t, span->first_row + span->n_rows - 1, index, TARGET_SAMPLE),
         .n_vocab = plan->n_vocab,
         .history = history,
@@ -131,9 +131,9 @@ static void plan_span(const struct trial *t, int32_t index)
     };
     if (!all_finite(in.logits, plan->n_vocab))
         return;
-    *draw = prepare_sample(&in, span->sampling);
-    choose_seed(draw, index / plan->n_samplings);
-    span->sampling = draw->sampling;
+    *sample = prepare_sample(&in, span->sampling);
+    choose_seed(sample, index / plan->n_samplings);
+    span->sampling = sample->sampling;
 }
 
 static struct element oracle_logprob(const float *logits, int32_t n_vocab, int output, struct step_result got)
@@ -191,7 +191,7 @@ static void check_top_logprobs(const struct trial *t, const struct step_result *
                                const struct step_result *lists)
 {
     int32_t n_vocab = t->plan->n_vocab;
-    struct comparison c = {.name = "an alternative's logprob", .axes = {"output", "token"}};
+    struct comparison c = {.name = "a top logprob", .axes = {"output", "token"}};
     for (int i = 0; i < t->step.host.counts->n_outputs; i++) {
         const float *logits = t->logits + (size_t)i * n_vocab;
         const struct step_span *span = &t->step.host.spans[t->step.host.outputs[i].span];
@@ -206,7 +206,7 @@ static void check_top_logprobs(const struct trial *t, const struct step_result *
             EXPECT(got.token != results[i].token || got.logprob == results[i].logprob,
                    "output %d: token %d has two log-probabilities", i, got.token);
         }
-        expect_unwritten("alternatives", lists + (size_t)i * MAX_TOP_LOGPROBS, n_listed, MAX_TOP_LOGPROBS,
+        expect_unwritten("top_logprobs", lists + (size_t)i * MAX_TOP_LOGPROBS, n_listed, MAX_TOP_LOGPROBS,
                          sizeof *lists);
     }
     conclude(&c);
@@ -245,7 +245,7 @@ static struct trial make_trial(const struct sample_plan *plan)
         .step = new_step(shape),
         .pages = assign_pages(&plan->step, 0),
         .logits = poisoned_words((size_t)shape.max_outputs * plan->n_vocab),
-        .samples = HOST_ARRAY(struct draw, shape.max_outputs),
+        .samples = HOST_ARRAY(struct sample, shape.max_outputs),
     };
     t.tokens_before = poisoned_words((size_t)t.pages.n_pages * PAGE_TOKENS);
     t.tokens_after = poisoned_words((size_t)t.pages.n_pages * PAGE_TOKENS);
@@ -271,12 +271,12 @@ void try_sample(const struct sample_plan *plan)
     size_t logits_bytes = (size_t)shape.max_outputs * plan->n_vocab * sizeof(float);
     struct sample_op op = {
         .results = device_output("results", results_bytes),
-        .top_logprobs = plan->lists ? device_output("alternatives", MAX_TOP_LOGPROBS * results_bytes) : NULL,
+        .top_logprobs = plan->lists ? device_output("top_logprobs", MAX_TOP_LOGPROBS * results_bytes) : NULL,
         .logits = device_input(t.logits, logits_bytes),
         .n_vocab = plan->n_vocab,
         .tokens = guarded_copy("tokens", t.tokens_before, n_tokens * sizeof(int32_t)),
         .pages = t.pages.device,
-        .last_sampled = guarded_copy("last_drawn", t.last_sampled, t.pages.n_slots * sizeof(int32_t)),
+        .last_sampled = guarded_copy("last_sampled", t.last_sampled, t.pages.n_slots * sizeof(int32_t)),
         .stop_tokens = device_input(t.favourites, N_STOP_TOKENS * sizeof(int32_t)),
         .n_stop_tokens = N_STOP_TOKENS,
         .step = t.step.device,
@@ -291,7 +291,7 @@ void try_sample(const struct sample_plan *plan)
         check_top_logprobs(&t, results, read_device(op.top_logprobs, MAX_TOP_LOGPROBS * results_bytes));
     expect_unwritten("results", results, t.step.host.counts->n_outputs, shape.max_outputs, sizeof *results);
     check_words("tokens", op.tokens, t.tokens_after, n_tokens);
-    check_words("last_drawn", op.last_sampled, t.last_sampled, t.pages.n_slots);
+    check_words("last_sampled", op.last_sampled, t.last_sampled, t.pages.n_slots);
     EXPECT(memcmp(read_device(op.logits, logits_bytes), t.logits, logits_bytes) == 0,
            "the logits were changed");
 }

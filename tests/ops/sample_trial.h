@@ -16,11 +16,11 @@ struct sample_plan {
     int32_t n_vocab;
     enum logits logits;
     struct step_plan step;
-    /* The spans take these in turn, and each draws at its last row. With none, nothing is drawn. Penalties
-     * must be small powers of two, so that FP32 applies them exactly. */
+    /* The spans take these in turn, and each samples at its last row. With none, nothing is sampled.
+     * Penalties must be small powers of two, so that FP32 applies them exactly. */
     const struct sampling *samplings;
     int n_samplings;
-    bool scores; /* every row that does not draw */
+    bool scores; /* every row that does not sample */
     bool lists;  /* top log-probabilities, in numbers that vary with the span */
 };
 

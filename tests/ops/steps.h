@@ -28,7 +28,7 @@ const char *describe_plan(const struct step_plan *plan);
 
 struct test_pages {
     struct page_table host, device;
-    int32_t n_slots, n_pages; /* the pool's size, with pages that no slot owns */
+    int32_t n_slots, n_pages; /* n_pages includes some that no slot owns */
 };
 
 /* Gives each span's slot the pages up to the span's end, shuffled, from first_page on. Other entries are −1.

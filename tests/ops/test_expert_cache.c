@@ -60,8 +60,8 @@ static struct mixture *make_mixture(struct experts_shape shape, int32_t n_layers
         if (expert_bytes(op) > m->cache.frame_bytes)
             m->cache.frame_bytes = expert_bytes(op);
     }
-    m->cache.frames = device_output("slots", n_frames * m->cache.frame_bytes);
-    m->cache.frame_of = device_zeros("slot_of", sizeof(int32_t) * n_layers * shape.n_experts);
+    m->cache.frames = device_output("frames", n_frames * m->cache.frame_bytes);
+    m->cache.frame_of = device_zeros("frame_of", sizeof(int32_t) * n_layers * shape.n_experts);
     m->cache.holders = device_zeros("holders", n_frames * sizeof(int32_t));
     m->cache.ranks = device_zeros("ranks", n_frames * sizeof(uint64_t));
     m->cache.state = device_zeros("state", sizeof *m->cache.state);
@@ -125,7 +125,7 @@ static struct expert_counts run_layers(struct mixture *m, struct visit visit)
         }
         sums[is_cached] = read_device(out, bytes);
     }
-    EXPECT(memcmp(sums[0], sums[1], bytes) == 0, "the pool changed the result of %d rows", visit.n_rows);
+    EXPECT(memcmp(sums[0], sums[1], bytes) == 0, "the cache changed the result of %d rows", visit.n_rows);
     struct expert_counts after = read_counts(m);
     return (struct expert_counts){after.hits - before.hits, after.misses - before.misses,
                                   after.evictions - before.evictions, after.bytes - before.bytes};
@@ -138,7 +138,7 @@ static void test_results(int type)
     bool is_float = !is_quantized(type);
     struct experts_shape shape = {N_EXPERTS, 2, is_float ? 43 : 256, is_float ? 40 : 256};
     for (int32_t n_frames = N_EXPERTS; n_frames <= 2 * N_EXPERTS; n_frames += N_EXPERTS) {
-        begin_trial("%s in %d slots", type_info(type)->name, n_frames);
+        begin_trial("%s in %d frames", type_info(type)->name, n_frames);
         struct mixture *m = make_mixture(shape, N_LAYERS, n_frames, type, is_float ? TYPE_F32 : TYPE_Q6_K);
         for (int i = 0; i < N_VISITS; i++)
             run_layers(m, (struct visit){i % (n_frames > N_EXPERTS ? 3 : 2), 0, N_LAYERS,
@@ -151,7 +151,7 @@ static void test_results(int type)
 
 static struct mixture *make_tiny_mixture(int32_t n_experts, int32_t n_layers, int32_t n_frames)
 {
-    begin_trial("%d layers of %d experts in %d slots", n_layers, n_experts, n_frames);
+    begin_trial("%d layers of %d experts in %d frames", n_layers, n_experts, n_frames);
     return make_mixture((struct experts_shape){n_experts, 1, 8, 8}, n_layers, n_frames, TYPE_F32, TYPE_F32);
 }
 
@@ -220,9 +220,9 @@ void add_expert_cache_cases(void)
 {
     static const enum tensor_type types[] = {TYPE_Q4_K, TYPE_Q8_0, TYPE_BF16};
     for (int i = 0; i < COUNT(types); i++)
-        add_case(ON_BOTH, test_results, types[i], "expert_pool/%s", type_info(types[i])->name);
-    add_case(ON_BOTH, test_least_recent_goes, 0, "expert_pool/least_recent_goes");
-    add_case(ON_BOTH, test_short_prompts_spare_the_hot, 0, "expert_pool/short_prompts_spare_the_hot");
-    add_case(ON_BOTH, test_long_prompts_spare_the_hot, 0, "expert_pool/long_prompts_spare_the_hot");
-    add_case(ON_BOTH, test_more_frames_than_threads, 0, "expert_pool/more_slots_than_threads");
+        add_case(ON_BOTH, test_results, types[i], "expert_cache/%s", type_info(types[i])->name);
+    add_case(ON_BOTH, test_least_recent_goes, 0, "expert_cache/least_recent_goes");
+    add_case(ON_BOTH, test_short_prompts_spare_the_hot, 0, "expert_cache/short_prompts_spare_the_hot");
+    add_case(ON_BOTH, test_long_prompts_spare_the_hot, 0, "expert_cache/long_prompts_spare_the_hot");
+    add_case(ON_BOTH, test_more_frames_than_threads, 0, "expert_cache/more_frames_than_threads");
 }

@@ -71,7 +71,7 @@ static struct pass make_pass(const struct model *m)
         .values = device_output("values", m->pages.n_pages * kv_page_bytes(&attention, attention.value_type)),
         .scratch = device_output("scratch", scratch_bytes),
         .tokens = device_output("tokens", sizeof(int32_t) * m->pages.n_pages * PAGE_TOKENS),
-        .last_sampled = device_output("last_drawn", N_SLOTS * sizeof(int32_t)),
+        .last_sampled = device_output("last_sampled", N_SLOTS * sizeof(int32_t)),
         .rescales_skipped = device_output("rescales_skipped", sizeof(uint64_t)),
         .results = device_output("results", shape.max_outputs * sizeof *p.results),
         .copied_results = device_output("copied results", shape.max_outputs * sizeof *p.results),

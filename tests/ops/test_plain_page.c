@@ -22,12 +22,12 @@ static const float *exact_values(int count)
     return values;
 }
 
-static void check_page(struct page_conversion conversion, const char *pool, int32_t page, const float *want)
+static void check_page(struct page_conversion conversion, const char *pages, int32_t page, const float *want)
 {
     enum tensor_type type = conversion.holds_values ? conversion.shape.value_type : conversion.shape.key_type;
     size_t bytes = kv_page_bytes(&conversion.shape, type);
     int width = N_KV_HEADS * conversion.shape.head_size;
-    const void *stored = conversion.native = read_device(pool + page * bytes, bytes);
+    const void *stored = conversion.native = read_device(pages + page * bytes, bytes);
     conversion.plain = host_zeros(bytes);
     conversion.to_plain = true;
     tested.ops->convert_page(&conversion);

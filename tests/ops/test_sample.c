@@ -134,7 +134,7 @@ void add_sample_cases(void)
         add_case(ON_BOTH, test_filters, n, "sample/%svocab_%d/filters", size, n);
         add_case(ON_BOTH, test_penalties, n, "sample/%svocab_%d/penalties", size, n);
         add_case(ON_BOTH, test_scores, n, "sample/%svocab_%d/scores", size, n);
-        add_case(ON_BOTH, test_top_logprobs, n, "sample/%svocab_%d/alternatives", size, n);
+        add_case(ON_BOTH, test_top_logprobs, n, "sample/%svocab_%d/top_logprobs", size, n);
         add_case(ON_BOTH, test_not_finite, n, "sample/%svocab_%d/not_finite", size, n);
     }
     add_case(ON_BOTH, test_ties_before_top_p, 512, "sample/vocab_512/filters_on_ties");

@@ -29,7 +29,7 @@ void *device_copy_of(struct bench *bench, const void *host, size_t bytes);
 float *device_normals(struct bench *bench, size_t count, float deviation);
 void *device_random_blocks(struct bench *bench, enum tensor_type type, size_t bytes);
 
-/* Sequences with n_rows each from `position`, in slots 0, 1 and so on. Each draws a token. */
+/* Sequences with n_rows each from `position`, in slots 0, 1 and so on. Each samples a token. */
 struct step device_step(struct bench *bench, int32_t n_spans, int32_t n_rows, int32_t position,
                         struct sampling sampling);
 struct page_table device_pages(struct bench *bench, int32_t n_slots, int32_t pages_per_slot);
