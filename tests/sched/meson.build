@@ -1,1 +1,1 @@
-cases += files('test_bridge.c', 'test_prefix.c', 'test_reuse.c', 'test_sched.c')
+cases += files('test_bridge.c', 'test_pack.c', 'test_pipeline.c', 'test_prefix.c', 'test_reuse.c')

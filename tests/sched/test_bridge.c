@@ -1,5 +1,4 @@
-/* One end of the bridge, with gates in its queues, and the strictness that lets the CPU stand in for cards.
- */
+/* One end of the bridge, with latches in its queues, and the checks that let the CPU stand in for cards. */
 #include "kernels/cpu/cpu.h"
 #include "sched/pipeline/bridge.h"
 #include "tests/support/harness.h"
@@ -9,22 +8,22 @@
 static struct error err;
 #define DONE(call) assert_int_equal(call, STATUS_OK)
 
-/* A gate that is never opened fails its queue, so that a missing overlap is a failure and not a hang. */
-static enum status pass_gate(struct cpu_device *device, const void *gate, struct error *failure)
+/* A latch that is never opened fails its queue, so that a missing overlap is a failure and not a hang. */
+static enum status pass_latch(struct cpu_device *device, const void *latch, struct error *failure)
 {
     (void)device;
-    if (!sem_timedwait(*(sem_t *const *)gate, &(struct timespec){.tv_sec = time(NULL) + 60}))
+    if (!sem_timedwait(*(sem_t *const *)latch, &(struct timespec){.tv_sec = time(NULL) + 60}))
         return STATUS_OK;
-    error_set(failure, ERR_DEVICE, "the gate stayed shut");
+    error_set(failure, ERR_DEVICE, "the latch stayed shut");
     return failure->status;
 }
 
-static sem_t *shut_gate(struct queue *queue)
+static sem_t *shut_latch(struct queue *queue)
 {
-    sem_t *gate = temporary(sizeof *gate);
-    sem_init(gate, 0, 0);
-    cpu_enqueue(queue, pass_gate, &gate, sizeof(sem_t *));
-    return gate;
+    sem_t *latch = temporary(sizeof *latch);
+    sem_init(latch, 0, 0);
+    cpu_enqueue(queue, pass_latch, &latch, sizeof(sem_t *));
+    return latch;
 }
 
 static struct delivery delivery_of(const float *value)
@@ -48,12 +47,12 @@ CASE(ON_HOST, transfers_in_both_directions_overlap_with_a_pass)
     DONE(port_open(&port, compute,
                    (struct port_buffers){buffers, buffers + 1, buffers + 2, buffers + 3, buffers + 4}, &err));
 
-    sem_t *link = shut_gate(port.outbound);
+    sem_t *link = shut_latch(port.outbound);
     port_receive(&port, delivery_of(&sent[0]));
     port_send(&port, &received[0], sizeof(float), done);
     DONE(port_await_inbox(&port, &err));
     port_receive(&port, delivery_of(&sent[1]));
-    sem_t *second_pass = shut_gate(compute);
+    sem_t *second_pass = shut_latch(compute);
     DONE(port_await_inbox(&port, &err)); /* it has begun, although the first step has not left */
     sem_post(link);
     DONE(api->event_wait(cpu, done, &err));

@@ -79,7 +79,7 @@ CASE(ON_BOTH | HEAVY, a_hybrid_resumes_at_the_last_turn_before_a_change)
         append_random(&first, 3, 3); /* what opens a reply */
         struct text second = say(&chat, first, 0);
 
-        /* A further turn. The reply's last token was drawn, but never fed back. */
+        /* A further turn. The reply's last token was sampled, but never fed back. */
         append_turn(&second, 1, 0);
         struct text edited = second;
         append_turn(&second, 25, 4);
@@ -192,7 +192,7 @@ CASE(ON_BOTH | LENGTHY, a_hundred_scored_endings_compute_their_prefix_once)
     score_endings(QWEN2, device, 32);
 }
 
-/* Each question's endings must find its prefix, although there are more questions than places. */
+/* Each question's endings must find its prefix, although there are more questions than slots for prefixes. */
 CASE(ON_BOTH, many_small_groups_each_compute_their_prefix_once)
 {
     enum { N_GROUPS = 10, N_ENDINGS = 3, N_PREFIX = 24, N_REQUESTS = N_GROUPS * N_ENDINGS };
@@ -209,7 +209,8 @@ CASE(ON_BOTH, many_small_groups_each_compute_their_prefix_once)
     stop(&session);
 }
 
-/* Two steps in flight hold about 20 of them, as steps of 2,048 do of prompts of 20 to 400 tokens. */
+/* Two batches in flight hold about 20 of these prompts, as steps of 2,048 do of prompts of 20 to 400 tokens.
+ */
 CASE(ON_BOTH | HEAVY, short_prompts_fill_their_steps)
 {
     enum { N_PROMPTS = 60, CHUNK_ROWS = 102 };
@@ -299,7 +300,8 @@ CASE(ON_CPU, a_cancelled_request_leaves_the_rows_that_it_had_finished)
     stop(&judge);
 }
 
-/* Each turn drops the reply, as a template drops reasoning, and so needs the mark of the turn before. */
+/* Each turn drops the reply, as a template drops reasoning, and so needs the checkpoint of the turn before.
+ */
 static void converse(const char *device, int n_conversations, int n_at_once)
 {
     struct session session =

@@ -1,22 +1,9 @@
-/* The packer by itself, and the pipeline over stages that stand in for a model. */
+/* The graph cache, and the pipeline over stages that stand in for a model. */
 #include "sched/scheduler.h"
 #include "tests/support/harness.h"
 
 #include <semaphore.h>
 #include <unistd.h>
-
-CASE(ON_HOST, rows_go_to_the_next_bucket)
-{
-    static const int32_t buckets[] = {1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1000};
-    const struct capacity capacity = {.max_running = 1, .max_rows = 1000, .max_outputs = 128};
-    const int32_t *bucket = buckets;
-    for (int32_t n_rows = 1; n_rows <= capacity.max_rows; n_rows++) {
-        bucket += n_rows > *bucket;
-        struct step_shape shape = shape_for((struct step_counts){.n_rows = n_rows}, NULL, &capacity);
-        assert_int_equal(shape.max_rows, *bucket);
-        assert_int_equal(shape.max_outputs, 0);
-    }
-}
 
 /* A device with memory for two graphs, on which every third capture is spoilt. */
 static const struct device_api *roomy_api;
@@ -73,42 +60,6 @@ CASE(ON_HOST, a_capture_survives_a_full_card_and_an_interruption)
     api.close(cpu);
 }
 
-CASE(ON_HOST, decodes_come_first_and_prompts_fill_the_rest)
-{
-    static const int32_t prompt[100];
-    struct sequence sequences[] = {
-        {prompt, .n_prompt = 100, .max_tokens = 5, .first_output = 0, .slot = 0},
-        {prompt, .n_prompt = 9, .max_tokens = 5, .first_output = 8, .slot = 1, .position = 4},
-        {prompt, .n_prompt = 3, .max_tokens = 5, .first_output = 2, .slot = 2, .position = 3},
-        {prompt, .n_prompt = 100, .max_tokens = 0, .first_output = 99, .slot = 3, .position = 99},
-        {prompt, .n_prompt = 100, .max_tokens = 5, .first_output = 99, .slot = 4},
-    };
-    struct sequence_list running = TAILQ_HEAD_INITIALIZER(running);
-    for (size_t i = 0; i < COUNT(sequences); i++)
-        TAILQ_INSERT_TAIL(&running, &sequences[i], link);
-    const struct capacity capacity = {.max_running = 5, .max_rows = 32, .max_outputs = 8};
-    struct share shares[COUNT(sequences)];
-
-    /* Slot 2's token has not been read. */
-    assert_int_equal(choose_shares(shares, &running, &capacity, (struct packing){false, 1}).n_decodes, 1);
-    struct step_counts counts = choose_shares(shares, &running, &capacity, (struct packing){true, 1});
-    assert_memory_equal(&counts, &((struct step_counts){32, 5, 8, 2}), sizeof counts);
-    struct step_shape shape = shape_for(counts, shares, &capacity);
-    struct step step = step_at(temporary(step_bytes(shape)), shape);
-    write_step(step, counts, shares);
-
-    /* The scores of slot 0 use up the outputs, so slot 1 stops short of its last row. */
-    static const int32_t slots[] = {2, 3, 0, 1, 4}, lengths[] = {1, 1, 7, 4, 19};
-    for (int32_t span = 0, row = 0; span < counts.n_spans; row += lengths[span++]) {
-        assert_int_equal(step.spans[span].slot, slots[span]);
-        assert_int_equal(step.spans[span].first_row, row);
-        assert_int_equal(step.spans[span].n_rows, lengths[span]);
-    }
-    assert_int_equal(step.rows[0].token, TOKEN_LAST_SAMPLED);
-    assert_int_equal(step.outputs[0].target, TARGET_SAMPLE);
-    assert_int_equal(step.outputs[7].row, 8);
-}
-
 /* ---- The pipeline ---- */
 
 enum { N_STAGES = 4, CHUNK_ROWS = 4, N_PROMPT = 201, STAGE_BYTES = 4096 };
@@ -120,7 +71,7 @@ struct relay {
     char *memory;
     int index, n_passes;
     int failing_pass; /* 0: none */
-    sem_t *manager;   /* if set, the second pass waits for it */
+    sem_t *latch;     /* if set, the second pass waits for it */
     unsigned short seed[3];
 };
 
@@ -132,8 +83,8 @@ static void relay_rows(const void *program, struct queue *queue, struct step ste
     usleep(nrand48(relay->seed) % 1000);
     if (++relay->n_passes == relay->failing_pass)
         api->zero(queue, relay, 1); /* not the device's memory */
-    if (relay->manager && relay->n_passes == 2)
-        sem_wait(relay->manager);
+    if (relay->latch && relay->n_passes == 2)
+        sem_wait(relay->latch);
     for (int32_t r = 0; relay->index == 0 && r < step.shape.max_rows; r++)
         api->copy(queue, &rows[r], &step.rows[r], sizeof *rows);
     if (relay->index == N_STAGES - 1)
@@ -226,18 +177,18 @@ CASE(ON_HOST, a_failure_on_any_stage_reaches_the_caller)
     }
 }
 
-CASE(ON_HOST, stages_skip_the_flights_of_a_cancelled_prefill)
+CASE(ON_HOST, stages_skip_the_batches_of_a_cancelled_prefill)
 {
-    sem_t manager;
-    sem_init(&manager, 0, 0);
+    sem_t latch;
+    sem_init(&latch, 0, 0);
     struct race *race = open_race(false);
-    race->relays[0].manager = &manager;
+    race->relays[0].latch = &latch;
     struct sched_event event;
     struct error err;
     assert_int_equal(scheduler_next(race->scheduler, &event, &err), STATUS_OK);
     race->sequence.is_cancelled = true;
     scheduler_end(race->scheduler, &race->sequence, ERR_CANCELLED);
-    sem_post(&manager);
+    sem_post(&latch);
     assert_int_equal(finish_race(race, &err), 0);
     assert_int_equal(err.status, STATUS_OK);
     assert_in_range(race->relays[0].n_passes, 1, 2);
