@@ -1,5 +1,5 @@
 /* Frames on a device for experts that live in pinned host memory. Only the device looks experts up and
- * fetches them, so a graph replays whichever experts are chosen.
+ * fetches them, so one graph serves any choice of experts.
  *
  * An expert that is needed and absent takes the frame of least rank, among those whose experts are not needed
  * now. Decoding ranks experts by their latest use. A prompt reads nearly all of them once, so what it fetches

@@ -44,8 +44,7 @@ static enum status check_matrix(const struct matrix *matrix, struct error *err)
     return STATUS_OK;
 }
 
-/* Attention and sampling work in the thread pool's workspaces, which grow with the threads and not with the
- * step. */
+/* Attention and sampling use the threads' workspaces, which grow with the threads and not with the step. */
 static size_t attention_scratch_bytes(const struct device *device, const struct attention_shape *shape,
                                       int32_t max_rows)
 {
