@@ -65,9 +65,9 @@ static enum status check_cache(struct cpu_device *device, const struct experts_o
     const struct expert_cache *cache = &op->cache;
     size_t n_frames = cache->n_frames;
     if (pitch_of(&op->gate) + pitch_of(&op->up) + pitch_of(&op->down) > cache->frame_bytes)
-        return fail(err, ERR_DEVICE, "experts: an expert is larger than a slot");
-    return CHECK_REGIONS(device, "experts", err, {"slots", cache->frames, n_frames * cache->frame_bytes},
-                         {"slot_of", cache->frame_of, number_of(op, op->shape.n_experts) * sizeof(int32_t)},
+        return fail(err, ERR_DEVICE, "experts: an expert is larger than a frame");
+    return CHECK_REGIONS(device, "experts", err, {"frames", cache->frames, n_frames * cache->frame_bytes},
+                         {"frame_of", cache->frame_of, number_of(op, op->shape.n_experts) * sizeof(int32_t)},
                          {"holders", cache->holders, n_frames * sizeof(int32_t)},
                          {"ranks", cache->ranks, n_frames * sizeof(uint64_t)},
                          {"state", cache->state, sizeof *cache->state},
@@ -90,7 +90,7 @@ enum status cpu_admit_experts(struct cpu_device *device, const struct experts_op
         } else {
             frame = choose_victim(op, is_needed);
             if (frame < 0)
-                return fail(err, ERR_DEVICE, "experts: a pool of %d slots is too small", cache->n_frames);
+                return fail(err, ERR_DEVICE, "experts: a cache of %d frames is too small", cache->n_frames);
             cache->counts->misses++;
             cache->counts->evictions += cache->holders[frame] != 0;
             cache->frame_of[number] = frame;

@@ -65,7 +65,7 @@ static enum status run_embed(struct cpu_device *device, const void *args, struct
         struct step_row row = op->step.rows[r];
         if (row.token == TOKEN_LAST_SAMPLED) {
             if (CHECK_REGIONS(device, "embed", err,
-                              {"last_drawn", op->last_sampled, (row.slot + 1) * sizeof(int32_t)}))
+                              {"last_sampled", op->last_sampled, (row.slot + 1) * sizeof(int32_t)}))
                 return err->status;
             row.token = op->last_sampled[row.slot];
         }

@@ -104,7 +104,7 @@ static enum status run_rope_store(struct cpu_device *device, const void *args, s
                       {"v", op->v, max_rows * shape->n_kv_heads * head_bytes},
                       {"q_norm", op->q_norm, op->q_norm ? head_bytes : 0},
                       {"k_norm", op->k_norm, op->k_norm ? head_bytes : 0},
-                      {"turns", op->frequencies, op->n_pairs * sizeof(uint64_t)}))
+                      {"frequencies", op->frequencies, op->n_pairs * sizeof(uint64_t)}))
         return err->status;
     return thread_pool_run(device->pool, store_row, op, op->step.counts->n_rows, (size_t)2 * shape->head_size,
                            err);

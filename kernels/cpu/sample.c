@@ -160,13 +160,13 @@ static enum status check_sample(struct cpu_device *device, const struct sample_o
     if (cpu_check_step(device, "sample", step, err) ||
         cpu_check_pages(device, "sample", step, op->pages, tokens, err) ||
         CHECK_REGIONS(device, "sample", err, {"results", op->results, max_outputs * sizeof *op->results},
-                      {"alternatives", op->top_logprobs, n_top_logprobs * sizeof *op->top_logprobs},
+                      {"top_logprobs", op->top_logprobs, n_top_logprobs * sizeof *op->top_logprobs},
                       {"logits", op->logits, max_outputs * op->n_vocab * sizeof(float)},
                       {"stop_tokens", op->stop_tokens, op->n_stop_tokens * sizeof(int32_t)}))
         return err->status;
     for (int32_t i = 0; i < step->counts->n_spans; i++)
         if (CHECK_REGIONS(device, "sample", err,
-                          {"last_drawn", op->last_sampled, (step->spans[i].slot + 1) * sizeof(int32_t)}))
+                          {"last_sampled", op->last_sampled, (step->spans[i].slot + 1) * sizeof(int32_t)}))
             return err->status;
     for (int32_t i = 0; i < step->counts->n_outputs; i++)
         if (!output_is_sound(op, step->outputs[i]))

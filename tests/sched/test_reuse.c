@@ -420,7 +420,7 @@ static void try_crowds(const struct fixture *fixture, const char *device, int n_
         if (fixture == GEMMA3) /* room for rings, which the prompts go round */
             setup.n_context = 2048;
         struct session session = start(open_fixture(fixture), device, setup);
-        assert_int_equal(session.context->dims.capacity.ring_pages, fixture == GEMMA3 ? 2 : 0);
+        assert_int_equal(session.context->capacity.ring_pages, fixture == GEMMA3 ? 2 : 0);
         run_crowd(&session, crowd);
         expect_nothing_held(&session);
         for (int i = 0; i < N_CROWD; i++) {

@@ -119,15 +119,15 @@ int main(int argc, char **argv)
 
     model = load_model(argv[1], read_mib(argv[2]));
     for (int i = 3; i < argc; i++) {
-        struct pair pooled = time_context(model, read_mib(argv[i]));
-        double floor_seconds = resident.decode.seconds + pooled.decode.bytes / link_rate;
+        struct pair offloaded = time_context(model, read_mib(argv[i]));
+        double floor_seconds = resident.decode.seconds + offloaded.decode.bytes / link_rate;
         printf(
             "pool %5s: prefill %.0f t/s, %.1f %% of resident, %.1f %% hits; decode %.1f t/s, %.1f %% hits, "
             "%.0f MB a token, %.3f times resident + link\n",
-            argv[i], N_PROMPT / pooled.prefill.seconds,
-            100 * resident.prefill.seconds / pooled.prefill.seconds, hit_percent(pooled.prefill),
-            N_GENERATED / pooled.decode.seconds, hit_percent(pooled.decode),
-            pooled.decode.bytes / N_GENERATED * 1e-6, pooled.decode.seconds / floor_seconds);
+            argv[i], N_PROMPT / offloaded.prefill.seconds,
+            100 * resident.prefill.seconds / offloaded.prefill.seconds, hit_percent(offloaded.prefill),
+            N_GENERATED / offloaded.decode.seconds, hit_percent(offloaded.decode),
+            offloaded.decode.bytes / N_GENERATED * 1e-6, offloaded.decode.seconds / floor_seconds);
     }
     voltaic_model_close(model);
     return 0;
