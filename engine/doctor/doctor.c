@@ -265,6 +265,7 @@ voltaic_status voltaic_doctor(const voltaic_doctor_options *given, voltaic_error
 {
     struct error err;
     voltaic_doctor_options options;
-    enum status status = read_doctor_options(&options, given, &err);
+    voltaic_doctor_defaults(&options, sizeof options);
+    enum status status = read_options(&options, given, &err);
     return publish(error, status ? status : examine_cards(&installed_cards, &options, &err), &err);
 }

@@ -78,11 +78,9 @@ static void begin_complaint(struct error *err)
     err->status = ERR_UNSUPPORTED;
 }
 
-static void check_architecture(const struct gguf *file, struct error *complaints)
+static void check_architecture(struct gguf_string name, struct error *complaints)
 {
-    struct gguf_string name = {"", 0};
-    struct error ignored;
-    if (!gguf_get_string(file, "general.architecture", &name, &ignored) && find_family(name))
+    if (find_family(name))
         return;
     begin_complaint(complaints);
     if (name.length)
@@ -127,7 +125,7 @@ enum status check_support(const struct gguf *file, const struct config *config, 
                           struct error *err)
 {
     struct error complaints = {0};
-    check_architecture(file, &complaints);
+    check_architecture(config->architecture, &complaints);
     if (also) {
         begin_complaint(&complaints);
         append(&complaints, "%s", also);

@@ -115,7 +115,7 @@ static enum status open_card(struct plan *plan, const struct device_provider *pr
     return STATUS_OK;
 }
 
-/* Skips those that cannot be used. If that leaves none, `why_none` says why. */
+/* Opens every card that can be used. If there is none, `why_none` says why. */
 static void open_cards(struct plan *plan, const struct device_provider *provider,
                        const voltaic_load_options *load, const struct selection *selection,
                        struct error *why_none)
@@ -128,7 +128,7 @@ static void open_cards(struct plan *plan, const struct device_provider *provider
             log_line(load, VOLTAIC_LOG_WARNING, "leaving out CUDA%d: %s", index, why_none->message);
 }
 
-/* Keeps the order of equals. */
+/* Cards with equal room keep their order. */
 static void sort_by_free_bytes(struct plan *plan)
 {
     for (int i = 1; i < plan->n_stages; i++) {
@@ -149,7 +149,8 @@ static bool is_better(const struct plan *a, const struct plan *b, const struct c
     return a->settings.n_context > b->settings.n_context;
 }
 
-/* For a mixture that all the plan's cards do not hold. The last ones may be too full to be of any help. */
+/* Plans a mixture that even all the cards do not hold. It tries fewer too, since the last may be too full to
+ * help. */
 static enum status plan_best_offload(struct plan *plan, const struct blueprint *model,
                                      const struct context_settings *wanted, struct error *err)
 {

@@ -20,7 +20,7 @@ static bool suits_host(const struct plan *plan)
     return offloaded_bytes(plan) + other_host_bytes(plan) <= plan->host_free_bytes;
 }
 
-/* Of the stage's offloaded experts, those that its pool cannot hold. */
+/* The share of a stage's offloaded experts that its cache cannot hold. */
 static double missing_share(const struct stage_plan *stage, const struct config *config)
 {
     double n_experts = (double)stage->expert_cache.n_layers * config->experts.n_experts;
@@ -43,9 +43,10 @@ int32_t count_missing_experts(const struct plan *plan, const struct config *conf
     return n_missing;
 }
 
-/* Takes a plan that offloads every layer. Pools take all the memory that resident layers leave, so the cards
- * hold as many experts either way. More offloaded layers let the pools choose which, at the price of host
- * memory. So this takes the fewest whose pools hold half of their experts, or the most that suit the host. */
+/* Improves a plan that offloads every layer. The expert caches take all the memory that resident layers
+ * leave, so the cards hold as many experts either way. More offloaded layers let the caches choose which, at
+ * the price of host memory. So this offloads the fewest layers whose caches hold half of their experts, or
+ * the most that suit the host. */
 static void offload_fewer(struct plan *plan, const struct blueprint *model, const float *split)
 {
     const struct context_settings settings = plan->settings;

@@ -7,11 +7,10 @@
 enum status plan_or_offload(struct plan *plan, const struct blueprint *model,
                             const struct context_settings *wanted, const float *split, struct error *err);
 
-/* The offloaded experts that the pools have no slots for. */
+/* Counts the offloaded experts that the caches have no frames for. */
 int32_t count_missing_experts(const struct plan *plan, const struct config *config);
 
-/* Takes a finished plan. Refuses it if the host is too small, and otherwise logs what it does with experts.
- */
+/* Refuses a finished plan if the host is too small, and otherwise logs what it does with experts. */
 enum status review_offload(const struct plan *plan, const struct blueprint *model,
                            const voltaic_load_options *load, const struct context_settings *wanted,
                            struct error *err);

@@ -48,9 +48,9 @@ static void measure_context(struct planner *planner)
     }
 }
 
-/* To prefill one token, in DP4A's multiply-adds. On Volta those of attention, in FP16, take twice as long,
- * and those of the recurrence and the router, in FP32, four times. The output matrix is left out: a prompt
- * uses it once. */
+/* A layer's work to prefill one token, in DP4A's multiply-adds. On Volta those of attention, in FP16, take
+ * twice as long, and those of the recurrence and the router, in FP32, four times. The output matrix is left
+ * out: a prompt uses it once. */
 static double layer_work(const struct config *config, const struct layer_config *layer, int32_t n_context)
 {
     struct experts_shape experts = layer->has_experts ? config->experts : (struct experts_shape){0};
@@ -150,7 +150,7 @@ int overfull_stage(const struct planner *planner)
 
 /* ---- Placing ---- */
 
-/* Of stage s as it stands. INFINITY rules it out. */
+/* What stage s costs with the layers that it now has. INFINITY rules those out. */
 typedef double burden_function(const struct planner *planner, int s);
 
 static double fullness(const struct planner *planner, int s)

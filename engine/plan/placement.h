@@ -8,7 +8,7 @@ enum {
     TYPICAL_PROMPT = 8192,     /* whose time the stages share evenly */
 };
 
-/* Of the stages so far. The sum settles ties in favour of the more even split. */
+/* The burdens of the stages so far. The sum settles ties in favour of the more even split. */
 struct cost {
     double max, sum_of_squares;
 };
@@ -32,20 +32,21 @@ struct planner {
 };
 
 void measure_weights(struct planner *planner);
-/* As many as `bytes` hold, if that is no more than there are experts and no fewer than a step needs. */
+/* The frames that `bytes` hold, but no more than there are experts and no fewer than a step needs. */
 int32_t count_frames(const struct planner *planner, int32_t n_layers, size_t bytes);
 bool share_memory(const struct stage_plan *a, const struct stage_plan *b);
-/* Of all the stages on the device of stage s, with the reserve. */
+/* The bytes that all the stages on the device of stage s need, with the reserve. */
 size_t needed_on_device(const struct planner *planner, int s);
-/* Of the budget for the device of stage s, before anything that is being planned. */
+/* The bytes of that device's budget that were spent before anything that is being planned. */
 size_t spent_on_device(const struct plan *plan, int s);
-/* `used_reserve` is no longer free, but counts as if it were. The budget has not been charged for it. */
+/* Sets room_bytes. `used_reserve` is no longer free but counts as free, and the budget has not paid for it.
+ */
 void measure_room(struct planner *planner, size_t used_reserve);
-/* The first whose device has too little memory, or -1. */
+/* The first stage whose device has too little memory, or -1. */
 int overfull_stage(const struct planner *planner);
-/* Takes a plan that fits. The slowest stage sets the pace of a prefill. */
+/* Deals the layers of a plan that fits again by time, since the slowest stage paces a prefill. */
 void balance_time(struct planner *planner);
 /* Deals the layers out by the user's shares. */
 void split_layers(struct planner *planner, const float *split);
-/* Leaves the plan as it would be with that context and chunk, whether it fits or not. */
+/* Makes the plan for that context and chunk, and says whether it fits. */
 bool place_layers(struct planner *planner, int32_t n_context, int32_t chunk_rows);

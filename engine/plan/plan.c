@@ -15,7 +15,7 @@ enum {
      * For 8,192 tokens of a hybrid 27B on four groups of an H100's SMs, 256 rows are 10 % faster than 512. */
     LONG_PIPELINE = 4,
     LONG_PIPELINE_CHUNK = 256,
-    CONTEXT_BESIDE_EXPERTS = 32768, /* a longer one would take the pool's memory unasked */
+    CONTEXT_BESIDE_EXPERTS = 32768, /* a longer one would take the expert cache's memory */
     USEFUL_CONTEXT = 4096,          /* beyond min_context */
 };
 
@@ -42,13 +42,13 @@ static int32_t best_chunk(const struct plan *plan, const struct config *config)
     return chunk_rows;
 }
 
-/* A shorter one leaves more memory for a context of n_context. */
+/* Halves the best chunk while that helps a context of n_context to fit, or the scratch is too large. */
 static int32_t choose_chunk(struct planner *planner, int32_t n_context)
 {
     const struct plan *plan = planner->plan;
     int32_t chunk_rows = best_chunk(plan, planner->model->config), shortest = SHORTER_CHUNK;
     while (plan->n_offloaded && fetches_ahead(&planner->model->config->experts, shortest))
-        shortest /= 2; /* which halves the smallest pool */
+        shortest /= 2; /* which halves the smallest expert cache */
     for (; chunk_rows > 1; chunk_rows /= 2) {
         bool is_settled = place_layers(planner, n_context, chunk_rows) || chunk_rows <= shortest;
         if (is_settled && has_modest_scratch(plan))
@@ -57,7 +57,7 @@ static int32_t choose_chunk(struct planner *planner, int32_t n_context)
     return chunk_rows;
 }
 
-/* Below one that does not fit. 0 if none does. */
+/* The largest context below too_large that fits, or 0. */
 static int32_t largest_context(struct planner *planner, int32_t too_large, int32_t chunk_rows)
 {
     int32_t fitting = 0;
@@ -68,7 +68,7 @@ static int32_t largest_context(struct planner *planner, int32_t too_large, int32
     return fitting;
 }
 
-/* Against a budget it counts all that the budget covers, so that the figure can be given as one. */
+/* Under a budget the figure counts all that the budget covers, so that the user can give it as one. */
 static void describe_shortfall(char *text, size_t size, const struct planner *planner)
 {
     const struct plan *plan = planner->plan;
@@ -138,7 +138,8 @@ static size_t spare_bytes(const struct planner *planner, int s)
     return (size_t)fmax(0, room - (double)needed_on_device(planner, s));
 }
 
-/* Takes a plan that fits. Stages on one device share its spare memory by their offloaded layers. */
+/* Gives the expert caches a fitting plan's spare memory. Stages on one device share it by their offloaded
+ * layers. */
 static void fill_expert_caches(struct planner *planner)
 {
     struct plan *plan = planner->plan;

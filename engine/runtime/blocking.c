@@ -4,15 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static enum status check_idle(const voltaic_context *context, struct error *err)
-{
-    if (check_outside_callback(context, err))
-        return err->status;
-    if (TAILQ_EMPTY(&context->unfinished) || context->failure.status)
-        return STATUS_OK;
-    return fail(err, ERR_ARGUMENT, "the context has unfinished requests; poll until it is idle first");
-}
-
 static enum status check_room(size_t n_floats, size_t n_needed, struct error *err)
 {
     if (n_floats >= n_needed)
@@ -20,10 +11,18 @@ static enum status check_room(size_t n_floats, size_t n_needed, struct error *er
     return fail(err, ERR_ARGUMENT, "the result needs %zu floats, but has room for %zu", n_needed, n_floats);
 }
 
-/* Returns the request's own failure too. */
-static enum status follow(voltaic_context *context, voltaic_request request, voltaic_event_fn on_event,
-                          void *user, struct error *err)
+/* Runs one request to its end, and returns its own failure too. */
+static enum status run_alone(voltaic_context *context, const voltaic_token *tokens, size_t n_tokens,
+                             const voltaic_request_options *options, float *logits, size_t n_logit_rows,
+                             voltaic_event_fn on_event, void *user, struct error *err)
 {
+    voltaic_request request;
+    if (check_outside_callback(context, err))
+        return err->status;
+    if (!TAILQ_EMPTY(&context->unfinished) && !context->failure.status)
+        return fail(err, ERR_ARGUMENT, "the context has unfinished requests; poll until it is idle first");
+    if (request_submit(context, &request, tokens, n_tokens, options, logits, n_logit_rows, err))
+        return err->status;
     voltaic_event event;
     do {
         if (request_poll(context, &event, err))
@@ -52,11 +51,8 @@ voltaic_status voltaic_generate(voltaic_context *context, const char *prompt, si
     if (status)
         return status;
     struct error err;
-    voltaic_request request;
-    if (check_idle(context, &err) ||
-        request_submit(context, &request, tokens, n_tokens, options, NULL, 0, &err) ||
-        follow(context, request, on_event, user, &err))
-        status = publish(error, err.status, &err);
+    status =
+        publish(error, run_alone(context, tokens, n_tokens, options, NULL, 0, on_event, user, &err), &err);
     free(tokens);
     return status;
 }
@@ -84,10 +80,8 @@ voltaic_status voltaic_score(voltaic_context *context, const voltaic_token *toke
     voltaic_request_options options = prompt_only();
     options.score_prompt = 1;
     struct error err;
-    voltaic_request request;
-    if (check_room(n_floats, n_tokens ? n_tokens - 1 : 0, &err) || check_idle(context, &err) ||
-        request_submit(context, &request, tokens, n_tokens, &options, NULL, 0, &err) ||
-        follow(context, request, take_score, logprobs, &err))
+    if (check_room(n_floats, n_tokens ? n_tokens - 1 : 0, &err) ||
+        run_alone(context, tokens, n_tokens, &options, NULL, 0, take_score, logprobs, &err))
         return publish(error, err.status, &err);
     return VOLTAIC_OK;
 }
@@ -102,10 +96,8 @@ voltaic_status voltaic_embed(voltaic_context *context, const voltaic_token *toke
         return publish(error, fail(&err, ERR_ARGUMENT, "an embedding needs a pooling other than none"), &err);
     voltaic_request_options options = prompt_only();
     options.pooling = pooling;
-    voltaic_request request;
-    if (check_room(n_floats, context->model->config.n_embedding, &err) || check_idle(context, &err) ||
-        request_submit(context, &request, tokens, n_tokens, &options, NULL, 0, &err) ||
-        follow(context, request, NULL, NULL, &err))
+    if (check_room(n_floats, context->model->config.n_embedding, &err) ||
+        run_alone(context, tokens, n_tokens, &options, NULL, 0, NULL, NULL, &err))
         return publish(error, err.status, &err);
     memcpy(embedding, context->last_finished->sequence.sums,
            context->model->config.n_embedding * sizeof(float));
@@ -123,10 +115,8 @@ voltaic_status voltaic_logits(voltaic_context *context, const voltaic_token *tok
             error, fail(&err, ERR_ARGUMENT, "%zu tokens cannot give %zu rows of logits", n_tokens, n_rows),
             &err);
     voltaic_request_options options = prompt_only();
-    voltaic_request request;
-    if (check_room(n_floats, n_rows * context->model->config.n_vocab, &err) || check_idle(context, &err) ||
-        request_submit(context, &request, tokens, n_tokens, &options, logits, n_rows, &err) ||
-        follow(context, request, NULL, NULL, &err))
+    if (check_room(n_floats, n_rows * context->model->config.n_vocab, &err) ||
+        run_alone(context, tokens, n_tokens, &options, logits, n_rows, NULL, NULL, &err))
         return publish(error, err.status, &err);
     return VOLTAIC_OK;
 }

@@ -27,8 +27,9 @@ static enum status render_text(struct template_output *output, const voltaic_mod
                                struct error *err)
 {
     voltaic_chat_options options;
+    voltaic_chat_defaults(&options, sizeof options);
     struct template_input input = {.variables = variables};
-    if (read_chat_options(&options, given, err) || find_templates(&input, model, options.chat_template, err))
+    if (read_options(&options, given, err) || find_templates(&input, model, options.chat_template, err))
         return err->status;
     const struct tokenizer_facts *facts = model->tokenizer ? tokenizer_facts(model->tokenizer) : NULL;
     if (facts && facts->bos >= 0)

@@ -16,17 +16,6 @@ static bool need_same_memory(const struct context_settings *a, const struct cont
            is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
 }
 
-/* NULL for want of memory. */
-static int32_t *make_ring_table(const struct capacity *capacity)
-{
-    int32_t *table = calloc((size_t)capacity->n_slots * capacity->pages_per_slot, sizeof *table),
-            *entry = table;
-    for (int32_t slot = 0; table && slot < capacity->n_slots; slot++)
-        for (int32_t i = 0; i < capacity->pages_per_slot; i++)
-            *entry++ = ring_page(capacity, slot, i);
-    return table;
-}
-
 static enum status fill_tables(const voltaic_context *context, struct device *device,
                                const struct program *program, struct error *err)
 {
@@ -34,9 +23,13 @@ static enum status fill_tables(const voltaic_context *context, struct device *de
     const struct tables *tables = &program->tables;
     const struct capacity *capacity = &context->capacity;
     const struct config *config = &context->model->config;
-    int32_t *ring_table = tables->ring_table ? make_ring_table(capacity) : NULL;
-    if (tables->ring_table && !ring_table)
+    size_t n_entries = tables->ring_table ? (size_t)capacity->n_slots * capacity->pages_per_slot : 0;
+    int32_t *ring_table = n_entries ? calloc(n_entries, sizeof *ring_table) : NULL;
+    if (n_entries && !ring_table)
         return fail(err, ERR_MEMORY, "out of memory for the context");
+    for (size_t i = 0; i < n_entries; i++)
+        ring_table[i] = ring_page(capacity, (int32_t)(i / capacity->pages_per_slot),
+                                  (int32_t)(i % capacity->pages_per_slot));
     struct queue *queue;
     if (api->queue_open(device, &queue, err)) {
         free(ring_table);
@@ -50,8 +43,7 @@ static enum status fill_tables(const voltaic_context *context, struct device *de
         api->upload(queue, tables->frequencies[r], config->ropes[r].frequencies,
                     config->ropes[r].n_pairs * sizeof(uint64_t));
     if (ring_table)
-        api->upload(queue, tables->ring_table, ring_table,
-                    sizeof *ring_table * capacity->n_slots * capacity->pages_per_slot);
+        api->upload(queue, tables->ring_table, ring_table, n_entries * sizeof *ring_table);
     if (program->range.is_last && program->dims->n_stop_tokens)
         api->upload(queue, tables->stop_tokens, context->model->stop_tokens,
                     program->dims->n_stop_tokens * sizeof(int32_t));

@@ -17,7 +17,7 @@ struct kept {
 };
 
 struct request {
-    struct sequence sequence; /* first, so that the scheduler's news leads back here */
+    struct sequence sequence; /* first, so that the scheduler's events lead back here */
     uint64_t tag;
     TAILQ_ENTRY(request) link;
     struct text_stream *text;

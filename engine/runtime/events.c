@@ -75,7 +75,6 @@ static void finish(voltaic_context *context, struct request *request, voltaic_ev
 static void add_result(voltaic_context *context, const struct sched_event *next, voltaic_event *event)
 {
     event->token = next->result.token;
-    event->position = next->position;
     event->logprob = next->result.logprob;
     event->n_alternatives = next->sequence->sampling.n_top_logprobs;
     event->alternatives = context->last_alternatives;
@@ -86,6 +85,11 @@ static void add_result(voltaic_context *context, const struct sched_event *next,
 
 enum status request_poll(voltaic_context *context, voltaic_event *event, struct error *err)
 {
+    static const int32_t kinds[] = {[EVENT_PROGRESS] = VOLTAIC_EVENT_PROGRESS,
+                                    [EVENT_SCORE] = VOLTAIC_EVENT_SCORE,
+                                    [EVENT_TOKEN] = VOLTAIC_EVENT_TOKEN,
+                                    [EVENT_KEPT] = VOLTAIC_EVENT_KEPT,
+                                    [EVENT_DONE] = VOLTAIC_EVENT_DONE};
     struct sched_event next = {.kind = EVENT_STEP};
     while (next.kind == EVENT_STEP && !context->failure.status) {
         apply_cancellations(context);
@@ -101,28 +105,19 @@ enum status request_poll(voltaic_context *context, voltaic_event *event, struct 
     event->n_prompt = request->sequence.n_prompt;
     event->n_cached = request->sequence.n_cached;
     event->n_generated = request->sequence.n_sampled;
-    if (next.kind == EVENT_DONE) {
-        event->kind = VOLTAIC_EVENT_DONE;
+    event->position = next.position;
+    event->kind = kinds[next.kind];
+    if (next.kind == EVENT_SCORE || next.kind == EVENT_TOKEN)
+        add_result(context, &next, event);
+    if (next.kind == EVENT_TOKEN)
+        add_token_text(context, request, event);
+    if (next.kind == EVENT_DONE)
         finish(context, request, event);
-        return STATUS_OK;
-    }
-    if (next.kind == EVENT_PROGRESS) {
-        event->kind = VOLTAIC_EVENT_PROGRESS;
-        event->position = next.position;
-        return STATUS_OK;
-    }
     if (next.kind == EVENT_KEPT) {
-        event->kind = VOLTAIC_EVENT_KEPT;
-        event->position = next.position;
         *request->kept = (struct kept){.id = request->sequence.id, .slot = next.slot};
         LIST_INSERT_HEAD(&context->kept, request->kept, link);
         request->kept = NULL;
-        return STATUS_OK;
     }
-    event->kind = next.kind == EVENT_SCORE ? VOLTAIC_EVENT_SCORE : VOLTAIC_EVENT_TOKEN;
-    add_result(context, &next, event);
-    if (next.kind == EVENT_TOKEN)
-        add_token_text(context, request, event);
     return STATUS_OK;
 }
 

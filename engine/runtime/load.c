@@ -136,13 +136,6 @@ static enum status upload_weights(voltaic_model *model, const voltaic_load_optio
     return status == ERR_IO ? blame_file(model->path, err) : status;
 }
 
-static enum status refuse_assumed_cards(const voltaic_load_options *options, struct error *err)
-{
-    if (options->n_assumed_cards)
-        return fail(err, ERR_ARGUMENT, "assumed cards can be planned for, but not loaded");
-    return STATUS_OK;
-}
-
 voltaic_status voltaic_model_load(voltaic_model *model, const voltaic_load_options *load,
                                   const voltaic_context_options *context, voltaic_error *error)
 {
@@ -152,8 +145,12 @@ voltaic_status voltaic_model_load(voltaic_model *model, const voltaic_load_optio
     if (model->plan.n_stages)
         return publish(error, fail(&err, ERR_ARGUMENT, "the model is loaded already"), &err);
     voltaic_load_options options;
-    if (read_load_options(&options, load, &err) || refuse_assumed_cards(&options, &err) ||
-        selection_parse(&model->selection, options.selectors, &err) ||
+    if (read_load_options(&options, load, &err))
+        return publish(error, err.status, &err);
+    if (options.n_assumed_cards)
+        return publish(error, fail(&err, ERR_ARGUMENT, "assumed cards can be planned for, but not loaded"),
+                       &err);
+    if (selection_parse(&model->selection, options.selectors, &err) ||
         read_context_options(&model->planned_for, context, &err) ||
         make_plan(&model->plan, model, &options, &model->planned_for, &err) ||
         upload_weights(model, &options, &err)) {

@@ -54,7 +54,7 @@ static void write_defaults(void *options, size_t size, const void *defaults)
     copy_fields(options, defaults);
 }
 
-static enum status read_options(void *options, const void *given, struct error *err)
+enum status read_options(void *options, const void *given, struct error *err)
 {
     if (!given)
         return STATUS_OK;
@@ -192,26 +192,12 @@ enum status read_context_options(struct context_settings *settings, const voltai
     return selection_parse(&settings->selection, options.selectors, err);
 }
 
-enum status read_chat_options(voltaic_chat_options *options, const voltaic_chat_options *given,
-                              struct error *err)
-{
-    voltaic_chat_defaults(options, sizeof *options);
-    return read_options(options, given, err);
-}
-
-enum status read_doctor_options(voltaic_doctor_options *options, const voltaic_doctor_options *given,
-                                struct error *err)
-{
-    voltaic_doctor_defaults(options, sizeof *options);
-    return read_options(options, given, err);
-}
-
 enum status read_request_options(voltaic_request_options *options, const voltaic_request_options *given,
                                  const voltaic_model *model, struct error *err)
 {
     const float huge = 1e30F;
     voltaic_request_defaults(options, sizeof *options);
-    /* A malformed key should not stop a request that draws nothing. */
+    /* A malformed key should not stop a request that samples nothing. */
     if (read_options(options, given, err) ||
         resolve_sampling(options, options->max_tokens ? model : NULL, err) ||
         check_count("max_tokens", options->max_tokens, -1, INT32_MAX, err) ||

@@ -5,15 +5,13 @@
 
 enum { MAX_CHUNK_ROWS = 16384, MAX_PARALLEL = 4096, MAX_PREFIXES = 4096, MAX_THREADS = 1024 };
 
-/* Each takes NULL for the defaults, and options from an older or a newer header. */
+/* Copies the caller's options, which may be NULL or from an older or a newer header, over the defaults. */
+enum status read_options(void *options, const void *given, struct error *err);
+/* These also fill in the defaults, and check the values. */
 enum status read_load_options(voltaic_load_options *options, const voltaic_load_options *given,
                               struct error *err);
 enum status read_context_options(struct context_settings *settings, const voltaic_context_options *given,
                                  struct error *err);
-enum status read_chat_options(voltaic_chat_options *options, const voltaic_chat_options *given,
-                              struct error *err);
-enum status read_doctor_options(voltaic_doctor_options *options, const voltaic_doctor_options *given,
-                                struct error *err);
 enum status read_request_options(voltaic_request_options *options, const voltaic_request_options *given,
                                  const voltaic_model *model, struct error *err);
 

@@ -37,11 +37,7 @@ static enum status add_counters(struct counters *total, struct device *device,
 
 static enum status gather(struct reporter *reporter, voltaic_context *context, struct error *err)
 {
-    if (context->failure.status) {
-        *err = context->failure;
-        return err->status;
-    }
-    if (scheduler_count(context->scheduler, &reporter->counts, err))
+    if (check_device(context, err) || scheduler_count(context->scheduler, &reporter->counts, err))
         return err->status;
     const struct plan *plan = &context->model->plan;
     for (int s = 0; s < plan->n_stages; s++)

@@ -1,4 +1,4 @@
-/* Times a mixture with its experts resident, and then offloaded with pools of several sizes. */
+/* Times a mixture with its experts resident, and then offloaded with expert caches of several sizes. */
 #include "engine/runtime/model.h"
 #include "kernels/stopwatch.h"
 #include "tools/bench/timed_requests.h"
@@ -52,7 +52,7 @@ static voltaic_context_options context_options(uint64_t expert_cache_bytes)
     return options;
 }
 
-/* Each test follows an untimed one on other tokens, which captures its graphs and fills the pool. */
+/* Each test follows an untimed one on other tokens, which captures its graphs and fills the cache. */
 static struct pair time_context(voltaic_model *model, uint64_t expert_cache_bytes)
 {
     voltaic_context_options options = context_options(expert_cache_bytes);

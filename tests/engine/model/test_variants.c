@@ -145,6 +145,36 @@ CASE(ON_BOTH, a_tensor_for_each_expert_gives_the_stacks_results)
     stop(&stacked);
 }
 
+/* No family has such a model yet, so its configuration is changed by hand. */
+static voltaic_model *with_a_dense_first_layer(void)
+{
+    static const char *const stems[] = {"blk.0.ffn_gate", "blk.0.ffn_up", "blk.0.ffn_down"};
+    struct edit *edit = early_mixtral();
+    for (size_t i = 0; i < COUNT(stems); i++) {
+        copy_tensor(edit, text_of("%s.0.weight", stems[i]), text_of("%s.weight", stems[i]));
+        for (int expert = 0; expert < 6; expert++)
+            drop_tensor(edit, text_of("%s.%d.weight", stems[i], expert));
+    }
+    drop_tensor(edit, "blk.0.ffn_gate_inp.weight");
+    voltaic_model *model = edited(edit);
+    model->config.layers[0].has_experts = false;
+    model->config.layers[0].n_hidden = model->config.experts.n_hidden;
+    return model;
+}
+
+CASE(ON_BOTH, a_dense_layer_before_offloaded_experts_changes_no_bit)
+{
+    enum { N_TOKENS = 100 }; /* enough to fetch ahead */
+    struct session resident = start(with_a_dense_first_layer(), device, (struct setup){0});
+    struct session offloaded = start(with_a_dense_first_layer(), device, (struct setup){.n_offloaded = 2});
+    const voltaic_token *tokens = fixture_tokens(N_TOKENS);
+    assert_memory_equal(score(&offloaded, tokens, N_TOKENS), score(&resident, tokens, N_TOKENS),
+                        (N_TOKENS - 1) * sizeof(float));
+    assert_int_equal(reported(&offloaded, VOLTAIC_REPORT_COUNT, "expert_misses"), 6);
+    stop(&resident);
+    stop(&offloaded);
+}
+
 CASE(ON_HOST, an_expert_that_is_missing_or_of_another_type_is_named)
 {
     struct edit *edit = early_mixtral();

@@ -1,4 +1,4 @@
-/* Whole models on several cards, which a simulated rig stands in for. */
+/* Whole models on several cards, which are simulated. */
 #include "tests/support/cards/simulated.h"
 #include "tests/support/session.h"
 
@@ -79,7 +79,7 @@ static uint64_t link_bytes_of(const struct simulated_provider *provider)
     return bytes;
 }
 
-/* The rig counts at the device table, so nothing can cross uncounted. */
+/* The simulation counts at the device table, so nothing can cross uncounted. */
 CASE(ON_BOTH, a_decoded_token_moves_under_4_kib_besides_its_residual)
 {
     enum { N_CARDS = 6, N_TOKENS = 20 };

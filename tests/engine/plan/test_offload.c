@@ -95,21 +95,21 @@ static const struct outcome *exercise(const struct session *session)
 }
 
 /* As the refusal of a smaller one gives it. */
-static uint64_t smallest_pool(const voltaic_model *model, const char *device, struct setup setup,
-                              uint64_t *slot)
+static uint64_t smallest_cache(const voltaic_model *model, const char *device, struct setup setup,
+                               uint64_t *frame)
 {
     setup.expert_cache_bytes = 1;
     REFUSED(try_plan(&(struct planned){0}, model, load_options(device, setup), setup), VOLTAIC_ERROR_LIMIT,
             "too small for a step");
     char *rest;
     uint64_t n_slots = strtoul(strstr(error.message, "needs ") + strlen("needs "), &rest, 10);
-    *slot = strtoul(rest + strlen(" slots of "), NULL, 10);
-    expect_phrase(error.message, text_of("--moe-cache-mib %d", (int)((n_slots * *slot + MIB - 1) / MIB)));
-    return n_slots * *slot;
+    *frame = strtoul(rest + strlen(" slots of "), NULL, 10);
+    expect_phrase(error.message, text_of("--moe-cache-mib %d", (int)((n_slots * *frame + MIB - 1) / MIB)));
+    return n_slots * *frame;
 }
 
-static void expect_pools_to_change_no_bit(voltaic_model *(*open)(void), const char *device,
-                                          struct setup setup)
+static void expect_caches_to_change_no_bit(voltaic_model *(*open)(void), const char *device,
+                                           struct setup setup)
 {
     struct session session = start(open(), device, (struct setup){.chunk_rows = setup.chunk_rows});
     const struct outcome *want = exercise(&session);
@@ -118,8 +118,8 @@ static void expect_pools_to_change_no_bit(voltaic_model *(*open)(void), const ch
 
     for (setup.n_stages = 1; setup.n_stages <= 3; setup.n_stages += 2) {
         voltaic_model *model = open();
-        uint64_t slot, smallest = smallest_pool(model, device, setup, &slot);
-        const uint64_t sizes[] = {smallest, smallest + slot, smallest + 5 * slot, 0};
+        uint64_t frame, smallest = smallest_cache(model, device, setup, &frame);
+        const uint64_t sizes[] = {smallest, smallest + frame, smallest + 5 * frame, 0};
         session = start(model, device, setup);
         struct setup sized = setup;
         for (size_t i = 0; i < COUNT(sizes); i++) {
@@ -141,30 +141,30 @@ static void expect_pools_to_change_no_bit(voltaic_model *(*open)(void), const ch
     }
 }
 
-CASE(ON_BOTH | HEAVY, pools_of_any_size_change_no_bit_of_llama)
+CASE(ON_BOTH | HEAVY, expert_caches_of_any_size_change_no_bit_of_llama)
 {
-    expect_pools_to_change_no_bit(deep_llama, device, (struct setup){.chunk_rows = 48, .n_offloaded = ALL});
+    expect_caches_to_change_no_bit(deep_llama, device, (struct setup){.chunk_rows = 48, .n_offloaded = ALL});
 }
 
-CASE(ON_BOTH | LENGTHY, pools_of_any_size_change_no_bit_of_qwen35)
+CASE(ON_BOTH | LENGTHY, expert_caches_of_any_size_change_no_bit_of_qwen35)
 {
-    expect_pools_to_change_no_bit(deep_qwen, device, (struct setup){.chunk_rows = 48, .n_offloaded = ALL});
+    expect_caches_to_change_no_bit(deep_qwen, device, (struct setup){.chunk_rows = 48, .n_offloaded = ALL});
 }
 
-CASE(ON_BOTH | LENGTHY, pools_for_some_layers_or_for_single_rows_change_no_bit)
+CASE(ON_BOTH | LENGTHY, expert_caches_for_some_layers_or_for_single_rows_change_no_bit)
 {
-    expect_pools_to_change_no_bit(deep_llama, device, (struct setup){.chunk_rows = 48, .n_offloaded = 4});
-    expect_pools_to_change_no_bit(deep_llama, device, (struct setup){.chunk_rows = 1, .n_offloaded = ALL});
+    expect_caches_to_change_no_bit(deep_llama, device, (struct setup){.chunk_rows = 48, .n_offloaded = 4});
+    expect_caches_to_change_no_bit(deep_llama, device, (struct setup){.chunk_rows = 1, .n_offloaded = ALL});
 }
 
-CASE(ON_CPU | HEAVY, requests_that_share_steps_and_the_smallest_pool_change_no_bit)
+CASE(ON_CPU | HEAVY, requests_that_share_steps_and_the_smallest_expert_cache_change_no_bit)
 {
     enum { N_REQUESTS = 9 };
     struct outcome *outcomes[2];
     for (int is_offloaded = 0; is_offloaded < 2; is_offloaded++) {
         struct setup setup = {.chunk_rows = 48, .n_parallel = 4, .n_offloaded = is_offloaded ? ALL : 0};
         voltaic_model *model = deep_llama();
-        setup.expert_cache_bytes = is_offloaded ? smallest_pool(model, device, setup, &(uint64_t){0}) : 0;
+        setup.expert_cache_bytes = is_offloaded ? smallest_cache(model, device, setup, &(uint64_t){0}) : 0;
         struct session session = start(model, device, setup);
         outcomes[is_offloaded] = temporary(N_REQUESTS * sizeof **outcomes);
         for (int i = 0; i < N_REQUESTS; i++)
@@ -183,9 +183,9 @@ CASE(ON_BOTH, the_report_counts_each_lookup_and_its_bytes)
     enum { N_LOOKUPS = N_GENERATED * LLAMA_LAYERS * LLAMA_USED };
     struct setup setup = {.chunk_rows = 1, .n_offloaded = ALL};
     voltaic_model *model = deep_llama();
-    uint64_t slot;
-    setup.expert_cache_bytes = smallest_pool(model, device, setup, &slot);
-    assert_int_equal(setup.expert_cache_bytes, LLAMA_USED * slot);
+    uint64_t frame;
+    setup.expert_cache_bytes = smallest_cache(model, device, setup, &frame);
+    assert_int_equal(setup.expert_cache_bytes, LLAMA_USED * frame);
     struct session session = start(model, device, setup);
     run_one(&session, fixture_tokens(1), 1, greedy(N_GENERATED));
     assert_int_equal(counted(&session, "expert_hits"), 0);
@@ -196,7 +196,7 @@ CASE(ON_BOTH, the_report_counts_each_lookup_and_its_bytes)
     restart(&session, setup);
     run_one(&session, fixture_tokens(1), 1, greedy(N_GENERATED));
     uint64_t n_misses = counted(&session, "expert_misses"), bytes = counted(&session, "expert_bytes");
-    assert_in_range(bytes, n_misses * slot / 2, n_misses * slot);
+    assert_in_range(bytes, n_misses * frame / 2, n_misses * frame);
     assert_true(counted(&session, "link_bytes") > bytes);
     run_one(&session, fixture_tokens(1), 1, greedy(N_GENERATED));
     assert_int_equal(counted(&session, "expert_misses"), n_misses);
@@ -210,8 +210,8 @@ CASE(ON_BOTH, decoding_keeps_its_latest_experts_and_a_prompt_spares_them)
     enum { N_HOT = LLAMA_LAYERS * LLAMA_USED };
     struct setup setup = {.chunk_rows = 48, .n_offloaded = ALL};
     voltaic_model *model = deep_llama();
-    uint64_t slot;
-    setup.expert_cache_bytes = smallest_pool(model, device, setup, &slot) + N_HOT * slot;
+    uint64_t frame;
+    setup.expert_cache_bytes = smallest_cache(model, device, setup, &frame) + N_HOT * frame;
     struct session session = start(model, device, setup);
     const voltaic_token *tokens = fixture_tokens(N_PROMPT);
     for (int i = 0; i < 6; i++) {
@@ -342,7 +342,7 @@ CASE(ON_HOST, a_mixture_is_offloaded_rather_than_left_with_a_tiny_context)
     voltaic_model_close(model);
 }
 
-CASE(ON_CPU, stages_on_one_device_share_what_is_left_for_their_pools)
+CASE(ON_CPU, stages_on_one_device_share_what_is_left_for_their_expert_caches)
 {
     voltaic_model *model = deep_llama();
     struct setup setup = modest;
@@ -367,7 +367,7 @@ CASE(ON_CPU, stages_on_one_device_share_what_is_left_for_their_pools)
     stop(&session);
 }
 
-CASE(ON_HOST, a_pool_that_takes_what_is_left_keeps_the_context_to_32768)
+CASE(ON_HOST, an_expert_cache_that_takes_what_is_left_keeps_the_context_to_32768)
 {
     struct edit *edit = edit_fixture(LLAMA_MOE->name);
     set_integer(edit, "llama.context_length", 100000);

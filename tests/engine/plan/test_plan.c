@@ -258,7 +258,7 @@ CASE(ON_HOST, a_local_layer_takes_its_window_and_a_span_at_any_context)
         setup = (struct setup){.n_context = 64 * n_pages, .n_parallel = 4};
         assert_int_equal(cache_mib(model, setup), 10 * (n_pages + 3 + 3) + (4 + 3) * (320 + 80));
     }
-    /* Here the pool is smaller than the rings would be. */
+    /* Here the shared pages are smaller than the rings would be. */
     assert_int_equal(cache_mib(model, (struct setup){.n_context = 4096, .n_parallel = 4}),
                      3 * 10 * (64 + 3 + 3));
     voltaic_model_close(model);

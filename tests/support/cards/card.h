@@ -1,4 +1,4 @@
-/* What a simulated rig needs of CUDA. */
+/* What simulated cards need of CUDA. */
 #pragma once
 
 #include "kernels/device.h"

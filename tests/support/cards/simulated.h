@@ -1,4 +1,4 @@
-/* Stands in for a rig of several cards, for tests and benchmarks. Put `&rig.base` in a model before its plan.
+/* Stands in for several cards, for tests and benchmarks. Put its `base` in a model before its plan.
  *
  * Each card is a CPU device, the whole of CUDA0, or a group of its SMs. It has a link of its own, which the
  * two directions share: a transfer holds its queue until the link would have carried it, and then runs. */
