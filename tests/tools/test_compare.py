@@ -39,6 +39,16 @@ class Compare(unittest.TestCase):
         ours, peer = (float(bar.attrib["width"]) for bar in chart.findall("{*}rect")[-2:])
         self.assertAlmostEqual(ours / peer, 1.5, places=2)
 
+    def test_a_long_title_is_wrapped_above_the_bars(self) -> None:
+        title = " ".join(["Volta"] * 40)
+        programs = ("--voltaic", bench(1), "--peer", bench(1))
+        self.compare(*programs, "--case", "m", "tg8", "--title", title, "--svg", "chart.svg")
+        chart = ElementTree.parse(self.folder / "chart.svg")
+        lines = chart.findall("{*}text[@font-weight='bold']")
+        self.assertEqual(len(lines), 3)
+        self.assertEqual(" ".join(line.text or "" for line in lines), title)
+        self.assertLess(int(lines[-1].attrib["y"]), int(chart.findall("{*}rect")[1].attrib["y"]))
+
     def test_a_peer_that_ignores_the_depth_is_refused(self) -> None:
         run = self.compare("--voltaic", bench(1), "--peer", bench(1, depth="0"), "--case", "m", "tg8@64")
         self.assertEqual(run.returncode, 1)
