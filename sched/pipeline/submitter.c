@@ -1,7 +1,7 @@
 /* Each stage has a thread that submits to its queues, since a full queue blocks its caller. Between two
  * stages the residual goes down to the batch's pinned buffer and up again. The consuming thread waits for the
- * producer's event on the host, because a wait between the devices' queues has been seen to let stale data
- * through on CMPs. A batch is reused only after its last stage has finished. */
+ * producer's event on the host, because a wait between the devices' queues has been reported to let stale
+ * data through on CMPs. A batch is reused only after its last stage has finished. */
 #include "sched/pipeline/internal.h"
 
 static void upload(struct submitter *submitter, void *to, const void *host, size_t bytes)

@@ -1,4 +1,4 @@
-"""tools/quality/check_sm70.py finds each kind of fault. NVCC names the compiler, and NVCC_HOST its host compiler."""
+"""check_sm70.py finds each kind of fault. NVCC names the compiler, and NVCC_HOST its host compiler."""
 
 import os
 import subprocess

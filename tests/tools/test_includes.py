@@ -1,4 +1,4 @@
-"""Each folder includes only from those before it, only kernels/cuda/ sees CUDA, and only arch/ knows families."""
+"""Each folder includes only from those before it. Only kernels/cuda/ sees CUDA, and only arch/ families."""
 
 import re
 import unittest
@@ -11,7 +11,15 @@ LIBRARY = [
     "sched/sequence", "sched/pack", "sched/pipeline/", "sched/cache/", "sched/scheduler",
     "engine/include/", "engine/plan/", "engine/runtime/", "engine/doctor/",
 ]  # fmt: skip
-EXECUTABLE = ["cli/api/", "cli/api/openai/", "cli/common/", "cli/args/", "cli/commands/", "cli/serve/", "cli/main"]
+EXECUTABLE = [
+    "cli/api/",
+    "cli/api/openai/",
+    "cli/common/",
+    "cli/args/",
+    "cli/commands/",
+    "cli/serve/",
+    "cli/main",
+]
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 CUDA_SYSTEM_HEADER = re.compile(r"cuda|cublas|cub/|thrust/|nvml|nvtx|mma\.h|cooperative_groups")
 MAY_NAME_FAMILIES = ("engine/model/arch/", "engine/text/tokenizer/")
@@ -79,7 +87,9 @@ class Includes(unittest.TestCase):
                 self.assertFalse(is_allowed(source, *INCLUDE.findall(line)[0]))
 
     def test_only_arch_names_a_family(self) -> None:
-        stems = {path.stem.rstrip("0123456789") for path in (ROOT / "engine/model/arch").glob("*.c")} - {"family"}
+        stems = {path.stem.rstrip("0123456789") for path in (ROOT / "engine/model/arch").glob("*.c")} - {
+            "family"
+        }
         family = re.compile(rf"(?<![a-z])({'|'.join(stems)}|mixtral)(?!\.cpp)", re.IGNORECASE)
         self.assertRegex("bool is_gemma;", family)
         for source, text in sources("kernels", "loader", "sched", "engine").items():
