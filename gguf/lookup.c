@@ -62,11 +62,7 @@ bool gguf_string_is(struct gguf_string string, const char *text)
 }
 
 union element {
-    uint64_t u64; /* also each narrower unsigned kind, as the file and the host are little-endian */
-    int64_t i64;
-    int32_t i32;
-    int16_t i16;
-    int8_t i8;
+    uint64_t u64; /* also the bits of each narrower integer, as the file and the host are little-endian */
     float f32;
     double f64;
 };
@@ -81,34 +77,14 @@ static union element load_element(const struct gguf_value *value, size_t index)
 
 bool gguf_integer_at(const struct gguf_value *value, size_t index, int64_t *out)
 {
-    union element element = load_element(value, index);
-    switch (value->kind) {
-    case GGUF_U8:
-    case GGUF_U16:
-    case GGUF_U32:
-    case GGUF_U64:
-        if (element.u64 > INT64_MAX)
-            return false;
-        *out = (int64_t)element.u64;
-        return true;
-    case GGUF_BOOL:
-        *out = element.u64 != 0;
-        return true;
-    case GGUF_I8:
-        *out = (int64_t)element.i8;
-        return true;
-    case GGUF_I16:
-        *out = element.i16;
-        return true;
-    case GGUF_I32:
-        *out = element.i32;
-        return true;
-    case GGUF_I64:
-        *out = element.i64;
-        return true;
-    default:
+    enum gguf_kind kind = value->kind;
+    uint64_t bits = load_element(value, index).u64;
+    if (kind == GGUF_STRING || kind == GGUF_F32 || kind == GGUF_F64 || (kind == GGUF_U64 && bits > INT64_MAX))
         return false;
-    }
+    bool is_signed = kind == GGUF_I8 || kind == GGUF_I16 || kind == GGUF_I32 || kind == GGUF_I64;
+    uint64_t sign_bit = (uint64_t)is_signed << (8 * kinds[kind].bytes - 1); /* to extend to 64 bits */
+    *out = kind == GGUF_BOOL ? bits != 0 : (int64_t)((bits ^ sign_bit) - sign_bit);
+    return true;
 }
 
 bool gguf_real_at(const struct gguf_value *value, size_t index, double *out)
