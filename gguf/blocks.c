@@ -36,11 +36,6 @@ size_t type_bytes(uint32_t id, size_t n_values)
     return n_values / (size_t)type->block_values * (size_t)type->block_bytes;
 }
 
-float half_to_float(uint16_t half)
-{
-    return load_half((const uint8_t *)&half);
-}
-
 uint16_t float_to_half(float value)
 {
     uint32_t sign = float_bits(value) >> 16 & 0x8000;

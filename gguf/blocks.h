@@ -56,5 +56,4 @@ size_t type_bytes(uint32_t id, size_t n_values);
 /* Decodes n_values, a whole number of blocks. `blocks` needs no alignment. */
 void decode_blocks(float *out, enum tensor_type type, const void *blocks, size_t n_values);
 
-float half_to_float(uint16_t half);
 uint16_t float_to_half(float value); /* to nearest, ties to even */

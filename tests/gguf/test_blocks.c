@@ -1,4 +1,5 @@
 /* The block decoders against llama.cpp's output and against the formats' formulas; FP16 exhaustively. */
+#include "gguf/bits.h"
 #include "tests/gguf/support.h"
 
 #include <math.h>
@@ -25,7 +26,7 @@ static void every_half_converts_both_ways(void **state)
 {
     (void)state;
     for (unsigned half = 0; half <= 0xffff; half++) {
-        float got = half_to_float((uint16_t)half);
+        float got = load_half((const uint8_t *)&(uint16_t){(uint16_t)half});
         double want = half_by_definition(half);
         if (isnan(want)) {
             assert_true(isnan(got) && isnan(half_by_definition(float_to_half(got))));

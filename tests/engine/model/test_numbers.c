@@ -1,4 +1,5 @@
 /* Extreme values, and very many pages. */
+#include "gguf/bits.h"
 #include "tests/support/edit.h"
 #include "tests/support/session.h"
 
@@ -17,9 +18,7 @@ static struct edit *with_huge_activations(void)
     struct tensor *up = tensor_named(edit, UP);
     uint8_t *blocks = memcpy(temporary(up->bytes), up->data, up->bytes);
     for (size_t at = 0; at < up->bytes; at += type_info(up->type)->block_bytes) {
-        uint16_t scale;
-        memcpy(&scale, blocks + at, sizeof scale);
-        scale = float_to_half(half_to_float(scale) * 0x1p17F);
+        uint16_t scale = float_to_half(load_half(blocks + at) * 0x1p17F);
         memcpy(blocks + at, &scale, sizeof scale);
     }
     up->data = blocks;
@@ -82,7 +81,7 @@ CASE(ON_BOTH | LENGTHY, bf16_weights_outside_the_range_of_fp16_match)
 
 CASE(ON_BOTH | HEAVY, nan_fails_one_request_and_spares_the_others)
 {
-    /* The poison is the end token, which the others are forbidden to draw. */
+    /* The poison is the end token, which the others are forbidden to sample. */
     enum { POISON = 300, N_PROMPT = 70, VICTIM = 1, N_REQUESTS = 3 };
     struct edit *edit = edit_fixture(QWEN35->name);
     size_t n_values;
