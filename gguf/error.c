@@ -17,9 +17,7 @@ enum status blame_file(const char *path, struct error *err)
 {
     struct error cause = *err;
     size_t length = strlen(path), n_shown = 200; /* leaves room for the cause */
-    if (length > n_shown)
-        error_set(err, cause.status, "...%s: %s", path + length - n_shown, cause.message);
-    else
-        error_set(err, cause.status, "%s: %s", path, cause.message);
+    size_t n_cut = length > n_shown ? length - n_shown : 0;
+    error_set(err, cause.status, "%s%s: %s", n_cut ? "..." : "", path + n_cut, cause.message);
     return err->status;
 }

@@ -1,4 +1,6 @@
-#include "gguf/identify.h"
+/* Tells a GGUF file that we can read from the things that users mistake for one. */
+#include "gguf/bits.h"
+#include "gguf/file.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -60,9 +62,7 @@ enum status gguf_identify(const uint8_t *bytes, size_t n_bytes, struct error *er
     if (memcmp(bytes, "GGUF", n_bytes < 4 ? n_bytes : 4) == 0) {
         if (n_bytes < 8)
             return STATUS_OK; /* the parser reports it as incomplete */
-        uint32_t version;
-        memcpy(&version, bytes + 4, sizeof version);
-        return check_version(version, err);
+        return check_version(load_u32(bytes + 4), err);
     }
     for (size_t i = 0; i < sizeof lookalikes / sizeof *lookalikes; i++)
         if (looks_like(bytes, n_bytes, &lookalikes[i]))

@@ -8,7 +8,6 @@
  * A string is a u64 length and that many bytes. Every size meets a limit before it enters any arithmetic,
  * so nothing overflows. A size past its limit is damage; one merely past the end means a cut file. */
 #include "gguf/file.h"
-#include "gguf/identify.h"
 #include "gguf/lookup.h"
 
 #include <inttypes.h>
