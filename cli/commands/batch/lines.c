@@ -1,5 +1,4 @@
 #include "cli/commands/batch/lines.h"
-#include "cli/api/text.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -10,26 +9,19 @@
 
 enum { READ_BYTES = 65536 };
 
-static enum outcome make_room(struct line_reader *reader)
+/* Drops the lines that were taken, and the end of one that is too long. */
+static void make_room(struct line_reader *reader)
 {
+    struct buffer *held = &reader->held;
     if (reader->start) {
-        reader->end -= reader->start;
-        memmove(reader->buffer, reader->buffer + reader->start, reader->end);
+        held->length -= reader->start;
+        memmove(held->bytes, held->bytes + reader->start, held->length);
         reader->start = 0;
     }
-    if (reader->end > reader->max_line_bytes) {
+    if (held->length > reader->max_line_bytes) {
         reader->is_overlong = true;
-        reader->end = reader->n_searched = reader->max_line_bytes;
+        held->length = reader->n_searched = reader->max_line_bytes;
     }
-    if (reader->capacity - reader->end >= READ_BYTES)
-        return SUCCEEDED;
-    size_t capacity = 2 * reader->end + READ_BYTES;
-    char *grown = realloc(reader->buffer, capacity);
-    if (!grown)
-        return out_of_memory();
-    reader->buffer = grown;
-    reader->capacity = capacity;
-    return SUCCEEDED;
 }
 
 static bool is_readable(int fd, bool may_wait)
@@ -40,18 +32,17 @@ static bool is_readable(int fd, bool may_wait)
 
 static enum outcome read_more(struct line_reader *reader)
 {
-    enum outcome outcome = make_room(reader);
-    if (outcome)
-        return outcome;
-    ssize_t n_read = read(reader->fd, reader->buffer + reader->end, READ_BYTES);
+    make_room(reader);
+    char bytes[READ_BYTES];
+    ssize_t n_read = read(reader->fd, bytes, sizeof bytes);
     if (n_read < 0 && (errno == EINTR || errno == EAGAIN))
         return SUCCEEDED;
     if (n_read < 0)
         return complain(FAILED, "cannot read %s: %s", reader->name, strerror(errno));
     reader->is_at_end = !n_read;
-    reader->end += (size_t)n_read;
     reader->n_bytes_read += n_read;
-    return SUCCEEDED;
+    buffer_append(&reader->held, bytes, (size_t)n_read);
+    return reader->held.is_incomplete ? out_of_memory() : SUCCEEDED;
 }
 
 /* Any line may have a byte-order mark, where files were joined. */
@@ -69,10 +60,10 @@ static void trim(struct line *line)
 /* False if the buffer holds no whole line. */
 static bool take_line(struct line_reader *reader, struct line *line)
 {
-    size_t n_held = reader->end - reader->start;
+    size_t n_held = reader->held.length - reader->start;
     if (!n_held)
         return false;
-    const char *bytes = reader->buffer + reader->start;
+    const char *bytes = reader->held.bytes + reader->start;
     const char *newline = memchr(bytes + reader->n_searched, '\n', n_held - reader->n_searched);
     reader->n_searched = n_held;
     if (!newline && !reader->is_at_end)
@@ -89,7 +80,7 @@ static bool take_line(struct line_reader *reader, struct line *line)
     reader->n_searched = 0;
     reader->is_overlong = false;
     if (newline)
-        reader->n_whole_bytes = reader->n_bytes_read - (off_t)(reader->end - reader->start);
+        reader->n_whole_bytes = reader->n_bytes_read - (off_t)(reader->held.length - reader->start);
     return true;
 }
 
@@ -112,5 +103,5 @@ enum outcome read_line(struct line_reader *reader, struct line *line, bool may_w
 
 void line_reader_free(struct line_reader *reader)
 {
-    free(reader->buffer);
+    free(reader->held.bytes);
 }

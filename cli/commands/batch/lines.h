@@ -1,6 +1,7 @@
 /* Splits a file or a stream into lines, without waiting for a stream unless asked to. */
 #pragma once
 
+#include "cli/api/text.h"
 #include "cli/common/console.h"
 
 #include <sys/types.h>
@@ -11,8 +12,8 @@ struct line_reader {
     const char *name; /* for messages */
     size_t max_line_bytes;
 
-    char *buffer;
-    size_t capacity, start, end;
+    struct buffer held;
+    size_t start;      /* of the next line in it */
     size_t n_searched; /* from `start`, with no newline in them */
     bool is_overlong, is_at_end;
     int64_t n_lines;
