@@ -11,6 +11,5 @@ sources += files(
   'rope.c',
   'rows.c',
   'sample.c',
-  'sum_rows.c',
   'thread_pool.c',
   'vectors.c')
