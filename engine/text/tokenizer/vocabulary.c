@@ -1,6 +1,7 @@
 /* The table of tokens: their spellings, types and pieces, and the look-up from spelling to id. */
 #include "engine/text/tokenizer/internal.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -120,20 +121,14 @@ enum status vocabulary_load(struct tokenizer *t, const struct gguf *file, struct
     return STATUS_OK;
 }
 
-static int hex_digit(char digit)
-{
-    if (digit >= '0' && digit <= '9')
-        return digit - '0';
-    return digit >= 'A' && digit <= 'F' ? digit - 'A' + 10 : -1;
-}
-
 /* The byte that "<0xHH>" stands for, or -1. */
 static int spelled_byte(struct gguf_string spelling)
 {
-    if (spelling.length != 6 || memcmp(spelling.bytes, "<0x", 3) != 0 || spelling.bytes[5] != '>')
-        return -1;
-    int high = hex_digit(spelling.bytes[3]), low = hex_digit(spelling.bytes[4]);
-    return high < 0 || low < 0 ? -1 : 16 * high + low;
+    char text[sizeof "<0xHH>"] = "";
+    snprintf(text, sizeof text, "%.*s", GGUF_PRINT(spelling));
+    uint8_t byte = (uint8_t)strtol(text + 1, NULL, 16);
+    snprintf(text, sizeof text, "<0x%02X>", byte); /* strtol also takes other spellings */
+    return gguf_string_is(spelling, text) ? byte : -1;
 }
 
 enum status vocabulary_decode_pieces(struct tokenizer *t, struct error *err)
