@@ -157,7 +157,6 @@ void dict_set(struct render *r, struct dict *dict, struct value key, struct valu
 struct list dict_pairs(struct render *r, const struct dict *dict);
 _Noreturn void value_refuse(struct render *r, struct value v, const char *wanted);
 bool value_is_number(struct value v);
-bool value_has_list(struct value v);
 bool value_is_true(struct value v);
 int64_t value_integer(struct render *r, struct value v);
 double value_real(struct render *r, struct value v);

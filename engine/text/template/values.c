@@ -137,7 +137,7 @@ bool value_is_number(struct value v)
     return v.kind >= KIND_BOOLEAN && v.kind <= KIND_FLOAT;
 }
 
-bool value_has_list(struct value v)
+static bool value_has_list(struct value v)
 {
     return v.kind >= KIND_LIST && v.kind <= KIND_GENERATOR;
 }
