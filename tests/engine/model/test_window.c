@@ -1,4 +1,5 @@
-/* Sliding windows. A long context keeps them in rings, and a short one, which judges it here, in the pool. */
+/* Sliding windows. A long context keeps them in rings. A short one, which judges it here, keeps them in the
+ * shared pages. */
 #include "engine/runtime/context.h"
 #include "tests/support/edit.h"
 #include "tests/support/session.h"
@@ -44,7 +45,7 @@ static const voltaic_token *parting_after(size_t n_shared)
     return tokens;
 }
 
-CASE(ON_BOTH | HEAVY, rings_match_the_reference_and_the_pool_turn_after_turn)
+CASE(ON_BOTH | HEAVY, rings_match_the_reference_and_the_shared_pages_turn_after_turn)
 {
     enum { N_TOKENS = 400 };
     const voltaic_token *tokens = fixture_tokens(N_TOKENS);
@@ -200,17 +201,17 @@ static void try_state(const char *device, int32_t n_tokens, const char *path)
 {
     enum { TOKEN_BYTES = 2 * 256 * 2, ENVELOPE_BYTES = 48 };
     struct session rings = start_with_rings(device, (struct setup){.n_stages = 2, .chunk_rows = 24});
-    struct session pool = start_without_rings(device, (struct setup){0});
-    size_t n_bytes, n_pool_bytes;
-    const char *from_pool = save(&pool, n_tokens, path, &n_pool_bytes);
+    struct session shared = start_without_rings(device, (struct setup){0});
+    size_t n_bytes, n_shared_bytes;
+    const char *from_shared = save(&shared, n_tokens, path, &n_shared_bytes);
     const char *from_rings = save(&rings, n_tokens, path, &n_bytes);
     assert_int_equal(n_bytes,
                      ENVELOPE_BYTES + n_tokens * (4 + TOKEN_BYTES) + 2 * min(n_tokens, WINDOW) * TOKEN_BYTES);
-    assert_int_equal(n_pool_bytes, n_bytes);
+    assert_int_equal(n_shared_bytes, n_bytes);
     if (!is_card(device))
-        assert_memory_equal(from_rings, from_pool, n_bytes);
+        assert_memory_equal(from_rings, from_shared, n_bytes);
     stop(&rings);
-    stop(&pool);
+    stop(&shared);
 
     struct session sessions[] = {start_with_rings(device, (struct setup){0}),
                                  start_without_rings(device, (struct setup){.n_stages = 3})};

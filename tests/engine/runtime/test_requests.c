@@ -12,7 +12,7 @@ CASE(ON_BOTH | HEAVY, generated_tokens_are_the_ones_fed_back)
         const struct outcome *outcome = run_one(&session, prompt, 50, sampled(100, 3));
         assert_int_equal(outcome->finish, VOLTAIC_FINISH_LENGTH);
         assert_int_equal(outcome->n_generated, 100);
-        /* As llama.cpp's distance on what the DP4A route draws, whose 52nd token is a sensitive one. */
+        /* As llama.cpp's distance on what the DP4A route samples, whose 52nd token is a sensitive one. */
         struct fixture when_sampled = *fixture;
         if (fixture == MISTRAL3)
             when_sampled.with_quantized_kernels.worst_logprob = 0.4255;
@@ -69,7 +69,7 @@ CASE(ON_BOTH | HEAVY, requests_together_match_requests_alone)
             assert_int_equal(outcomes[i].n_generated, mixed_options(i).max_tokens);
             assert_int_equal(outcomes[i].n_scores, i % 3 ? 0 : mixed_length(i) - 1);
             expect_consistent(QWEN35, device, &judge, tokens + i, &outcomes[i]);
-            /* A card's rounding depends on the step's size, and may tip a draw. */
+            /* A card's rounding depends on the step's size, and may tip a sample. */
             if (!is_card(device) && s == 0)
                 assert_memory_equal(run_one(&judge, tokens + i, mixed_length(i), mixed_options(i))->tokens,
                                     outcomes[i].tokens, sizeof outcomes[i].tokens);
