@@ -318,7 +318,7 @@ CASE(ON_CPU | LENGTHY, doctor_goes_on_after_a_fault_and_names_each)
 {
     struct sick_provider provider = CARDS(3, NO_MEMORY, NO_CUBLAS, THROTTLED | LOST_BYTES);
     const struct findings *found = examine(&provider.base, "CUDA0,CUDA1,CUDA2,CUDA3");
-    assert_string_equal(found->faults, "card: the simulated rig has no CUDA3\n"
+    assert_string_equal(found->faults, "card: there is no simulated CUDA3\n"
                                        "memory: the card is full\n"
                                        "cublas: CUDA1: no cuBLAS\n"
                                        "bridge: 8 words changed on their way between CUDA1 and CUDA2\n");

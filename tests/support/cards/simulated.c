@@ -147,7 +147,7 @@ static enum status open_card(const struct device_provider *base, struct device *
     struct simulated_provider *provider = (struct simulated_provider *)base;
     struct device *device;
     if (index >= provider->n_cards)
-        return fail(err, ERR_DEVICE, "the simulated rig has no CUDA%d", index);
+        return fail(err, ERR_DEVICE, "there is no simulated CUDA%d", index);
     if (provider->on_card ? cuda_open(&device, 0, err) : cpu_open(&device, 1, err))
         return err->status;
     struct card *card = malloc(sizeof *card);
