@@ -1,4 +1,4 @@
-simulated_cards = static_library('simulated_rig',
+simulated_cards = static_library('simulated_cards',
   'simulated.c',
   nvcc_path == '' ? 'no_card.c' : compile_cuda.process('card.cu'),
   include_directories: root)
