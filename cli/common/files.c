@@ -114,9 +114,11 @@ voltaic_status place_state(const void *user, const char *path, char place[PATH_M
         return error->status = VOLTAIC_ERROR_IO;
     }
     if (!is_below(place, folder))
-        return api_refuse(error, "invalid_value", "save_state",
-                          "save_state %.1000s is not below %s; give a --state-dir that holds it", path,
-                          given ? given : "the working folder");
+        return api_refuse(
+            error, "invalid_value", "save_state",
+            "save_state %.1000s is not below %s; give a --state-dir that holds the file, and a path "
+            "from there",
+            path, given ? given : "the working folder");
     const char *use = other_use_of(place, FILE_NONE, settings);
     if (use)
         return api_refuse(error, "invalid_value", "save_state", "save_state would overwrite %s %s", use,

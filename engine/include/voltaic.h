@@ -273,7 +273,7 @@ VOLTAIC_API voltaic_status voltaic_model_tensor(const voltaic_model *model, int3
                                                 voltaic_tensor_info *info, voltaic_error *error);
 
 /* Tells models apart without a load, and is the same in every release. It covers the metadata, each tensor's
- * name, type and shape, and the weights: past 64 MiB, about that much from the two ends of every tensor.
+ * name, type and shape, and the weights: past 64 MiB, about that much, evenly spread over every tensor.
  * The path, the file's times and a split into parts do not count. */
 VOLTAIC_API voltaic_status voltaic_model_digest(const voltaic_model *model, uint64_t *digest,
                                                 voltaic_error *error);

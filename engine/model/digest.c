@@ -5,7 +5,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-enum { SAMPLE_BYTES = 64 << 20, MIN_END_BYTES = 64 };
+enum { PIECE_BYTES = 32 << 10, SAMPLE_PIECES = 2048 };
 
 static void hash_string(XXH3_state_t *hash, struct gguf_string string)
 {
@@ -24,30 +24,32 @@ static void hash_value(XXH3_state_t *hash, const struct gguf_value *value)
     XXH3_64bits_update(hash, value->data, end - value->data);
 }
 
-static enum status hash_weights(XXH3_state_t *hash, const struct gguf_tensor *tensor, size_t start,
-                                size_t end, struct error *err)
+/* Adds a piece at every `stride` bytes of a tensor, and its end. A stride of one piece takes every byte. */
+static enum status hash_weights(XXH3_state_t *hash, const struct gguf_tensor *tensor, size_t stride,
+                                struct error *err)
 {
-    char piece[1 << 16];
-    for (size_t offset = start; offset < end; offset += sizeof piece) {
-        size_t n_bytes = end - offset < sizeof piece ? end - offset : sizeof piece;
+    char piece[PIECE_BYTES];
+    for (size_t offset = 0; offset < tensor->bytes;) {
+        size_t n_bytes = tensor->bytes - offset < PIECE_BYTES ? tensor->bytes - offset : PIECE_BYTES;
         if (gguf_read(piece, tensor, offset, n_bytes, err))
             return err->status;
         XXH3_64bits_update(hash, piece, n_bytes);
+        size_t next =
+            offset + stride + PIECE_BYTES < tensor->bytes ? offset + stride : tensor->bytes - n_bytes;
+        offset = next > offset + n_bytes ? next : offset + n_bytes;
     }
     return STATUS_OK;
 }
 
-/* Adds up to end_bytes from each end of each tensor, and finishes the hash. */
-static enum status hash_tensors(uint64_t *result, XXH3_state_t *hash, const struct gguf *file,
-                                size_t end_bytes, struct error *err)
+/* Adds each tensor, and finishes the hash. */
+static enum status hash_tensors(uint64_t *result, XXH3_state_t *hash, const struct gguf *file, size_t stride,
+                                struct error *err)
 {
     for (const struct gguf_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++) {
         hash_string(hash, t->name);
         XXH3_64bits_update(hash, &t->type, sizeof t->type);
         XXH3_64bits_update(hash, t->shape, sizeof t->shape);
-        size_t head_end = t->bytes < end_bytes ? t->bytes : end_bytes;
-        size_t tail_start = t->bytes - head_end < end_bytes ? head_end : t->bytes - end_bytes;
-        if (hash_weights(hash, t, 0, head_end, err) || hash_weights(hash, t, tail_start, t->bytes, err))
+        if (hash_weights(hash, t, stride, err))
             return err->status;
     }
     *result = XXH3_64bits_digest(hash);
@@ -68,7 +70,7 @@ enum status model_fingerprint(uint64_t *fingerprint, const struct gguf *file, co
     for (const struct gguf_value *value = file->values; value < file->values + file->n_values; value++)
         if (is_under(value->key, architecture))
             hash_value(&hash, value);
-    return hash_tensors(fingerprint, &hash, file, SIZE_MAX, err);
+    return hash_tensors(fingerprint, &hash, file, PIECE_BYTES, err);
 }
 
 enum status model_digest(uint64_t *digest, const struct gguf *file, struct error *err)
@@ -84,6 +86,6 @@ enum status model_digest(uint64_t *digest, const struct gguf *file, struct error
     size_t n_bytes = 0;
     for (size_t i = 0; i < file->n_tensors; i++)
         n_bytes += file->tensors[i].bytes;
-    size_t end_bytes = n_bytes <= SAMPLE_BYTES ? SAMPLE_BYTES : SAMPLE_BYTES / 2 / file->n_tensors;
-    return hash_tensors(digest, &hash, file, end_bytes > MIN_END_BYTES ? end_bytes : MIN_END_BYTES, err);
+    size_t stride = n_bytes / SAMPLE_PIECES;
+    return hash_tensors(digest, &hash, file, stride > PIECE_BYTES ? stride : PIECE_BYTES, err);
 }

@@ -33,13 +33,13 @@ static long double yarn_growth(const struct rope_recipe *rope)
 }
 
 /* The converter writes this key for `attention_factor`, which replaces YaRN's magnitude in transformers, and
- * for `attn_factor`, which transformers passes over. So it is ambiguous, unless it is the usual magnitude, 1,
- * or that magnitude's inverse, with which DeepSeek's `attn_factor` undoes it for other engines. */
+ * for `attn_factor`, which transformers passes over. So it is ambiguous, unless it is the usual magnitude, or
+ * the inverse with which DeepSeek's `attn_factor` undoes that for other engines. */
 static void check_attention_factor(struct reader *reader, const struct rope_recipe *rope)
 {
-    long double factor = read_real(reader, "rope.scaling.yarn_attn_factor", 1, 0, 1e9);
     long double usual = 1 + yarn_growth(rope), rounding = 1e-4L;
-    if (factor != 1 && fabsl(factor / usual - 1) > rounding && fabsl(factor * usual - 1) > rounding)
+    long double factor = read_real(reader, "rope.scaling.yarn_attn_factor", (double)usual, -1e9, 1e9);
+    if (fabsl(factor / usual - 1) > rounding && fabsl(factor * usual - 1) > rounding)
         refuse(
             reader, ERR_UNSUPPORTED,
             "%s is %Lg, and the file does not say whether that replaces YaRN's magnitude of %Lg or is to be "

@@ -14,16 +14,24 @@ static uint64_t mix(uint64_t hash, uint64_t word)
     return XXH3_64bits_withSeed(&word, sizeof word, hash);
 }
 
-/* An object's members are summed, so that their order does not count. */
-static uint64_t hash_member(const char *name, json_t *value)
+static uint64_t hash_value(json_t *value, bool is_printed);
+
+/* A template may print these members as JSON, so there the order of keys counts, and 1.0 is not 1. */
+static uint64_t hash_member(const char *name, json_t *value, bool is_printed)
 {
-    return XXH3_64bits_withSeed(name, strlen(name), hash_json(value));
+    is_printed |= is_among(name, "tools|tool_calls|chat_template_kwargs|--chat-template-kwargs");
+    return XXH3_64bits_withSeed(name, strlen(name), hash_value(value, is_printed));
 }
 
 uint64_t hash_json(json_t *value)
 {
+    return hash_value(value, false);
+}
+
+static uint64_t hash_value(json_t *value, bool is_printed)
+{
     int64_t whole;
-    if (is_whole_number(value, &whole))
+    if (!(is_printed && json_is_real(value)) && is_whole_number(value, &whole))
         return mix('i', (uint64_t)whole);
     if (json_is_real(value))
         return XXH3_64bits_withSeed(&(double){json_real_value(value)}, sizeof(double), 'r');
@@ -34,9 +42,11 @@ uint64_t hash_json(json_t *value)
 
     uint64_t hash = 0;
     for (size_t i = 0; i < json_array_size(value); i++)
-        hash = mix(hash, hash_json(json_array_get(value, i)));
-    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at))
-        hash += hash_member(json_object_iter_key(at), json_object_iter_value(at));
+        hash = mix(hash, hash_value(json_array_get(value, i), is_printed));
+    for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at)) {
+        uint64_t member = hash_member(json_object_iter_key(at), json_object_iter_value(at), is_printed);
+        hash = is_printed ? mix(hash, member) : hash + member;
+    }
     return mix(json_is_array(value) ? 'a' : json_is_object(value) ? 'o' : 'n', hash);
 }
 
@@ -138,7 +148,7 @@ struct digest digest_request(const struct digester *digester, const char *url, j
     json_object_foreach(body, name, value)
     {
         if (!json_is_null(value) && !is_among(name, ignored_fields))
-            digest.request += hash_member(name, value);
+            digest.request += hash_member(name, value, false);
     }
     json_t *flags = !strcmp(url, "/v1/embeddings")         ? digester->embedding
                     : !strcmp(url, "/v1/chat/completions") ? digester->chat
@@ -146,7 +156,7 @@ struct digest digest_request(const struct digester *digester, const char *url, j
     json_object_foreach(flags, name, value)
     {
         if (!overrides(body, name))
-            digest.flags += hash_member(name, value);
+            digest.flags += hash_member(name, value, false);
     }
     return digest;
 }

@@ -133,6 +133,7 @@ enum outcome earlier_claim(struct earlier *earlier, const struct entry *entry, s
         if (check_result(earlier, each, entry))
             return FAILED;
         each->is_claimed = true;
+        each->is_obsolete |= each != *record && each->has_digest && (*record)->has_digest;
     }
     return SUCCEEDED;
 }

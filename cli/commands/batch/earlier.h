@@ -13,7 +13,7 @@ struct record {
     int32_t n_cut_replies;
     bool is_error, has_digest;
     bool is_claimed;  /* by a line of the input */
-    bool is_obsolete; /* an error that is to leave the output */
+    bool is_obsolete; /* an error, or a second answer to one request, that is to leave the output */
 };
 
 /* Set the first three, and zero the rest. */

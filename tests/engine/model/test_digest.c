@@ -39,17 +39,17 @@ static uint64_t digest_with_tensor(const uint8_t *bytes, size_t n_bytes)
     return digest_of(edit);
 }
 
-CASE(ON_HOST | HEAVY, a_digest_reads_all_of_a_small_model_and_the_ends_of_a_large_ones_tensors)
+CASE(ON_HOST | HEAVY, a_digest_notices_any_byte_of_a_small_model_and_any_hole_in_a_large_one)
 {
-    for (size_t n_bytes = 8 << 20; n_bytes <= 64 << 20; n_bytes *= 8) {
+    for (size_t n_bytes = 8 << 20; n_bytes <= 128 << 20; n_bytes *= 16) {
         uint8_t *bytes = temporary(n_bytes);
         uint64_t plain = digest_with_tensor(bytes, n_bytes);
-        const size_t places[] = {0, n_bytes / 2, n_bytes - 1};
-        for (size_t i = 0; i < COUNT(places); i++) {
-            bytes[places[i]] = 1;
-            bool is_read = n_bytes < 64 << 20 || places[i] != n_bytes / 2;
-            assert_int_equal(digest_with_tensor(bytes, n_bytes) != plain, is_read);
-            bytes[places[i]] = 0;
+        size_t hole = n_bytes < 64 << 20 ? 1 : n_bytes / 2000;
+        const size_t changes[][2] = {{0, 1}, {n_bytes / 3, hole}, {n_bytes - 1, 1}};
+        for (size_t i = 0; i < COUNT(changes); i++) {
+            memset(bytes + changes[i][0], 1, changes[i][1]);
+            assert_int_not_equal(digest_with_tensor(bytes, n_bytes), plain);
+            memset(bytes + changes[i][0], 0, changes[i][1]);
         }
     }
 }

@@ -189,4 +189,8 @@ CASE(ON_HOST, harmless_keys_change_nothing)
         set_real(edit, "qwen3.rope.scaling.yarn_attn_factor", factors[i]);
         assert_memory_equal(qwen3_scores(edit), want, 40 * sizeof *want);
     }
+    edit = edit_fixture("qwen3");
+    set_real(edit, "qwen3.rope.scaling.yarn_attn_factor",
+             1); /* as `attention_factor`, it takes the magnitude away */
+    expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED, "yarn_attn_factor is 1, and the file does not say");
 }

@@ -50,6 +50,17 @@ TEST(another_request_is_refused_before_the_load)
                 1, "line 3 of the input is not the request");
 }
 
+TEST(what_a_template_may_print_counts_as_it_is_written)
+{
+    write_literal("template", "{{ chosen | tojson }}");
+    new_job();
+    add_line("{'messages': [{'role': 'user', 'content': 'x'}], 'max_tokens': 1, "
+             "'chat_template_kwargs': {'chosen': {'a': 1, 'b': 1}}}");
+    run_job(BYTES TEMPLATE, 0);
+    assert_untouched("sed 's/\"a\": 1, \"b\"/\"b\": 1, \"a\"/'", "", 1, "line 1 of the input is not");
+    assert_untouched("sed 's/\"a\": 1/&.0/'", "", 1, "line 1 of the input is not");
+}
+
 TEST(another_model_or_other_flags_are_refused_before_the_load)
 {
     new_finished_job();
@@ -197,6 +208,9 @@ TEST(shards_resume_only_as_they_were_dealt)
     assert_untouched("sed 2d", "--shard 1/2", 1, "is for a line that shard 1/2 does not run");
     output_of(shell("cat second >>out.jsonl"));
     assert_untouched("cat", "", 0, "6 already");
+    output_of(shell(BATCH BYTES "-i in.jsonl -o - --shard 3/3 >>out.jsonl"));
+    assert_says(shell(BATCH BYTES FILES), 0, "6 already");
+    assert_string_equal(output_of(shell("wc -l <out.jsonl")), "6\n");
     /* Records without digests name no shard either. */
     output_of(shell("sed 's/,\"digest\".*/}/' second >out.jsonl"));
     assert_untouched("cat", "--shard 2/3", 1, "is for a line that shard 2/3 does not run");
@@ -206,6 +220,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(another_request_is_refused_before_the_load),
+        cmocka_unit_test(what_a_template_may_print_counts_as_it_is_written),
         cmocka_unit_test(another_model_or_other_flags_are_refused_before_the_load),
         cmocka_unit_test(what_changes_no_result_still_resumes),
         cmocka_unit_test(a_flag_counts_only_for_the_lines_that_heed_it),
