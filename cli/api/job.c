@@ -96,17 +96,6 @@ void job_abort(struct job *job, const voltaic_error *cause)
     abandon(job);
 }
 
-/* A request reserves room for all that it may generate, so one with no limit would run alone. The share
- * includes the prompt, so that all of -np fit, unless that would leave the reply less than half of it. */
-static int32_t share_of_context(const voltaic_context *context, size_t n_prompt)
-{
-    voltaic_context_info info = {.size = sizeof info};
-    if (voltaic_context_describe(context, &info, NULL))
-        return -1;
-    int32_t share = info.n_context > info.n_parallel ? info.n_context / info.n_parallel : 1;
-    return n_prompt <= (size_t)share / 2 ? share - (int32_t)n_prompt : share;
-}
-
 static voltaic_status submit_choice(struct job *job, size_t index)
 {
     struct choice *choice = &job->choices[index];
@@ -129,8 +118,6 @@ static voltaic_status submit_choice(struct job *job, size_t index)
 bool job_submit(struct job *job, void *owner)
 {
     job->owner = owner;
-    if (job->takes_share)
-        job->options.max_tokens = share_of_context(job->service->context, job->prompts->n_tokens);
     for (size_t i = 0; i < job->n_choices; i++)
         if (submit_choice(job, i)) {
             abandon(job);

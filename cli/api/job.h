@@ -30,7 +30,7 @@ struct service {
     const char *model_name;
     struct chat_template template;
     voltaic_request_options defaults; /* for what a body leaves out */
-    bool limits_chats; /* defaults.max_tokens holds for chats, in place of their share of the context */
+    bool limits_chats; /* defaults.max_tokens holds for chats too, which otherwise have no limit */
     uint32_t completion_flags, input_flags; /* of voltaic_tokenize, for prompts and for texts to embed */
     int32_t pooling;
     place_state_fn *place_state; /* NULL forbids save_state */
@@ -91,7 +91,6 @@ struct job {
     bool echoes, lists_logprobs, wants_base64, streams, streams_usage;
 
     /* Only a chat sets these. */
-    bool takes_share; /* of the context, for lack of a max_tokens */
     bool begins_in_reasoning, allows_many_calls;
     const json_t *tools; /* NULL if none may be called */
 

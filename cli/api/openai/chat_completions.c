@@ -20,6 +20,8 @@ static voltaic_status parse(struct job *job, struct api_error *error)
 {
     const json_t *body = job->body;
     voltaic_request_options *options = &job->options;
+    if (!job->service->limits_chats)
+        options->max_tokens = -1;
     if (read_parameters(job, own_fields, error) ||
         read_integer_field(&options->max_tokens, body, "max_completion_tokens", -1, INT32_MAX, error) ||
         read_boolean_field(&job->lists_logprobs, body, "logprobs", error) ||
@@ -28,8 +30,6 @@ static voltaic_status parse(struct job *job, struct api_error *error)
         return error->status;
     if (options->n_alternatives && !job->lists_logprobs)
         return api_refuse(error, "invalid_value", "top_logprobs", "top_logprobs needs logprobs to be true");
-    job->takes_share = !job->service->limits_chats && !field_of(body, "max_tokens") &&
-                       !field_of(body, "max_completion_tokens");
     return read_chat_prompt(job, error);
 }
 

@@ -62,18 +62,19 @@ TEST(the_template_gets_what_templates_expect)
     assert_error(records, 2, "invalid_value", "}], null, 1, 2]");
 }
 
-TEST(a_chat_with_no_limit_gets_that_of_the_flag_or_its_share_of_the_context)
+TEST(a_chat_with_no_limit_gets_that_of_the_flag_or_fills_the_context)
 {
     static const struct {
         const char *flags, *line;
         int n_tokens;
     } cases[] = {
-        {BYTES TEMPLATE "--ignore-eos -c 32 -np 4", "{" HELLO "}", 8},
         {BYTES TEMPLATE "--ignore-eos -c 32 -np 4 -n 16", "{" HELLO "}", 16},
         {BYTES TEMPLATE "--ignore-eos -c 32 -np 4 -n 1", "{" HELLO ", 'max_tokens': 2}", 2},
     };
     write_template();
-    for (int i = 0; i < 3; i++)
+    const json_t *unlimited = answer_to(BYTES TEMPLATE "--ignore-eos -c 64 -np 4", "{" HELLO "}");
+    assert_int_equal(count_at(unlimited, "usage.total_tokens"), 64);
+    for (int i = 0; i < 2; i++)
         assert_int_equal(count_at(answer_to(cases[i].flags, cases[i].line), "usage.completion_tokens"),
                          cases[i].n_tokens);
 }
@@ -154,7 +155,7 @@ int main(void)
         cmocka_unit_test(a_chat_is_the_completion_of_its_rendered_prompt),
         cmocka_unit_test(a_control_token_in_a_message_stays_text),
         cmocka_unit_test(the_template_gets_what_templates_expect),
-        cmocka_unit_test(a_chat_with_no_limit_gets_that_of_the_flag_or_its_share_of_the_context),
+        cmocka_unit_test(a_chat_with_no_limit_gets_that_of_the_flag_or_fills_the_context),
         cmocka_unit_test(tools_that_the_template_passes_over_are_refused),
         cmocka_unit_test(a_bad_or_unsupported_parameter_is_named),
         cmocka_unit_test(chats_with_no_limit_run_side_by_side),
