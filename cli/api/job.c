@@ -115,15 +115,43 @@ static voltaic_status submit_choice(struct job *job, size_t index)
     return VOLTAIC_OK;
 }
 
+static bool is_acceptable(const struct job *job, const struct job_prompt *prompt, int32_t n_context)
+{
+    for (size_t i = 0; i < prompt->n_tokens; i++)
+        if (prompt->tokens[i] >= job->service->facts->n_vocab)
+            return false;
+    return prompt->n_tokens && prompt->n_tokens + (job->options.max_tokens != 0) <= (size_t)n_context;
+}
+
+/* The context starts requests in order, so a job that overfills it would keep all later ones waiting. A job
+ * with a bad prompt is submitted whole, so that the library refuses it before anything is streamed. */
+static size_t count_choices_at_once(const struct job *job)
+{
+    voltaic_context_info info = {.size = sizeof info};
+    if (!job->service->takes_turns || voltaic_context_describe(job->service->context, &info, NULL) ||
+        job->n_choices <= (size_t)info.n_parallel)
+        return job->n_choices;
+    for (size_t i = 0; i < job->n_prompts; i++)
+        if (!is_acceptable(job, &job->prompts[i], info.n_context))
+            return job->n_choices;
+    return info.n_parallel > 1 ? (size_t)info.n_parallel - 1 : 1;
+}
+
+/* Submits the choices whose turn has come, or abandons a job that has failed. */
+static void advance(struct job *job)
+{
+    while (!job->failure.status && job->n_submitted < job->n_choices && job->n_unfinished < job->n_at_once)
+        submit_choice(job, job->n_submitted++);
+    if (job->failure.status)
+        abandon(job);
+}
+
 bool job_submit(struct job *job, void *owner)
 {
     job->owner = owner;
-    for (size_t i = 0; i < job->n_choices; i++)
-        if (submit_choice(job, i)) {
-            abandon(job);
-            return false;
-        }
-    return true;
+    job->n_at_once = count_choices_at_once(job);
+    advance(job);
+    return !job->failure.status;
 }
 
 static void save_state(struct job *job, voltaic_request kept)
@@ -201,8 +229,7 @@ void *job_collect(struct service *service, const voltaic_event *event)
     if (job->streams && !job->failure.status &&
         (event->kind == VOLTAIC_EVENT_TOKEN || event->kind == VOLTAIC_EVENT_DONE))
         send_chunk(choice);
-    if (job->failure.status)
-        abandon(job);
+    advance(job);
     return job->n_unfinished ? NULL : job->owner;
 }
 

@@ -36,6 +36,7 @@ struct service {
     place_state_fn *place_state; /* NULL forbids save_state */
     const void *user;            /* for place_state */
     chunk_fn *on_chunk;          /* NULL forbids stream */
+    bool takes_turns;            /* a job of many choices leaves a sequence free for other jobs */
 
     voltaic_context *context; /* needed from the first job_submit on */
     void *unfinished;         /* a search tree of choices, by request */
@@ -95,8 +96,9 @@ struct job {
     const json_t *tools; /* NULL if none may be called */
 
     struct choice *choices; /* prompt by prompt */
-    size_t n_choices, n_unfinished;
-    struct api_error failure; /* the first that occurred */
+    size_t n_choices, n_submitted;
+    size_t n_unfinished, n_at_once; /* of those that were submitted, and the most that may be */
+    struct api_error failure;       /* the first that occurred */
 };
 
 /* Needs no loaded model. `identity` names the response and, mixed with the default seed, seeds a body that

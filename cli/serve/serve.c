@@ -154,6 +154,7 @@ enum outcome command_serve(const struct settings *settings, voltaic_model *model
     struct server server = {.settings = settings, .service = &service, .api_key = key, .started = time(NULL)};
     enum outcome outcome = service_open(&service, &cache, settings, model, facts);
     service.on_chunk = queue_post_chunk;
+    service.takes_turns = true;
     if (!outcome)
         outcome = allow_connections(settings->serve.max_connections);
     if (!outcome)

@@ -119,6 +119,35 @@ TEST(a_client_that_leaves_cancels_its_request)
     assert_stops_with_work_undone();
 }
 
+TEST(a_short_request_passes_one_of_many_choices)
+{
+    for (int n_parallel = 1; n_parallel <= 4; n_parallel += 3) {
+        char flags[128];
+        snprintf(flags, sizeof flags, BYTES "-c 4096 -np %d --report-json report.json", n_parallel);
+        start_server(flags);
+        FILE *client = open_client();
+        send_post(client, TEXT_PATH, "{" ENDLESS "}");
+        await_requests(1);
+        ok(post(TEXT_PATH, "{'prompt': 'B', 'max_tokens': 2}"));
+        fclose(client);
+        await_requests(0);
+        assert_stops_with_work_undone();
+    }
+}
+
+#define MANY_CHOICES "'prompt': ['A', 'BC', 'DEF'], 'n': 3, 'seed': 5, 'max_tokens': 4"
+
+TEST(choices_that_take_turns_give_a_batchs_results_and_fail_before_a_stream)
+{
+    const json_t *whole = answer_to(BYTES, "{" MANY_CHOICES "}");
+    start_server(BYTES "-c 256 -np 3");
+    assert_true(json_equal(at(ok(post(TEXT_PATH, "{" MANY_CHOICES "}")), "choices"), at(whole, "choices")));
+    assert_adds_up(ok(post(TEXT_PATH, "{" MANY_CHOICES ", 'stream': true}")), whole);
+    assert_refusal(post(TEXT_PATH, "{'prompt': ['A', 'B', 'C', '%0256d'], 'stream': true}", 0), 400,
+                   "context_length_exceeded", "leaves no room");
+    stop_server();
+}
+
 /* Every chunk holds the model's name, so that a few tokens fill any buffer. */
 #define LONG_NAME " --alias \"$(printf %0120000d 0)\" --report-json report.json "
 
@@ -212,10 +241,10 @@ TEST(the_queue_counts_choices_and_tokens_too)
 
 TEST(sigterm_lets_accepted_requests_finish)
 {
-    start_server(BYTES "-np 1");
+    start_server(BYTES "-np 1 -c 65536");
     FILE *idle = open_client(), *late = open_client(), *running = open_client(), *waiting = open_client();
     send_text(late, "GET /health HTTP/1.1\r\n");
-    send_post(running, TEXT_PATH, "{" ENDLESS "}");
+    send_post(running, TEXT_PATH, "{'prompt': 'A', 'max_tokens': -1, 'ignore_eos': true}");
     await_requests(1);
     send_post(waiting, TEXT_PATH, "{'prompt': 'B', 'max_tokens': 2, 'ignore_eos': true}");
     await_requests(2);
@@ -250,6 +279,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         server_test(sixty_four_clients_lose_no_request),
         server_test(a_client_that_leaves_cancels_its_request),
+        server_test(a_short_request_passes_one_of_many_choices),
+        server_test(choices_that_take_turns_give_a_batchs_results_and_fail_before_a_stream),
         server_test(a_client_that_does_not_read_holds_up_no_one_and_is_cut_off),
         server_test(idle_and_stalled_clients_time_out),
         server_test(the_queue_and_the_connections_have_limits),
