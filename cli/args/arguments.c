@@ -9,6 +9,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { BATCH_SEQUENCES = 32, SERVE_SEQUENCES = 8 };
+enum { SHARED_CONTEXT = 32768, MAX_DEFAULT_PREFIXES = 32 }; /* a chat that takes turns with others uses two */
+
 /* One use of a flag. */
 struct argument {
     const struct flag *flag;
@@ -184,6 +187,8 @@ static enum outcome apply_value(struct settings *settings, struct argument argum
         break;
     case FLAG_INTEGER:
         settings->has_max_tokens |= field == &settings->request.max_tokens;
+        settings->has_parallel |= field == &settings->context.n_parallel;
+        settings->has_prefixes |= field == &settings->n_prefixes;
         return set_integer(field, argument);
     case FLAG_REAL:
         if (!read_real(field, value, strlen(value), flag->min, flag->max))
@@ -296,18 +301,19 @@ void settings_defaults(struct settings *settings, const struct command *command)
     settings->context.key_type = settings->context.value_type = "f16";
     settings->n_offloaded_layers = (int32_t)settings->load.n_offloaded_layers;
     settings->doctor_format = "text";
+    settings->planned_command = "run";
     settings->chat_template.reasoning = "auto";
 
     /* A single prompt shares nothing, and should pay for no snapshots. */
     unsigned bit = command ? command->bit : NO_COMMAND;
     settings->n_prefixes = bit & (RUN | CHAT | SCORE | INFO) ? 0 : (int32_t)settings->context.n_prefixes;
     if (bit == BATCH) {
-        settings->context.n_parallel = 32;
+        settings->context.n_parallel = BATCH_SEQUENCES;
         settings->request.max_tokens = 16;
         settings->seed = 0;
     }
     if (bit == SERVE) {
-        settings->context.n_parallel = 8;
+        settings->context.n_parallel = SERVE_SEQUENCES;
         settings->request.max_tokens = 16;
         settings->serve.host = "127.0.0.1";
         settings->serve.port = 8080;
@@ -321,6 +327,23 @@ static void default_list(struct count_list *list, int32_t value)
 {
     if (!list->length)
         list->values[list->length++] = value;
+}
+
+/* batch and serve have one context for many requests. The planner may change what no flag has set. */
+static void suit_many_requests(struct settings *settings)
+{
+    const char *name = settings->command->bit == INFO ? settings->planned_command : settings->command->name;
+    if (!is_among(name, "batch|serve"))
+        return;
+    voltaic_context_options *context = &settings->context;
+    context->preferred_context = SHARED_CONTEXT;
+    context->max_prefixes = MAX_DEFAULT_PREFIXES;
+    if (!settings->has_prefixes)
+        settings->n_prefixes = -1;
+    if (!settings->has_parallel) {
+        context->n_parallel = !strcmp(name, "batch") ? BATCH_SEQUENCES : SERVE_SEQUENCES;
+        context->min_parallel = 1;
+    }
 }
 
 /* Checks what no single flag can show, and translates llama.cpp's special values into the library's. */
@@ -340,6 +363,7 @@ static enum outcome complete(struct settings *settings)
         return complain(MISUSED, "batch needs -i IN.jsonl and -o OUT.jsonl; either may be - for a stream");
     if (settings->prompt_cache_is_read_only && !settings->prompt_cache_path)
         return complain(MISUSED, "--prompt-cache-ro needs --prompt-cache FILE");
+    suit_many_requests(settings);
     if (settings->prompt_cache_path && settings->command->bit & (RUN | CHAT))
         settings->n_prefixes = 1;
     if (settings->prompt_cache_path && !settings->n_prefixes)

@@ -127,7 +127,7 @@ const struct flag flags[] = {
     {{"--prompt-cache-ro"}, NULL, SAMPLERS, "never write that file", SWITCH(prompt_cache_is_read_only, 1)},
     {{"--state-dir"}, "DIR", BATCH, "the folder that save_state writes below (default: the working one)",
      TEXT(batch.state_folder)},
-    {{"--prefixes"}, "N", API_USERS | INFO, "prefixes that can stay cached; -1: by the kind of model",
+    {{"--prefixes"}, "N", API_USERS | INFO, "prefixes that can stay cached; -1: by the model and the memory",
      INTEGER(n_prefixes, -1, 4096)},
 
     HEADING("Devices"),
@@ -138,6 +138,7 @@ const struct flag flags[] = {
     {{"-ts", "--tensor-split"}, "X,...", PLANNERS, "each device's share of the layers", .kind = FLAG_SPLIT},
     {{"--assume-cards"}, "GIB,...", INFO, "plan for cards of these sizes instead of the installed ones",
      .kind = FLAG_CARDS, .min = 1, .max = 1024},
+    {{"--for"}, "run|batch|serve", INFO, "plan with that command's defaults", CHOICE(planned_command)},
     {{"-t", "--threads"}, "N", PLANNERS, "threads of the CPU back end; 0: one a core",
      INTEGER(n_threads, -1, 1024)},
 

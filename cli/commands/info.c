@@ -98,9 +98,10 @@ static void print_stage(void *user, const voltaic_stage_info *stage)
 {
     bool *has_heading = user;
     if (!*has_heading)
-        print("\nplan: context %d, steps of up to %d tokens\n%-8s %12s %7s %12s %12s %12s %12s\n",
-              stage->n_context, stage->chunk_rows, "device", "first layer", "layers", "weights", "cache",
-              "scratch", "free before");
+        print("\nplan: context %d, steps of up to %d tokens\nroom for -np %d --prefixes %d\n"
+              "%-8s %12s %7s %12s %12s %12s %12s\n",
+              stage->n_context, stage->chunk_rows, stage->n_parallel, stage->n_prefixes, "device",
+              "first layer", "layers", "weights", "cache", "scratch", "free before");
     *has_heading = true;
     print("%-8s %12d %7d %12s %12s %12s %12s  %s\n", stage->device, stage->first_layer, stage->n_layers,
           format_size(stage->weight_bytes).text, format_size(stage->cache_bytes).text,

@@ -55,7 +55,8 @@ struct settings {
     voltaic_load_options load;
     voltaic_context_options context;
     voltaic_request_options request;
-    bool has_max_tokens; /* -n was given */
+    bool has_max_tokens, has_parallel, has_prefixes; /* -n, -np and --prefixes were given */
+    const char *planned_command;                     /* whose plan info shows */
     int32_t n_threads, n_prefixes, budget_mib, n_offloaded_layers, expert_cache_mib;
     int32_t gpu_layers; /* negative: all */
     int64_t seed;       /* negative: random */

@@ -176,6 +176,13 @@ typedef struct voltaic_context_options {
     /* Of each stage's pool of offloaded experts. 0: all that is left, and n_context 0 gives at most 32,768.
      */
     uint64_t expert_pool_bytes;
+    /* Unless this is 0, the planner takes more cards until it has such a context, or n_context if that is
+     * set. If all give less, it makes room by lowering an n_prefixes of -1, and n_parallel down to
+     * min_parallel. voltaic_context_describe gives the result. */
+    int32_t preferred_context;
+    int32_t min_parallel; /* 0: n_parallel */
+    /* With n_prefixes -1, memory that is left over holds more than the default, up to this many. */
+    int64_t max_prefixes;
 } voltaic_context_options;
 
 enum { VOLTAIC_MAX_ALTERNATIVES = 20 };
@@ -289,6 +296,7 @@ typedef struct voltaic_stage_info {
     /* Offloaded experts. Their pool is a part of cache_bytes. */
     uint64_t host_bytes, expert_pool_bytes;
     int32_t n_offloaded_layers, n_expert_slots;
+    int32_t n_parallel, n_prefixes; /* the same for every stage */
 } voltaic_stage_info;
 
 /* `stage` lives until the callback returns. */

@@ -22,6 +22,13 @@ static int32_t usual_prefixes(const struct cache_list *list)
     return max(MIN_SNAPSHOTS, min(USUAL_SNAPSHOTS, (int32_t)(USUAL_WINDOWS_BYTES / window_bytes)));
 }
 
+int32_t count_prefixes(const struct config *config, const struct context_settings *settings)
+{
+    struct cache_list list;
+    list_caches(&list, config, settings->key_type, settings->value_type);
+    return settings->n_prefixes < 0 ? usual_prefixes(&list) : settings->n_prefixes;
+}
+
 /* 0 in a short context, where pages that the slots share take less memory than a ring for each. */
 static int32_t choose_ring_pages(const struct capacity *capacity)
 {

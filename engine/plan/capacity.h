@@ -15,6 +15,9 @@ struct blueprint {
     int32_t n_stop_tokens;
 };
 
+/* The settings' n_prefixes, or the default for the model. */
+int32_t count_prefixes(const struct config *config, const struct context_settings *settings);
+
 /* Gives the counts twice: in `dims` for the model's layout, and as the scheduler's limits. The settings have
  * their context and chunk chosen. */
 struct capacity size_capacity(struct dimensions *dims, const struct blueprint *model,

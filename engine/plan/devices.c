@@ -142,6 +142,8 @@ static void sort_by_free_bytes(struct plan *plan)
 
 static bool is_better(const struct plan *a, const struct plan *b, const struct config *config)
 {
+    if (a->settings.n_parallel != b->settings.n_parallel)
+        return a->settings.n_parallel > b->settings.n_parallel;
     if (a->settings.chunk_rows != b->settings.chunk_rows)
         return a->settings.chunk_rows > b->settings.chunk_rows;
     if (count_missing_experts(a, config) != count_missing_experts(b, config))
@@ -169,6 +171,49 @@ static enum status plan_best_offload(struct plan *plan, const struct blueprint *
     return has_choice ? STATUS_OK : err->status;
 }
 
+static bool is_as_preferred(const struct plan *plan, const struct config *config,
+                            const struct context_settings *wanted)
+{
+    return !has_fewer_slots(plan, config, wanted) &&
+           (wanted->n_context ||
+            plan->settings.n_context >= min(wanted->preferred_context, config->n_context));
+}
+
+static size_t total_cache_bytes(const struct plan *plan)
+{
+    size_t bytes = 0;
+    for (int s = 0; s < plan->n_stages; s++)
+        bytes += plan->stages[s].cache_bytes;
+    return bytes;
+}
+
+/* Adds cards until the plan is as preferred. Failing that it takes those that leave the most for caches,
+ * since the last may be too full to help. */
+static enum status plan_enough_cards(struct plan *plan, const struct blueprint *model,
+                                     const struct context_settings *wanted, struct error *err)
+{
+    const struct config *config = model->config;
+    int n_cards = plan->n_stages;
+    struct plan best = {0};
+    enum status status = STATUS_OK;
+    for (int n_taken = 1; n_taken <= n_cards; n_taken++) {
+        plan->n_stages = n_taken;
+        status = plan_model(plan, model, wanted, NULL, err);
+        if (status && status != ERR_MEMORY)
+            return status;
+        if (status || !has_useful_context(plan, config, wanted) || count_missing_experts(plan, config))
+            continue;
+        if (is_as_preferred(plan, config, wanted))
+            return STATUS_OK;
+        if (total_cache_bytes(plan) > total_cache_bytes(&best))
+            best = *plan;
+    }
+    if (!best.n_stages)
+        return config->experts.n_experts ? plan_best_offload(plan, model, wanted, err) : status;
+    *plan = best;
+    return STATUS_OK;
+}
+
 /* Takes a plan with every card in it, and closes those that it does not need. */
 static enum status plan_fewest(struct plan *plan, const struct blueprint *model,
                                const voltaic_load_options *load, const struct context_settings *wanted,
@@ -184,18 +229,7 @@ static enum status plan_fewest(struct plan *plan, const struct blueprint *model,
         return plan_shares(plan, model, wanted, load->split, err);
     }
     sort_by_free_bytes(plan);
-    plan->n_stages = 0;
-    enum status status;
-    bool lacks_memory;
-    do {
-        plan->n_stages++;
-        status = plan_model(plan, model, wanted, NULL, err);
-        lacks_memory = status ? status == ERR_MEMORY
-                              : !has_useful_context(plan, model->config, wanted) ||
-                                    count_missing_experts(plan, model->config);
-    } while (lacks_memory && plan->n_stages < n_cards);
-    if (lacks_memory && model->config->experts.n_experts)
-        status = plan_best_offload(plan, model, wanted, err);
+    enum status status = plan_enough_cards(plan, model, wanted, err);
     close_stages(plan->stages + plan->n_stages, n_cards - plan->n_stages);
     return status;
 }

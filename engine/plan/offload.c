@@ -49,7 +49,8 @@ int32_t count_missing_experts(const struct plan *plan, const struct config *conf
  * the most that suit the host. */
 static void offload_fewer(struct plan *plan, const struct blueprint *model, const float *split)
 {
-    const struct context_settings settings = plan->settings;
+    struct context_settings settings = plan->settings;
+    settings.preferred_context = 0; /* no more slots yield */
     struct plan trial = *plan;
     bool has_choice = false;
     for (trial.n_offloaded = 1; trial.n_offloaded <= model->config->n_layers; trial.n_offloaded++) {

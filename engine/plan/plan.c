@@ -15,8 +15,10 @@ enum {
      * For 8,192 tokens of a hybrid 27B on four groups of an H100's SMs, 256 rows are 10 % faster than 512. */
     LONG_PIPELINE = 4,
     LONG_PIPELINE_CHUNK = 256,
-    CONTEXT_BESIDE_EXPERTS = 32768, /* a longer one would take the expert cache's memory */
-    USEFUL_CONTEXT = 4096,          /* beyond min_context */
+    CONTEXT_BESIDE_EXPERTS = 32768,     /* a longer one would take the expert cache's memory */
+    USEFUL_CONTEXT = 4096,              /* beyond min_context */
+    SLOT_STEPS = 8,                     /* in which sequences and prefixes yield to the context */
+    CPU_EXTRA_PREFIX_BYTES = 512 << 20, /* the host's memory is not ours alone */
 };
 
 static bool has_modest_scratch(const struct plan *plan)
@@ -128,6 +130,39 @@ static enum status size_context(struct planner *planner, const struct context_se
                 shortfall, largest);
 }
 
+/* Keeps n_steps in SLOT_STEPS of the sequences and prefixes that may yield. One prefix stays, for state that
+ * is kept or loaded. */
+static enum status size_with_slots(struct planner *planner, const struct context_settings *wanted,
+                                   int32_t n_steps, struct error *err)
+{
+    struct context_settings fewer = *wanted;
+    if (wanted->min_parallel)
+        fewer.n_parallel = max(wanted->min_parallel, wanted->n_parallel * n_steps / SLOT_STEPS);
+    if (wanted->n_prefixes < 0)
+        fewer.n_prefixes = max(1, count_prefixes(planner->model->config, wanted) * n_steps / SLOT_STEPS);
+    return size_context(planner, &fewer, err);
+}
+
+/* As size_context, but slots yield to the preferred context. A context that few sequences can use is of
+ * little worth too, so beyond a useful one they give it only half of the memory. */
+static enum status size_slots_and_context(struct planner *planner, const struct context_settings *wanted,
+                                          struct error *err)
+{
+    const struct plan *plan = planner->plan;
+    if (!wanted->preferred_context)
+        return size_context(planner, wanted, err);
+    if (size_with_slots(planner, wanted, 0, err))
+        return err->status;
+    int32_t enough = plan->settings.n_context;
+    enough = min(enough,
+                 largest_context(planner, 2 * wanted->preferred_context + 1, plan->settings.chunk_rows) / 2);
+    for (int32_t n_steps = SLOT_STEPS; n_steps > 0; n_steps--)
+        if (!size_with_slots(planner, wanted, n_steps, err) && plan->settings.n_context >= enough &&
+            has_useful_context(plan, planner->model->config, wanted))
+            return STATUS_OK;
+    return size_with_slots(planner, wanted, 0, err);
+}
+
 static size_t spare_bytes(const struct planner *planner, int s)
 {
     const struct stage_plan *stage = &planner->plan->stages[s];
@@ -136,6 +171,30 @@ static size_t spare_bytes(const struct planner *planner, int s)
         room = fmin(room, (double)stage->free_bytes -
                               (double)(offloaded_bytes(planner->plan) + HOST_RESERVE_BYTES));
     return (size_t)fmax(0, room - (double)needed_on_device(planner, s));
+}
+
+/* Gives a fitting plan's spare memory to more prefixes, unless an expert cache has a better use for it. The
+ * layers stay where they are. */
+static void add_prefixes(struct planner *planner, const struct context_settings *wanted)
+{
+    struct plan *plan = planner->plan;
+    struct context_settings *settings = &plan->settings;
+    if (wanted->n_prefixes >= 0 || plan->n_offloaded || has_fewer_slots(plan, planner->model->config, wanted))
+        return;
+    size_t spare = spare_bytes(planner, 0);
+    if (!plan->stages[0].device->is_card && spare > CPU_EXTRA_PREFIX_BYTES)
+        spare = CPU_EXTRA_PREFIX_BYTES;
+    size_t most_bytes = needed_on_device(planner, 0) + spare;
+    planner->places_layers = false;
+    int32_t n_fitting = count_prefixes(planner->model->config, settings);
+    for (; n_fitting < wanted->max_prefixes; n_fitting++) {
+        settings->n_prefixes = n_fitting + 1;
+        if (!place_layers(planner, settings->n_context, settings->chunk_rows) ||
+            needed_on_device(planner, 0) > most_bytes)
+            break;
+    }
+    settings->n_prefixes = n_fitting;
+    place_layers(planner, settings->n_context, settings->chunk_rows);
 }
 
 /* Gives the expert caches a fitting plan's spare memory. Stages on one device share it by their offloaded
@@ -196,9 +255,11 @@ static enum status check_shapes(const struct device *device, const struct config
 static enum status planner_open(struct planner **out, struct plan *plan, const struct blueprint *model,
                                 const struct context_settings *wanted, struct error *err)
 {
-    for (int s = 0; s < plan->n_stages; s++)
-        if (check_shapes(plan->stages[s].device, model->config, wanted, err))
-            return err->status;
+    for (int s = 0; s < plan->n_stages; s++) {
+        enum status status = check_shapes(plan->stages[s].device, model->config, wanted, err);
+        if (status)
+            return status;
+    }
     struct planner *planner = *out = calloc(1, sizeof *planner);
     if (!planner)
         return fail(err, ERR_MEMORY, "out of memory for the planner");
@@ -226,9 +287,11 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
     if (split)
         split_layers(planner, split);
     measure_weights(planner);
-    enum status status = size_context(planner, wanted, err);
+    enum status status = size_slots_and_context(planner, wanted, err);
     if (!status && planner->places_layers)
         balance_time(planner);
+    if (!status)
+        add_prefixes(planner, wanted);
     if (!status)
         status = settle_expert_caches(planner, err);
     free(planner);
@@ -243,19 +306,30 @@ bool has_useful_context(const struct plan *plan, const struct config *config,
            plan->settings.n_context - wanted->min_context >= USEFUL_CONTEXT;
 }
 
+bool has_fewer_slots(const struct plan *plan, const struct config *config,
+                     const struct context_settings *wanted)
+{
+    return plan->settings.n_parallel < wanted->n_parallel ||
+           count_prefixes(config, &plan->settings) < count_prefixes(config, wanted);
+}
+
 enum status plan_context(struct plan *plan, const struct blueprint *model,
                          const struct context_settings *wanted, bool as_planned, struct error *err)
 {
     struct planner *planner = NULL;
     if (planner_open(&planner, plan, model, wanted, err))
         return err->status;
-    int32_t n_context = plan->settings.n_context, chunk_rows = plan->settings.chunk_rows;
+    const struct context_settings promised = plan->settings;
     plan->settings = *wanted;
+    plan->settings.n_parallel = promised.n_parallel;
+    plan->settings.n_prefixes = promised.n_prefixes;
     /* The load has used some of the reserve, which must not undo what the plan promised. */
     measure_room(planner, RESERVE_BYTES / 2);
-    bool keeps_promise = as_planned && place_layers(planner, n_context, chunk_rows);
+    bool keeps_promise = as_planned && place_layers(planner, promised.n_context, promised.chunk_rows);
     measure_room(planner, 0);
-    enum status status = keeps_promise ? STATUS_OK : size_context(planner, wanted, err);
+    enum status status = keeps_promise ? STATUS_OK : size_slots_and_context(planner, wanted, err);
+    if (!status && !keeps_promise)
+        add_prefixes(planner, wanted);
     if (!status)
         status = settle_expert_caches(planner, err);
     free(planner);

@@ -62,6 +62,10 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
 bool has_useful_context(const struct plan *plan, const struct config *config,
                         const struct context_settings *wanted);
 
+/* Whether sequences or prefixes have yielded to the context. */
+bool has_fewer_slots(const struct plan *plan, const struct config *config,
+                     const struct context_settings *wanted);
+
 /* Takes the plan of a model that has been loaded, with the bytes that are free now, and sizes a context for
  * it. `as_planned` says that the plan was made for these very settings. */
 enum status plan_context(struct plan *plan, const struct blueprint *model,

@@ -35,7 +35,8 @@ static inline bool is_on(const struct selection *selection, enum selector select
 struct context_settings {
     int32_t n_context, chunk_rows; /* 0 until the planner has chosen */
     int32_t min_context, n_parallel;
-    int32_t n_prefixes;        /* -1: the default for the model */
+    int32_t preferred_context, min_parallel, max_prefixes; /* as in voltaic.h */
+    int32_t n_prefixes;                                    /* -1: the default for the model */
     size_t expert_cache_bytes; /* of offloaded experts, on each stage; 0: all that is left */
     enum tensor_type key_type, value_type;
     bool time_operations;

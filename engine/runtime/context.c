@@ -11,7 +11,9 @@ static bool need_same_memory(const struct context_settings *a, const struct cont
     return a->n_context == b->n_context && a->chunk_rows == b->chunk_rows &&
            a->min_context == b->min_context && a->n_parallel == b->n_parallel &&
            a->n_prefixes == b->n_prefixes && a->expert_cache_bytes == b->expert_cache_bytes &&
-           a->key_type == b->key_type && a->value_type == b->value_type &&
+           a->preferred_context == b->preferred_context && a->min_parallel == b->min_parallel &&
+           a->max_prefixes == b->max_prefixes && a->key_type == b->key_type &&
+           a->value_type == b->value_type &&
            a->selection.values[SELECT_ROUTE] == b->selection.values[SELECT_ROUTE] &&
            is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
 }

@@ -22,10 +22,16 @@ static enum status make_plan(struct plan *plan, const voltaic_model *model, cons
         log_line(load, VOLTAIC_LOG_WARNING,
                  "a context of %d tokens is more than the %d that the model was trained for",
                  plan->settings.n_context, model->config.n_context);
+    if (has_fewer_slots(plan, &model->config, wanted))
+        log_line(load, VOLTAIC_LOG_WARNING,
+                 "memory is short, so a context of %d tokens comes with -np %d --prefixes %d",
+                 plan->settings.n_context, plan->settings.n_parallel,
+                 count_prefixes(&model->config, &plan->settings));
     return STATUS_OK;
 }
 
-static voltaic_stage_info describe_stage(const struct plan *plan, const struct stage_plan *stage)
+static voltaic_stage_info describe_stage(const struct plan *plan, const struct stage_plan *stage,
+                                         const struct config *config)
 {
     voltaic_stage_info info = {.size = sizeof info,
                                .first_layer = stage->range.first_layer,
@@ -40,7 +46,9 @@ static voltaic_stage_info describe_stage(const struct plan *plan, const struct s
                                .expert_pool_bytes =
                                    stage->expert_cache.n_frames * stage->expert_cache.frame_bytes,
                                .n_offloaded_layers = stage->expert_cache.n_layers,
-                               .n_expert_slots = stage->expert_cache.n_frames};
+                               .n_expert_slots = stage->expert_cache.n_frames,
+                               .n_parallel = plan->settings.n_parallel,
+                               .n_prefixes = count_prefixes(config, &plan->settings)};
     snprintf(info.device, sizeof info.device, "%s", stage->device->name);
     snprintf(info.description, sizeof info.description, "%s", stage->device->description);
     return info;
@@ -60,7 +68,7 @@ voltaic_status voltaic_model_plan(const voltaic_model *model, const voltaic_load
         make_plan(&plan, model, &options, &wanted, &err))
         return publish(error, err.status, &err);
     for (int s = 0; on_stage && s < plan.n_stages; s++) {
-        voltaic_stage_info info = describe_stage(&plan, &plan.stages[s]);
+        voltaic_stage_info info = describe_stage(&plan, &plan.stages[s], &model->config);
         on_stage(user, &info);
     }
     devices_close(&plan);

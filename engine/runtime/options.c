@@ -178,6 +178,9 @@ enum status read_context_options(struct context_settings *settings, const voltai
                                           .chunk_rows = options.chunk_rows,
                                           .min_context = (int32_t)options.min_context,
                                           .n_parallel = options.n_parallel,
+                                          .preferred_context = options.preferred_context,
+                                          .min_parallel = options.min_parallel,
+                                          .max_prefixes = (int32_t)options.max_prefixes,
                                           .n_prefixes = (int32_t)options.n_prefixes,
                                           .expert_cache_bytes = options.expert_pool_bytes,
                                           .time_operations = options.time_operations};
@@ -186,6 +189,9 @@ enum status read_context_options(struct context_settings *settings, const voltai
         check_count("chunk_rows (-ub)", options.chunk_rows, 0, MAX_CHUNK_ROWS, err) ||
         check_count("n_parallel (-np)", options.n_parallel, 1, MAX_PARALLEL, err) ||
         check_count("n_prefixes (--prefixes)", options.n_prefixes, -1, MAX_PREFIXES, err) ||
+        check_count("preferred_context", options.preferred_context, 0, INT32_MAX / 2, err) ||
+        check_count("min_parallel", options.min_parallel, 0, options.n_parallel, err) ||
+        check_count("max_prefixes", options.max_prefixes, 0, MAX_PREFIXES, err) ||
         read_cache_type(&settings->key_type, options.key_type, err) ||
         read_cache_type(&settings->value_type, options.value_type, err))
         return err->status;

@@ -82,9 +82,13 @@ static uint64_t hash_room(const struct settings *settings)
     hash = mix(hash, hash_text(settings->prompt_cache_path));
     if (context->n_context)
         return hash;
-    const int64_t others[] = {context->n_parallel,          context->chunk_rows,
-                              settings->budget_mib,         settings->expert_cache_mib,
-                              settings->n_offloaded_layers, hash_text(settings->load.devices)};
+    int32_t n_parallel = settings->has_parallel ? context->n_parallel : 0; /* the default yields */
+    const int64_t others[] = {n_parallel,
+                              context->chunk_rows,
+                              settings->budget_mib,
+                              settings->expert_cache_mib,
+                              settings->n_offloaded_layers,
+                              hash_text(settings->load.devices)};
     return XXH3_64bits_withSeed(others, sizeof others, hash);
 }
 

@@ -78,6 +78,20 @@ TEST(info_plans_for_assumed_cards)
     assert_says(shell("voltaic run -m qwen35.gguf --assume-cards 16"), 2, "run does not take --assume-cards");
 }
 
+TEST(batch_and_serve_let_the_planner_change_only_what_no_flag_has_set)
+{
+#define INFO "voltaic info -m qwen35.gguf --assume-cards 16 "
+    assert_contains(output_of(shell(INFO)), "room for -np 1 --prefixes 0\n");
+    assert_contains(output_of(shell(INFO "--for serve")), "room for -np 8 --prefixes 32\n");
+    assert_contains(output_of(shell(INFO "--for batch --prefixes 3")), "room for -np 32 --prefixes 3\n");
+
+#define TIGHT                                                                                                \
+    "echo '{\"prompt\": \"A\"}' | voltaic batch -m qwen35.gguf -i - -o - -n 1 -c 4096 --mem-budget-mb "      \
+    "275" ON_CPU
+    assert_says(shell(TIGHT), 0, "memory is short, so a context of 4096 tokens comes with -np ");
+    assert_says(shell(TIGHT " -np 32"), 1, "(--mem-budget-mb)");
+}
+
 TEST(info_prints_the_facts_of_a_model_that_it_cannot_plan)
 {
     copy_replacing("other.gguf", "qwen3.gguf", "qwen3", "mamba");
@@ -181,6 +195,7 @@ int main(void)
         cmocka_unit_test(a_memory_budget_limits_the_plan_and_leaves_the_text_alone),
         cmocka_unit_test(offloaded_experts_show_in_the_plan_and_leave_the_text_alone),
         cmocka_unit_test(info_plans_for_assumed_cards),
+        cmocka_unit_test(batch_and_serve_let_the_planner_change_only_what_no_flag_has_set),
         cmocka_unit_test(info_prints_the_facts_of_a_model_that_it_cannot_plan),
         cmocka_unit_test(what_is_not_a_model_is_named),
         cmocka_unit_test(a_damaged_model_is_a_failure_and_never_wrong_usage),

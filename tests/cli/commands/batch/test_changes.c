@@ -216,6 +216,15 @@ TEST(shards_resume_only_as_they_were_dealt)
     assert_untouched("cat", "--shard 2/3", 1, "is for a line that shard 2/3 does not run");
 }
 
+TEST(a_prompt_that_was_too_long_is_tried_again_once_the_sequences_may_yield)
+{
+    new_job();
+    add_line("{'prompt': '%0100000d'}", 0);
+    assert_says(shell(BATCH BYTES FILES "-np 32"), 1, "1 written (1 failed)");
+    assert_says(shell(BATCH BYTES FILES "-np 32"), 1, "0 written");
+    assert_says(shell(BATCH BYTES FILES), 1, "1 written (1 failed)");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -229,6 +238,7 @@ int main(void)
         cmocka_unit_test(a_line_runs_once_it_has_what_it_lacked),
         cmocka_unit_test(an_error_that_could_not_be_taken_out_goes_with_the_next_run),
         cmocka_unit_test(shards_resume_only_as_they_were_dealt),
+        cmocka_unit_test(a_prompt_that_was_too_long_is_tried_again_once_the_sequences_may_yield),
     };
     return run_jobs_in_scratch(tests);
 }
