@@ -215,8 +215,9 @@ struct delta_net_op {
     struct step step;
 };
 
-/* Notes each row's token at its position in `tokens`, and gives each output a token with its log-softmax
- * under the unchanged logits. To sample a token, with the span's `sampling`:
+/* Gives each output of one piece a token, with its log-softmax under the unchanged logits. Piece 0 must run
+ * first, since it also notes each row's token at its position in `tokens`.
+ * To sample a token, with the span's `sampling`:
  *   1. A token that occurs n > 0 times in the last penalty_window positions, up to the row's own, has its
  *      logit divided by repeat_penalty (multiplied, if not positive), less n · frequency_penalty and
  *      presence_penalty. With ban_stop_tokens, those tokens are dropped.
@@ -230,7 +231,7 @@ struct delta_net_op {
 struct sample_op {
     struct step_result *results;      /* [output] */
     struct step_result *top_logprobs; /* [output][MAX_TOP_LOGPROBS], with the shape's has_top_logprobs */
-    const float *logits;              /* [output][n_vocab] */
+    const float *logits;              /* [output of the piece][n_vocab] */
     int32_t n_vocab;
     int32_t *tokens; /* [page][PAGE_TOKENS] */
     struct page_table pages;
@@ -238,7 +239,8 @@ struct sample_op {
     const int32_t *stop_tokens;
     int32_t n_stop_tokens;
     struct step step; /* may have no outputs */
-    void *scratch;    /* sample_scratch_bytes */
+    void *scratch;    /* sample_scratch_bytes, for a piece's outputs */
+    int32_t piece;
 };
 
 /* sums[s] = Σ x[r] over the summed rows of span s, in order. */

@@ -1,7 +1,8 @@
 /* The step descriptor: all that varies between two replays of a graph. It lives in device memory.
  *
  * A step is a flat array of rows (tokens), cut into spans, one a sequence. A sequence owns a slot, which
- * selects its page table and its recurrent state. Outputs are the rows whose logits are wanted. */
+ * selects its page table and its recurrent state. Outputs are the rows whose logits are wanted. A row
+ * of logits is large, so the outputs take turns at one buffer, a piece at a time. */
 #pragma once
 
 #include <stdbool.h>
@@ -58,6 +59,7 @@ struct step_shape {
     int32_t max_rows, max_spans, max_outputs;
     bool has_decodes, has_chunks;    /* spans of one row; longer ones */
     bool has_top_logprobs, has_sums; /* some span asks for them */
+    int32_t max_logit_rows;          /* the outputs of a piece; 0: one piece holds them all */
 };
 
 /* A descriptor's parts, which are contiguous, so that one short copy uploads a step. */
@@ -67,12 +69,21 @@ struct step {
     struct step_span *spans;
     struct step_row *rows;
     struct step_output *outputs;
+    int32_t *piece_counts; /* the outputs in each piece; a lone piece's count is counts->n_outputs itself */
 };
+
+/* At least one, even with no outputs. */
+static inline int32_t count_pieces(struct step_shape shape)
+{
+    return shape.max_logit_rows && shape.max_outputs ? (shape.max_outputs - 1) / shape.max_logit_rows + 1 : 1;
+}
 
 static inline size_t step_bytes(struct step_shape shape)
 {
+    int32_t n_piece_counts = count_pieces(shape) > 1 ? count_pieces(shape) : 0;
     return sizeof(struct step_counts) + shape.max_spans * sizeof(struct step_span) +
-           shape.max_rows * sizeof(struct step_row) + shape.max_outputs * sizeof(struct step_output);
+           shape.max_rows * sizeof(struct step_row) + shape.max_outputs * sizeof(struct step_output) +
+           n_piece_counts * sizeof(int32_t);
 }
 
 static inline struct step step_at(void *memory, struct step_shape shape)
@@ -83,7 +94,25 @@ static inline struct step step_at(void *memory, struct step_shape shape)
     step.spans = (struct step_span *)(step.counts + 1);
     step.rows = (struct step_row *)(step.spans + shape.max_spans);
     step.outputs = (struct step_output *)(step.rows + shape.max_rows);
+    step.piece_counts =
+        count_pieces(shape) > 1 ? (int32_t *)(step.outputs + shape.max_outputs) : &step.counts->n_outputs;
     return step;
+}
+
+/* How many of the first n_outputs outputs fall into a piece. */
+static inline int32_t outputs_in_piece(struct step_shape shape, int32_t piece, int32_t n_outputs)
+{
+    int32_t n_left = n_outputs - piece * shape.max_logit_rows;
+    if (shape.max_logit_rows && n_left > shape.max_logit_rows)
+        return shape.max_logit_rows;
+    return n_left > 0 ? n_left : 0;
+}
+
+/* Completes a descriptor whose counts are written. */
+static inline void write_piece_counts(struct step step)
+{
+    for (int32_t piece = 0; piece < count_pieces(step.shape); piece++)
+        step.piece_counts[piece] = outputs_in_piece(step.shape, piece, step.counts->n_outputs);
 }
 
 /* Position p of a slot is in page entries[slot * pages_per_slot + p / PAGE_TOKENS]. */

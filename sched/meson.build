@@ -8,4 +8,5 @@ sources += files(
   'pipeline/pipeline.c',
   'pipeline/submitter.c',
   'scheduler.c',
+  'scheduler_events.c',
 )

@@ -1,84 +1,154 @@
 #include "sched/pack.h"
 
-/* Returns one past the last row with an output. In scoring, the prompt's last row has no token to score. */
-static int32_t end_of_outputs(const struct sequence *sequence)
+#include <stdlib.h>
+
+enum { MIN_SHORT_STEP = 128 }; /* fewer rows would leave a matmul's tiles empty, and save little time */
+
+/* A prompt's rows have outputs from first_output on, to score the next token or to give their logits. */
+static int32_t end_of_prompt_outputs(const struct sequence *sequence)
 {
-    return sequence->max_tokens || sequence->logits ? sequence_rows(sequence) : sequence->n_prompt - 1;
+    return sequence->logits ? sequence->n_prompt : sequence->n_prompt - 1;
+}
+
+/* Only the row of the latest token samples. After a preemption, those before it are merely computed again. */
+static bool samples_at(const struct sequence *sequence, int32_t position)
+{
+    return sequence->max_tokens && position >= count_tokens(sequence) - 1;
 }
 
 static int32_t count_outputs(const struct sequence *sequence, int32_t n_rows)
 {
-    int32_t first = max(sequence->position, sequence->first_output);
-    return max(0, min(sequence->position + n_rows, end_of_outputs(sequence)) - first);
+    int32_t end = sequence->position + n_rows;
+    return max(0,
+               min(end, end_of_prompt_outputs(sequence)) - max(sequence->position, sequence->first_output)) +
+           samples_at(sequence, end - 1);
 }
 
-static bool next_token_is_known(const struct sequence *sequence)
+static bool is_decoding(const struct sequence *sequence)
 {
-    return sequence->position < sequence->n_prompt + sequence->n_sampled;
+    return sequence->position >= sequence->n_prompt && samples_at(sequence, sequence->position);
 }
 
-/* A snapshot can only be taken between steps, so a chunk ends at the next checkpoint. */
-static int32_t end_of_chunk(const struct sequence *sequence, const struct capacity *capacity)
+/* One rule serves prompts, decodes and resuming: the rows of all the tokens that have not had theirs. */
+static int32_t rows_on_offer(const struct sequence *sequence, bool run_ahead, const struct capacity *capacity)
 {
-    int32_t end = sequence->n_prompt;
+    if (sequence->ended || sequence->is_preempted)
+        return 0;
+    int32_t end = max(count_tokens(sequence), sequence->position + run_ahead);
+    end = min(end, sequence_rows(sequence));
+    if (pages_for(end) > sequence->n_pages)
+        end = sequence->n_pages * PAGE_TOKENS;
+    /* A snapshot can only be taken between steps, so a chunk ends at the next checkpoint. */
     for (int32_t i = 0; takes_snapshots(capacity) && i < sequence->n_checkpoints; i++)
         if (sequence->checkpoints[i].n_tokens > sequence->position)
             end = min(end, sequence->checkpoints[i].n_tokens);
-    return end;
+    if (sequence->logits)
+        end = min(end, max(sequence->position, sequence->first_output) + capacity->max_logit_rows);
+    return min(end - sequence->position, longest_span(capacity));
 }
 
-static int32_t rows_on_offer(const struct sequence *sequence, bool run_ahead, const struct capacity *capacity)
+static int compare(uint64_t a, uint64_t b, const struct sequence *first, const struct sequence *second)
 {
-    if (sequence->ended || sequence->position == sequence_rows(sequence))
-        return 0;
-    if (sequence->position < sequence->n_prompt)
-        return min(end_of_chunk(sequence, capacity) - sequence->position, longest_span(capacity));
-    return run_ahead || next_token_is_known(sequence);
+    return a != b ? (a > b) - (a < b)
+                  : (first->arrival > second->arrival) - (first->arrival < second->arrival);
 }
 
-/* The kernels need spans of one row to come first, and a prompt's last chunk can be one of them. */
-static void add_share(struct share *shares, struct step_counts *counts, struct share share)
+static int by_last_step(const void *left, const void *right)
 {
-    int32_t span = counts->n_spans++;
-    if (share.n_rows == 1) {
-        for (; span > counts->n_decodes; span--)
-            shares[span] = shares[span - 1];
-        counts->n_decodes++;
-    }
-    shares[span] = share;
-    counts->n_rows += share.n_rows;
-    counts->n_outputs += count_outputs(share.sequence, share.n_rows);
+    const struct sequence *a = ((const struct share *)left)->sequence,
+                          *b = ((const struct share *)right)->sequence;
+    return compare(a->busy_until, b->busy_until, a, b);
 }
 
-static int32_t micro_batch_size(const struct sequence_list *running, int32_t n_micro_batches)
+static int by_rows_left(const void *left, const void *right)
+{
+    const struct sequence *a = ((const struct share *)left)->sequence,
+                          *b = ((const struct share *)right)->sequence;
+    return compare(count_tokens(a) - a->position, count_tokens(b) - b->position, a, b);
+}
+
+/* Appends what the decoding sequences offer, or else the others. Returns the new end. */
+static struct share *gather(struct share *end, const struct sequence_list *running, bool decodes,
+                            const struct capacity *capacity, struct packing packing)
 {
     int32_t n_decoding = 0;
-    for (const struct sequence *sequence = TAILQ_FIRST(running); sequence;
-         sequence = TAILQ_NEXT(sequence, link))
-        n_decoding += !sequence->ended && sequence->position >= sequence->n_prompt;
-    return (n_decoding + n_micro_batches - 1) / n_micro_batches;
+    struct share *start = end;
+    for (struct sequence *sequence = TAILQ_FIRST(running); sequence; sequence = TAILQ_NEXT(sequence, link)) {
+        if (is_decoding(sequence) != decodes)
+            continue;
+        n_decoding += !sequence->ended;
+        *end = (struct share){sequence, rows_on_offer(sequence, packing.run_ahead, capacity)};
+        end += end->n_rows > 0;
+    }
+    int32_t micro_batch = (n_decoding + packing.n_micro_batches - 1) / packing.n_micro_batches;
+    if (!decodes || end - start <= micro_batch)
+        return end;
+    qsort(start, end - start, sizeof *start, by_last_step);
+    return start + micro_batch;
+}
+
+int32_t rows_for_step(const struct sequence_list *running, const struct capacity *capacity,
+                      struct row_cost cost)
+{
+    int32_t depth = 0, nearest_reply = INT32_MAX;
+    for (struct sequence *sequence = TAILQ_FIRST(running); sequence; sequence = TAILQ_NEXT(sequence, link)) {
+        if (!is_decoding(sequence))
+            depth = max(depth, sequence->position);
+        if (sequence->max_tokens && !sequence->ended)
+            nearest_reply = min(nearest_reply, count_tokens(sequence) - sequence->position);
+    }
+    int32_t n_rows = MIN_SHORT_STEP; /* it climbs through the buckets, so that no row is padding */
+    for (int32_t next; n_rows < capacity->max_rows; n_rows = next) {
+        next = n_rows % 3 ? n_rows / 2 * 3 : n_rows / 3 * 4;
+        if (next * (cost.fixed + cost.per_position * depth) > 1)
+            break;
+    }
+    return nearest_reply <= n_rows ? min(n_rows, capacity->max_rows) : capacity->max_rows;
+}
+
+/* Cuts the prompts' offers to n_rows in all. They come oldest first. */
+static void share_rows(struct share *prompts, int32_t n_prompts, int32_t n_rows)
+{
+    const struct sequence *oldest = prompts->sequence;
+    int32_t n_promised = min(prompts->n_rows, (n_rows + 1) / 2), n_left = n_rows - n_promised;
+    qsort(prompts, n_prompts, sizeof *prompts, by_rows_left);
+    for (struct share *share = prompts; share < prompts + n_prompts; share++) {
+        n_left += share->sequence == oldest ? n_promised : 0;
+        share->n_rows = min(share->n_rows, n_left);
+        n_left -= share->n_rows;
+    }
 }
 
 struct step_counts choose_shares(struct share *shares, const struct sequence_list *running,
                                  const struct capacity *capacity, struct packing packing)
 {
+    struct share *prompts = gather(shares, running, true, capacity, packing);
+    int32_t n_decodes = (int32_t)(prompts - shares);
+    int32_t n_ready = (int32_t)(gather(prompts, running, false, capacity, packing) - shares);
+    if (n_ready > capacity->max_rows && n_decodes > (capacity->max_rows - 1) / 2) {
+        qsort(shares, n_ready, sizeof *shares, by_last_step);
+        n_ready = capacity->max_rows;
+        for (int32_t i = 0; i < n_ready; i++)
+            shares[i].n_rows = 1;
+    } else if (n_ready > n_decodes) {
+        int32_t n_rows = max(packing.n_rows, min(2 * n_decodes, capacity->max_rows));
+        share_rows(prompts, n_ready - n_decodes, n_rows - n_decodes);
+    }
+
+    /* The kernels need spans of one row to come first, and a prompt's chunk can be one of them. */
     struct step_counts counts = {0};
-    for (int prompts = 0; prompts <= 1; prompts++) {
-        int32_t max_rows = capacity->max_rows;
-        if (!prompts)
-            max_rows = min(max_rows, micro_batch_size(running, packing.n_micro_batches));
-        for (struct sequence *sequence = TAILQ_FIRST(running); sequence;
-             sequence = TAILQ_NEXT(sequence, link)) {
-            if ((sequence->position < sequence->n_prompt) != prompts)
-                continue;
-            int32_t n_rows =
-                min(rows_on_offer(sequence, packing.run_ahead, capacity), max_rows - counts.n_rows);
-            int32_t outputs_left = capacity->max_outputs - counts.n_outputs;
-            if (count_outputs(sequence, n_rows) > outputs_left)
-                n_rows = max(0, sequence->first_output - sequence->position) + outputs_left;
-            if (n_rows)
-                add_share(shares, &counts, (struct share){sequence, n_rows, NO_SLOT});
+    for (int32_t i = 0; i < n_ready; i++) {
+        struct share share = shares[i];
+        if (!share.n_rows)
+            continue;
+        int32_t span = counts.n_spans++;
+        if (share.n_rows == 1) {
+            shares[span] = shares[counts.n_decodes];
+            span = counts.n_decodes++;
         }
+        shares[span] = share;
+        counts.n_rows += share.n_rows;
+        counts.n_outputs += count_outputs(share.sequence, share.n_rows);
     }
     return counts;
 }
@@ -98,9 +168,10 @@ struct step_shape largest_shape(const struct capacity *capacity)
 {
     return (struct step_shape){.max_rows = capacity->max_rows,
                                .max_spans = min(capacity->max_running, capacity->max_rows),
-                               .max_outputs = capacity->max_outputs,
+                               .max_outputs = capacity->max_rows,
                                .has_decodes = true,
-                               .has_chunks = true};
+                               .has_chunks = true,
+                               .max_logit_rows = capacity->max_logit_rows};
 }
 
 static int32_t count_summed(struct share share)
@@ -114,11 +185,14 @@ struct step_shape shape_for(struct step_counts counts, const struct share *share
                             const struct capacity *capacity)
 {
     struct step_shape most = largest_shape(capacity);
+    /* No piece may be empty, because cuBLAS multiplies padding too. */
+    int32_t piece = most.max_logit_rows, whole_pieces = (counts.n_outputs + piece - 1) / piece * piece;
     struct step_shape shape = {.max_rows = bucket(counts.n_rows, most.max_rows),
                                .max_spans = bucket(counts.n_spans, most.max_spans),
-                               .max_outputs = bucket(counts.n_outputs, most.max_outputs),
+                               .max_outputs = bucket(counts.n_outputs, min(whole_pieces, most.max_outputs)),
                                .has_decodes = counts.n_decodes > 0,
-                               .has_chunks = counts.n_spans > counts.n_decodes};
+                               .has_chunks = counts.n_spans > counts.n_decodes,
+                               .max_logit_rows = piece};
     for (const struct share *share = shares; share < shares + counts.n_spans; share++) {
         shape.has_top_logprobs |= share->sequence->sampling.n_top_logprobs && counts.n_outputs;
         shape.has_sums |= count_summed(*share) > 0;
@@ -126,24 +200,23 @@ struct step_shape shape_for(struct step_counts counts, const struct share *share
     return shape;
 }
 
-static int32_t next_token(const struct sequence *sequence)
+static int32_t token_at(const struct sequence *sequence, int32_t position)
 {
-    if (sequence->position < sequence->n_prompt)
-        return sequence->prompt[sequence->position];
-    return next_token_is_known(sequence) ? sequence->last_token : TOKEN_LAST_SAMPLED;
+    return position < count_tokens(sequence) ? sequence->tokens[position] : TOKEN_LAST_SAMPLED;
 }
 
 static int32_t next_target(const struct sequence *sequence)
 {
     if (sequence->logits)
         return 0; /* any token will do: its score tells whether the logits are finite */
-    int32_t following = sequence->position + 1;
-    return following < sequence->n_prompt ? sequence->prompt[following] : TARGET_SAMPLE;
+    return samples_at(sequence, sequence->position) ? TARGET_SAMPLE
+                                                    : sequence->tokens[sequence->position + 1];
 }
 
 void write_step(struct step step, struct step_counts counts, const struct share *shares)
 {
     *step.counts = counts;
+    write_piece_counts(step);
     int32_t row = 0, output = 0;
     for (int32_t span = 0; span < counts.n_spans; span++) {
         struct sequence *sequence = shares[span].sequence;
@@ -159,7 +232,8 @@ void write_step(struct step step, struct step_counts counts, const struct share 
             .sampling = sequence->sampling};
         sequence->parity ^= 1;
         for (int32_t i = 0; i < shares[span].n_rows; i++, row++, sequence->position++) {
-            step.rows[row] = (struct step_row){next_token(sequence), sequence->position, sequence->slot};
+            step.rows[row] =
+                (struct step_row){token_at(sequence, sequence->position), sequence->position, sequence->slot};
             if (count_outputs(sequence, 1))
                 step.outputs[output++] = (struct step_output){row, span, next_target(sequence)};
         }

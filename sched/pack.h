@@ -7,17 +7,30 @@
 struct share {
     struct sequence *sequence;
     int32_t n_rows;
-    int32_t snapshot_slot; /* the checkpoint that gets a snapshot after the step, or NO_SLOT */
 };
+
+/* What a row costs, as a share of a step that is short enough for replies to flow. Zeros set no bound. */
+struct row_cost {
+    double fixed, per_position;
+};
+
+/* Returns the rows of a short step if a reply is being written or could begin in one, and else the most that
+ * a step holds. The bound depends on the work alone, never on a clock, so that runs repeat. */
+int32_t rows_for_step(const struct sequence_list *running, const struct capacity *capacity,
+                      struct row_cost cost);
 
 struct packing {
     bool run_ahead; /* a decode may be packed before the host has read its token, which the device has */
     /* The decoding sequences are divided among this many steps, to keep as many stages busy. */
     int32_t n_micro_batches;
+    int32_t n_rows; /* from rows_for_step */
 };
 
-/* Fills shares[span] with the ready decodes, so that no prompt stalls them, and then with chunks of prompts
- * in the list's order, until the step is full. */
+/* Chooses a step's spans, so that no sequence waits long for another:
+ *  - Each ready decode gets its row, and prompts share the rest. The oldest prompt may take half of that, and
+ *    beyond it those with the least left go first.
+ *  - If more sequences are ready than the step has rows, those that have waited longest get one each.
+ * `shares` needs room for every running sequence. */
 struct step_counts choose_shares(struct share *shares, const struct sequence_list *running,
                                  const struct capacity *capacity, struct packing packing);
 

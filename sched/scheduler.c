@@ -1,22 +1,7 @@
-#include "sched/scheduler.h"
+#include "sched/scheduler_internal.h"
 
-#include "sched/cache/admission.h"
-
-#include <math.h>
 #include <stdlib.h>
-
-struct scheduler {
-    struct pipeline *pipeline;
-    struct cache_manager manager;
-    int32_t n_vocab, n_embedding;
-    struct packing packing;
-    struct sequence_list waiting, finished;
-    struct batch *completed; /* the batch whose events are being handed out, in three rounds */
-    struct {
-        int32_t replayed_span, output, settled_span;
-    } next;
-    uint64_t n_launched, n_retired, tokens_cached, prefixes_reused;
-};
+#include <string.h>
 
 enum status scheduler_open(struct scheduler **out, const struct stage *stages, int n_stages,
                            const struct pipeline_settings *settings, bool reuses, struct error *err)
@@ -29,6 +14,7 @@ enum status scheduler_open(struct scheduler **out, const struct stage *stages, i
     /* Running ahead needs the device that samples a token to embed it too. */
     scheduler->packing =
         (struct packing){.run_ahead = n_stages == 1, .n_micro_batches = settings->use_bridge ? n_stages : 1};
+    scheduler->row_cost = settings->row_cost;
     scheduler->manager.reuses = reuses;
     TAILQ_INIT(&scheduler->waiting);
     TAILQ_INIT(&scheduler->manager.running);
@@ -54,26 +40,47 @@ void scheduler_close(struct scheduler *scheduler)
 
 /* ---- A sequence's life ---- */
 
-void scheduler_add(struct scheduler *scheduler, struct sequence *sequence)
+static void enqueue(struct scheduler *scheduler, struct sequence *sequence)
 {
     sequence->phase = SEQUENCE_WAITING;
-    TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, link);
+    insert_by_arrival(&scheduler->waiting, sequence);
 }
 
-/* Followers go back to the head of the queue, since they came before all that are waiting. */
-static void wake_followers(struct scheduler *scheduler, struct sequence *leader)
+void scheduler_add(struct scheduler *scheduler, struct sequence *sequence)
 {
+    sequence->arrival = ++scheduler->n_arrivals;
+    enqueue(scheduler, sequence);
+}
+
+void wake_followers(struct scheduler *scheduler, struct sequence *leader)
+{
+    scheduler->held_up = 0; /* a checkpoint or a slot has come free */
     for (struct sequence *follower; (follower = TAILQ_LAST(&leader->followers, sequence_list));) {
         TAILQ_REMOVE(&leader->followers, follower, link);
-        TAILQ_INSERT_HEAD(&scheduler->waiting, follower, link);
-        follower->phase = SEQUENCE_WAITING;
+        enqueue(scheduler, follower);
     }
 }
 
-static void finish_if_over(struct scheduler *scheduler, struct sequence *sequence)
+/* A preempted sequence keeps its tokens, and forgets what came of rows that it may compute again. */
+static void requeue(struct scheduler *scheduler, struct sequence *sequence)
 {
-    if (sequence->busy_until > scheduler->n_retired ||
-        (!sequence->ended && sequence->position < sequence_rows(sequence)))
+    sequence->is_preempted = false;
+    sequence->position = 0;
+    if (sequence->kept_slot == NO_SLOT) /* the owner has its prefix already */
+        sequence->n_kept = 0;
+    if (sequence->n_scored == sequence->n_prompt - 1)
+        sequence->first_output = sequence->n_scored;
+    if (sequence->sums)
+        memset(sequence->sums, 0, scheduler->n_embedding * sizeof *sequence->sums);
+    scheduler->counts.preemptions++;
+    enqueue(scheduler, sequence);
+}
+
+/* A sequence that is over or preempted leaves once no batch in flight holds it. */
+static void leave_if_due(struct scheduler *scheduler, struct sequence *sequence)
+{
+    bool is_over = sequence->ended || sequence->position == sequence_rows(sequence);
+    if (sequence->busy_until > scheduler->n_retired || (!is_over && !sequence->is_preempted))
         return;
     if (sequence->phase == SEQUENCE_WAITING) {
         TAILQ_REMOVE(&scheduler->waiting, sequence, link);
@@ -82,6 +89,10 @@ static void finish_if_over(struct scheduler *scheduler, struct sequence *sequenc
     } else {
         dismiss(&scheduler->manager, sequence);
         wake_followers(scheduler, sequence);
+    }
+    if (!is_over) {
+        requeue(scheduler, sequence);
+        return;
     }
     sequence->phase = SEQUENCE_FINISHED;
     TAILQ_INSERT_TAIL(&scheduler->finished, sequence, link);
@@ -93,7 +104,7 @@ void scheduler_end(struct scheduler *scheduler, struct sequence *sequence, enum 
         return;
     sequence->ended = true;
     sequence->failure = failure;
-    finish_if_over(scheduler, sequence);
+    leave_if_due(scheduler, sequence);
 }
 
 /* Batches in flight may still copy from the prefix, but they run before whatever reuses its slot or pages. */
@@ -103,28 +114,86 @@ void scheduler_release(struct scheduler *scheduler, int32_t slot)
     if (!scheduler->manager.reuses && entry->n_holds == 1)
         entry->n_tokens = 0;
     slot_release(&scheduler->manager.slots, slot);
+    scheduler->held_up = 0;
 }
 
 /* ---- Launching ---- */
 
+/* Ends a sequence as if n_rows were all that the context held. */
+static void cut_short(struct scheduler *scheduler, struct sequence *sequence, int32_t n_rows)
+{
+    sequence->max_tokens = n_rows - sequence->n_prompt + 1;
+    sequence->position = n_rows;
+    leave_if_due(scheduler, sequence);
+}
+
+static bool is_leaving(const struct sequence *sequence)
+{
+    return sequence->ended || sequence->is_preempted || sequence->position == sequence_rows(sequence);
+}
+
+/* Pages go to the oldest first, so it always advances. Returns false if some sequence has to wait for one. */
+static bool grow_running(struct scheduler *scheduler)
+{
+    struct sequence_list *running = &scheduler->manager.running;
+    for (struct sequence *sequence = TAILQ_FIRST(running); sequence; sequence = TAILQ_NEXT(sequence, link)) {
+        while (!is_leaving(sequence) && !grow(&scheduler->manager, sequence)) {
+            for (const struct sequence *other = TAILQ_FIRST(running); other; other = TAILQ_NEXT(other, link))
+                if (is_leaving(other)) /* its pages will soon be spare */
+                    return false;
+            struct sequence *youngest = TAILQ_LAST(running, sequence_list);
+            if (youngest == sequence) { /* it loses nothing by waiting for the older ones, if there are any */
+                if (sequence == TAILQ_FIRST(running))
+                    cut_short(scheduler, sequence, sequence->position);
+                return false;
+            }
+            youngest->is_preempted = true;
+            leave_if_due(scheduler, youngest);
+        }
+    }
+    return true;
+}
+
+static void add_copy(struct batch *batch, struct prefix_copy copy)
+{
+    if (copy.to_slot != NO_SLOT && (copy.from_slot != NO_SLOT || copy.from_page >= 0))
+        batch->commands[batch->n_commands++] = (struct command){COMMAND_COPY, .copy = copy};
+}
+
 static void admit_waiting(struct scheduler *scheduler, struct batch *batch)
 {
-    batch->n_admissions = 0;
-    for (struct sequence *sequence; (sequence = TAILQ_FIRST(&scheduler->waiting));) {
-        struct admission admission;
-        enum verdict verdict = admit(&scheduler->manager, &admission, sequence, &scheduler->waiting);
-        if (verdict == HELD_UP) {
-            if (!scheduler->manager.n_running)
+    for (struct sequence *sequence;
+         (sequence = TAILQ_FIRST(&scheduler->waiting)) && sequence->arrival != scheduler->held_up;) {
+        struct prefix_copy copy;
+        enum verdict verdict = admit(&scheduler->manager, &copy, sequence, &scheduler->waiting);
+        if (verdict == ADMITTED) {
+            add_copy(batch, copy);
+            sequence->busy_until = scheduler->n_launched + 1;
+            if (!sequence->has_started) {
+                sequence->n_cached = sequence->n_skipped;
+                scheduler->counts.tokens_cached += sequence->n_cached;
+                scheduler->counts.prefixes_reused += sequence->n_cached > 0;
+            }
+            sequence->has_started = true;
+        } else if (verdict == HELD_UP && scheduler->manager.n_running) {
+            scheduler->held_up = sequence->arrival;
+        } else if (verdict == HELD_UP) { /* by kept prefixes, so waiting would free nothing */
+            if (sequence->n_sampled)
+                cut_short(scheduler, sequence, count_tokens(sequence) - 1);
+            else
                 scheduler_end(scheduler, sequence, ERR_LIMIT);
             return;
         }
-        if (verdict == ADMITTED) {
-            batch->admissions[batch->n_admissions++] = admission;
-            scheduler->tokens_cached += sequence->n_cached;
-            scheduler->prefixes_reused += sequence->n_cached > 0;
-            sequence->busy_until = scheduler->n_launched + 1;
-        }
     }
+}
+
+/* The stages learn of a sequence's new pages with its next rows. */
+static void add_map(struct batch *batch, struct sequence *sequence)
+{
+    if (sequence->n_mapped < sequence->n_pages)
+        batch->commands[batch->n_commands++] = (struct command){
+            COMMAND_MAP, .map = {sequence->slot, sequence->n_mapped, sequence->n_pages - sequence->n_mapped}};
+    sequence->n_mapped = sequence->n_pages;
 }
 
 /* Returns the slot of the checkpoint at the end of the span just written, if that needs a snapshot. */
@@ -143,8 +212,12 @@ static int32_t snapshot_slot(struct slots *slots, const struct sequence *sequenc
 /* Returns false if no row is ready. No admission is lost then, since a newly admitted sequence has a row. */
 static bool launch_step(struct scheduler *scheduler, struct batch *batch)
 {
-    const struct capacity *capacity = &scheduler->manager.slots.capacity;
-    admit_waiting(scheduler, batch);
+    struct slots *slots = &scheduler->manager.slots;
+    const struct capacity *capacity = &slots->capacity;
+    batch->n_commands = 0;
+    if (grow_running(scheduler))
+        admit_waiting(scheduler, batch);
+    scheduler->packing.n_rows = rows_for_step(&scheduler->manager.running, capacity, scheduler->row_cost);
     struct step_counts counts =
         choose_shares(batch->shares, &scheduler->manager.running, capacity, scheduler->packing);
     if (!counts.n_rows)
@@ -156,108 +229,23 @@ static bool launch_step(struct scheduler *scheduler, struct batch *batch)
     batch->step = step_at(batch->step.counts, shape_for(counts, batch->shares, capacity));
     write_step(batch->step, counts, batch->shares);
     scheduler->n_launched++;
+    scheduler->counts.short_steps +=
+        counts.n_rows == scheduler->packing.n_rows && counts.n_rows < capacity->max_rows;
+    for (const struct step_row *row = batch->step.rows; row < batch->step.rows + counts.n_rows; row++)
+        note_tokens(slots, row->slot, row->position, &row->token, 1);
     for (struct share *share = batch->shares; share < batch->shares + counts.n_spans; share++) {
         share->sequence->busy_until = scheduler->n_launched;
-        share->snapshot_slot = snapshot_slot(&scheduler->manager.slots, share->sequence);
+        add_map(batch, share->sequence);
     }
+    batch->n_before = batch->n_commands;
+    for (struct share *share = batch->shares; share < batch->shares + counts.n_spans; share++)
+        add_copy(batch,
+                 (struct prefix_copy){snapshot_slot(slots, share->sequence), share->sequence->slot, -1, -1});
     pipeline_launch(scheduler->pipeline);
     return true;
 }
 
-/* ---- A completed batch's events. Each round returns false when it has no more. ---- */
-
-/* Cached rows do not run, so their scores come from the host's records, ahead of the step's own. */
-static bool next_cached_score(struct scheduler *scheduler, struct sched_event *event)
-{
-    const struct batch *batch = scheduler->completed;
-    const struct slots *slots = &scheduler->manager.slots;
-    for (int32_t *span = &scheduler->next.replayed_span; *span < batch->step.counts->n_spans; ++*span) {
-        struct sequence *sequence = batch->shares[*span].sequence;
-        if (sequence->ended || !scores_prompt(sequence) || sequence->n_replayed == sequence->n_cached)
-            continue;
-        size_t row = row_index(slots, sequence->slot, sequence->n_replayed++);
-        *event = (struct sched_event){EVENT_SCORE, sequence, slots->scores[row].result,
-                                      slots->top_logprobs[row], .position = sequence->n_replayed};
-        return true;
-    }
-    return false;
-}
-
-static void fail_at(struct scheduler *scheduler, struct sequence *sequence, int32_t position)
-{
-    if (!sequence->ended)
-        sequence->failed_at = position;
-    scheduler_end(scheduler, sequence, ERR_NUMERIC);
-}
-
-static bool next_result(struct scheduler *scheduler, struct sched_event *event)
-{
-    const struct batch *batch = scheduler->completed;
-    struct slots *slots = &scheduler->manager.slots;
-    while (scheduler->next.output < batch->step.counts->n_outputs) {
-        struct step_result result = batch->results[scheduler->next.output];
-        const struct step_result *top_logprobs = batch->top_logprobs[scheduler->next.output];
-        struct step_output output = batch->step.outputs[scheduler->next.output++];
-        struct sequence *sequence = batch->shares[output.span].sequence;
-        int32_t position = batch->step.rows[output.row].position;
-        if (isnan(result.logprob))
-            fail_at(scheduler, sequence, position);
-        if (sequence->ended || sequence->logits)
-            continue;
-        note_score(slots, row_index(slots, sequence->slot, position),
-                   (struct row_score){result, sequence->sampling.n_top_logprobs}, top_logprobs);
-        bool is_sampled = output.target == TARGET_SAMPLE;
-        if (is_sampled) {
-            sequence->last_token = result.token;
-            sequence->n_sampled++;
-            note_tokens(slots, sequence->slot, position + 1, &result.token,
-                        position + 1 < sequence_rows(sequence));
-        }
-        *event = (struct sched_event){is_sampled ? EVENT_TOKEN : EVENT_SCORE, sequence, result, top_logprobs,
-                                      .position = position + 1};
-        return true;
-    }
-    return false;
-}
-
-static bool add_finite(float *sums, const float *more, int32_t width)
-{
-    bool are_finite = true;
-    for (int32_t i = 0; i < width; i++) {
-        sums[i] += more[i];
-        are_finite &= isfinite(sums[i]) != 0;
-    }
-    return are_finite;
-}
-
-static bool next_settled(struct scheduler *scheduler, struct sched_event *event)
-{
-    const struct batch *batch = scheduler->completed;
-    while (scheduler->next.settled_span < batch->step.counts->n_spans) {
-        size_t index = scheduler->next.settled_span++;
-        struct sequence *sequence = batch->shares[index].sequence;
-        const struct step_span *span = &batch->step.spans[index];
-        int32_t n_computed = span->position + span->n_rows, width = scheduler->n_embedding;
-        if (span->n_summed && !sequence->ended &&
-            !add_finite(sequence->sums, batch->sums + index * width, width))
-            fail_at(scheduler, sequence, n_computed - 1);
-        if (note_computed(&scheduler->manager, sequence, n_computed))
-            wake_followers(scheduler, sequence);
-        if (!sequence->failure && sequence->kept_slot != NO_SLOT &&
-            scheduler->manager.slots.at[sequence->kept_slot].n_tokens) {
-            *event =
-                (struct sched_event){EVENT_KEPT, sequence, .slot = sequence->kept_slot,
-                                     .position = scheduler->manager.slots.at[sequence->kept_slot].n_tokens};
-            sequence->kept_slot = NO_SLOT;
-            return true;
-        }
-        if (!sequence->ended && n_computed < sequence->n_prompt) {
-            *event = (struct sched_event){EVENT_PROGRESS, sequence, .position = n_computed};
-            return true;
-        }
-    }
-    return false;
-}
+/* ---- Completing ---- */
 
 /* Cancelled sequences must end before the batch's results are read, since the stages may have skipped it. */
 static void end_cancelled(struct scheduler *scheduler, const struct batch *batch)
@@ -275,7 +263,7 @@ static void retire_completed(struct scheduler *scheduler)
     for (struct sequence *sequence = TAILQ_FIRST(&scheduler->manager.running), *next; sequence;
          sequence = next) {
         next = TAILQ_NEXT(sequence, link);
-        finish_if_over(scheduler, sequence);
+        leave_if_due(scheduler, sequence);
     }
 }
 
@@ -293,8 +281,7 @@ static bool next_finished(struct scheduler *scheduler, struct sched_event *event
 enum status scheduler_next(struct scheduler *scheduler, struct sched_event *event, struct error *err)
 {
     if (scheduler->completed) {
-        if (next_cached_score(scheduler, event) || next_result(scheduler, event) ||
-            next_settled(scheduler, event))
+        if (next_batch_event(scheduler, event))
             return STATUS_OK;
         retire_completed(scheduler);
     }
@@ -304,7 +291,7 @@ enum status scheduler_next(struct scheduler *scheduler, struct sched_event *even
     struct batch *vacant;
     while ((vacant = pipeline_vacant(scheduler->pipeline)) && launch_step(scheduler, vacant))
         continue;
-    if (next_finished(scheduler, event)) /* admission may have refused a sequence */
+    if (next_finished(scheduler, event)) /* one may have ended for want of pages */
         return STATUS_OK;
 
     if (pipeline_await(scheduler->pipeline, &scheduler->completed, err))
@@ -317,14 +304,14 @@ enum status scheduler_next(struct scheduler *scheduler, struct sched_event *even
 
 enum status scheduler_count(struct scheduler *scheduler, struct scheduler_counts *counts, struct error *err)
 {
+    *counts = scheduler->counts;
     counts->steps = scheduler->n_launched;
-    counts->tokens_cached = scheduler->tokens_cached;
-    counts->prefixes_reused = scheduler->prefixes_reused;
     return pipeline_count(scheduler->pipeline, &counts->pipeline, err);
 }
 
 enum status scheduler_pause(struct scheduler *scheduler, struct slots **slots, struct error *err)
 {
     *slots = &scheduler->manager.slots;
+    scheduler->held_up = 0;
     return pipeline_drain(scheduler->pipeline, err);
 }

@@ -1,7 +1,8 @@
 /* The scheduler batches sequences continuously: cache/ admits them, pack.c puts their rows into steps, and
  * pipeline/ runs those. They start in the order that they came, except that one whose prefix another is
- * computing waits for it and lets later ones pass. The scheduler knows tokens, but neither text nor layers.
- * All calls come from one thread at a time. */
+ * computing waits for it and lets later ones pass. When pages run out, the youngest is preempted: it returns
+ * to the queue with its tokens, and later computes again what the cache has lost. The scheduler knows tokens,
+ * but neither text nor layers. All calls come from one thread at a time. */
 #pragma once
 
 #include "sched/cache/slots.h"
@@ -27,7 +28,7 @@ struct sched_event {
 };
 
 struct scheduler_counts {
-    uint64_t steps, tokens_cached, prefixes_reused;
+    uint64_t steps, tokens_cached, prefixes_reused, preemptions, short_steps;
     struct pipeline_counts pipeline;
 };
 
@@ -37,8 +38,8 @@ enum status scheduler_open(struct scheduler **out, const struct stage *stages, i
 void scheduler_close(struct scheduler *scheduler); /* accepts NULL, and does not look at the sequences */
 
 /* Borrows the sequence until EVENT_DONE. Its rows must fit a slot's page table. The sequence fails with
- * ERR_LIMIT if held prefixes leave no room for it, and with ERR_NUMERIC if its logits or sums are not
- * finite. */
+ * ERR_LIMIT if held prefixes leave no room for it, with ERR_NUMERIC if its logits or sums are not
+ * finite, and with ERR_MEMORY if its list of tokens cannot grow. */
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 /* Ends a sequence early, so that its next event is EVENT_DONE. Does nothing if it has ended or finished. */
 void scheduler_end(struct scheduler *scheduler, struct sequence *sequence, enum status failure);

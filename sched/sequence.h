@@ -12,11 +12,12 @@ enum { NO_SLOT = -1, MAX_TURNS = 4, MAX_CHECKPOINTS = 8 };
 
 struct capacity {
     int32_t n_slots, n_pages, pages_per_slot;
-    int32_t max_rows, max_outputs; /* the most that one step can hold */
-    int32_t max_running;           /* the most sequences that run at once; the other slots hold prefixes */
-    bool is_recurrent;             /* a slot has recurrent state, which cannot be rolled back */
-    int32_t window;                /* the positions that a sliding-window layer sees, or 0 */
-    int32_t ring_pages; /* the pages of a slot's ring, where such layers overwrite old positions, or 0 */
+    int32_t max_rows;       /* the most that one step can hold */
+    int32_t max_logit_rows; /* a piece's outputs; a sequence with `logits` gets one piece a step */
+    int32_t max_running;    /* the most sequences that run at once; the other slots hold prefixes */
+    bool is_recurrent;      /* a slot has recurrent state, which cannot be rolled back */
+    int32_t window;         /* the positions that a sliding-window layer sees, or 0 */
+    int32_t ring_pages;     /* the pages of a slot's ring, where such layers overwrite old positions, or 0 */
 };
 
 /* A checkpoint reserves a slot for a running sequence's first n_tokens. Once they have been computed, that
@@ -25,19 +26,25 @@ struct checkpoint {
     int32_t n_tokens, slot;
 };
 
-/* An admission tells each stage how to prepare a slot before its sequence's first row. */
-struct admission {
-    struct prefix_copy copy; /* copy.to_slot is the sequence's slot, even if nothing is copied */
-    int32_t n_pages;         /* the entries of that slot's page table to upload */
+/* A cache command is work on a stage's caches that comes with a step. */
+struct command {
+    enum { COMMAND_MAP, COMMAND_COPY } kind;
+    union {
+        struct {
+            int32_t slot, first, n_pages; /* these entries of the host's page table are uploaded */
+        } map;
+        struct prefix_copy copy;
+    };
 };
 
 TAILQ_HEAD(sequence_list, sequence);
 
 struct sequence {
     /* The owner describes the request here, and zeroes the rest. */
-    const int32_t *prompt;
+    int32_t
+        *tokens; /* the prompt, from malloc. The scheduler appends what it samples, and may move the list */
     int32_t n_prompt;
-    int32_t max_tokens;   /* the most to sample; admission lowers it if kept prefixes leave too few pages */
+    int32_t max_tokens;   /* the most to sample; it is lowered if kept prefixes leave too few pages */
     int32_t first_output; /* rows from this position on have outputs; n_prompt - 1 only samples */
     float *logits;        /* if set, receives those rows' logits; the sequence must then run alone */
     float *sums;          /* if set, receives the sum of the final hidden states of the rows below */
@@ -52,7 +59,8 @@ struct sequence {
     const _Atomic uint64_t *cancelled_through;
 
     /* The scheduler reports the outcome here. */
-    int32_t n_cached, n_sampled;
+    int32_t n_cached; /* the prompt's tokens that a prefix had when the sequence first started */
+    int32_t n_sampled;
     bool ended;          /* the sequence was ended early, so its results in flight are dropped */
     enum status failure; /* the reason, or STATUS_OK if the owner simply stopped it */
     int32_t failed_at;   /* with ERR_NUMERIC, the position of the row */
@@ -60,17 +68,22 @@ struct sequence {
     /* Only the scheduler uses the rest. */
     enum { SEQUENCE_WAITING, SEQUENCE_FOLLOWING, SEQUENCE_RUNNING, SEQUENCE_FINISHED } phase;
     TAILQ_ENTRY(sequence) link;
+    uint64_t arrival;               /* its number in the order of coming, from 1. The lists keep that order */
     struct sequence *leader;        /* the running sequence whose checkpoint this one waits for */
     struct sequence_list followers; /* the sequences that wait for this one's checkpoints */
     struct checkpoint checkpoints[MAX_CHECKPOINTS];
     int32_t n_checkpoints;
     int32_t slot, parity;
-    int32_t kept_slot;  /* the prefix held for the owner, until EVENT_KEPT hands it over */
-    int32_t position;   /* the position of the next row to go into a step */
-    int32_t n_computed; /* the rows that were cached, or whose steps completed before any failure */
-    int32_t min_tokens; /* inherited from the prefix that it started from; see struct slot */
-    int32_t n_replayed; /* the cached rows whose scores have been handed out */
-    int32_t last_token;
+    int32_t kept_slot; /* the prefix held for the owner, until EVENT_KEPT hands it over */
+    int32_t position;  /* the rows that were cached or have gone into steps, and so the next row's position */
+    int32_t n_computed; /* those of them that were cached, or whose steps completed before any failure */
+    int32_t n_skipped;  /* those that a prefix had when the sequence last started */
+    int32_t min_tokens; /* inherited from that prefix; see struct slot */
+    int32_t n_pages;    /* the pages that it has, in which its rows must lie */
+    int32_t n_mapped;   /* those of them that the stages know of */
+    int32_t n_scored;   /* the scores that have been handed out */
+    bool has_started;
+    bool is_preempted;   /* it gets no more rows, and returns to the queue once those in flight are done */
     uint64_t busy_until; /* the sequence is in no batch once this many batches have retired */
 };
 
@@ -118,7 +131,13 @@ static inline int32_t shortest_cut(const struct capacity *capacity, const struct
     return max(sequence->min_tokens, n_lost > 0 ? n_lost + capacity->window - 1 : 0);
 }
 
-/* The last token that is sampled is never fed back, so it takes no row. */
+static inline int32_t count_tokens(const struct sequence *sequence)
+{
+    return sequence->n_prompt + sequence->n_sampled;
+}
+
+/* Returns the most rows that a sequence may take. The last token that is sampled is never fed back, so it
+ * takes no row. */
 static inline int32_t sequence_rows(const struct sequence *sequence)
 {
     return sequence->n_prompt + (sequence->max_tokens > 0 ? sequence->max_tokens - 1 : 0);
@@ -133,4 +152,17 @@ static inline bool was_cancelled(const struct sequence *sequence)
 static inline bool scores_prompt(const struct sequence *sequence)
 {
     return !sequence->logits && sequence->first_output < sequence->n_prompt - 1;
+}
+
+/* Most sequences are either the youngest of a list, or nearly its oldest. */
+static inline void insert_by_arrival(struct sequence_list *list, struct sequence *sequence)
+{
+    struct sequence *younger = TAILQ_FIRST(list);
+    if (!younger || TAILQ_LAST(list, sequence_list)->arrival < sequence->arrival) {
+        TAILQ_INSERT_TAIL(list, sequence, link);
+        return;
+    }
+    while (younger->arrival < sequence->arrival)
+        younger = TAILQ_NEXT(younger, link);
+    TAILQ_INSERT_BEFORE(younger, sequence, link);
 }

@@ -68,20 +68,20 @@ static void add_experts(const struct pass *p, const struct layer *l)
 
 static void finish(const struct pass *p, const struct end_weights *w)
 {
-    float *logits = p->scratch->end.logits; /* [output][n_vocab] */
+    float *logits = p->scratch->end.logits; /* [output of a piece][n_vocab] */
     float *normed = p->scratch->end.normed; /* [row][n_embedding] */
     float *sums = p->scratch->end.sums;     /* [span][n_embedding], for embeddings */
 
-    if (p->step.shape.max_outputs) {
-        struct input outputs = normed_residual(p, w->output_norm);
-        outputs.picks = p->step.outputs;
-        outputs.max_rows = p->step.shape.max_outputs;
-        outputs.n_rows = &p->step.counts->n_outputs;
-        MULTIPLY(p, matmul_logits, outputs, {logits, &w->output});
-        if (p->config->logit_cap != 0)
-            cap_logits(p, logits);
+    for (int32_t piece = 0; piece < count_pieces(p->step.shape); piece++) {
+        struct input outputs = outputs_of(p, piece, normed_residual(p, w->output_norm));
+        if (outputs.max_rows) {
+            MULTIPLY(p, matmul_logits, outputs, {logits, &w->output});
+            if (p->config->logit_cap != 0)
+                cap_logits(p, logits, outputs);
+        }
+        sample_outputs(p, piece,
+                       logits); /* even without any: it notes the tokens that later penalties need */
     }
-    sample_outputs(p, logits); /* even without any: it notes the tokens that later penalties need */
     if (p->step.shape.has_sums)
         sum_spans(p, sums, normed, normed_residual(p, w->output_norm));
 }

@@ -42,6 +42,15 @@ struct input activated(const struct pass *p, const struct layer *l, const float 
     return input;
 }
 
+struct input outputs_of(const struct pass *p, int32_t piece, struct input input)
+{
+    struct step_shape shape = p->step.shape;
+    input.picks = p->step.outputs + (size_t)piece * shape.max_logit_rows;
+    input.max_rows = outputs_in_piece(shape, piece, shape.max_outputs);
+    input.n_rows = &p->step.piece_counts[piece];
+    return input;
+}
+
 static void multiply_unfused(const struct pass *p, const struct matmul_op *op)
 {
     struct matmul_op single = {.input = op->input, .n_products = 1, .scratch = op->scratch, .blas = op->blas};
@@ -222,14 +231,14 @@ void embed_tokens(const struct pass *p)
     book_time(p, OPERATION_embed);
 }
 
-void cap_logits(const struct pass *p, float *logits)
+void cap_logits(const struct pass *p, float *logits, struct input outputs)
 {
     p->ops->rescale(p->queue, &(struct rescale_op){logits, 1, p->config->logit_cap, p->config->n_vocab,
-                                                   p->step.shape.max_outputs, &p->step.counts->n_outputs});
+                                                   outputs.max_rows, outputs.n_rows});
     book_time(p, OPERATION_matmul_logits);
 }
 
-void sample_outputs(const struct pass *p, const float *logits)
+void sample_outputs(const struct pass *p, int32_t piece, const float *logits)
 {
     const struct tables *tables = &p->program->tables;
     struct sample_op op = {p->scratch->results,
@@ -242,7 +251,8 @@ void sample_outputs(const struct pass *p, const float *logits)
                            .stop_tokens = tables->stop_tokens,
                            .n_stop_tokens = p->program->dims->n_stop_tokens,
                            .step = p->step,
-                           .scratch = p->scratch->workspace};
+                           .scratch = p->scratch->workspace,
+                           .piece = piece};
     p->ops->sample(p->queue, &op);
     book_time(p, OPERATION_sample);
 }

@@ -19,6 +19,8 @@ struct pass start_pass(const struct program *program, struct queue *queue, struc
 struct input rows_of(const struct pass *p, const float *x, int32_t width);
 struct input normed_residual(const struct pass *p, const float *norm);
 struct input activated(const struct pass *p, const struct layer *l, const float *gate, const float *up);
+/* Those rows of an input that are the outputs of one piece. */
+struct input outputs_of(const struct pass *p, int32_t piece, struct input input);
 
 /* out = linear · input for each {out, linear}, in one operation. */
 struct target {
@@ -45,6 +47,6 @@ void fetch_ahead(const struct pass *p, int32_t layer);
 /* residual += the experts that the scores choose, and σ(shared_scores) · shared unless that is NULL. */
 void add_chosen_experts(const struct pass *p, const struct layer *l, struct input input, const float *scores,
                         const float *shared, const float *shared_scores);
-void cap_logits(const struct pass *p, float *logits);
-void sample_outputs(const struct pass *p, const float *logits);
+void cap_logits(const struct pass *p, float *logits, struct input outputs);
+void sample_outputs(const struct pass *p, int32_t piece, const float *logits);
 void sum_spans(const struct pass *p, float *sums, float *spare, struct input input);

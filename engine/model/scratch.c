@@ -62,7 +62,7 @@ static void lay_out_activations(struct arena *arena, struct scratch *s, const st
     s->ffn.out = take_rows(&ffn, n_rows, w.ffn_out);
 
     if (is_last) {
-        s->end.logits = take_rows(&end, dims->largest_step.max_outputs, config->n_vocab);
+        s->end.logits = take_rows(&end, dims->largest_step.max_logit_rows, config->n_vocab);
         s->end.normed = take_rows(&end, n_rows, config->n_embedding);
         s->end.sums = take_rows(&end, dims->largest_step.max_spans, config->n_embedding);
     }
@@ -82,8 +82,8 @@ static size_t workspace_bytes(const struct dimensions *dims, const struct device
             bytes = larger(bytes, ops->attention_scratch_bytes(device, &e->shape, most.max_rows));
     if (config->experts.n_experts)
         bytes = larger(bytes, ops->experts_scratch_bytes(&config->experts, most.max_rows));
-    return larger(bytes,
-                  is_last ? ops->sample_scratch_bytes(most.max_spans, most.max_outputs, config->n_vocab) : 0);
+    return larger(
+        bytes, is_last ? ops->sample_scratch_bytes(most.max_spans, most.max_logit_rows, config->n_vocab) : 0);
 }
 
 void lay_out_scratch(struct arena *arena, struct scratch *s, const struct dimensions *dims,

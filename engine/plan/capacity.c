@@ -3,12 +3,12 @@
 #include "sched/pack.h"
 
 enum {
-    USUAL_OUTPUTS = 128,
+    USUAL_LOGIT_ROWS = 128,
     USUAL_PREFIXES = 128,
     USUAL_SNAPSHOTS = 8, /* each has a recurrent state, of 50 MiB in a 9B, or windows */
     MIN_SNAPSHOTS = 2,   /* what a conversation uses */
     USUAL_WINDOWS_BYTES = 1 << 30,
-    MAX_LOGITS_BYTES = 256 << 20, /* past this, not every decode gets into each step */
+    MAX_LOGITS_BYTES = 256 << 20, /* past this, even a step's decodes go in several pieces */
 };
 
 /* A prefix of shared pages costs nothing of its own, but one with states or windows does. */
@@ -45,13 +45,13 @@ struct capacity size_capacity(struct dimensions *dims, const struct blueprint *m
 {
     const struct config *config = model->config;
     list_caches(&dims->caches, config, settings->key_type, settings->value_type);
-    int32_t n_outputs = min(max(USUAL_OUTPUTS, settings->n_parallel),
-                            MAX_LOGITS_BYTES / (int32_t)sizeof(float) / config->n_vocab);
+    int32_t logit_rows = min(max(USUAL_LOGIT_ROWS, settings->n_parallel),
+                             MAX_LOGITS_BYTES / (int32_t)sizeof(float) / config->n_vocab);
     int32_t n_prefixes = settings->n_prefixes < 0 ? usual_prefixes(&dims->caches) : settings->n_prefixes;
     struct capacity capacity = {.n_slots = settings->n_parallel + n_prefixes,
                                 .pages_per_slot = pages_for(settings->n_context),
                                 .max_rows = settings->chunk_rows,
-                                .max_outputs = min(n_outputs, settings->chunk_rows),
+                                .max_logit_rows = min(logit_rows, settings->chunk_rows),
                                 .max_running = settings->n_parallel,
                                 .is_recurrent = dims->caches.has_state,
                                 .window = widest_window(config)};

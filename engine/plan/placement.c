@@ -48,6 +48,12 @@ static void measure_context(struct planner *planner)
     }
 }
 
+/* For each position that a token sees, in layer_work's unit. */
+static double attention_work(const struct layer_config *layer)
+{
+    return 2 * 2.0 * attention_width(layer);
+}
+
 /* A layer's work to prefill one token, in DP4A's multiply-adds. On Volta those of attention, in FP16, take
  * twice as long, and those of the recurrence and the router, in FP32, four times. The output matrix is left
  * out: a prompt uses it once. */
@@ -63,9 +69,29 @@ static double layer_work(const struct config *config, const struct layer_config 
         n_matrix_rows += query_width(layer) + 2.0 * kv_width(layer) + attention_width(layer);
         double n_tokens = fmin(n_context, TYPICAL_PROMPT);
         double most_seen = layer->attention.window ? fmin(layer->attention.window, n_tokens) : n_tokens;
-        mixing = 2 * 2.0 * attention_width(layer) * most_seen * (1 - most_seen / n_tokens / 2);
+        mixing = attention_work(layer) * most_seen * (1 - most_seen / n_tokens / 2);
     }
     return n_matrix_rows * config->n_embedding + mixing;
+}
+
+struct row_cost measure_row_cost(const struct plan *plan, const struct config *config)
+{
+    /* In layer_work's unit, for each SM. It takes an H200 about 0.2 s; unmeasured on Volta. */
+    const double short_step = 6.7e10;
+    struct row_cost cost = {0};
+    /* Any step with many rows fetches all the offloaded experts, so a shorter one would take no less time. */
+    if (plan->n_offloaded || !is_on(&plan->settings.selection, SELECT_SHORT_STEPS))
+        return cost;
+    for (const struct stage_plan *stage = plan->stages; stage < plan->stages + plan->n_stages; stage++) {
+        double budget = short_step * stage->device->n_cores;
+        for (int32_t l = stage->range.first_layer; l < stage->range.end_layer; l++) {
+            const struct layer_config *layer = &config->layers[l];
+            bool sees_all = layer->mixer == MIXER_ATTENTION && !layer->attention.window;
+            cost.fixed += layer_work(config, layer, sees_all ? 1 : TYPICAL_PROMPT) / budget;
+            cost.per_position += sees_all ? attention_work(layer) / budget : 0;
+        }
+    }
+    return cost;
 }
 
 /* The fewest with which a step of chunk_rows can run. */

@@ -70,3 +70,6 @@ bool has_fewer_slots(const struct plan *plan, const struct config *config,
  * it. `as_planned` says that the plan was made for these very settings. */
 enum status plan_context(struct plan *plan, const struct blueprint *model,
                          const struct context_settings *wanted, bool as_planned, struct error *err);
+
+/* What the scheduler needs to keep steps short. */
+struct row_cost measure_row_cost(const struct plan *plan, const struct config *config);

@@ -40,6 +40,8 @@ static const struct selector_entry {
         TWO_WAY("unit-rescale", "on", "off", "skip attention's rescale when every factor is 1"),
     [SELECT_FUSION] = TWO_WAY("fusion", "on", "off", "run neighbouring operations as one kernel"),
     [SELECT_PREFIX_REUSE] = TWO_WAY("prefix-reuse", "on", "off", "compute once what prompts have in common"),
+    [SELECT_SHORT_STEPS] =
+        TWO_WAY("short-steps", "on", "off", "read prompts in short steps while replies are written"),
 };
 
 const voltaic_selector *voltaic_selector_at(int32_t index)

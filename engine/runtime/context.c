@@ -146,6 +146,7 @@ static enum status open_stages(voltaic_context *context, const voltaic_context_o
                                          .n_embedding = model->config.n_embedding,
                                          .residual_width = model->config.residual_width,
                                          .n_vocab = model->config.n_vocab,
+                                         .row_cost = measure_row_cost(&plan, &model->config),
                                          .use_graphs = is_on(&wanted.selection, SELECT_GRAPHS),
                                          .use_bridge = is_on(&wanted.selection, SELECT_BRIDGE)};
     return scheduler_open(&context->scheduler, stages, plan.n_stages, &settings,

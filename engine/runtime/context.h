@@ -22,7 +22,6 @@ struct request {
     TAILQ_ENTRY(request) link;
     struct text_stream *text;
     struct kept *kept; /* made in advance, so that polling cannot fail for memory */
-    int32_t prompt[];
 };
 
 TAILQ_HEAD(request_list, request);

@@ -62,6 +62,7 @@ static void report_counts(const struct reporter *reporter)
         {.name = "tokens_computed", .count = counts->pipeline.rows},
         {.name = "tokens_cached", .count = counts->tokens_cached},
         {.name = "steps", .count = counts->steps},
+        {.name = "preemptions", .count = counts->preemptions},
         {.name = "graph_captures", .count = counts->pipeline.graph_captures},
         {.name = "graph_replays", .count = counts->pipeline.graph_replays},
         {.name = "bridge_transfers", .count = counts->pipeline.bridge_transfers},
@@ -89,6 +90,7 @@ static void report_selectors(const struct reporter *reporter, const voltaic_cont
         [SELECT_UNIT_RESCALE] = reporter->counters.rescales_skipped,
         [SELECT_FUSION] = counts->tallies[TALLY_FUSED],
         [SELECT_PREFIX_REUSE] = is_on(&selection, SELECT_PREFIX_REUSE) ? reporter->counts.prefixes_reused : 0,
+        [SELECT_SHORT_STEPS] = reporter->counts.short_steps,
     };
     for (int i = 0; i < N_SELECTORS; i++)
         emit(reporter, VOLTAIC_REPORT_SELECTOR,

@@ -10,6 +10,7 @@ void request_free(struct request *request)
     if (!request)
         return;
     text_stream_close(request->text);
+    free(request->sequence.tokens);
     free(request->sequence.sums);
     free(request->kept);
     free(request);
@@ -69,7 +70,7 @@ static void find_turns(struct sequence *sequence, const voltaic_model *model)
 {
     int n_turns = 0;
     for (int32_t end = sequence->n_prompt; end > 0 && n_turns < MAX_TURNS; end--)
-        if (ends_generation(model, sequence->prompt[end - 1]))
+        if (ends_generation(model, sequence->tokens[end - 1]))
             sequence->turns[n_turns++] = end;
 }
 
@@ -133,14 +134,17 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
         return err->status;
     if (options.n_stops && !context->model->tokenizer)
         return fail(err, ERR_UNSUPPORTED, "stop strings need a tokenizer, and the model has none");
-    struct request *request = calloc(1, sizeof *request + n_prompt * sizeof *prompt);
-    if (!request)
+    struct request *request = calloc(1, sizeof *request);
+    int32_t *tokens = request ? malloc(n_prompt * sizeof *tokens) : NULL;
+    if (!tokens) {
+        free(request);
         return fail(err, ERR_MEMORY, "out of memory for a request of %zu tokens", n_prompt);
+    }
 
     int32_t n_context = context->settings.n_context, room = n_context - (int32_t)n_prompt;
     size_t first_output = n_prompt - (logits ? n_logit_rows : 1);
     request->sequence = (struct sequence){
-        .prompt = memcpy(request->prompt, prompt, n_prompt * sizeof *prompt),
+        .tokens = memcpy(tokens, prompt, n_prompt * sizeof *prompt),
         .n_prompt = (int32_t)n_prompt,
         .max_tokens = options.max_tokens < 0 || options.max_tokens > room ? room : options.max_tokens,
         .first_output = options.score_prompt ? 0 : (int32_t)first_output,

@@ -32,6 +32,10 @@ enum status cpu_check_step(struct cpu_device *device, const char *command, const
         !within(counts->n_outputs, step->shape.max_outputs) || !within(counts->n_decodes, counts->n_spans))
         return fail(err, ERR_DEVICE, "%s: a step of %d rows, %d spans and %d outputs exceeds its shape",
                     command, counts->n_rows, counts->n_spans, counts->n_outputs);
+    for (int32_t i = 0; i < count_pieces(step->shape); i++)
+        if (step->piece_counts[i] != outputs_in_piece(step->shape, i, counts->n_outputs))
+            return fail(err, ERR_DEVICE, "%s: piece %d disagrees with the step's count of outputs", command,
+                        i);
     int64_t n_rows = 0;
     for (int32_t i = 0; i < counts->n_spans; i++) {
         if (!span_is_sound(step, i))

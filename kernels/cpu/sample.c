@@ -117,11 +117,12 @@ static void list_top_logprobs(struct step_result *list, int32_t n_listed, const 
     }
 }
 
-static void sample_output(const void *context, size_t index, float *workspace)
+static void sample_output(const void *context, size_t index_in_piece, float *workspace)
 {
     const struct sample_op *op = context;
+    size_t index = (size_t)op->piece * op->step.shape.max_logit_rows + index_in_piece;
     struct step_output output = op->step.outputs[index];
-    const float *logits = op->logits + index * op->n_vocab;
+    const float *logits = op->logits + index_in_piece * op->n_vocab;
     double normalizer = log_sum_exp(logits, op->n_vocab);
     int32_t token = output.target;
     if (token == TARGET_SAMPLE) {
@@ -155,13 +156,14 @@ static enum status check_sample(struct cpu_device *device, const struct sample_o
 {
     const struct step *step = &op->step;
     size_t max_outputs = step->shape.max_outputs;
+    size_t logit_rows = outputs_in_piece(step->shape, op->piece, step->shape.max_outputs);
     size_t n_top_logprobs = step->shape.has_top_logprobs ? max_outputs * MAX_TOP_LOGPROBS : 0;
     struct region tokens = {"tokens", op->tokens, PAGE_TOKENS * sizeof(int32_t)};
     if (cpu_check_step(device, "sample", step, err) ||
         cpu_check_pages(device, "sample", step, op->pages, tokens, err) ||
         CHECK_REGIONS(device, "sample", err, {"results", op->results, max_outputs * sizeof *op->results},
                       {"top_logprobs", op->top_logprobs, n_top_logprobs * sizeof *op->top_logprobs},
-                      {"logits", op->logits, max_outputs * op->n_vocab * sizeof(float)},
+                      {"logits", op->logits, logit_rows * op->n_vocab * sizeof(float)},
                       {"stop_tokens", op->stop_tokens, op->n_stop_tokens * sizeof(int32_t)}))
         return err->status;
     for (int32_t i = 0; i < step->counts->n_spans; i++)
@@ -184,12 +186,12 @@ static enum status run_sample(struct cpu_device *device, const void *args, struc
     const struct sample_op *op = args;
     if (check_sample(device, op, err))
         return err->status;
-    for (int32_t r = 0; r < op->step.counts->n_rows; r++) {
+    for (int32_t r = 0; op->piece == 0 && r < op->step.counts->n_rows; r++) {
         struct step_row row = op->step.rows[r];
         op->tokens[paged_index(op->pages, row.slot, row.position)] =
             row.token == TOKEN_LAST_SAMPLED ? op->last_sampled[row.slot] : row.token;
     }
-    return thread_pool_run(device->pool, sample_output, op, op->step.counts->n_outputs,
+    return thread_pool_run(device->pool, sample_output, op, op->step.piece_counts[op->piece],
                            (size_t)2 * op->n_vocab, err);
 }
 

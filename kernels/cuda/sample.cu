@@ -19,9 +19,12 @@ struct Run {
 
 struct Sample {
     sample_op op;
-    int n_runs;
-    Run *runs;        // [output][run]
+    int first_output, n_runs;
+    Run *runs;        // [output of the piece][run]
     float *penalised; // [span][token]
+
+    // The block's, within the step. Within the piece it is blockIdx.x.
+    INLINE int output() const { return first_output + blockIdx.x; }
 };
 
 INLINE int32_t &noted_token(const sample_op &op, int slot, int position)
@@ -73,7 +76,7 @@ __global__ void __launch_bounds__(RUN_THREADS) sum_up_runs(const __grid_constant
     constexpr int EACH = RUN / WARP;
     __shared__ int counts[BLOCK_TOKENS];
     const sample_op &op = args.op;
-    if (blockIdx.x >= op.step.counts->n_outputs)
+    if (args.output() >= op.step.counts->n_outputs)
         return;
     int index = blockIdx.y * BLOCK_RUNS + warp_id(), first = index * RUN + lane_id();
     float logits[EACH];
@@ -91,7 +94,7 @@ __global__ void __launch_bounds__(RUN_THREADS) sum_up_runs(const __grid_constant
         run.sum += expf(logits[i] - run.greatest);
     run.sum = reduce_lanes<Sum>(run.sum);
 
-    step_output output = op.step.outputs[blockIdx.x];
+    step_output output = op.step.outputs[args.output()];
     if (output.target == TARGET_SAMPLE) {
         const step_span span = op.step.spans[output.span];
         count_tokens(counts, op, span, blockIdx.y * BLOCK_TOKENS);
@@ -279,9 +282,9 @@ struct Softmax {
 __global__ void __launch_bounds__(PICK_THREADS, 1) pick_tokens(const __grid_constant__ Sample args)
 {
     const sample_op &op = args.op;
-    if (blockIdx.x >= op.step.counts->n_outputs)
+    if (args.output() >= op.step.counts->n_outputs)
         return;
-    step_output output = op.step.outputs[blockIdx.x];
+    step_output output = op.step.outputs[args.output()];
     const Run *runs = args.runs + size_t(blockIdx.x) * args.n_runs;
     Softmax softmax(runs, args.n_runs);
 
@@ -297,16 +300,16 @@ __global__ void __launch_bounds__(PICK_THREADS, 1) pick_tokens(const __grid_cons
             op.last_sampled[span.slot] = token;
     }
     if (threadIdx.x == 0)
-        op.results[blockIdx.x] = softmax.score(op.logits + size_t(blockIdx.x) * op.n_vocab, token);
+        op.results[args.output()] = softmax.score(op.logits + size_t(blockIdx.x) * op.n_vocab, token);
 }
 
 // Each round takes the next token in order, from the runs that can hold one of those wanted.
 __global__ void __launch_bounds__(PICK_THREADS, 1) list_top_logprobs(const __grid_constant__ Sample args)
 {
     const sample_op &op = args.op;
-    if (blockIdx.x >= op.step.counts->n_outputs)
+    if (args.output() >= op.step.counts->n_outputs)
         return;
-    int n_wanted = op.step.spans[op.step.outputs[blockIdx.x].span].sampling.n_top_logprobs;
+    int n_wanted = op.step.spans[op.step.outputs[args.output()].span].sampling.n_top_logprobs;
     const Run *runs = args.runs + size_t(blockIdx.x) * args.n_runs;
     const float *logits = op.logits + size_t(blockIdx.x) * op.n_vocab;
     Softmax softmax(runs, args.n_runs);
@@ -329,7 +332,8 @@ __global__ void __launch_bounds__(PICK_THREADS, 1) list_top_logprobs(const __gri
         }
         last = reduce_block<Max, PICK_THREADS>(next);
         if (threadIdx.x == 0)
-            op.top_logprobs[blockIdx.x * MAX_TOP_LOGPROBS + round] = softmax.score(logits, ~uint32_t(last));
+            op.top_logprobs[args.output() * MAX_TOP_LOGPROBS + round] =
+                softmax.score(logits, ~uint32_t(last));
     }
 }
 
@@ -349,15 +353,16 @@ size_t cuda_sample_scratch_bytes(int32_t max_spans, int32_t max_outputs, int32_t
 void cuda_sample(queue *queue, const sample_op *op)
 {
     const step_shape &bounds = op->step.shape;
-    launch(queue, note_tokens, {ceil_div(bounds.max_rows, RUN_THREADS), RUN_THREADS}, *op);
-    if (bounds.max_outputs == 0)
+    if (op->piece == 0)
+        launch(queue, note_tokens, {ceil_div(bounds.max_rows, RUN_THREADS), RUN_THREADS}, *op);
+    int max_outputs = outputs_in_piece(bounds, op->piece, bounds.max_outputs);
+    if (max_outputs == 0)
         return;
     auto *penalised = static_cast<float *>(op->scratch);
     auto *runs = reinterpret_cast<Run *>(penalised + penalised_floats(bounds.max_spans, op->n_vocab));
-    Sample args = {*op, ceil_div(op->n_vocab, RUN), runs, penalised};
-    launch(queue, sum_up_runs, {dim3(bounds.max_outputs, ceil_div(op->n_vocab, BLOCK_TOKENS)), RUN_THREADS},
-           args);
-    launch(queue, pick_tokens, {bounds.max_outputs, PICK_THREADS}, args);
+    Sample args = {*op, op->piece * bounds.max_logit_rows, ceil_div(op->n_vocab, RUN), runs, penalised};
+    launch(queue, sum_up_runs, {dim3(max_outputs, ceil_div(op->n_vocab, BLOCK_TOKENS)), RUN_THREADS}, args);
+    launch(queue, pick_tokens, {max_outputs, PICK_THREADS}, args);
     if (bounds.has_top_logprobs)
-        launch(queue, list_top_logprobs, {bounds.max_outputs, PICK_THREADS}, args);
+        launch(queue, list_top_logprobs, {max_outputs, PICK_THREADS}, args);
 }

@@ -1,18 +1,25 @@
 /* An example on a hybrid model, with pages of 64 tokens. Prompt A has 200 tokens and prompt B has 180, of
  * which the first 150 are the same. They arrive together, and each asks for 20 more.
  *
- * 1. A finds no prefix. It gets slot 0, and pages 0 to 3 for its 219 rows.
+ * 1. A finds no prefix. It gets slot 0, and pages 0 to 3 for its 200 tokens.
  * 2. B finds no prefix either, but A is about to compute 150 of its tokens. So A gets a checkpoint at 150,
  *    which reserves slot 1, and B waits as A's follower.
  * 3. A's chunk ends at 150, and after that step the stages copy its recurrent state to slot 1. When the step
  *    has completed, slot 1 also shares pages 0 to 2, and is a prefix. B returns to the head of the queue.
- * 4. B gets slot 2 and a copy of slot 1's state. It shares the full pages 0 and 1, and gets pages 4 and 5.
- *    Page 4 starts as a copy of page 2, for positions 128 to 149. B computes only its last 30 prompt tokens.
+ * 4. B gets slot 2 and a copy of slot 1's state. It shares the full pages 0 and 1, and gets page 4, which
+ *    starts as a copy of page 2 for positions 128 to 149. B computes only its last 30 prompt tokens, and
+ * takes page 5 when its reply reaches position 192.
  * 5. A finishes, and slot 0 stays as a prefix of 219 tokens. Recurrent state cannot be rolled back, so that
  *    serves only a prompt that begins with all 219, such as the chat's next turn. */
 #include "sched/cache/admission.h"
 
 #include "sched/cache/prefixes.h"
+
+enum {
+    TRUSTED_SHARE = 8,  /* a max_tokens within an eighth of the context is taken for the reply's length */
+    USUAL_REPLY = 1024, /* tokens */
+    SHARED = 2,         /* the uses that show a prefix to be more than one chat's */
+};
 
 /* ---- Checkpoints ---- */
 
@@ -85,9 +92,12 @@ static void checkpoint_turn(struct cache_manager *manager, struct sequence *sequ
 {
     int32_t end = sequence->turns[turn];
     bool stays_in_reach = end > shortest_cut(&manager->slots.capacity, sequence, sequence_rows(sequence));
-    if (end > sequence->n_cached && end >= MIN_GAIN && !stays_in_reach && !has_checkpoint_at(sequence, end) &&
-        can_checkpoint(manager, sequence, most))
-        add_checkpoint(manager, sequence, end, turn == 0);
+    if (end <= sequence->n_skipped || end < MIN_GAIN || stays_in_reach || has_checkpoint_at(sequence, end) ||
+        !can_checkpoint(manager, sequence, most))
+        return;
+    if (turn == 0)
+        demote_older_copies(&manager->slots, sequence);
+    add_checkpoint(manager, sequence, end, turn == 0);
 }
 
 /* Snapshots go where a later prompt is likely to diverge from this one: where this one diverged from an
@@ -100,9 +110,9 @@ static void checkpoint_likely_branches(struct cache_manager *manager, struct seq
     for (const struct sequence *other = TAILQ_FIRST(&manager->running); other;
          other = TAILQ_NEXT(other, link))
         branch = max(branch, shared_rows(sequence, other));
-    if (branch >= sequence->n_cached + MIN_GAIN && !has_checkpoint_at(sequence, branch) &&
+    if (branch >= sequence->n_skipped + MIN_GAIN && !has_checkpoint_at(sequence, branch) &&
         can_checkpoint(manager, sequence, most))
-        add_checkpoint(manager, sequence, branch, true);
+        manager->slots.at[add_checkpoint(manager, sequence, branch, true)].n_uses = SHARED;
     checkpoint_turn(manager, sequence, 0, most - (most > 1));
     bool is_last_waiting = !TAILQ_NEXT(sequence, link);
     for (int32_t turn = 1; turn < MAX_TURNS && is_last_waiting; turn++)
@@ -111,40 +121,60 @@ static void checkpoint_likely_branches(struct cache_manager *manager, struct seq
 
 /* ---- Starting ---- */
 
-/* Returns how many tokens a sequence that starts from the prefix has room for. The prefix's full pages count
- * too, and those that nothing holds are among the spare ones already. */
+/* Returns how many pages a sequence that starts from the prefix can have. The prefix's full pages count too,
+ * and those that nothing holds are among the spare ones already. */
 static int64_t room_after(const struct slots *slots, struct prefix prefix)
 {
     int64_t n_pages = slots->n_spare_pages;
     for (int32_t i = 0; i < prefix.n_tokens / PAGE_TOKENS; i++)
         n_pages += slots->page_uses[pages_of(slots, prefix.slot)[i]].n_held_slots > 0;
-    return n_pages * PAGE_TOKENS;
+    return n_pages;
 }
 
-/* Chooses the longest prefix, unless the sequence does not fit and has more room by sharing a held one. */
+/* Chooses the longest prefix, unless the sequence may not fit and has more room by sharing a held one. */
 static struct prefix choose_prefix(const struct cache_manager *manager, const struct sequence *sequence)
 {
     const struct slots *slots = &manager->slots;
     struct prefix longest = find_prefix(slots, sequence, false);
-    if (manager->n_running || sequence_rows(sequence) <= room_after(slots, longest))
+    if (manager->n_running || pages_for(sequence_rows(sequence)) <= room_after(slots, longest))
         return longest;
     struct prefix held = find_prefix(slots, sequence, true);
     return room_after(slots, held) > room_after(slots, longest) ? held : longest;
 }
 
-static bool make_room(const struct cache_manager *manager, struct sequence *sequence, struct prefix prefix,
-                      int32_t n_slots)
+/* Guesses how many more tokens a sequence will sample. A large max_tokens is only a safeguard, so such a
+ * reply is taken to be of a usual length, or as long again as it is already. */
+static int32_t expected_tokens(const struct capacity *capacity, const struct sequence *sequence)
+{
+    int64_t n_context = (int64_t)capacity->pages_per_slot * PAGE_TOKENS,
+            half_share = n_context / capacity->max_running / 2;
+    int32_t n_left = sequence->max_tokens - sequence->n_sampled;
+    if (sequence->max_tokens <= n_context / TRUSTED_SHARE)
+        return n_left;
+    return min(n_left,
+               max(sequence->n_sampled, half_share < USUAL_REPLY ? (int32_t)half_share : USUAL_REPLY));
+}
+
+static int32_t pages_after(const struct sequence *sequence, int32_t n_steps)
+{
+    int32_t n_rows = sequence_rows(sequence);
+    return pages_for(min(n_rows - n_steps, count_tokens(sequence)) + n_steps);
+}
+
+/* A preempted sequence may have to compute its prompt again. So one starts only if the pages would last while
+ * it and all that are running grow for as long as it is expected to run. Alone, it needs no such headroom. */
+static bool has_room(const struct cache_manager *manager, const struct sequence *sequence,
+                     struct prefix prefix, int32_t n_slots)
 {
     const struct slots *slots = &manager->slots;
     if (manager->n_running == slots->capacity.max_running || slots->n_spare_slots < n_slots)
         return false;
-    int64_t room = room_after(slots, prefix);
-    if (sequence_rows(sequence) <= room)
-        return true;
-    if (manager->n_running || sequence->n_prompt > room)
-        return false;
-    sequence->max_tokens = (int32_t)room - sequence->n_prompt + 1;
-    return true;
+    int32_t n_steps = manager->n_running ? expected_tokens(&slots->capacity, sequence) : 0;
+    int64_t n_pages = pages_after(sequence, n_steps);
+    for (const struct sequence *other = TAILQ_FIRST(&manager->running); other;
+         other = TAILQ_NEXT(other, link))
+        n_pages += max(0, pages_after(other, n_steps) - other->n_pages);
+    return n_pages <= room_after(slots, prefix);
 }
 
 static void copy_records(struct slots *slots, int32_t to_page, int32_t from_page, int32_t n_rows)
@@ -158,17 +188,19 @@ static void copy_records(struct slots *slots, int32_t to_page, int32_t from_page
 
 /* Gives the sequence its slot and pages. That may evict the prefix itself, which is safe, since the stages
  * copy from it before any row overwrites it. */
-static struct admission start_after(struct slots *slots, struct sequence *sequence, struct prefix prefix)
+static struct prefix_copy start_after(struct slots *slots, struct sequence *sequence, struct prefix prefix)
 {
     struct prefix_copy copy = {NO_SLOT, prefix.slot, -1, -1};
-    int32_t n_pages = pages_for(sequence_rows(sequence));
     int32_t n_shared = prefix.n_tokens / PAGE_TOKENS, n_copied = prefix.n_tokens % PAGE_TOKENS;
+    slots->clock++;
+    sequence->parity = sequence->min_tokens = sequence->n_mapped = 0;
     if (prefix.slot == NO_SLOT) {
         copy.to_slot = slot_take(slots);
     } else {
         sequence->parity = slots->at[prefix.slot].parity;
         sequence->min_tokens = slots->at[prefix.slot].min_tokens;
         copy.from_page = n_copied ? pages_of(slots, prefix.slot)[n_shared] : -1;
+        slots->at[prefix.slot].n_uses = min(slots->at[prefix.slot].n_uses + 1, SHARED);
         slot_touch(slots, prefix.slot, true);
         slot_hold(slots, prefix.slot);
         if (slots->n_spare_slots) {
@@ -182,7 +214,8 @@ static struct admission start_after(struct slots *slots, struct sequence *sequen
             slots->at[prefix.slot] = (struct slot){.n_pages = n_shared, .n_holds = 1};
         }
     }
-    slot_grow(slots, copy.to_slot, n_pages);
+    sequence->n_pages = pages_after(sequence, 0);
+    slot_grow(slots, copy.to_slot, sequence->n_pages);
 
     if (copy.from_page == pages_of(slots, copy.to_slot)[n_shared])
         copy.from_page = -1;
@@ -191,13 +224,11 @@ static struct admission start_after(struct slots *slots, struct sequence *sequen
         copy_records(slots, copy.to_page, copy.from_page, n_copied);
     }
     sequence->slot = copy.to_slot;
-    sequence->position = sequence->n_cached = sequence->n_computed = prefix.n_tokens;
-    note_tokens(slots, copy.to_slot, prefix.n_tokens, sequence->prompt + prefix.n_tokens,
-                sequence->n_prompt - prefix.n_tokens);
-    return (struct admission){copy, n_pages};
+    sequence->position = sequence->n_skipped = sequence->n_computed = prefix.n_tokens;
+    return copy;
 }
 
-static bool start(struct cache_manager *manager, struct admission *admission, struct sequence *sequence,
+static bool start(struct cache_manager *manager, struct prefix_copy *copy, struct sequence *sequence,
                   struct prefix prefix)
 {
     struct slots *slots = &manager->slots;
@@ -205,13 +236,13 @@ static bool start(struct cache_manager *manager, struct admission *admission, st
     bool keeps_checkpoint = sequence->n_kept && !keeps_prefix;
     if (keeps_prefix)
         slot_hold(slots, prefix.slot);
-    if (!make_room(manager, sequence, prefix, 1 + keeps_checkpoint)) {
+    if (!has_room(manager, sequence, prefix, 1 + keeps_checkpoint)) {
         if (keeps_prefix)
             slot_release(slots, prefix.slot);
         return false;
     }
 
-    *admission = start_after(slots, sequence, prefix);
+    *copy = start_after(slots, sequence, prefix);
     sequence->kept_slot = keeps_prefix ? prefix.slot : NO_SLOT;
     if (keeps_checkpoint) {
         sequence->kept_slot = add_checkpoint(manager, sequence, sequence->n_kept, true);
@@ -224,7 +255,7 @@ static bool start(struct cache_manager *manager, struct admission *admission, st
     return true;
 }
 
-enum verdict admit(struct cache_manager *manager, struct admission *admission, struct sequence *sequence,
+enum verdict admit(struct cache_manager *manager, struct prefix_copy *copy, struct sequence *sequence,
                    struct sequence_list *waiting)
 {
     struct prefix prefix = choose_prefix(manager, sequence);
@@ -234,7 +265,8 @@ enum verdict admit(struct cache_manager *manager, struct admission *admission, s
     if (offer.leader && offer.n_tokens >= prefix.n_tokens + MIN_GAIN) {
         if (!offer.needs_checkpoint || can_checkpoint(manager, offer.leader, INT32_MAX)) {
             if (offer.needs_checkpoint)
-                add_checkpoint(manager, offer.leader, offer.n_tokens, true);
+                manager->slots.at[add_checkpoint(manager, offer.leader, offer.n_tokens, true)].n_uses =
+                    SHARED;
             TAILQ_REMOVE(waiting, sequence, link);
             TAILQ_INSERT_TAIL(&offer.leader->followers, sequence, link);
             sequence->phase = SEQUENCE_FOLLOWING;
@@ -248,14 +280,24 @@ enum verdict admit(struct cache_manager *manager, struct admission *admission, s
     /* With no checkpoint left, the sequence waits: it could run past the place where a follower needs one. */
     bool is_out_of_checkpoints =
         max_checkpoints(manager) && manager->n_checkpoints >= max_checkpoints(manager);
-    if (is_out_of_checkpoints || !start(manager, admission, sequence, prefix))
+    if (is_out_of_checkpoints || !start(manager, copy, sequence, prefix))
         return HELD_UP;
     TAILQ_REMOVE(waiting, sequence, link);
-    TAILQ_INSERT_TAIL(&manager->running, sequence, link);
+    insert_by_arrival(&manager->running, sequence);
     TAILQ_INIT(&sequence->followers);
     sequence->phase = SEQUENCE_RUNNING;
     manager->n_running++;
     return ADMITTED;
+}
+
+bool grow(struct cache_manager *manager, struct sequence *sequence)
+{
+    if (sequence->position / PAGE_TOKENS < sequence->n_pages || sequence->position == sequence_rows(sequence))
+        return true;
+    if (!manager->slots.n_spare_pages)
+        return false;
+    slot_grow(&manager->slots, sequence->slot, ++sequence->n_pages);
+    return true;
 }
 
 void dismiss(struct cache_manager *manager, struct sequence *sequence)

@@ -1,6 +1,5 @@
-/* The cache manager lets sequences start, and turns what they have computed into prefixes. A sequence gets
- * all the pages that it can ever need when it is admitted, so none runs short later, and its page table is
- * uploaded only once. admission.c begins with an example. */
+/* The cache manager lets sequences start, and turns what they have computed into prefixes. A sequence starts
+ * with pages for the tokens that it has, and takes more as it samples. admission.c begins with an example. */
 #pragma once
 
 #include "sched/cache/slots.h"
@@ -18,10 +17,14 @@ enum verdict {
     HELD_UP,  /* the sequence must wait for slots, pages or a free checkpoint */
 };
 
-/* Moves the sequence out of `waiting`, unless it is held up. If pages are short and nothing is running,
- * waiting would free none, so its max_tokens is lowered to fit. */
-enum verdict admit(struct cache_manager *manager, struct admission *admission, struct sequence *sequence,
+/* Moves the sequence out of `waiting`, unless it is held up. If it is admitted, the stages must do the copy
+ * before they run another step. */
+enum verdict admit(struct cache_manager *manager, struct prefix_copy *copy, struct sequence *sequence,
                    struct sequence_list *waiting);
+
+/* Gives a running sequence a page for its next row if it lacks one, at the cost of prefixes if need be.
+ * Returns false if only preempting another would free one. */
+bool grow(struct cache_manager *manager, struct sequence *sequence);
 
 /* Notes that the first n_computed rows have completed, unless the sequence has failed. The checkpoints within
  * them become prefixes. Returns true if there were any, since followers can then start. */

@@ -17,7 +17,7 @@ static int32_t common_length(const int32_t *a, const int32_t *b, int32_t most)
  * token must be common too. */
 static int32_t skippable_rows(const struct sequence *sequence, int32_t n_common)
 {
-    int32_t n_rows = min(n_common - scores_prompt(sequence), sequence->n_prompt - 1);
+    int32_t n_rows = min(n_common - scores_prompt(sequence), count_tokens(sequence) - 1);
     if (sequence->logits)
         n_rows = min(n_rows, sequence->first_output);
     if (sequence->n_kept)
@@ -35,12 +35,12 @@ struct match {
 static struct match match_slot(const struct slots *slots, int32_t slot, const struct sequence *sequence,
                                struct match best)
 {
-    int32_t most = min(slots->at[slot].n_tokens, sequence->n_prompt), length = 0;
+    int32_t most = min(slots->at[slot].n_tokens, count_tokens(sequence)), length = 0;
     for (int32_t i = 0; length < most && length == i * PAGE_TOKENS; i++) {
         int32_t page = pages_of(slots, slot)[i], n_rows = min(PAGE_TOKENS, most - length);
         bool is_known = length + n_rows <= best.n_tokens && page == pages_of(slots, best.slot)[i];
         const int32_t *tokens = slots->tokens + (size_t)page * PAGE_TOKENS;
-        length += is_known ? n_rows : common_length(tokens, sequence->prompt + length, n_rows);
+        length += is_known ? n_rows : common_length(tokens, sequence->tokens + length, n_rows);
     }
     return (struct match){slot, length};
 }
@@ -51,7 +51,7 @@ static int32_t scored_rows(const struct slots *slots, int32_t slot, const struct
     for (int32_t position = 0; position < most; position++) {
         const struct row_score *score = &slots->scores[row_index(slots, slot, position)];
         if (score->n_top_logprobs < sequence->sampling.n_top_logprobs ||
-            score->result.token != sequence->prompt[position + 1])
+            score->result.token != sequence->tokens[position + 1])
             return position;
     }
     return most;
@@ -61,7 +61,7 @@ struct prefix find_prefix(const struct slots *slots, const struct sequence *sequ
 {
     struct prefix best = {.slot = NO_SLOT};
     struct match longest = {0};
-    int32_t most = skippable_rows(sequence, sequence->n_prompt);
+    int32_t most = skippable_rows(sequence, count_tokens(sequence));
     for (int32_t slot = 0; slot < slots->capacity.n_slots; slot++) {
         const struct slot *entry = &slots->at[slot];
         if (must_be_held && !entry->n_holds)
@@ -80,10 +80,21 @@ struct prefix find_prefix(const struct slots *slots, const struct sequence *sequ
     return best;
 }
 
+void demote_older_copies(struct slots *slots, const struct sequence *sequence)
+{
+    struct match longest = {sequence->slot, sequence->n_skipped / PAGE_TOKENS * PAGE_TOKENS};
+    for (int32_t slot = 0; slot < slots->capacity.n_slots; slot++) {
+        struct slot *entry = &slots->at[slot];
+        if (entry->n_tokens && entry->n_tokens <= sequence->n_skipped && entry->n_uses <= 1 &&
+            !entry->is_explicit && match_slot(slots, slot, sequence, longest).n_tokens == entry->n_tokens)
+            entry->worth = 1;
+    }
+}
+
 int32_t shared_rows(const struct sequence *sequence, const struct sequence *other)
 {
     int32_t most = min(sequence->n_prompt, other->n_prompt);
-    return skippable_rows(sequence, common_length(sequence->prompt, other->prompt, most));
+    return skippable_rows(sequence, common_length(sequence->tokens, other->tokens, most));
 }
 
 static bool has_scores_for(const struct sequence *leader, const struct sequence *sequence)
@@ -93,7 +104,8 @@ static bool has_scores_for(const struct sequence *leader, const struct sequence 
 
 static struct offer offer_of(struct sequence *leader, const struct sequence *sequence, bool takes_snapshots)
 {
-    if (leader->ended || (scores_prompt(sequence) && !has_scores_for(leader, sequence)))
+    if (leader->ended || leader->is_preempted ||
+        (scores_prompt(sequence) && !has_scores_for(leader, sequence)))
         return (struct offer){0};
     int32_t n_shared = shared_rows(sequence, leader), n_promised = 0;
     for (const struct checkpoint *checkpoint = leader->checkpoints;

@@ -15,6 +15,10 @@ struct prefix {
 
 struct prefix find_prefix(const struct slots *slots, const struct sequence *sequence, bool must_be_held);
 
+/* For a chat that is about to get a checkpoint at a later turn. Its earlier turns' snapshots become the first
+ * to go, unless other prompts use them too, as they do a system message's. */
+void demote_older_copies(struct slots *slots, const struct sequence *sequence);
+
 /* Returns how many tokens `sequence` could skip if the running `other` had a checkpoint where they
  * diverge. */
 int32_t shared_rows(const struct sequence *sequence, const struct sequence *other);

@@ -13,6 +13,8 @@ enum status slots_open(struct slots *slots, const struct capacity *capacity, int
                             .page_uses = calloc(capacity->n_pages, sizeof *slots->page_uses),
                             .free_pages = calloc(capacity->n_pages, sizeof *slots->free_pages),
                             .n_spare_slots = capacity->n_slots,
+                            .clock = 1,
+                            .trimmed = NO_SLOT,
                             .n_spare_pages = capacity->n_pages,
                             .tokens = calloc(n_rows, sizeof *slots->tokens),
                             .scores = calloc(n_rows, sizeof *slots->scores),
@@ -66,23 +68,42 @@ static void empty(struct slots *slots, int32_t slot)
     slots->at[slot] = (struct slot){0};
 }
 
-/* Empties the spare slot of least worth. A free slot has a worth of 0, so it goes before any prefix. */
-static int32_t evict(struct slots *slots, bool must_have_pages)
+/* Slots share pages from their starts, so a prefix has a page to give up only if its last is not held. */
+static bool has_spare_page(const struct slots *slots, int32_t slot)
+{
+    int32_t n_pages = slots->at[slot].n_pages;
+    return n_pages && !slots->page_uses[pages_of(slots, slot)[n_pages - 1]].n_held_slots;
+}
+
+/* Returns the spare slot of least worth. A free slot has a worth of 0, so it goes before any prefix. */
+static int32_t choose_victim(const struct slots *slots, bool must_have_page)
 {
     int32_t victim = NO_SLOT;
     for (int32_t slot = 0; slot < slots->capacity.n_slots; slot++) {
         const struct slot *entry = &slots->at[slot];
-        if (!entry->n_holds && (entry->n_pages || !must_have_pages) &&
-            (victim == NO_SLOT || entry->worth < slots->at[victim].worth))
+        if (!entry->n_holds && (victim == NO_SLOT || entry->worth < slots->at[victim].worth) &&
+            (!must_have_page || has_spare_page(slots, slot)))
             victim = slot;
     }
-    empty(slots, victim);
     return victim;
+}
+
+/* Takes the last page from a prefix, which still serves without it unless it cannot be cut so short. */
+static void trim_a_prefix(struct slots *slots)
+{
+    if (slots->trimmed == NO_SLOT || !has_spare_page(slots, slots->trimmed))
+        slots->trimmed = choose_victim(slots, true);
+    struct slot *entry = &slots->at[slots->trimmed];
+    slot_shrink(slots, slots->trimmed, entry->n_pages - 1);
+    entry->n_tokens = entry->n_pages * PAGE_TOKENS;
+    if (entry->n_tokens < max(1, entry->min_tokens))
+        empty(slots, slots->trimmed);
 }
 
 int32_t slot_take(struct slots *slots)
 {
-    int32_t slot = evict(slots, false);
+    int32_t slot = choose_victim(slots, false);
+    empty(slots, slot);
     slot_hold(slots, slot);
     return slot;
 }
@@ -98,15 +119,17 @@ void slot_release(struct slots *slots, int32_t slot)
     if (--slots->at[slot].n_holds)
         return;
     count_held(slots, slot, -1);
+    slots->trimmed = NO_SLOT;
     if (!slots->at[slot].n_tokens)
         empty(slots, slot);
 }
 
 void slot_touch(struct slots *slots, int32_t slot, bool is_wanted)
 {
-    uint64_t worth = ++slots->clock + (is_wanted ? 2 * (uint64_t)slots->capacity.n_slots : 0);
+    uint64_t worth = slots->clock + (is_wanted ? 2 * (uint64_t)slots->capacity.n_slots : 0);
     if (slots->at[slot].worth < worth)
         slots->at[slot].worth = worth;
+    slots->trimmed = NO_SLOT;
 }
 
 static void append_page(struct slots *slots, int32_t slot, int32_t page)
@@ -124,7 +147,7 @@ void slot_share(struct slots *slots, int32_t slot, int32_t from_slot, int32_t n_
 void slot_grow(struct slots *slots, int32_t slot, int32_t n_pages)
 {
     while (slots->n_free_pages < n_pages - slots->at[slot].n_pages)
-        evict(slots, true);
+        trim_a_prefix(slots);
     while (slots->at[slot].n_pages < n_pages)
         append_page(slots, slot, slots->free_pages[--slots->n_free_pages]);
 }

@@ -1,6 +1,7 @@
 /* The host's records of the slots and the KV pages. A slot holds a running sequence, or a prefix that later
  * ones can start from, and slots share pages. A running sequence, a checkpoint or an owner holds a slot
- * against eviction. Other prefixes stay until their slots or pages are needed; the least worth goes first. */
+ * against eviction. Other prefixes stay until their slots or pages are needed; the least worth goes first,
+ * page by page from its end. */
 #pragma once
 
 #include "sched/sequence.h"
@@ -12,6 +13,7 @@ struct slot {
     int32_t min_tokens; /* the prefix cannot be cut to fewer tokens than these; see shortest_cut */
     int32_t parity;
     bool is_explicit; /* the prefix was kept or loaded, and so serves however short it is */
+    int32_t n_uses;   /* the sequences that have started from it, or are expected to */
     uint64_t worth;
 };
 
@@ -30,7 +32,8 @@ struct slots {
     } * page_uses;
     int32_t *free_pages, n_free_pages;
     int32_t n_spare_slots, n_spare_pages; /* those that are free, or can be freed by eviction */
-    uint64_t clock;
+    uint64_t clock;                       /* counts the sequences that have started */
+    int32_t trimmed; /* the prefix that last gave up a page, or NO_SLOT if another may now be worth less */
 
     /* These are [page][PAGE_TOKENS], by row_index. With them, matching a prefix touches no device. */
     int32_t *tokens;

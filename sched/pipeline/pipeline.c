@@ -128,9 +128,10 @@ static enum status open_batch(const struct pipeline *pipeline, struct batch *bat
 {
     const struct pipeline_settings *settings = &pipeline->settings;
     struct step_shape most = largest_shape(&settings->capacity);
-    batch->shares = calloc(most.max_spans, sizeof *batch->shares);
-    batch->admissions = calloc(settings->capacity.max_running, sizeof *batch->admissions);
-    if (!batch->shares || !batch->admissions)
+    batch->shares = calloc(settings->capacity.max_running, sizeof *batch->shares);
+    /* A sequence may have a copy to start from, pages to map and a snapshot to leave. */
+    batch->commands = calloc((size_t)3 * settings->capacity.max_running, sizeof *batch->commands);
+    if (!batch->shares || !batch->commands)
         return fail(err, ERR_MEMORY, "out of memory for a step");
     batch->step.counts = pin(pipeline, step_bytes(most), err);
     batch->results = pin(pipeline, most.max_outputs * sizeof *batch->results, err);
@@ -220,7 +221,7 @@ static void close_batch(const struct pipeline *pipeline, struct batch *batch)
 {
     struct device *first = pipeline->submitters[0].stage.device;
     free(batch->shares);
-    free(batch->admissions);
+    free(batch->commands);
     first->api->release_pinned(first, batch->step.counts);
     first->api->release_pinned(first, batch->results);
     first->api->release_pinned(first, batch->top_logprobs);

@@ -26,6 +26,7 @@ struct pipeline_settings {
     struct capacity capacity;
     int32_t n_embedding, n_vocab;
     int32_t residual_width; /* the values of a row that cross the bridge */
+    struct row_cost row_cost;
     bool use_graphs;
     bool use_bridge; /* if false, each copy between stages is waited for, and steps do not overlap */
 };
@@ -33,10 +34,10 @@ struct pipeline_settings {
 /* A batch holds one step, from its packing until its results have been read. It is in flight from
  * pipeline_launch until pipeline_retire, and is then filled again. */
 struct batch {
-    struct step step;     /* in pinned memory */
-    struct share *shares; /* [span] */
-    struct admission *admissions;
-    int32_t n_admissions;
+    struct step step;         /* in pinned memory */
+    struct share *shares;     /* [span] */
+    struct command *commands; /* the first n_before run before the step, and the others after it */
+    int32_t n_commands, n_before;
     float *logits;               /* host memory for the outputs' logits, or NULL */
     struct step_result *results; /* [output] */
     struct step_result (*top_logprobs)[MAX_TOP_LOGPROBS];
@@ -60,7 +61,7 @@ enum status pipeline_open(struct pipeline **out, const struct stage *stages, int
 void pipeline_close(struct pipeline *pipeline); /* accepts NULL; afterwards no work is left on any device */
 
 /* Returns the host's page table, in pinned memory. The stages upload a slot's entries from it, so those must
- * not change while the slot's admission is in flight. */
+ * not change while the command that maps them is in flight. */
 int32_t *pipeline_page_table(const struct pipeline *pipeline);
 
 /* Returns the batch to fill, or NULL if none may go yet. The caller lays out its step at step.counts. */

@@ -17,24 +17,21 @@ static void download(struct submitter *submitter, void *host, const void *from, 
     submitter->link_bytes += bytes;
 }
 
-static void submit_admission(struct submitter *submitter, const struct admission *admission)
+static void submit_commands(struct submitter *submitter, const struct batch *batch, int32_t first,
+                            int32_t end)
 {
     const struct pipeline *pipeline = submitter->pipeline;
     const struct stage *stage = &submitter->stage;
-    size_t first = (size_t)admission->copy.to_slot * pipeline->settings.capacity.pages_per_slot;
-    upload(submitter, stage->page_table + first, pipeline->page_table + first,
-           admission->n_pages * sizeof(int32_t));
-    if (admission->copy.from_slot != NO_SLOT || admission->copy.from_page >= 0)
-        stage->copy_prefix(stage->program, submitter->queue, admission->copy);
-}
-
-static void submit_snapshots(struct submitter *submitter, const struct batch *batch)
-{
-    const struct stage *stage = &submitter->stage;
-    for (int32_t span = 0; span < batch->step.counts->n_spans; span++) {
-        struct prefix_copy copy = {batch->shares[span].snapshot_slot, batch->step.spans[span].slot, -1, -1};
-        if (copy.to_slot != NO_SLOT)
-            stage->copy_prefix(stage->program, submitter->queue, copy);
+    for (const struct command *command = batch->commands + first; command < batch->commands + end;
+         command++) {
+        if (command->kind == COMMAND_COPY) {
+            stage->copy_prefix(stage->program, submitter->queue, command->copy);
+        } else {
+            size_t at =
+                (size_t)command->map.slot * pipeline->settings.capacity.pages_per_slot + command->map.first;
+            upload(submitter, stage->page_table + at, pipeline->page_table + at,
+                   command->map.n_pages * sizeof(int32_t));
+        }
     }
 }
 
@@ -97,9 +94,8 @@ static enum status submit_batch(struct submitter *submitter, struct batch *batch
     const struct stage *stage = &submitter->stage;
     if (submitter->pipeline->overlaps && port_await_inbox(&submitter->port, err))
         return err->status;
-    /* Admissions may be for sequences that have no row here, so even an abandoned batch delivers them. */
-    for (int32_t i = 0; i < batch->n_admissions; i++)
-        submit_admission(submitter, &batch->admissions[i]);
+    /* Copies may be for sequences that have no row here, so even an abandoned batch delivers them. */
+    submit_commands(submitter, batch, 0, batch->n_before);
     if (submitter->pipeline->n_stages > 1 && is_abandoned(batch)) {
         stage->device->api->event_record(submitter->queue, batch->done[submitter->index]);
         return STATUS_OK;
@@ -113,7 +109,7 @@ static enum status submit_batch(struct submitter *submitter, struct batch *batch
     else if (graph_cache_replay(&submitter->graphs, stage->pass, stage->program, submitter->queue, step, err))
         return err->status;
     submitter->n_rows += batch->step.counts->n_rows;
-    submit_snapshots(submitter, batch);
+    submit_commands(submitter, batch, batch->n_before, batch->n_commands);
     hand_on(submitter, batch);
     return STATUS_OK;
 }

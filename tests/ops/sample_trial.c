@@ -240,6 +240,7 @@ static struct trial make_trial(const struct sample_plan *plan)
                         : plan->n_samplings ? shape.max_spans
                                             : plan->step.padding_rows;
     shape.has_top_logprobs = plan->lists;
+    shape.max_logit_rows = plan->max_logit_rows;
     struct trial t = {
         .plan = plan,
         .step = new_step(shape),
@@ -259,20 +260,34 @@ static struct trial make_trial(const struct sample_plan *plan)
     return t;
 }
 
+/* Each piece has logits and scratch of just its own size. */
+static void run_piece(const struct trial *t, struct sample_op op, int32_t piece)
+{
+    struct step_shape shape = op.step.shape;
+    int32_t max_outputs = outputs_in_piece(shape, piece, shape.max_outputs);
+    const float *logits = t->logits + (size_t)piece * shape.max_logit_rows * op.n_vocab;
+    size_t bytes = (size_t)max_outputs * op.n_vocab * sizeof(float);
+    op.piece = piece;
+    op.logits = device_input(logits, bytes);
+    op.scratch =
+        device_output("scratch", tested.ops->sample_scratch_bytes(shape.max_spans, max_outputs, op.n_vocab));
+    tested.ops->sample(tested.queue, &op);
+    EXPECT(memcmp(read_device(op.logits, bytes), logits, bytes) == 0, "the logits were changed");
+}
+
 void try_sample(const struct sample_plan *plan)
 {
     static const char *const names[] = {"spread", "tied", "flat", "negative", "huge", "not finite"};
-    begin_trial("%d %s logits, %d samplings%s, rows@position %.200s", plan->n_vocab, names[plan->logits],
-                plan->n_samplings, plan->scores ? ", scores" : "", describe_plan(&plan->step));
+    begin_trial("%d %s logits, %d samplings%s, pieces of %d, rows@position %.200s", plan->n_vocab,
+                names[plan->logits], plan->n_samplings, plan->scores ? ", scores" : "", plan->max_logit_rows,
+                describe_plan(&plan->step));
     struct trial t = make_trial(plan);
     struct step_shape shape = t.step.host.shape;
     int n_tokens = t.pages.n_pages * PAGE_TOKENS;
     size_t results_bytes = shape.max_outputs * sizeof(struct step_result);
-    size_t logits_bytes = (size_t)shape.max_outputs * plan->n_vocab * sizeof(float);
     struct sample_op op = {
         .results = device_output("results", results_bytes),
         .top_logprobs = plan->lists ? device_output("top_logprobs", MAX_TOP_LOGPROBS * results_bytes) : NULL,
-        .logits = device_input(t.logits, logits_bytes),
         .n_vocab = plan->n_vocab,
         .tokens = guarded_copy("tokens", t.tokens_before, n_tokens * sizeof(int32_t)),
         .pages = t.pages.device,
@@ -280,10 +295,9 @@ void try_sample(const struct sample_plan *plan)
         .stop_tokens = device_input(t.favourites, N_STOP_TOKENS * sizeof(int32_t)),
         .n_stop_tokens = N_STOP_TOKENS,
         .step = t.step.device,
-        .scratch = device_output(
-            "scratch", tested.ops->sample_scratch_bytes(shape.max_spans, shape.max_outputs, plan->n_vocab)),
     };
-    tested.ops->sample(tested.queue, &op);
+    for (int32_t piece = 0; piece < count_pieces(shape); piece++)
+        run_piece(&t, op, piece);
 
     const struct step_result *results = read_device(op.results, results_bytes);
     check_results(&t, results);
@@ -292,6 +306,4 @@ void try_sample(const struct sample_plan *plan)
     expect_unwritten("results", results, t.step.host.counts->n_outputs, shape.max_outputs, sizeof *results);
     check_words("tokens", op.tokens, t.tokens_after, n_tokens);
     check_words("last_sampled", op.last_sampled, t.last_sampled, t.pages.n_slots);
-    EXPECT(memcmp(read_device(op.logits, logits_bytes), t.logits, logits_bytes) == 0,
-           "the logits were changed");
 }

@@ -20,8 +20,9 @@ struct sample_plan {
      * Penalties must be small powers of two, so that FP32 applies them exactly. */
     const struct sampling *samplings;
     int n_samplings;
-    bool scores; /* every row that does not sample */
-    bool lists;  /* top log-probabilities, in numbers that vary with the span */
+    bool scores;            /* every row that does not sample */
+    bool lists;             /* top log-probabilities, in numbers that vary with the span */
+    int32_t max_logit_rows; /* as in a shape */
 };
 
 void try_sample(const struct sample_plan *plan);

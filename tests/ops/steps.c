@@ -48,6 +48,7 @@ void plan_step(const struct test_step *step, const struct step_plan *plan)
 
 void send_step(const struct test_step *step)
 {
+    write_piece_counts(step->host);
     write_device(step->device.counts, step->host.counts, step_bytes(step->host.shape));
 }
 

@@ -122,7 +122,7 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
     ops->matmul(queue, &(struct matmul_op){
                            picked, {{.out = p->logits, .weight = m->table}}, 1, p->scratch, .blas = NULL});
     ops->sample(queue, &(struct sample_op){p->results, NULL, p->logits, N_VOCAB, p->tokens, m->pages.device,
-                                           p->last_sampled, NULL, 0, step, p->scratch});
+                                           p->last_sampled, NULL, 0, step, p->scratch, .piece = 0});
     tested.api->copy(queue, p->copied_results, p->results, step.shape.max_outputs * sizeof *p->results);
 }
 

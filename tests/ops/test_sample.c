@@ -112,6 +112,16 @@ static void test_top_logprobs(int n_vocab)
                                          .lists = true});
 }
 
+/* Samples, scores and lists fall into every piece. The padding leaves some pieces short, and some empty. */
+static void test_pieces(int n_vocab)
+{
+    struct sample_plan plan = {n_vocab,          SPREAD,         spans_for(8), penalties,
+                               COUNT(penalties), .scores = true, .lists = true};
+    plan.step.padding_rows = 7;
+    for (plan.max_logit_rows = is_large(n_vocab) ? 5 : 1; plan.max_logit_rows <= 5; plan.max_logit_rows += 2)
+        try_sample(&plan);
+}
+
 static void test_not_finite(int n_vocab)
 {
     try_samples(n_vocab, NOT_FINITE, filters, 5, 16);
@@ -135,6 +145,7 @@ void add_sample_cases(void)
         add_case(ON_BOTH, test_penalties, n, "sample/%svocab_%d/penalties", size, n);
         add_case(ON_BOTH, test_scores, n, "sample/%svocab_%d/scores", size, n);
         add_case(ON_BOTH, test_top_logprobs, n, "sample/%svocab_%d/top_logprobs", size, n);
+        add_case(ON_BOTH, test_pieces, n, "sample/%svocab_%d/pieces", size, n);
         add_case(ON_BOTH, test_not_finite, n, "sample/%svocab_%d/not_finite", size, n);
     }
     add_case(ON_BOTH, test_ties_before_top_p, 512, "sample/vocab_512/filters_on_ties");
