@@ -25,7 +25,7 @@ static struct edit *with_huge_activations(void)
     return edit;
 }
 
-/* Scoring takes at most 128 rows a step, so the last logits are what exercises a step of 512. */
+/* The scored text is short, so the last logits are what exercises a step of 512. */
 static void expect_match_at_each_width(struct session *session, const char *device, struct session *judge)
 {
     static const int32_t widths[] = {1, 63, 64, 65, LONG_TEXT};

@@ -1,4 +1,4 @@
-/* Embeddings, and the alternatives to a token. */
+/* Embeddings, the alternatives to a token, and steps whose outputs go in pieces. */
 #include "tests/support/edit.h"
 #include "tests/support/session.h"
 
@@ -157,6 +157,67 @@ CASE(ON_BOTH, alternatives_are_the_likeliest_tokens)
     assert_memory_equal(&outcome->alternatives[N_PROMPT - 1][0],
                         &((voltaic_alternative){outcome->tokens[0], outcome->logprobs[0]}),
                         sizeof(voltaic_alternative));
+    stop(&session);
+}
+
+enum { PIECE_ROWS = 128, WIDE_STEP = 320, N_SCORED = 470 };
+
+static uint64_t count_steps(const struct session *session)
+{
+    return reported(session, VOLTAIC_REPORT_COUNT, "steps");
+}
+
+/* The first step has three pieces and the second two, of which the last holds the sampled output. */
+static void expect_scoring_like_prefill(const struct fixture *fixture, const char *device, struct setup setup)
+{
+    const voltaic_token *tokens = fixture_tokens(N_SCORED);
+    voltaic_request_options options = sampled(1, 7);
+    options.n_alternatives = 3;
+    setup.chunk_rows = WIDE_STEP;
+    struct session session = start(open_fixture(fixture), device, setup);
+    run_one(&session, tokens, N_SCORED, options);
+    assert_int_equal(count_steps(&session), 2);
+    options.score_prompt = 1;
+    const struct outcome *got = run_one(&session, tokens, N_SCORED, options);
+    assert_int_equal(count_steps(&session), 4);
+    assert_int_equal(got->n_scores, N_SCORED - 1);
+
+    setup.n_parallel = WIDE_STEP; /* which makes one piece hold a whole step */
+    restart(&session, setup);
+    const struct outcome *want = run_one(&session, tokens, N_SCORED, options);
+    expect_logprobs(fixture, device, got->scores, want->scores, N_SCORED - 1);
+    if (strcmp(device, "CPU") == 0) {
+        expect_same_outcome(got, want);
+        assert_memory_equal(got->scores, want->scores, sizeof got->scores);
+        assert_memory_equal(got->alternatives, want->alternatives, sizeof got->alternatives);
+    }
+    stop(&session);
+}
+
+CASE(ON_BOTH | HEAVY, scoring_takes_the_steps_of_a_prefill)
+{
+    expect_scoring_like_prefill(LLAMA, device, (struct setup){.n_stages = 2});
+    /* This one caps its logits. */
+    expect_scoring_like_prefill(GEMMA3, device, (struct setup){.selectors = "fusion=off"});
+}
+
+CASE(ON_BOTH | HEAVY, scoring_with_offloaded_experts_takes_the_steps_of_a_prefill)
+{
+    expect_scoring_like_prefill(LLAMA_MOE, device, (struct setup){.n_offloaded = INT32_MAX});
+}
+
+/* Logits come down from the one buffer, so a step can give only a piece of them. */
+CASE(ON_BOTH | HEAVY, scoring_agrees_with_logits_that_come_a_piece_a_step)
+{
+    enum { N = 2 * PIECE_ROWS + 1 };
+    const voltaic_token *tokens = fixture_tokens(N + 1);
+    struct session session = START(LLAMA, device, .chunk_rows = WIDE_STEP);
+    const float *rows = last_logits(&session, tokens, N, N);
+    assert_int_equal(count_steps(&session), 3);
+    float *want = temporary(N * sizeof *want);
+    for (size_t row = 0; row < N; row++)
+        want[row] = log_softmax_at(rows + row * LLAMA->n_vocab, LLAMA->n_vocab, tokens[row + 1]);
+    expect_logprobs(LLAMA, device, score(&session, tokens, N + 1), want, N);
     stop(&session);
 }
 
