@@ -8,7 +8,6 @@ Prompts are random token ids. For the server, make the model with --tokenizer, s
 """
 
 import argparse
-import http.client
 import json
 import random
 import shlex
@@ -16,11 +15,11 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
+from server import TOKEN_IDS, completion, serving
+
 SHORTEST_PROMPT, LONGEST_PROMPT, DEPTH = 20, 400, 128
-TOKEN_IDS = range(256)  # which every model has
 
 
 def command(args: argparse.Namespace, *words: object) -> list[str]:
@@ -52,46 +51,29 @@ def measure_batch(args: argparse.Namespace) -> tuple[float, float]:
     return n_tokens / (seconds - load_seconds), reference
 
 
-def stream(url: str, prompt: list[int], n_tokens: int) -> int:
-    """Not through urllib, whose opener may spend as long on loading certificates as several steps take."""
-    body = {"prompt": prompt, "max_tokens": n_tokens, "ignore_eos": True}
-    body |= {"stream": True, "stream_options": {"include_usage": True}}
-    with closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
-        connection.request("POST", "/v1/completions", json.dumps(body))
-        events = connection.getresponse().read().strip().split(b"\n\n")
+def stream(address: str, prompt: list[int], n_tokens: int) -> int:
+    usage = {"include_usage": True}
+    with completion(address, prompt, max_tokens=n_tokens, stream=True, stream_options=usage) as response:
+        events = response.read().strip().split(b"\n\n")
     if events[-1] != b"data: [DONE]":
         raise ValueError(f"a stream ended with {events[-1].decode()}")
     return int(json.loads(events[-2].removeprefix(b"data: "))["usage"]["completion_tokens"])
-
-
-def await_url(server: subprocess.Popen[str]) -> str:
-    said = ""
-    for line in server.stderr or ():
-        said += line
-        if line.split()[-1:] == ["ready"]:
-            return said.partition("listening on ")[2].split()[0]
-    raise ValueError(f"the server did not start:\n{said}")
 
 
 def measure_serve(args: argparse.Namespace) -> tuple[float, float]:
     """As in bench, the clients share a prefix, and an untimed first round captures the graphs."""
     reference = bench_speed(args, "-p", 0, "-n", args.tokens, "-d", DEPTH, "-np", args.clients)
     prefix = random.choices(TOKEN_IDS, k=DEPTH)
-    serve = command(args, "serve", "--port", 0, "-np", args.clients)
-    with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            url = await_url(server)
+    with serving(command(args, "serve", "-np", args.clients)) as address:
 
-            def client(_: int) -> int:
-                return stream(url, [*prefix, random.choice(TOKEN_IDS)], args.tokens)
+        def client(_: int) -> int:
+            return stream(address, [*prefix, random.choice(TOKEN_IDS)], args.tokens)
 
-            with ThreadPoolExecutor(args.clients) as clients:
-                sum(clients.map(client, range(args.clients)))
-                start = time.perf_counter()
-                n_tokens = sum(clients.map(client, range(2 * args.clients)))
-                seconds = time.perf_counter() - start
-        finally:
-            server.terminate()
+        with ThreadPoolExecutor(args.clients) as clients:
+            sum(clients.map(client, range(args.clients)))
+            start = time.perf_counter()
+            n_tokens = sum(clients.map(client, range(2 * args.clients)))
+            seconds = time.perf_counter() - start
     print(f"{n_tokens} tokens to {args.clients} clients in {seconds:.2f} s")
     return n_tokens / seconds, reference
 
