@@ -41,8 +41,7 @@ TAILQ_HEAD(sequence_list, sequence);
 
 struct sequence {
     /* The owner describes the request here, and zeroes the rest. */
-    int32_t
-        *tokens; /* the prompt, from malloc. The scheduler appends what it samples, and may move the list */
+    int32_t *tokens; /* the prompt, from malloc; the scheduler appends what it samples, by realloc */
     int32_t n_prompt;
     int32_t max_tokens;   /* the most to sample; it is lowered if kept prefixes leave too few pages */
     int32_t first_output; /* rows from this position on have outputs; n_prompt - 1 only samples */

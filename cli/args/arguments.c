@@ -408,6 +408,9 @@ enum outcome settings_parse(struct settings *settings, const struct command *com
         if (!command->name)
             return complain(MISUSED, "unknown command '%s'; see 'voltaic --help'", argv[1]);
         settings_defaults(settings, command);
+        /* Nobody waits for a job's next token, and large steps are a little faster. */
+        if (command->bit == BATCH && add_selector(settings, "short-steps", strlen("short-steps"), "off"))
+            return FAILED;
         optind++;
     }
     while (optind < argc) {

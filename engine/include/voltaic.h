@@ -212,7 +212,7 @@ enum { VOLTAIC_AS_MODEL = INT32_MIN };
 
 typedef struct voltaic_request_options {
     size_t size;
-    int32_t max_tokens; /* to generate; -1, the default: until the context is full, and so alone */
+    int32_t max_tokens; /* to generate; -1, the default: until the context is full */
     /* Sampling, in this order: penalties, top_k, top_p, min_p, temperature. */
     int32_t repeat_last_n;    /* tokens that the penalties see; -1: all. The model's, else 64 */
     float repeat_penalty;     /* 1: off. The model's, else 1 */

@@ -49,9 +49,21 @@ void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer)
  * shared expert. Scaling counts with the embedding or the logits. */
 #define OPERATIONS(X)                                                                                        \
     X(embed)                                                                                                 \
-    X(matmul_qkv) X(rope_store) X(attention) X(matmul_attention_out) X(matmul_delta_in) X(delta_net)         \
-        X(matmul_delta_out) X(matmul_ffn_up) X(matmul_ffn_down) X(matmul_router) X(experts) X(post_norm)     \
-            X(matmul_logits) X(sample) X(pool)
+    X(matmul_qkv)                                                                                            \
+    X(rope_store)                                                                                            \
+    X(attention)                                                                                             \
+    X(matmul_attention_out)                                                                                  \
+    X(matmul_delta_in)                                                                                       \
+    X(delta_net)                                                                                             \
+    X(matmul_delta_out)                                                                                      \
+    X(matmul_ffn_up)                                                                                         \
+    X(matmul_ffn_down)                                                                                       \
+    X(matmul_router)                                                                                         \
+    X(experts)                                                                                               \
+    X(post_norm)                                                                                             \
+    X(matmul_logits)                                                                                         \
+    X(sample)                                                                                                \
+    X(pool)
 
 enum operation {
 #define X(name) OPERATION_##name,

@@ -56,7 +56,7 @@ struct capacity size_capacity(struct dimensions *dims, const struct blueprint *m
                                 .is_recurrent = dims->caches.has_state,
                                 .window = widest_window(config)};
     /* Each further sequence may leave one more page partly empty. So may a snapshot's prefix, which should
-     * survive a sequence that reserves the whole context. */
+     * survive a sequence that fills the whole context. */
     capacity.n_pages = capacity.pages_per_slot + settings->n_parallel - 1 +
                        (capacity.is_recurrent || capacity.window ? n_prefixes : 0);
     capacity.ring_pages = choose_ring_pages(&capacity);

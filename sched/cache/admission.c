@@ -8,7 +8,7 @@
  *    has completed, slot 1 also shares pages 0 to 2, and is a prefix. B returns to the head of the queue.
  * 4. B gets slot 2 and a copy of slot 1's state. It shares the full pages 0 and 1, and gets page 4, which
  *    starts as a copy of page 2 for positions 128 to 149. B computes only its last 30 prompt tokens, and
- * takes page 5 when its reply reaches position 192.
+ *    takes page 5 when its reply reaches position 192.
  * 5. A finishes, and slot 0 stays as a prefix of 219 tokens. Recurrent state cannot be rolled back, so that
  *    serves only a prompt that begins with all 219, such as the chat's next turn. */
 #include "sched/cache/admission.h"

@@ -334,11 +334,12 @@ CASE(ON_CPU | LENGTHY, conversations_together_or_in_rotation_each_keep_their_lat
 
 /* ---- Seeded crowds in cramped contexts ---- */
 
-enum { N_CROWD = 24, MOST_PROMPT = 150 };
+enum { N_CROWD = 24, MOST_PROMPT = 150, LONG_REPLY = 150 };
 
 struct crowd {
     unsigned short seed[3];
     int scorers_in_8;
+    bool has_long_replies; /* which outgrow the context together, and so are preempted */
     struct text prompts[N_CROWD];
     voltaic_request_options options[N_CROWD];
     struct outcome outcomes[N_CROWD];
@@ -370,7 +371,8 @@ static void join_crowd(const struct session *session, struct crowd *crowd, int i
     prompt->length = prompt->length < MOST_PROMPT ? prompt->length : MOST_PROMPT - below(crowd, 3);
 
     voltaic_request_options *options = &crowd->options[index];
-    *options = sampled(below(crowd, 8), index);
+    int32_t longest = min(LONG_REPLY, session->context->settings.n_context - prompt->length);
+    *options = sampled(crowd->has_long_replies && below(crowd, 2) ? longest : below(crowd, 8), index);
     options->score_prompt = !options->max_tokens || below(crowd, 8) < crowd->scorers_in_8;
     options->n_alternatives = 1 + !below(crowd, 8);
     options->keep = !below(crowd, 6);
@@ -417,12 +419,17 @@ static void try_crowds(const struct fixture *fixture, const char *device, int n_
                               .n_parallel = 1 + below(crowd, 5),
                               .n_prefixes = 1 + below(crowd, 5),
                               .reuses = true};
+        crowd->has_long_replies = number == 1 && fixture != GEMMA3;
+        if (crowd->has_long_replies)
+            setup.n_context = 320, setup.n_parallel = 5, setup.n_prefixes = 2;
         if (fixture == GEMMA3) /* room for rings, which the prompts go round */
             setup.n_context = 2048;
         struct session session = start(open_fixture(fixture), device, setup);
         assert_int_equal(session.context->capacity.ring_pages, fixture == GEMMA3 ? 2 : 0);
         run_crowd(&session, crowd);
         expect_nothing_held(&session);
+        if (crowd->has_long_replies && !is_card(device))
+            assert_true(reported(&session, VOLTAIC_REPORT_COUNT, "preemptions") > 0);
         for (int i = 0; i < N_CROWD; i++) {
             const struct outcome *outcome = &crowd->outcomes[i];
             if (outcome->failure.status == VOLTAIC_ERROR_CANCELLED)
