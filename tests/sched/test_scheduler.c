@@ -126,7 +126,7 @@ static uint64_t run_traffic(unsigned short *seed)
 CASE(ON_HOST, every_sequence_ends_and_no_page_or_slot_is_lost_or_has_two_writers)
 {
     uint64_t n_preemptions = 0;
-    for (unsigned short number = 0; number < (SANITIZED ? 8 : 40); number++)
+    for (int number = 0; number < (SANITIZED ? 8 : 40); number++)
         n_preemptions += run_traffic((unsigned short[3]){number, 7 * number, 11});
     assert_true(n_preemptions > 10);
 }

@@ -90,6 +90,7 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--tokens", type=int, default=128, help="in each of the clients' requests")
     args = parser.parse_args()
+    args.voltaic = args.voltaic.resolve()
     random.seed(1)
     try:
         speed, reference = (measure_batch if args.use == "batch" else measure_serve)(args)

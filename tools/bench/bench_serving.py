@@ -147,6 +147,7 @@ def main() -> None:
     uses.choices["crowd"].add_argument("--clients", type=int, default=64)
     uses.choices["crowd"].add_argument("--max-tokens", type=int, help="default: just what each reply needs")
     args = parser.parse_args()
+    args.voltaic = args.voltaic.resolve()
     random.seed(1)
     try:
         args.measure(args)

@@ -126,13 +126,15 @@ TEST(a_bad_or_unsupported_parameter_is_named)
     }
 }
 
-TEST(chats_with_no_limit_take_nothing_from_each_others_length)
+TEST(chats_with_no_limit_run_side_by_side_to_their_full_length)
 {
     write_template();
     new_job();
     add_line("{" HELLO "}");
     add_line("{'messages': [{'role': 'user', 'content': '%080d'}]}", 0);
-    const json_t *records = run_job(BYTES TEMPLATE "--ignore-eos -c 512 -np 2", 0);
+    add_line("{" HELLO ", 'max_tokens': 5}");
+    const json_t *records = run_job(BYTES TEMPLATE "--ignore-eos -c 512 -np 3", 0);
+    assert_int_equal(count_at(records, "0.line"), 3); /* it waited for neither */
     assert_int_equal(count_at(body_of_line(records, 1), "usage.total_tokens"), 512);
     assert_int_equal(count_at(body_of_line(records, 2), "usage.total_tokens"), 512);
 }
@@ -157,7 +159,7 @@ int main(void)
         cmocka_unit_test(a_chat_with_no_limit_gets_that_of_the_flag_or_fills_the_context),
         cmocka_unit_test(tools_that_the_template_passes_over_are_refused),
         cmocka_unit_test(a_bad_or_unsupported_parameter_is_named),
-        cmocka_unit_test(chats_with_no_limit_take_nothing_from_each_others_length),
+        cmocka_unit_test(chats_with_no_limit_run_side_by_side_to_their_full_length),
         cmocka_unit_test(a_syntax_error_in_a_template_file_is_found_before_any_line),
     };
     return run_jobs_in_scratch(tests);
