@@ -133,3 +133,28 @@ CASE(ON_BOTH, preempted_requests_match_cold_runs)
                   (struct setup){n_stages, 448, 24, .n_parallel = 2, .reuses = true, .n_prefixes = 1});
     }
 }
+
+CASE(ON_CPU, a_preempted_embedding_counts_each_row_once)
+{
+    enum { N_TOKENS = 190 };
+    struct session session =
+        START(QWEN2, device, .n_context = 192, .chunk_rows = 8, .n_parallel = 2, .reuses = true);
+    const voltaic_token *tokens = random_tokens(N_TOKENS, 2);
+    voltaic_request_options reply = greedy(20), pooled = greedy(0);
+    pooled.pooling = VOLTAIC_POOL_MEAN;
+    voltaic_request request;
+    OK(voltaic_submit(session.context, random_tokens(60, 1), 60, &reply, &request, &error));
+    OK(voltaic_submit(session.context, tokens, N_TOKENS, &pooled, &request, &error));
+    voltaic_event event = {.size = sizeof event};
+    while (event.request != request || event.kind != VOLTAIC_EVENT_DONE)
+        OK(voltaic_poll(session.context, &event, &error));
+    size_t width = event.n_embedding;
+    float *got = memcpy(temporary(width * sizeof *got), event.embedding, width * sizeof *got);
+    float *want = temporary(width * sizeof *want);
+    assert_int_equal(counted(&session, "preemptions"), 1);
+    restart(&session, (struct setup){.chunk_rows = 8});
+    OK(voltaic_embed(session.context, tokens, N_TOKENS, VOLTAIC_POOL_MEAN, want, width, &error));
+    for (size_t i = 0; i < width; i++) /* the rows are summed in other groups */
+        assert_float_equal(got[i], want[i], 1e-5);
+    stop(&session);
+}

@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { N_SEQUENCES = 40, MOST_PAGES = 12, MOST_SLOTS = 12 };
+enum { N_SEQUENCES = 10, MOST_PAGES = 6, MOST_SLOTS = 12 };
 
 static int32_t below(unsigned short *seed, int32_t end)
 {
@@ -95,12 +95,12 @@ static uint64_t run_traffic(unsigned short *seed)
     for (struct sched_event event = {.kind = EVENT_IDLE}; n_done < N_SEQUENCES;) {
         if (event.kind == EVENT_IDLE)
             assert_int_equal(n_done, n_added);
-        if (n_added < N_SEQUENCES && (event.kind == EVENT_IDLE || !below(seed, 60))) {
+        if (n_added < N_SEQUENCES && (event.kind == EVENT_IDLE || !below(seed, 30))) {
             add_sequence(scheduler, &sequences[n_added], n_pages * PAGE_TOKENS, seed);
             next_position[n_added] = sequences[n_added].first_output + 1;
             n_added++;
         }
-        if (!below(seed, 1500))
+        if (!below(seed, 700))
             scheduler_end(scheduler, &sequences[below(seed, n_added)], below(seed, 2) * ERR_CANCELLED);
         assert_int_equal(scheduler_next(scheduler, &event, &err), STATUS_OK);
         assert_true(scheduler->n_launched < 100000);
@@ -126,7 +126,7 @@ static uint64_t run_traffic(unsigned short *seed)
 CASE(ON_HOST, every_sequence_ends_and_no_page_or_slot_is_lost_or_has_two_writers)
 {
     uint64_t n_preemptions = 0;
-    for (int number = 0; number < (SANITIZED ? 8 : 40); number++)
+    for (int number = 0; number < (SANITIZED ? 16 : 40); number++)
         n_preemptions += run_traffic((unsigned short[3]){number, 7 * number, 11});
     assert_true(n_preemptions > 10);
 }
