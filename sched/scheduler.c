@@ -76,11 +76,20 @@ static void requeue(struct scheduler *scheduler, struct sequence *sequence)
     enqueue(scheduler, sequence);
 }
 
+static bool is_over(const struct sequence *sequence)
+{
+    return sequence->ended || sequence->position == sequence_rows(sequence);
+}
+
+static bool is_leaving(const struct sequence *sequence)
+{
+    return is_over(sequence) || sequence->is_preempted;
+}
+
 /* A sequence that is over or preempted leaves once no batch in flight holds it. */
 static void leave_if_due(struct scheduler *scheduler, struct sequence *sequence)
 {
-    bool is_over = sequence->ended || sequence->position == sequence_rows(sequence);
-    if (sequence->busy_until > scheduler->n_retired || (!is_over && !sequence->is_preempted))
+    if (sequence->busy_until > scheduler->n_retired || !is_leaving(sequence))
         return;
     if (sequence->phase == SEQUENCE_WAITING) {
         TAILQ_REMOVE(&scheduler->waiting, sequence, link);
@@ -90,7 +99,7 @@ static void leave_if_due(struct scheduler *scheduler, struct sequence *sequence)
         dismiss(&scheduler->manager, sequence);
         wake_followers(scheduler, sequence);
     }
-    if (!is_over) {
+    if (!is_over(sequence)) {
         requeue(scheduler, sequence);
         return;
     }
@@ -125,11 +134,6 @@ static void cut_short(struct scheduler *scheduler, struct sequence *sequence, in
     sequence->max_tokens = n_rows - sequence->n_prompt + 1;
     sequence->position = n_rows;
     leave_if_due(scheduler, sequence);
-}
-
-static bool is_leaving(const struct sequence *sequence)
-{
-    return sequence->ended || sequence->is_preempted || sequence->position == sequence_rows(sequence);
 }
 
 /* Pages go to the oldest first, so it always advances. Returns false if some sequence has to wait for one. */
