@@ -2,6 +2,8 @@
 #include "engine/runtime/context.h"
 #include "tests/support/session.h"
 
+#include <ctype.h>
+
 enum { END_OF_TURN = 300, HUGE_LIMIT = 32000 };
 
 static voltaic_token *random_tokens(int32_t n_tokens, unsigned short seed)
@@ -80,11 +82,26 @@ CASE(ON_CPU | HEAVY, twelve_chats_in_rotation_on_a_hybrid_all_hit)
     stop(&session);
 }
 
+/* Returns the last few printable characters of a reply that are together nowhere earlier in it. */
+static const char *late_phrase(const struct outcome *reply)
+{
+    enum { LENGTH = 4 };
+    for (const char *at = reply->text + reply->n_text_bytes - LENGTH; at > reply->text; at--) {
+        int n_printable = 0;
+        while (n_printable < LENGTH && isprint((unsigned char)at[n_printable]))
+            n_printable++;
+        if (n_printable == LENGTH && memmem(reply->text, reply->n_text_bytes, at, LENGTH) == at)
+            return memcpy(temporary(LENGTH + 1), at, LENGTH);
+    }
+    fail_msg("the reply has no such phrase");
+    return NULL;
+}
+
 /* Each reply would fill most of the context, and the first fills all of it. */
 static void crowd_out(const struct fixture *fixture, const char *device, struct setup setup)
 {
     enum { N_REQUESTS = 4 };
-    static const char *const stops[] = {"zq", "the end"};
+    const char *stops[N_REQUESTS];
     struct session session = start(open_fixture(fixture), device, setup);
     struct session judge = START(fixture, "CPU", .n_context = setup.n_context);
     assert_int_equal(session.context->capacity.ring_pages, fixture == GEMMA3 ? 2 : 0);
@@ -97,8 +114,11 @@ static void crowd_out(const struct fixture *fixture, const char *device, struct 
         options[i].presence_penalty = 2;
         options[i].repeat_penalty = 1.2f;
         options[i].repeat_last_n = i % 2 ? -1 : 24;
-        options[i].stops = stops;
-        options[i].n_stops = i && session.model->tokenizer ? COUNT(stops) : 0;
+        if (i) {
+            stops[i] = late_phrase(run_one(&judge, random_tokens(30 + i, i / 2), 30 + i, options[i]));
+            options[i].stops = &stops[i];
+            options[i].n_stops = 1;
+        }
         submit(&session, &outcomes[i], random_tokens(30 + i, i / 2), 30 + i, options[i]);
     }
     run_all(&session, outcomes, N_REQUESTS);
@@ -112,6 +132,7 @@ static void crowd_out(const struct fixture *fixture, const char *device, struct 
             continue;
         }
         const struct outcome *cold = run_one(&judge, prompt, 30 + i, options[i]);
+        assert_int_equal(outcomes[i].finish, i ? VOLTAIC_FINISH_STOP : VOLTAIC_FINISH_LENGTH);
         expect_same_outcome(&outcomes[i], cold);
         assert_memory_equal(outcomes[i].alternatives, cold->alternatives, sizeof cold->alternatives);
         assert_memory_equal(outcomes[i].scores, cold->scores, sizeof cold->scores);
