@@ -10,7 +10,7 @@
 #include "kernels/expert_cache.h"
 #include "kernels/step.h"
 
-enum { MATRIX_ROW_GROUP = 32, MAX_PRODUCTS = 4, CONV_TAPS = 4 };
+enum { MATRIX_ROW_GROUP = 32, MATRIX_CUT_ROWS = 128, MAX_PRODUCTS = 4, CONV_TAPS = 4 };
 
 /* gelu(x) = x · σ(GELU_LINEAR · x + GELU_CUBIC · x³), which is its tanh form. */
 #define GELU_LINEAR 1.5957691216F
@@ -24,11 +24,19 @@ struct matrix {
     bool is_on_host; /* in pinned memory, which only `repack` and an expert cache may touch */
 };
 
+/* Some rows of a matrix, from a multiple of MATRIX_CUT_ROWS on. They serve any matmul without `blas`. */
+static inline struct matrix matrix_rows(struct matrix matrix, int32_t first, int32_t n_rows)
+{
+    matrix.data = (char *)matrix.data + first * type_bytes(matrix.type, matrix.n_in);
+    matrix.n_out = n_rows;
+    return matrix;
+}
+
 /* out[r] = row of `table` for the token of row r. */
 struct embed_op {
     float *out;
     struct matrix table;
-    const int32_t *last_sampled; /* [slot] */
+    const int32_t *next_tokens; /* [slot][NARROW_ROWS] */
     struct step step;
 };
 
@@ -145,7 +153,8 @@ struct page_conversion {
 /* Each head of q and k is normalised, if q_norm and k_norm are set, and rotated: pair i < n_pairs, which is
  * (2i, 2i + 1), or (i, i + n_pairs) with `halves`, turns by position · frequencies[i] / 2^64 of a circle and
  * is multiplied by `magnitude`. With a temperature, all of q is multiplied by 1 + temperature · ln(1 +
- * ⌊position / temperature_period⌋). q changes in place; k and v go to the cache at each row's position. */
+ * ⌊position / temperature_period⌋). q changes in place; k and v go to the cache at each row's position.
+ * With a shape of no query heads, there is no q. */
 struct rope_store_op {
     float *q;
     const float *k, *v;
@@ -189,11 +198,19 @@ static inline size_t delta_channels(const struct delta_shape *shape)
     return (size_t)(2 * shape->n_key_heads + shape->n_value_heads) * shape->head_size;
 }
 
-/* A slot's state: M[n_value_heads][head_size][head_size], then history[2][CONV_TAPS - 1][channels]. */
-static inline size_t delta_state_floats(const struct delta_shape *shape)
+/* A half of a slot's log: qkv[CONV_TAPS - 1 + max_logged][channels], whose first rows are the last that the
+ * state has taken in, and then gates[max_logged][alpha, beta][n_value_heads]. */
+static inline size_t delta_log_floats(const struct delta_shape *shape, int32_t max_logged)
+{
+    return delta_channels(shape) * (CONV_TAPS - 1 + max_logged) +
+           ((size_t)max_logged * 2 * shape->n_value_heads + 3) / 4 * 4;
+}
+
+/* A slot's state: M[n_value_heads][head_size][head_size], and then the two halves of its log. */
+static inline size_t delta_state_floats(const struct delta_shape *shape, int32_t max_logged)
 {
     return (size_t)shape->n_value_heads * shape->head_size * shape->head_size +
-           delta_channels(shape) * 2 * (CONV_TAPS - 1);
+           2 * delta_log_floats(shape, max_logged);
 }
 
 /* Gated DeltaNet. For each row t of a span, in order, and value head h with key head j = h % n_key_heads:
@@ -201,8 +218,9 @@ static inline size_t delta_state_floats(const struct delta_shape *shape)
  *   M ← M · exp(decay[h] · softplus(alpha[h] + alpha_bias[h]))          M is [v index][k index]
  *   M ← M + σ(beta[h]) · (v_h − M k_j) k_jᵀ
  *   out[h] = M q_j / sqrt(head_size)
- * The three rows of qkv before the span are in history[parity], oldest first, and its last three go to
- * history[1 − parity]. A span at position 0 takes M and the history as zero, whatever the slot holds. */
+ * The span's pending rows come first, from log[parity], and give no output. M is stored as it is before the
+ * logged rows, which go to log[1 − parity]. Repeating a row gives the same bits as running it did.
+ * A span at position 0 takes M and the rows before it as zero, whatever the slot holds, and logs no row. */
 struct delta_net_op {
     float *out; /* [row][n_value_heads][head_size] */
     const float *qkv;
@@ -213,6 +231,7 @@ struct delta_net_op {
     float *state; /* [slot][delta_state_floats] */
     struct delta_shape shape;
     struct step step;
+    int32_t max_logged;
 };
 
 /* Gives each output of one piece a token, with its log-softmax under the unchanged logits. Piece 0 must run
@@ -225,7 +244,9 @@ struct delta_net_op {
  *   3. Keep the top_k (if > 0); of those, the fewest whose softmax sums to top_p (if < 1); of those, the ones
  *      at least min_p times as likely as the first. Tokens that tie with a kept one are kept.
  *   4. The greatest (logit − the first's) / temperature + gumbel_noise(seed, the row's position, id) wins.
- * It also goes to last_sampled[slot], which is always a valid id, even where the logits are not finite.
+ * A draft is accepted if it is the token of the row before it, and so were all earlier drafts. The others' results
+ * are TOKEN_REJECTED, and the span in the descriptor loses their rows. In a step with drafts, every row samples.
+ * A span's last token goes to next_tokens[slot][0], and is a valid id even where the logits are not finite.
  * The top log-probabilities are the greatest unchanged logits, the lower id first among equals, if all are
  * finite. */
 struct sample_op {
@@ -235,12 +256,36 @@ struct sample_op {
     int32_t n_vocab;
     int32_t *tokens; /* [page][PAGE_TOKENS] */
     struct page_table pages;
-    int32_t *last_sampled; /* [slot] */
+    int32_t *next_tokens; /* [slot][NARROW_ROWS] */
     const int32_t *stop_tokens;
     int32_t n_stop_tokens;
     struct step step; /* may have no outputs */
     void *scratch;    /* sample_scratch_bytes, for a piece's outputs */
     int32_t piece;
+};
+
+/* Writes the descriptor of a draft: for each span of `from`, which has sampled, one row that samples in the same
+ * way. It has the slot's next token, and lies n_skipped positions after the span's end. */
+struct follow_op {
+    struct step to, from; /* of `from`, only the counts and spans are read */
+    int32_t n_skipped;
+};
+
+/* The input of an MTP block: out[r] = [rms(embedded[r]; embedding_norm), rms(h; hidden_norm)].
+ * h is the hidden state at the position before the row's, or 0 at position 0. It comes from
+ *  - rms(x[r − 1]; norm), or for a span's first row log[parity][n_pending]. Then log[1 − parity] gets the
+ *    hidden states of the span's logged rows, after that of the position before them;
+ *  - log[parity][n_pending] alone, if there is no x;
+ *  - rms(x[r]; norm), if there is no log. */
+struct join_op {
+    float *out; /* [row][2][width] */
+    const float *embedded, *x;
+    const float *norm, *embedding_norm, *hidden_norm;
+    float epsilon;
+    int32_t width;
+    float *log; /* [slot][2][1 + max_logged][width] */
+    int32_t max_logged;
+    struct step step;
 };
 
 /* sums[s] = Σ x[r] over the summed rows of span s, in order. */
@@ -287,6 +332,8 @@ struct op_table {
     void (*attention)(struct queue *queue, const struct attention_op *op);
     void (*delta_net)(struct queue *queue, const struct delta_net_op *op);
     void (*sample)(struct queue *queue, const struct sample_op *op);
+    void (*follow)(struct queue *queue, const struct follow_op *op);
+    void (*join)(struct queue *queue, const struct join_op *op);
     void (*sum_rows)(struct queue *queue, const struct sum_rows_op *op);
 
     /* Adds the nanoseconds since *clock to *total, unless total is NULL, and sets *clock to now. */

@@ -2,7 +2,10 @@
  *
  * A step is a flat array of rows (tokens), cut into spans, one a sequence. A sequence owns a slot, which
  * selects its page table and its recurrent state. Outputs are the rows whose logits are wanted. A row
- * of logits is large, so the outputs take turns at one buffer, a piece at a time. */
+ * of logits is large, so the outputs take turns at one buffer, a piece at a time.
+ *
+ * A step of up to NARROW_ROWS rows is narrow. If it has one span, a row's bits do not depend on how many rows
+ * there are, so a round that checks drafts gives the very tokens of plain decoding. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,8 +15,13 @@
 enum {
     PAGE_TOKENS = 64,
     MAX_TOP_LOGPROBS = 20,
-    TOKEN_LAST_SAMPLED = -1, /* a row's token that the host has not read yet: last_sampled[slot] */
-    TARGET_SAMPLE = -1,      /* an output whose token is to be sampled */
+    NARROW_ROWS = 8,
+    MAX_DRAFTS = NARROW_ROWS - 1,
+    /* A row's token may be one that the host has not read. TOKEN_LAST_SAMPLED − i is next_tokens[slot][i],
+     * where the token that was last sampled is followed by the drafts after it. */
+    TOKEN_LAST_SAMPLED = -1,
+    TARGET_SAMPLE = -1,  /* an output whose token is to be sampled */
+    TOKEN_REJECTED = -1, /* the result of a draft's row, if that draft or one before it was wrong */
 };
 
 struct step_counts {
@@ -39,14 +47,18 @@ struct step_span {
     int32_t first_row, n_rows;
     int32_t position; /* of the first row */
     int32_t slot;
-    int32_t parity; /* which half of the convolution history is current; flips with each span of a slot */
+    int32_t parity;   /* which half of a slot's logs is current; flips with each span of the slot */
+    int32_t n_drafts; /* its last rows, whose tokens are guesses. Only a narrow step has any */
+    /* Recurrent state cannot go back. So the last n_logged rows, which may yet be undone, go into a log in
+     * place of the state. The first n_pending rows of the last span's log have stood, and join it now. */
+    int32_t n_logged, n_pending;
     int32_t first_summed, n_summed; /* the rows that go into an embedding, counted from the span's first */
     struct sampling sampling;
 };
 
 struct step_output {
     int32_t row, span;
-    int32_t target; /* the token to score, or TARGET_SAMPLE, which only a span's last row may ask */
+    int32_t target; /* the token to score, or TARGET_SAMPLE for a span's drafts and the row before them */
 };
 
 struct step_result {
@@ -60,7 +72,16 @@ struct step_shape {
     bool has_decodes, has_chunks;    /* spans of one row; longer ones */
     bool has_top_logprobs, has_sums; /* some span asks for them */
     int32_t max_logit_rows;          /* the outputs of a piece; 0: one piece holds them all */
+    bool has_drafts;
+    /* For the pass that drafts after a step: the drafts for each span, and whether only common tokens do. */
+    bool drafts_common_tokens;
+    int32_t draft_depth;
 };
+
+static inline bool is_narrow(struct step_shape shape)
+{
+    return shape.max_rows <= NARROW_ROWS;
+}
 
 /* A descriptor's parts, which are contiguous, so that one short copy uploads a step. */
 struct step {

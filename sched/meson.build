@@ -2,6 +2,8 @@ sources += files(
   'cache/admission.c',
   'cache/prefixes.c',
   'cache/slots.c',
+  'drafts.c',
+  'lookup.c',
   'pack.c',
   'pipeline/bridge.c',
   'pipeline/graphs.c',

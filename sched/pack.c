@@ -10,12 +10,6 @@ static int32_t end_of_prompt_outputs(const struct sequence *sequence)
     return sequence->logits ? sequence->n_prompt : sequence->n_prompt - 1;
 }
 
-/* Only the row of the latest token samples. After a preemption, those before it are merely computed again. */
-static bool samples_at(const struct sequence *sequence, int32_t position)
-{
-    return sequence->max_tokens && position >= count_tokens(sequence) - 1;
-}
-
 static int32_t count_outputs(const struct sequence *sequence, int32_t n_rows)
 {
     int32_t end = sequence->position + n_rows;
@@ -77,7 +71,7 @@ static struct share *gather(struct share *end, const struct sequence_list *runni
         if (is_decoding(sequence) != decodes)
             continue;
         n_decoding += !sequence->ended;
-        *end = (struct share){sequence, rows_on_offer(sequence, packing.run_ahead, capacity)};
+        *end = (struct share){sequence, .n_rows = rows_on_offer(sequence, packing.run_ahead, capacity)};
         end += end->n_rows > 0;
     }
     int32_t micro_batch = (n_decoding + packing.n_micro_batches - 1) / packing.n_micro_batches;
@@ -196,13 +190,24 @@ struct step_shape shape_for(struct step_counts counts, const struct share *share
     for (const struct share *share = shares; share < shares + counts.n_spans; share++) {
         shape.has_top_logprobs |= share->sequence->sampling.n_top_logprobs && counts.n_outputs;
         shape.has_sums |= count_summed(*share) > 0;
+        shape.has_drafts |= share->n_drafts > 0;
     }
     return shape;
 }
 
-static int32_t token_at(const struct sequence *sequence, int32_t position)
+static int32_t token_at(struct share share, int32_t position)
 {
-    return position < count_tokens(sequence) ? sequence->tokens[position] : TOKEN_LAST_SAMPLED;
+    int32_t n_tokens = count_tokens(share.sequence);
+    if (position < n_tokens)
+        return share.sequence->tokens[position];
+    return share.n_drafts ? share.sequence->drafts[position - n_tokens] : TOKEN_LAST_SAMPLED;
+}
+
+/* Drafts may be undone. So may a row that runs ahead, if the token before it ends the reply. For a sequence that
+ * runs alone, that leaves the same prefix behind with or without drafts, on any number of stages. */
+static int32_t count_logged(struct share share, struct step_counts counts)
+{
+    return share.n_drafts + (counts.n_spans == 1 && share.sequence->position >= count_tokens(share.sequence));
 }
 
 static int32_t next_target(const struct sequence *sequence)
@@ -227,15 +232,20 @@ void write_step(struct step step, struct step_counts counts, const struct share 
             .position = sequence->position,
             .slot = sequence->slot,
             .parity = sequence->parity,
+            .n_drafts = shares[span].n_drafts,
+            .n_logged = count_logged(shares[span], counts),
+            .n_pending = sequence->n_pending,
             .first_summed = n_summed ? max(0, sequence->first_summed - sequence->position) : 0,
             .n_summed = n_summed,
             .sampling = sequence->sampling};
         sequence->parity ^= 1;
         for (int32_t i = 0; i < shares[span].n_rows; i++, row++, sequence->position++) {
             step.rows[row] =
-                (struct step_row){token_at(sequence, sequence->position), sequence->position, sequence->slot};
+                (struct step_row){token_at(shares[span], sequence->position), sequence->position, sequence->slot};
             if (count_outputs(sequence, 1))
                 step.outputs[output++] = (struct step_output){row, span, next_target(sequence)};
         }
+        sequence->position -= shares[span].n_drafts;
+        sequence->n_pending = step.spans[span].n_logged - shares[span].n_drafts;
     }
 }

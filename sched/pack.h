@@ -7,6 +7,8 @@
 struct share {
     struct sequence *sequence;
     int32_t n_rows;
+    int32_t n_drafts; /* the last of those rows, whose tokens are the sequence's `drafts` */
+    bool is_lookup;   /* or else the MTP block made them */
 };
 
 /* What a row costs, as a share of a step that is short enough for replies to flow. Zeros set no bound. */
@@ -39,5 +41,5 @@ struct step_shape shape_for(struct step_counts counts, const struct share *share
                             const struct capacity *capacity);
 struct step_shape largest_shape(const struct capacity *capacity);
 
-/* Writes the descriptor, and moves each sequence's position past its rows. */
+/* Writes the descriptor, and moves each sequence's position past its rows, but for those of drafts. */
 void write_step(struct step step, struct step_counts counts, const struct share *shares);

@@ -11,9 +11,9 @@ enum status scheduler_open(struct scheduler **out, const struct stage *stages, i
         return fail(err, ERR_MEMORY, "out of memory for the scheduler");
     scheduler->n_vocab = settings->n_vocab;
     scheduler->n_embedding = settings->n_embedding;
-    /* Running ahead needs the device that samples a token to embed it too. */
-    scheduler->packing =
-        (struct packing){.run_ahead = n_stages == 1, .n_micro_batches = settings->use_bridge ? n_stages : 1};
+    scheduler->has_one_stage = n_stages == 1;
+    scheduler->packing.n_micro_batches = settings->use_bridge ? n_stages : 1;
+    scheduler->drafting.drafters = settings->drafters;
     scheduler->row_cost = settings->row_cost;
     scheduler->manager.reuses = reuses;
     TAILQ_INIT(&scheduler->waiting);
@@ -65,7 +65,7 @@ void wake_followers(struct scheduler *scheduler, struct sequence *leader)
 static void requeue(struct scheduler *scheduler, struct sequence *sequence)
 {
     sequence->is_preempted = false;
-    sequence->position = 0;
+    sequence->position = sequence->mtp.n_drafts = 0;
     if (sequence->kept_slot == NO_SLOT) /* the owner has its prefix already */
         sequence->n_kept = 0;
     if (sequence->n_scored == sequence->n_prompt - 1)
@@ -213,6 +213,23 @@ static int32_t snapshot_slot(struct slots *slots, const struct sequence *sequenc
     return NO_SLOT;
 }
 
+/* Adds any drafts to the step's shares and counts, and says what the MTP block is to draft after it. */
+static void plan_drafts(struct scheduler *scheduler, struct batch *batch, struct step_counts *counts)
+{
+    const struct capacity *capacity = &scheduler->manager.slots.capacity;
+    struct share *end = batch->shares + counts->n_spans;
+    batch->draft_shape = (struct step_shape){0};
+    if (suits_drafts(batch->shares, *counts, capacity)) {
+        for (struct share *share = batch->shares; share < end; share++)
+            grow_ahead(&scheduler->manager, share->sequence, share->n_rows + 2 * capacity->max_drafts);
+        batch->draft_shape = add_drafts(&scheduler->drafting, batch->shares, counts, capacity);
+    }
+    for (struct share *share = batch->shares; share < end; share++) {
+        share->sequence->mtp.n_drafts = batch->draft_shape.draft_depth;
+        share->sequence->awaits_drafts = batch->draft_shape.draft_depth || share->n_drafts;
+    }
+}
+
 /* Returns false if no row is ready. No admission is lost then, since a newly admitted sequence has a row. */
 static bool launch_step(struct scheduler *scheduler, struct batch *batch)
 {
@@ -222,10 +239,13 @@ static bool launch_step(struct scheduler *scheduler, struct batch *batch)
     if (grow_running(scheduler))
         admit_waiting(scheduler, batch);
     scheduler->packing.n_rows = rows_for_step(&scheduler->manager.running, capacity, scheduler->row_cost);
+    /* Running ahead needs the device that samples a token to embed it too. */
+    scheduler->packing.run_ahead = scheduler->has_one_stage && !awaits_drafts(&scheduler->drafting, &scheduler->manager.running, capacity);
     struct step_counts counts =
         choose_shares(batch->shares, &scheduler->manager.running, capacity, scheduler->packing);
     if (!counts.n_rows)
         return false;
+    plan_drafts(scheduler, batch, &counts);
 
     const struct sequence *first = batch->shares[0].sequence;
     size_t n_earlier = first->position > first->first_output ? first->position - first->first_output : 0;
@@ -310,6 +330,9 @@ enum status scheduler_count(struct scheduler *scheduler, struct scheduler_counts
 {
     *counts = scheduler->counts;
     counts->steps = scheduler->n_launched;
+    counts->draft_rounds = scheduler->drafting.n_rounds;
+    counts->drafts_made = scheduler->drafting.n_made;
+    counts->drafts_accepted = scheduler->drafting.n_accepted;
     return pipeline_count(scheduler->pipeline, &counts->pipeline, err);
 }
 

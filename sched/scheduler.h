@@ -29,6 +29,7 @@ struct sched_event {
 
 struct scheduler_counts {
     uint64_t steps, tokens_cached, prefixes_reused, preemptions, short_steps;
+    uint64_t draft_rounds, drafts_made, drafts_accepted;
     struct pipeline_counts pipeline;
 };
 

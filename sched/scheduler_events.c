@@ -43,6 +43,27 @@ static bool append_token(struct sequence *sequence, int32_t token)
     return true;
 }
 
+/* Takes the result of a row in a round, and returns whether it stands. An accepted draft's row joins the
+ * sequence only here, so a stop in mid-round undoes the rest. */
+static bool settle_round(struct scheduler *scheduler, struct share share, int32_t position, struct step_result result)
+{
+    struct sequence *sequence = share.sequence;
+    if (position < sequence->position) {
+        sequence->n_rounds++;
+        scheduler->drafting.n_rounds++;
+        scheduler->drafting.n_made += share.n_drafts;
+        return true;
+    }
+    if (position == sequence->position)
+        note_verdict(&scheduler->drafting, share, result.token != TOKEN_REJECTED);
+    if (result.token == TOKEN_REJECTED)
+        return false;
+    note_tokens(&scheduler->manager.slots, sequence->slot, position, &sequence->tokens[position], 1);
+    sequence->position++;
+    sequence->n_pending++;
+    return true;
+}
+
 static bool next_result(struct scheduler *scheduler, struct sched_event *event)
 {
     const struct batch *batch = scheduler->completed;
@@ -51,8 +72,11 @@ static bool next_result(struct scheduler *scheduler, struct sched_event *event)
         struct step_result result = batch->results[scheduler->next.output];
         const struct step_result *top_logprobs = batch->top_logprobs[scheduler->next.output];
         struct step_output output = batch->step.outputs[scheduler->next.output++];
-        struct sequence *sequence = batch->shares[output.span].sequence;
+        struct share share = batch->shares[output.span];
+        struct sequence *sequence = share.sequence;
         int32_t position = batch->step.rows[output.row].position;
+        if (share.n_drafts && (sequence->ended || !settle_round(scheduler, share, position, result)))
+            continue;
         if (isnan(result.logprob))
             fail_at(scheduler, sequence, position);
         if (sequence->ended || sequence->logits)
@@ -93,7 +117,11 @@ static bool next_settled(struct scheduler *scheduler, struct sched_event *event)
         size_t index = scheduler->next.settled_span++;
         struct sequence *sequence = batch->shares[index].sequence;
         const struct step_span *span = &batch->step.spans[index];
-        int32_t n_computed = span->position + span->n_rows, width = scheduler->n_embedding;
+        int32_t n_computed = span->n_drafts ? sequence->position : span->position + span->n_rows;
+        int32_t width = scheduler->n_embedding;
+        for (int32_t i = 0; i < batch->draft_shape.draft_depth; i++) /* one stage leaves them on the device */
+            sequence->drafts[i] = scheduler->has_one_stage ? TOKEN_LAST_SAMPLED - 1 - i
+                                                           : batch->drafts[(size_t)i * batch->draft_shape.max_spans + index].token;
         if (span->n_summed && !sequence->ended &&
             !add_finite(sequence->sums, batch->sums + index * width, width))
             fail_at(scheduler, sequence, n_computed - 1);

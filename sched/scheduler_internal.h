@@ -10,6 +10,8 @@ struct scheduler {
     int32_t n_vocab, n_embedding;
     struct packing packing;
     struct row_cost row_cost;
+    struct drafting drafting;
+    bool has_one_stage;
     struct sequence_list waiting, finished;
     struct batch *completed; /* the batch whose events are being handed out, in three rounds */
     struct {

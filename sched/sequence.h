@@ -4,6 +4,7 @@
 
 #include "gguf/error.h"
 #include "kernels/step.h"
+#include "sched/lookup.h"
 
 #include <stdatomic.h>
 #include <sys/queue.h>
@@ -18,6 +19,7 @@ struct capacity {
     bool is_recurrent;      /* a slot has recurrent state, which cannot be rolled back */
     int32_t window;         /* the positions that a sliding-window layer sees, or 0 */
     int32_t ring_pages;     /* the pages of a slot's ring, where such layers overwrite old positions, or 0 */
+    int32_t max_drafts;     /* the most that one span can check */
 };
 
 /* A checkpoint reserves a slot for a running sequence's first n_tokens. Once they have been computed, that
@@ -60,6 +62,7 @@ struct sequence {
     /* The scheduler reports the outcome here. */
     int32_t n_cached; /* the prompt's tokens that a prefix had when the sequence first started */
     int32_t n_sampled;
+    int32_t n_rounds, n_accepted; /* the steps that checked drafts, and the drafts that were right */
     bool ended;          /* the sequence was ended early, so its results in flight are dropped */
     enum status failure; /* the reason, or STATUS_OK if the owner simply stopped it */
     int32_t failed_at;   /* with ERR_NUMERIC, the position of the row */
@@ -73,8 +76,9 @@ struct sequence {
     struct checkpoint checkpoints[MAX_CHECKPOINTS];
     int32_t n_checkpoints;
     int32_t slot, parity;
+    int32_t n_pending; /* the last rows before `position`, which are in the slot's log; see struct step_span */
     int32_t kept_slot; /* the prefix held for the owner, until EVENT_KEPT hands it over */
-    int32_t position;  /* the rows that were cached or have gone into steps, and so the next row's position */
+    int32_t position;  /* the next row's. A draft's row counts only once it is accepted */
     int32_t n_computed; /* those of them that were cached, or whose steps completed before any failure */
     int32_t n_skipped;  /* those that a prefix had when the sequence last started */
     int32_t min_tokens; /* inherited from that prefix; see struct slot */
@@ -84,6 +88,15 @@ struct sequence {
     bool has_started;
     bool is_preempted;   /* it gets no more rows, and returns to the queue once those in flight are done */
     uint64_t busy_until; /* the sequence is in no batch once this many batches have retired */
+
+    int32_t drafts[MAX_DRAFTS]; /* the guesses after the latest token, as a step's rows give their tokens */
+    bool awaits_drafts;         /* its latest step checks drafts, or the MTP block drafts after it */
+    struct {
+        int32_t n_drafts; /* that it has made for the next step */
+        int32_t n_idle;   /* the steps since its drafts last seemed worth making */
+        struct acceptance acceptance;
+    } mtp;
+    struct lookup lookup; /* the owner frees its table */
 };
 
 static inline int32_t min(int32_t a, int32_t b)
@@ -140,6 +153,12 @@ static inline int32_t count_tokens(const struct sequence *sequence)
 static inline int32_t sequence_rows(const struct sequence *sequence)
 {
     return sequence->n_prompt + (sequence->max_tokens > 0 ? sequence->max_tokens - 1 : 0);
+}
+
+/* Only the row of the latest token samples. After a preemption, those before it are merely computed again. */
+static inline bool samples_at(const struct sequence *sequence, int32_t position)
+{
+    return sequence->max_tokens && position >= count_tokens(sequence) - 1;
 }
 
 static inline bool was_cancelled(const struct sequence *sequence)

@@ -292,6 +292,7 @@ void settings_defaults(struct settings *settings, const struct command *command)
 {
     *settings = (struct settings){.command = command,
                                   .batch = {.pooling = "model", .shard = {1, 1}},
+                                  .draft_depth = -1,
                                   .gpu_layers = -1,
                                   .seed = -1,
                                   .bench = {.repetitions = 5, .format = "md"}};
@@ -387,6 +388,9 @@ static enum outcome complete(struct settings *settings)
     settings->load.budget_bytes = (uint64_t)settings->budget_mib << 20;
     settings->load.n_offloaded_layers = settings->n_offloaded_layers;
     settings->context.expert_pool_bytes = (uint64_t)settings->expert_cache_mib << 20;
+    settings->context.draft_depth = settings->draft_depth < 0 ? 0 : settings->draft_depth;
+    if (!settings->draft_depth || settings->command->bit == SCORE)
+        settings->context.drafters = "none";
     settings->load.selectors = settings->context.selectors = settings->selectors;
     settings->load.log = say_log_line;
     settings->context.time_operations = settings->report || settings->report_path;

@@ -7,6 +7,7 @@ enum {
     SAMPLERS = RUN | CHAT | API_USERS,
     LOADERS = SAMPLERS | SCORE | BENCH, /* of the weights */
     PLANNERS = LOADERS | INFO,
+    DRAFTERS = SAMPLERS | BENCH | INFO,
     OPENERS = PLANNERS | TOKENIZE, /* of a model */
     ANYWHERE = OPENERS | DOCTOR | NO_COMMAND,
 };
@@ -118,6 +119,13 @@ const struct flag flags[] = {
     {{"--ignore-eos"}, NULL, SAMPLERS, "never draw a token that ends generation",
      SWITCH(request.ignore_eos, 1)},
     {{"-r", "--reverse-prompt"}, "TEXT", SAMPLERS, "stop before this string; may repeat", .kind = FLAG_STOP},
+
+    HEADING("Drafts, which change the speed and never the reply"),
+    {{"--spec-type"}, "LIST", DRAFTERS, "draft-mtp and ngram-mod, or none (default: both)", TEXT(context.drafters)},
+    {{"-md", "--model-draft", "--spec-draft-model"}, "FILE", DRAFTERS, "a GGUF file with the model's MTP block",
+     TEXT(load.mtp_path)},
+    {{"--spec-draft-n-max"}, "N", DRAFTERS, "a fixed depth of up to 7 drafts a round; -1: it adapts",
+     INTEGER(draft_depth, -1, INT32_MAX)},
 
     HEADING("State"),
     {{"--prompt-cache"}, "FILE", RUN | CHAT, "start from the state in this file, and save the prompt's there",

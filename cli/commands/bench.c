@@ -20,6 +20,7 @@ struct bench {
     int32_t depth;
     voltaic_request kept; /* holds the state of the shared tokens; 0 at depth 0 */
     double *rates;        /* one for each repetition */
+    struct rounds rounds; /* over those */
 };
 
 static int32_t max_of(const struct count_list *list)
@@ -63,6 +64,7 @@ static enum outcome await_requests(struct bench *bench, int32_t n_requests, int3
         if (event.n_cached != bench->depth || event.n_generated != n_generated)
             return complain(FAILED, "a test found %d tokens cached and generated %d, instead of %d and %d",
                             event.n_cached, event.n_generated, bench->depth, n_generated);
+        add_rounds(&bench->rounds, &event);
         n_requests--;
     }
     return SUCCEEDED;
@@ -116,8 +118,10 @@ static enum outcome run_test(struct bench *bench, struct bench_test test)
         return SUCCEEDED;
     /* Graphs are captured on first use. */
     enum outcome outcome = settings->bench.no_warmup ? SUCCEEDED : measure(bench, test, &(double){0});
+    bench->rounds = (struct rounds){0};
     for (int32_t i = 0; !outcome && i < settings->bench.repetitions; i++)
         outcome = measure(bench, test, &bench->rates[i]);
+    test.tokens_per_round = tokens_per_round(bench->rounds);
     return outcome ? outcome : bench_output_add(&bench->output, test, bench->rates);
 }
 

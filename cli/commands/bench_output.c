@@ -61,10 +61,10 @@ static enum outcome add_result(struct bench_output *output, struct bench_test te
             return out_of_memory();
         }
     json_t *result =
-        json_pack("{s:i, s:i, s:i, s:i, s:i, s:s, s:f, s:f, s:o}", "n_prompt", test.n_prompt, "n_gen",
+        json_pack("{s:i, s:i, s:i, s:i, s:i, s:s, s:f, s:f, s:f, s:o}", "n_prompt", test.n_prompt, "n_gen",
                   test.n_gen, "n_depth", test.n_depth, "n_parallel", output->settings->context.n_parallel,
                   "n_ubatch", output->context->chunk_rows, "route", output->context->route, "avg_ts",
-                  rate.mean, "stddev_ts", rate.deviation, "samples_ts", samples);
+                  rate.mean, "stddev_ts", rate.deviation, "tokens_per_round", test.tokens_per_round, "samples_ts", samples);
     return json_array_append_new(output->results, result) ? out_of_memory() : SUCCEEDED;
 }
 

@@ -8,6 +8,7 @@
 /* One of n_prompt and n_gen is 0. */
 struct bench_test {
     int32_t n_prompt, n_gen, n_depth;
+    double tokens_per_round; /* once it has run */
 };
 
 struct bench_output {

@@ -101,9 +101,9 @@ static void say_summary(const struct generator *generator, const struct generati
     if (generator->cache.path)
         say("cached: %d of %d tokens%s", done->n_cached, done->n_prompt,
             generator->cache.was_saved ? "; the prompt cache was updated" : "");
-    say_rate("prompt", done->n_prompt - done->n_cached, generation->prompt_seconds);
+    say_rate("prompt", done->n_prompt - done->n_cached, generation->prompt_seconds, "");
     if (done->n_generated > 1) /* the first token comes with the prompt's last step */
-        say_rate("decode", done->n_generated - 1, generation->decode_seconds);
+        say_rate("decode", done->n_generated - 1, generation->decode_seconds, format_rounds((struct rounds){done->n_rounds, done->n_accepted_drafts}).text);
     if (done->finish == VOLTAIC_FINISH_STOP)
         say("finish: stop");
     else if (done->n_generated == generator->options.max_tokens)

@@ -30,6 +30,7 @@ static void print_facts(const voltaic_model_info *facts)
     print_count("parameters:", facts->n_parameters);
     print_count("layers:", facts->n_layers);
     print_count("recurrent layers:", facts->n_recurrent_layers);
+    print_count("MTP blocks:", facts->n_mtp_blocks);
     print_count("local layers:", facts->n_local_layers);
     print_count("window:", facts->window);
     print_count("embedding:", facts->n_embedding);
@@ -111,6 +112,9 @@ static void print_stage(void *user, const voltaic_stage_info *stage)
               stage->n_offloaded_layers, stage->n_offloaded_layers == 1 ? "" : "s",
               format_size(stage->host_bytes).text, stage->n_expert_slots,
               format_size(stage->expert_pool_bytes).text);
+    if (stage->mtp_weight_bytes)
+        print("%-8s MTP block: %s of the weights, and %s of the cache\n", "", format_size(stage->mtp_weight_bytes).text,
+              format_size(stage->mtp_cache_bytes).text);
 }
 
 enum outcome command_info(const struct settings *settings, voltaic_model *model,

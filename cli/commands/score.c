@@ -39,7 +39,7 @@ static enum outcome score_text(struct runner *runner, const struct prompt *text)
     if (outcome)
         return outcome;
 
-    say_rate("text", event.n_prompt, clock_seconds() - start);
+    say_rate("text", event.n_prompt, clock_seconds() - start, "");
     if (!runner->settings->per_token)
         print("tokens: %zu\nperplexity: %.4f\n", text->n_tokens, exp(-sum / (double)(text->n_tokens - 1)));
     return flush_output();

@@ -22,19 +22,30 @@ static bool is_known(const voltaic_report_line *line)
 
 /* ---- As text ---- */
 
+struct text_report {
+    int64_t last_section;
+    struct rounds rounds;
+};
+
 static void say_line(void *user, const voltaic_report_line *line)
 {
-    int64_t *last_section = user;
+    struct text_report *report = user;
     if (!is_known(line))
         return;
-    if (line->section != *last_section)
+    if (line->section != report->last_section)
         say("%s:", section_names[line->section]);
-    *last_section = line->section;
+    report->last_section = line->section;
 
     if (line->section == VOLTAIC_REPORT_OPERATION)
         say("  %-32s %12.3f ms", line->name, line->seconds * 1e3);
     else
         say("  %-24s %-7s %12" PRIu64, line->name, line->value ? line->value : "", line->count);
+    if (!strcmp(line->name, "draft_rounds"))
+        report->rounds.count = (int64_t)line->count;
+    if (!strcmp(line->name, "drafts_accepted") && report->rounds.count) {
+        report->rounds.n_accepted = (int64_t)line->count;
+        say("  %-32s %12.2f", "tokens a round", tokens_per_round(report->rounds));
+    }
 }
 
 /* ---- As JSON ---- */
@@ -129,10 +140,10 @@ static enum outcome write_json(struct report *report, voltaic_context *context)
 
 enum outcome report_close(struct report *report, voltaic_context *context)
 {
-    int64_t last_section = -1;
+    struct text_report text = {.last_section = -1};
     voltaic_error error;
     enum outcome outcome = SUCCEEDED;
-    if (context && report->is_said && voltaic_context_report(context, say_line, &last_section, &error))
+    if (context && report->is_said && voltaic_context_report(context, say_line, &text, &error))
         outcome = library_failure(&error);
     else if (context && report->stream)
         outcome = write_json(report, context);

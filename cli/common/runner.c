@@ -11,10 +11,29 @@ double clock_seconds(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-void say_rate(const char *what, int32_t n_tokens, double seconds)
+void add_rounds(struct rounds *rounds, const voltaic_event *done)
 {
-    say("%s: %d token%s in %.3f s, %.2f t/s", what, n_tokens, n_tokens == 1 ? "" : "s", seconds,
-        seconds > 0 ? n_tokens / seconds : 0);
+    rounds->count += done->n_rounds;
+    rounds->n_accepted += done->n_accepted_drafts;
+}
+
+double tokens_per_round(struct rounds rounds)
+{
+    return rounds.count ? 1 + (double)rounds.n_accepted / (double)rounds.count : 1;
+}
+
+struct rounds_text format_rounds(struct rounds rounds)
+{
+    struct rounds_text formatted = {""};
+    if (rounds.count)
+        snprintf(formatted.text, sizeof formatted.text, ", %.2f tokens a round", tokens_per_round(rounds));
+    return formatted;
+}
+
+void say_rate(const char *what, int32_t n_tokens, double seconds, const char *more)
+{
+    say("%s: %d token%s in %.3f s, %.2f t/s%s", what, n_tokens, n_tokens == 1 ? "" : "s", seconds,
+        seconds > 0 ? n_tokens / seconds : 0, more);
 }
 
 uint64_t random_bits(void)

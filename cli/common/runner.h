@@ -53,5 +53,18 @@ uint64_t choose_seed(const struct settings *settings);
 /* Wall-clock time, for differences. */
 double clock_seconds(void);
 
-/* "prompt: 12 tokens in 0.034 s, 352.94 t/s" on standard error. */
-void say_rate(const char *what, int32_t n_tokens, double seconds);
+/* A round is a step that checks drafts. Without any, a step gives one token. */
+struct rounds {
+    int64_t count, n_accepted;
+};
+
+void add_rounds(struct rounds *rounds, const voltaic_event *done);
+double tokens_per_round(struct rounds rounds);
+
+/* ", 2.85 tokens a round", or nothing if there was no round. */
+struct rounds_text {
+    char text[40];
+} format_rounds(struct rounds rounds);
+
+/* "prompt: 12 tokens in 0.034 s, 352.94 t/s" on standard error, and then `more`. */
+void say_rate(const char *what, int32_t n_tokens, double seconds, const char *more);

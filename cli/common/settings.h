@@ -58,6 +58,7 @@ struct settings {
     bool has_max_tokens, has_parallel, has_prefixes; /* -n, -np and --prefixes were given */
     const char *planned_command;                     /* whose plan info shows */
     int32_t n_threads, n_prefixes, budget_mib, n_offloaded_layers, expert_cache_mib;
+    int32_t draft_depth; /* negative: it adapts */
     int32_t gpu_layers; /* negative: all */
     int64_t seed;       /* negative: random */
 

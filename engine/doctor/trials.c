@@ -128,7 +128,7 @@ static struct embed_op plan_embed(struct site *site, struct trial trial)
 {
     struct embed_op op = {.table = place_matrix(site, trial.type)};
     op.out = take(site, sizeof(float) * trial.n_rows * WIDTH);
-    op.last_sampled = take(site, sizeof(int32_t));
+    op.next_tokens = take(site, sizeof(int32_t));
     op.step = STEP(site, {.n_rows = trial.n_rows});
     return op;
 }
@@ -407,7 +407,7 @@ struct output try_delta_net(struct site *site, struct trial trial)
     op.conv = place_between(site, channels * CONV_TAPS, -1, 1);
     op.decay = place_between(site, n_heads, -0.1F, -0.01F);
     op.alpha_bias = place_noise(site, n_heads);
-    op.state = take(site, 2 * delta_state_floats(&op.shape) * sizeof(float));
+    op.state = take(site, 2 * delta_state_floats(&op.shape, 0) * sizeof(float));
     struct step steps[2];
     steps[0] = STEP(site, {.n_rows = 5}, {.n_rows = trial.n_rows, .slot = 1});
     steps[1] = STEP(site, {.n_rows = 1, .position = 5, .parity = 1},
@@ -452,7 +452,7 @@ static struct sample_op run_sample(struct site *site, struct trial trial, int32_
     op.logits = place_between(site, N_SLOTS * N_VOCAB, -8, 8);
     op.tokens = place(site, tokens, N_TOKENS * sizeof *tokens);
     op.pages = place_pages(site);
-    op.last_sampled = take(site, N_SLOTS * sizeof(int32_t));
+    op.next_tokens = take(site, sizeof(int32_t[N_SLOTS][NARROW_ROWS]));
     op.scratch = take(site, site->device->ops->sample_scratch_bytes(N_SLOTS, N_SLOTS, N_VOCAB));
     site->device->ops->sample(site->queue, &op);
     return op;

@@ -158,6 +158,8 @@ typedef struct voltaic_load_options {
     /* In a mixture, the experts of this many layers, from the first, stay in pinned host memory, and each
      * context caches them in a pool on the device. -1, the default: none, unless the model does not fit. */
     int64_t n_offloaded_layers;
+    /* A GGUF file with the model's MTP block, to draft with. NULL: the block in the model's own file, if any. */
+    const char *mtp_path;
 } voltaic_load_options;
 
 typedef struct voltaic_context_options {
@@ -183,6 +185,11 @@ typedef struct voltaic_context_options {
     int32_t min_parallel; /* 0: n_parallel */
     /* With n_prefixes -1, memory that is left over holds more than the default, up to this many. */
     int64_t max_prefixes;
+    /* What guesses tokens ahead, which changes the speed and never the reply: "none", or a list such as
+     * "draft-mtp,ngram-mod", which is also the default for NULL. The first is the model's MTP block, if it
+     * has one that fits and the load was planned with it. The second looks tokens up in the context. */
+    const char *drafters;
+    int64_t draft_depth; /* the drafts in a round, of which more than 7 count as 7; 0, the default: it adapts */
 } voltaic_context_options;
 
 enum { VOLTAIC_MAX_ALTERNATIVES = 20 };
@@ -258,6 +265,7 @@ typedef struct voltaic_model_info {
     voltaic_token bos, eos;            /* -1 if there is none */
     int32_t n_experts, n_used_experts; /* with experts, n_feed_forward is one expert's */
     int32_t n_local_layers, window;    /* those layers see only that many positions */
+    int64_t n_mtp_blocks;              /* in the file, that can draft: 0 or 1 */
 } voltaic_model_info;
 
 typedef struct voltaic_tensor_info {
@@ -297,6 +305,7 @@ typedef struct voltaic_stage_info {
     uint64_t host_bytes, expert_pool_bytes;
     int32_t n_offloaded_layers, n_expert_slots;
     int32_t n_parallel, n_prefixes; /* the same for every stage */
+    uint64_t mtp_weight_bytes, mtp_cache_bytes; /* the parts of weight_bytes and cache_bytes for an MTP block */
 } voltaic_stage_info;
 
 /* `stage` lives until the callback returns. */
@@ -361,6 +370,7 @@ typedef struct voltaic_context_info {
     const char *route; /* static: "tensor" if any stage uses tensor cores, else "dp4a" or "cpu" */
     int32_t n_context, chunk_rows, n_parallel, n_stages;
     int64_t n_prefixes;
+    const char *drafters; /* static: those that it uses, spelt as in its options */
 } voltaic_context_info;
 
 VOLTAIC_API voltaic_status voltaic_context_open(voltaic_context **context, voltaic_model *model,
@@ -434,6 +444,8 @@ typedef struct voltaic_event {
     const float *embedding; /* with VOLTAIC_EVENT_DONE, if there was pooling; not normalised */
     size_t n_embedding;
     uint64_t tag;
+    /* So far: the steps that checked drafts, and the drafts that were right. A round gives those and one more. */
+    int32_t n_rounds, n_accepted_drafts;
 } voltaic_event;
 
 /* Queues a request, copying the prompt and options. Prompt and generated tokens together never exceed

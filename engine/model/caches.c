@@ -1,27 +1,38 @@
 #include "engine/model/caches.h"
 
-void list_caches(struct cache_list *list, const struct config *config, enum tensor_type key_type,
-                 enum tensor_type value_type)
+static void list_layer(struct cache_list *list, const struct config *config, int32_t l, struct cache_options options)
 {
-    *list = (struct cache_list){0};
-    for (int32_t l = 0; l < config->n_layers; list->first[++l] = list->n_entries) {
-        const struct layer_config *layer = &config->layers[l];
-        if (layer->mixer == MIXER_DELTA_NET) {
-            list->entries[list->n_entries++] = (struct cache_entry){
-                l, CACHE_STATE, delta_state_floats(&layer->delta) * sizeof(float),
-                .half_bytes = (CONV_TAPS - 1) * delta_channels(&layer->delta) * sizeof(float)};
-            list->has_state = true;
-        } else if (!layer->attention.kv_distance) {
-            struct cache_entry entry = {l, CACHE_PAGED,
-                                        .shape = attention_shape_of(&layer->attention, key_type, value_type),
-                                        .window = layer->attention.window};
-            for (int i = 0; i < 2; i++) {
-                entry.holds_values = i;
-                entry.item_bytes = kv_page_bytes(&entry.shape, i ? value_type : key_type);
-                list->entries[list->n_entries++] = entry;
-            }
+    const struct layer_config *layer = &config->layers[l];
+    if (layer->mixer == MIXER_DELTA_NET) {
+        list->entries[list->n_entries++] = (struct cache_entry){
+            l, CACHE_STATE, delta_state_floats(&layer->delta, options.max_logged) * sizeof(float),
+            .half_bytes = delta_log_floats(&layer->delta, options.max_logged) * sizeof(float),
+            .settled_bytes = delta_log_floats(&layer->delta, 0) * sizeof(float)};
+        list->has_state = true;
+    } else if (!layer->attention.kv_distance) {
+        struct cache_entry entry = {l, CACHE_PAGED,
+                                    .shape = attention_shape_of(&layer->attention, options.key_type, options.value_type),
+                                    .window = layer->attention.window};
+        for (int i = 0; i < 2; i++) {
+            entry.holds_values = i;
+            entry.item_bytes = kv_page_bytes(&entry.shape, i ? options.value_type : options.key_type);
+            list->entries[list->n_entries++] = entry;
         }
     }
+}
+
+void list_caches(struct cache_list *list, const struct config *config, struct cache_options options)
+{
+    *list = (struct cache_list){0};
+    for (int32_t l = 0; l < config->n_layers; list->first[++l] = list->n_entries)
+        list_layer(list, config, l, options);
+    if (options.has_mtp) { /* beside its keys and values, it keeps the model's last hidden states */
+        size_t row_bytes = config->n_embedding * sizeof(float), half_bytes = (1 + options.max_logged) * row_bytes;
+        list_layer(list, config, config->n_layers, options);
+        list->entries[list->n_entries++] = (struct cache_entry){config->n_layers, CACHE_STATE, 2 * half_bytes,
+                                                                .half_bytes = half_bytes, .settled_bytes = row_bytes};
+    }
+    list->first[config->n_layers + 1] = list->n_entries;
 }
 
 void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer)
@@ -45,11 +56,22 @@ void lay_out_tables(struct arena *arena, struct tables *tables, const struct dim
     tables->page_table = arena_take(arena, page_table_bytes);
     if (dims->ring_pages)
         tables->ring_table = arena_take(arena, page_table_bytes);
-    tables->last_sampled = arena_take(arena, dims->n_slots * sizeof(int32_t));
+    tables->next_tokens = arena_take(arena, sizeof(int32_t) * dims->n_slots * NARROW_ROWS);
     if (is_last) {
         tables->stop_tokens = arena_take(arena, dims->n_stop_tokens * sizeof(int32_t));
         tables->tokens = arena_take(arena, sizeof(int32_t) * dims->n_pages * PAGE_TOKENS);
     }
+    struct rare_tokens rare = rare_tokens_of(dims->config);
+    if (is_last && dims->has_mtp && rare.first < rare.end)
+        tables->common_logits = arena_take(arena, dims->config->n_vocab * sizeof(float));
+}
+
+struct rare_tokens rare_tokens_of(const struct config *config)
+{
+    enum { N_COMMON = 98304, N_CONTROL = 512 };
+    if (config->n_vocab < N_COMMON * 3 / 2)
+        return (struct rare_tokens){0};
+    return (struct rare_tokens){N_COMMON, (config->n_vocab - N_CONTROL) / MATRIX_CUT_ROWS * MATRIX_CUT_ROWS};
 }
 
 void lay_out_expert_cache(struct arena *arena, struct expert_cache *cache,

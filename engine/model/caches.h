@@ -14,7 +14,8 @@ struct cache_entry {
         CACHE_STATE, /* [slot]: floats that each row changes, and that cannot be cut back */
     } kind;
     size_t item_bytes;
-    size_t half_bytes;            /* a state ends with two halves, of which the slot's parity names one */
+    size_t half_bytes;            /* a state ends with the two halves of a log; the slot's parity names one */
+    size_t settled_bytes;         /* the start of that half, which is all that counts with no row pending */
     struct attention_shape shape; /* of a page */
     bool holds_values;
     int32_t window; /* only so many of the latest positions matter; 0: all */
@@ -22,16 +23,21 @@ struct cache_entry {
 };
 
 struct cache_list {
-    struct cache_entry entries[2 * MAX_LAYERS]; /* by layer, keys before values */
+    struct cache_entry entries[2 * MAX_LAYERS + 3]; /* by layer, keys before values, and an MTP block last */
     int32_t n_entries;
-    int32_t first[MAX_LAYERS + 1]; /* layer l has the entries from first[l] up to first[l + 1] */
-    bool has_state;
+    int32_t first[MAX_LAYERS + 2]; /* layer l has the entries from first[l] up to first[l + 1] */
+    bool has_state; /* in a layer. An MTP block's does not count, since a stale one only makes a draft worse */
+};
+
+struct cache_options {
+    enum tensor_type key_type, value_type;
+    int32_t max_logged; /* rows that can be undone */
+    bool has_mtp;
 };
 
 /* All keys and values are listed as paged. The planner makes rings of those with a window, where that pays.
  */
-void list_caches(struct cache_list *list, const struct config *config, enum tensor_type key_type,
-                 enum tensor_type value_type);
+void list_caches(struct cache_list *list, const struct config *config, struct cache_options options);
 
 /* All that a context's layout and its forward pass depend on. */
 struct dimensions {
@@ -39,6 +45,8 @@ struct dimensions {
     struct cache_list caches;
     int32_t n_slots, n_pages, pages_per_slot, ring_pages;
     struct step_shape largest_step;
+    int32_t max_logged;
+    bool has_mtp;
     int32_t n_stop_tokens;
     bool fuses, skips_unit_rescale, times_operations;
 };
@@ -46,7 +54,7 @@ struct dimensions {
 void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer);
 
 /* What the report times. A matmul's time includes forming its input, and the router's the first half of a
- * shared expert. Scaling counts with the embedding or the logits. */
+ * shared expert. Scaling counts with the embedding or the logits, and all of an MTP block's work as mtp. */
 #define OPERATIONS(X)                                                                                        \
     X(embed)                                                                                                 \
     X(matmul_qkv)                                                                                            \
@@ -63,7 +71,8 @@ void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer)
     X(post_norm)                                                                                             \
     X(matmul_logits)                                                                                         \
     X(sample)                                                                                                \
-    X(pool)
+    X(pool) \
+    X(mtp)
 
 enum operation {
 #define X(name) OPERATION_##name,
@@ -83,12 +92,19 @@ struct tables {
     uint64_t *frequencies[MAX_ROPES]; /* [pair] */
     int32_t *page_table;              /* [slot][pages_per_slot] */
     int32_t *ring_table;              /* likewise for rings, if there are any; it never changes */
-    int32_t *last_sampled;            /* [slot] */
+    int32_t *next_tokens;             /* [slot][NARROW_ROWS] */
     int32_t *tokens;                  /* [page][PAGE_TOKENS], on the last stage, for the penalties */
     int32_t *stop_tokens;             /* [n_stop_tokens], on the last stage */
+    float *common_logits; /* [n_vocab], for an MTP block's drafts, where the rare tokens' stay very low */
 };
 
 void lay_out_tables(struct arena *arena, struct tables *tables, const struct dimensions *dims, bool is_last);
+
+/* The output matrix is most of a draft's cost, so a draft may leave out the rare tokens. A vocabulary has the
+ * common ones first, and control tokens at its end. Both bounds are equal if too few would be left out. */
+struct rare_tokens {
+    int32_t first, end;
+} rare_tokens_of(const struct config *config);
 
 /* One stage's offloaded experts. Its layers are the stage's first. */
 struct expert_cache_shape {

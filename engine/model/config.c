@@ -63,6 +63,14 @@ bool may_cut_before(const struct config *config, int32_t layer)
     return true;
 }
 
+int32_t count_recurrent_layers(const struct config *config)
+{
+    int32_t count = 0;
+    for (int32_t l = 0; l < config->n_layers; l++)
+        count += config->layers[l].mixer == MIXER_DELTA_NET;
+    return count;
+}
+
 int32_t widest_window(const struct config *config)
 {
     int32_t window = 0;

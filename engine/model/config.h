@@ -45,7 +45,8 @@ struct layer_config {
 struct config {
     struct gguf_string architecture;
     int32_t n_layers;
-    int32_t n_blocks; /* the layers, then any blocks for multi-token prediction, which decoding skips */
+    int32_t n_blocks; /* the layers, then any blocks for multi-token prediction (MTP) in the file */
+    bool may_have_mtp; /* layers[n_layers] describes such a block, which this file or another may hold */
     int32_t n_vocab, n_context, n_embedding;
     int32_t residual_width;       /* the values of a row that go from layer to layer, and so between stages */
     struct experts_shape experts; /* zeros if no layer has experts */
@@ -54,7 +55,7 @@ struct config {
     int32_t pooling;                 /* GGUF's number for it; 0 if the file has no rule */
     int32_t n_ropes;
     struct rope ropes[MAX_ROPES];
-    struct layer_config layers[MAX_LAYERS]; /* [block] */
+    struct layer_config layers[MAX_LAYERS + 1]; /* [block] */
 };
 
 /* On failure, the numbers that it had read by then are set and the rest are 0. */
@@ -62,6 +63,7 @@ enum status config_read(struct config *config, const struct gguf *file, struct e
 
 /* Whether no layer from this one on reads the keys and values of one before it, so that a stage can begin. */
 bool may_cut_before(const struct config *config, int32_t layer);
+int32_t count_recurrent_layers(const struct config *config);
 int32_t widest_window(const struct config *config); /* 0 if no layer has one */
 
 static inline struct attention_shape attention_shape_of(const struct attention_config *attention,

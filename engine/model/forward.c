@@ -66,6 +66,62 @@ static void add_experts(const struct pass *p, const struct layer *l)
     add_chosen_experts(p, l, x, scores, shared, shared_scores);
 }
 
+static void add_layer(const struct pass *p, const struct layer *l)
+{
+    (l->config->mixer == MIXER_ATTENTION ? add_attention : add_delta_net)(p, l);
+    (l->config->has_experts ? add_experts : add_feed_forward)(p, l);
+}
+
+/* ---- The MTP block, which is a layer whose input is a row's token and the hidden state before it ---- */
+
+static void project_mtp_input(const struct pass *p, float *out, const float *x, const float *norm, bool has_log)
+{
+    const struct mtp_weights *w = p->program->mtp;
+    float *embedded = p->scratch->attention.embedded; /* [row][n_embedding] */
+    float *joined = p->scratch->attention.joined;     /* [row][2][n_embedding] */
+
+    embed_tokens(p, embedded, &w->ends);
+    join_hidden(p, joined, embedded, x, norm, has_log);
+    MULTIPLY(p, mtp, rows_of(p, joined, 2 * p->config->n_embedding), {out, &w->projection});
+}
+
+/* The model's rows need only the block's keys and values, for later drafts to attend to. */
+static void store_mtp_keys(struct pass p)
+{
+    const struct layer *l = &p.program->mtp->layer;
+    float *x = p.scratch->attention.embedded, *k = p.scratch->attention.k, *v = p.scratch->attention.v;
+    p.is_mtp = true;
+
+    project_mtp_input(&p, x, p.scratch->residual, p.program->ends->output_norm, true);
+    struct input normed = rows_of(&p, x, p.config->n_embedding);
+    normed.norm = l->mixer_norm;
+    MULTIPLY(&p, mtp, normed, {k, &l->attention.k}, {v, &l->attention.v});
+    rope_and_store(&p, l, NULL, k, v);
+}
+
+/* The first draft starts from the model's hidden state, and each later one from the block's own. A draft is
+ * sampled with the noise that the model's row will have, so the two agree as often as they can. */
+void draft_pass(const void *program, struct queue *queue, struct step step)
+{
+    const struct pass after = start_pass(program, queue, step);
+    const struct mtp_weights *w = after.program->mtp;
+    float *residual = after.scratch->residual;
+    float *logits = step.shape.drafts_common_tokens ? after.program->tables.common_logits : after.scratch->end.logits;
+
+    for (int32_t draft = 0; draft < step.shape.draft_depth; draft++) {
+        const struct pass p = start_draft(&after, draft);
+        project_mtp_input(&p, residual, draft ? residual : NULL, w->ends.output_norm, !draft);
+        add_layer(&p, &w->layer);
+        if (step.shape.drafts_common_tokens)
+            multiply_common(&p, logits, &w->ends.output, normed_residual(&p, w->ends.output_norm));
+        else
+            MULTIPLY(&p, mtp, normed_residual(&p, w->ends.output_norm), {logits, &w->ends.output});
+        sample_outputs(&p, 0, logits);
+    }
+}
+
+/* ---- The whole ---- */
+
 static void finish(const struct pass *p, const struct end_weights *w)
 {
     float *logits = p->scratch->end.logits; /* [output of a piece][n_vocab] */
@@ -92,12 +148,11 @@ void forward_pass(const void *program, struct queue *queue, struct step step)
     const struct pass p = start_pass(stage, queue, step);
     fetch_ahead(&p, stage->range.first_layer);
     if (stage->range.is_first)
-        embed_tokens(&p);
-    for (int32_t i = stage->range.first_layer; i < stage->range.end_layer; i++) {
-        const struct layer *l = &stage->layers[i];
-        (l->config->mixer == MIXER_ATTENTION ? add_attention : add_delta_net)(&p, l);
-        (l->config->has_experts ? add_experts : add_feed_forward)(&p, l);
-    }
+        embed_tokens(&p, p.scratch->residual, stage->ends);
+    for (int32_t i = stage->range.first_layer; i < stage->range.end_layer; i++)
+        add_layer(&p, &stage->layers[i]);
+    if (stage->mtp)
+        store_mtp_keys(p);
     if (stage->range.is_last)
         finish(&p, stage->ends);
 }
@@ -115,7 +170,7 @@ void copy_prefix(const void *program, struct queue *queue, struct prefix_copy co
 {
     const struct program *stage = program;
     const struct cache_list *list = &stage->dims->caches;
-    for (int32_t i = list->first[stage->range.first_layer]; i < list->first[stage->range.end_layer]; i++) {
+    for (int32_t i = list->first[stage->range.first_layer]; i < list->first[end_block(stage->range)]; i++) {
         const struct cache_entry *entry = &list->entries[i];
         size_t items_a_slot = entry->kind == CACHE_RING ? stage->dims->ring_pages : 1;
         if (entry->kind == CACHE_PAGED)

@@ -8,6 +8,7 @@ struct program {
     const struct dimensions *dims;
     struct stage_range range;
     const struct end_weights *ends;
+    const struct mtp_weights *mtp; /* on the last stage, if the context drafts with a block */
     const struct layer *layers; /* [layer of the model] */
     struct route route;
     struct blas *blas; /* if a step can have the route's tensor_rows */
@@ -16,6 +17,8 @@ struct program {
     struct scratch scratch;
 };
 
-/* Both take a struct program, and only enqueue. */
+/* These take a struct program, and only enqueue. */
 void forward_pass(const void *program, struct queue *queue, struct step step);
+/* Follows a forward pass in which every span sampled, and drafts the tokens after each one's last. */
+void draft_pass(const void *program, struct queue *queue, struct step step);
 void copy_prefix(const void *program, struct queue *queue, struct prefix_copy copy);

@@ -5,6 +5,7 @@ sources += files(
   'digest.c',
   'forward.c',
   'keys.c',
+  'mtp.c',
   'pass.c',
   'reader.c',
   'rope.c',

@@ -4,7 +4,22 @@ struct pass start_pass(const struct program *program, struct queue *queue, struc
 {
     if (program->dims->times_operations)
         queue->device->ops->lap(queue, NULL, &program->tables.counters->clock);
-    return (struct pass){program, program->dims->config, &program->scratch, queue->device->ops, queue, step};
+    return (struct pass){program, program->dims->config, &program->scratch, queue->device->ops, queue, step,
+                         .row_tokens = program->tables.next_tokens,
+                         .next_tokens = program->tables.next_tokens,
+                         .results = program->scratch.results};
+}
+
+struct pass start_draft(const struct pass *step, int32_t draft)
+{
+    struct pass p = *step;
+    p.step = step_at(p.scratch->draft_descriptor, step->step.shape);
+    p.row_tokens += draft;
+    p.next_tokens += draft + 1;
+    p.results = p.scratch->drafts + (size_t)draft * p.step.shape.max_spans;
+    p.is_mtp = true;
+    p.ops->follow(p.queue, &(struct follow_op){p.step, step->step, draft});
+    return p;
 }
 
 /* Books the time since the last operation ended. */
@@ -12,7 +27,7 @@ static void book_time(const struct pass *p, enum operation operation)
 {
     struct counters *counters = p->program->tables.counters;
     if (p->program->dims->times_operations)
-        p->ops->lap(p->queue, &counters->nanoseconds[operation], &counters->clock);
+        p->ops->lap(p->queue, &counters->nanoseconds[p->is_mtp ? OPERATION_mtp : operation], &counters->clock);
 }
 
 /* ---- Matmuls ---- */
@@ -132,6 +147,7 @@ void rope_and_store(const struct pass *p, const struct layer *l, float *q, const
                                .shape = cache_of(p, l)->shape,
                                .cache = kv_of(p, cache_of(p, l)),
                                .step = p->step};
+    op.shape.n_heads = q ? op.shape.n_heads : 0;
     p->ops->rope_store(p->queue, &op);
     book_time(p, OPERATION_rope_store);
 }
@@ -167,12 +183,18 @@ void recur(const struct pass *p, const struct layer *l, float *out, const float 
                               p->config->epsilon,
                               (float *)cache_of(p, l)->data,
                               l->config->delta,
-                              p->step};
+                              p->step,
+                              p->program->dims->max_logged};
     p->ops->delta_net(p->queue, &op);
     book_time(p, OPERATION_delta_net);
 }
 
 /* ---- Experts ---- */
+
+static bool is_wide(const struct pass *p)
+{
+    return !p->is_mtp && fetches_ahead(&p->config->experts, p->step.shape.max_rows);
+}
 
 /* A layer's stacks, and how they reach the device if they are on the host. */
 static struct experts_op experts_of(const struct pass *p, const struct layer *l)
@@ -183,17 +205,17 @@ static struct experts_op experts_of(const struct pass *p, const struct layer *l)
         return op;
     op.cache = p->program->expert_cache;
     op.cache_layer = l->index - p->program->range.first_layer;
-    if (fetches_ahead(&op.shape, p->step.shape.max_rows))
+    if (is_wide(p))
         op.fetching = FETCH_AHEAD;
     else
-        op.fetching = p->step.shape.has_chunks ? FETCH_IN_PASSING : FETCH_TO_KEEP;
+        op.fetching = p->step.shape.has_chunks && !p->step.shape.has_drafts ? FETCH_IN_PASSING : FETCH_TO_KEEP;
     return op;
 }
 
 void fetch_ahead(const struct pass *p, int32_t layer)
 {
     const struct program *stage = p->program;
-    if (!stage->expert_cache.frames || !fetches_ahead(&p->config->experts, p->step.shape.max_rows))
+    if (!stage->expert_cache.frames || !is_wide(p))
         return;
     struct experts_op op =
         layer < stage->range.end_layer ? experts_of(p, &stage->layers[layer]) : (struct experts_op){0};
@@ -218,17 +240,35 @@ void add_chosen_experts(const struct pass *p, const struct layer *l, struct inpu
 
 /* ---- The model's ends ---- */
 
-void embed_tokens(const struct pass *p)
+void embed_tokens(const struct pass *p, float *out, const struct end_weights *w)
 {
-    const struct program *stage = p->program;
-    float *x = p->scratch->residual;
-    p->ops->embed(p->queue,
-                  &(struct embed_op){x, stage->ends->embedding, stage->tables.last_sampled, p->step});
+    p->ops->embed(p->queue, &(struct embed_op){out, w->embedding, p->row_tokens, p->step});
     if (p->config->embedding_gain != 0)
         p->ops->rescale(p->queue,
-                        &(struct rescale_op){x, p->config->embedding_gain, 0, p->config->n_embedding,
+                        &(struct rescale_op){out, p->config->embedding_gain, 0, p->config->n_embedding,
                                              p->step.shape.max_rows, &p->step.counts->n_rows});
     book_time(p, OPERATION_embed);
+}
+
+void join_hidden(const struct pass *p, float *out, const float *embedded, const float *x, const float *norm, bool has_log)
+{
+    const struct mtp_weights *w = p->program->mtp;
+    const struct cache_entry *after_values = cache_of(p, &w->layer) + 2;
+    struct join_op op = {out, embedded, x, norm, w->embedding_norm, w->hidden_norm, p->config->epsilon, p->config->n_embedding,
+                         .log = has_log ? (float *)after_values->data : NULL,
+                         .max_logged = p->program->dims->max_logged,
+                         .step = p->step};
+    p->ops->join(p->queue, &op);
+    book_time(p, OPERATION_mtp);
+}
+
+void multiply_common(const struct pass *p, float *logits, const struct linear *output, struct input input)
+{
+    struct rare_tokens rare = rare_tokens_of(p->config);
+    struct linear common = {matrix_rows(output->weight, 0, rare.first), .bias = output->bias};
+    struct linear control = {matrix_rows(output->weight, rare.end, p->config->n_vocab - rare.end),
+                             .bias = output->bias ? output->bias + rare.end : NULL};
+    MULTIPLY(p, matmul_logits, input, {logits, &common}, {logits + rare.end, &control});
 }
 
 void cap_logits(const struct pass *p, float *logits, struct input outputs)
@@ -241,13 +281,13 @@ void cap_logits(const struct pass *p, float *logits, struct input outputs)
 void sample_outputs(const struct pass *p, int32_t piece, const float *logits)
 {
     const struct tables *tables = &p->program->tables;
-    struct sample_op op = {p->scratch->results,
+    struct sample_op op = {p->results,
                            p->scratch->top_logprobs,
                            logits,
                            p->config->n_vocab,
                            .tokens = tables->tokens,
                            .pages = {tables->page_table, p->program->dims->pages_per_slot},
-                           .last_sampled = tables->last_sampled,
+                           .next_tokens = p->next_tokens,
                            .stop_tokens = tables->stop_tokens,
                            .n_stop_tokens = p->program->dims->n_stop_tokens,
                            .step = p->step,

@@ -11,9 +11,16 @@ struct pass {
     const struct op_table *ops;
     struct queue *queue;
     struct step step;
+    /* The rows' tokens that the host has not read, and where sampling leaves its tokens and results. */
+    const int32_t *row_tokens;
+    int32_t *next_tokens;
+    struct step_result *results;
+    bool is_mtp; /* the work is an MTP block's */
 };
 
 struct pass start_pass(const struct program *program, struct queue *queue, struct step step);
+/* The pass of one draft after a step's pass. It has a row for each of the step's spans. */
+struct pass start_draft(const struct pass *step, int32_t draft);
 
 /* A matmul forms its input as it reads it, so these only describe one. */
 struct input rows_of(const struct pass *p, const float *x, int32_t width);
@@ -36,8 +43,10 @@ void multiply(const struct pass *p, enum operation role, struct input input, con
 void add_product(const struct pass *p, enum operation role, const struct linear *linear, struct input input,
                  const float *norm, float *spare);
 
-void embed_tokens(const struct pass *p);
-/* Normalises and rotates q and k, and puts k and v into the layer's cache. */
+void embed_tokens(const struct pass *p, float *out, const struct end_weights *w);
+/* Puts each row's embedding and the hidden state before it side by side. join_op says how x and the log give that. */
+void join_hidden(const struct pass *p, float *out, const float *embedded, const float *x, const float *norm, bool has_log);
+/* Normalises and rotates q and k, and puts k and v into the layer's cache. q may be NULL. */
 void rope_and_store(const struct pass *p, const struct layer *l, float *q, const float *k, const float *v);
 void attend(const struct pass *p, const struct layer *l, float *out, const float *q);
 void recur(const struct pass *p, const struct layer *l, float *out, const float *qkv, const float *alpha,
@@ -47,6 +56,8 @@ void fetch_ahead(const struct pass *p, int32_t layer);
 /* residual += the experts that the scores choose, and σ(shared_scores) · shared unless that is NULL. */
 void add_chosen_experts(const struct pass *p, const struct layer *l, struct input input, const float *scores,
                         const float *shared, const float *shared_scores);
+/* The logits of a lone row, for all but the rare tokens. */
+void multiply_common(const struct pass *p, float *logits, const struct linear *output, struct input input);
 void cap_logits(const struct pass *p, float *logits, struct input outputs);
 void sample_outputs(const struct pass *p, int32_t piece, const float *logits);
 void sum_spans(const struct pass *p, float *sums, float *spare, struct input input);

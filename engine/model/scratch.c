@@ -2,7 +2,7 @@
 
 /* The most values that any layer has in a row of each buffer. */
 struct widths {
-    size_t q, kv, attended, channels, delta, delta_heads, mixer_out, hidden, shared_score, ffn_out;
+    size_t q, kv, attended, channels, delta, delta_heads, mixer_out, hidden, shared_score, ffn_out, joined;
 };
 
 static size_t larger(size_t a, size_t b)
@@ -10,10 +10,10 @@ static size_t larger(size_t a, size_t b)
     return a > b ? a : b;
 }
 
-static struct widths measure_widths(const struct config *config)
+static struct widths measure_widths(const struct config *config, bool has_mtp)
 {
-    struct widths w = {0};
-    for (const struct layer_config *layer = config->layers; layer < config->layers + config->n_layers;
+    struct widths w = {.joined = has_mtp ? 2 * config->n_embedding : 0};
+    for (const struct layer_config *layer = config->layers; layer < config->layers + config->n_layers + has_mtp;
          layer++) {
         bool has_shared_expert = layer->has_experts && layer->n_hidden;
         w.q = larger(w.q, query_width(layer));
@@ -47,6 +47,8 @@ static void lay_out_activations(struct arena *arena, struct scratch *s, const st
     s->attention.v = take_rows(&attention, n_rows, w.kv);
     s->attention.mixed = take_rows(&attention, n_rows, w.attended);
     s->attention.out = take_rows(&attention, n_rows, w.mixer_out);
+    s->attention.embedded = take_rows(&attention, n_rows, w.joined / 2);
+    s->attention.joined = take_rows(&attention, n_rows, w.joined);
 
     s->delta_net.qkv = take_rows(&delta_net, n_rows, w.channels);
     s->delta_net.z = take_rows(&delta_net, n_rows, w.delta);
@@ -91,13 +93,17 @@ void lay_out_scratch(struct arena *arena, struct scratch *s, const struct dimens
 {
     const struct config *config = dims->config;
     struct step_shape most = dims->largest_step;
-    struct widths w = measure_widths(config);
-    size_t widest_input = larger(larger(config->n_embedding, w.hidden), larger(w.attended, w.delta));
+    struct widths w = measure_widths(config, dims->has_mtp && range.is_last);
+    size_t widest_input = larger(larger(larger(config->n_embedding, w.joined), w.hidden), larger(w.attended, w.delta));
 
     s->descriptor = arena_take(arena, step_bytes(most));
     s->descriptor_inbox = arena_take(arena, step_bytes(most));
     s->results = arena_take(arena, most.max_outputs * sizeof *s->results);
     s->top_logprobs = arena_take(arena, sizeof *s->results * most.max_outputs * MAX_TOP_LOGPROBS);
+    if (w.joined) {
+        s->drafts = arena_take(arena, MAX_DRAFTS * sizeof *s->drafts);
+        s->draft_descriptor = arena_take(arena, step_bytes((struct step_shape){NARROW_ROWS, NARROW_ROWS, .max_outputs = NARROW_ROWS}));
+    }
     s->residual = take_rows(arena, most.max_rows, config->residual_width);
     s->inbox = range.is_first ? NULL : take_rows(arena, most.max_rows, config->residual_width);
     s->outbox = range.is_last ? NULL : take_rows(arena, most.max_rows, config->residual_width);

@@ -13,7 +13,8 @@ struct route {
 struct scratch {
     struct step_result *results;      /* [output] */
     struct step_result *top_logprobs; /* [output][MAX_TOP_LOGPROBS] */
-    void *descriptor, *descriptor_inbox;
+    struct step_result *drafts;       /* [draft][span] */
+    void *descriptor, *descriptor_inbox, *draft_descriptor;
     float *residual;       /* [row][residual_width] */
     float *inbox, *outbox; /* likewise: the bridge's, where the stage has a neighbour */
     float *formed;         /* [row][width]: a matmul's input, with fusion off */
@@ -26,6 +27,7 @@ struct scratch {
      * [row][n_embedding], for a result that is normalised or weighted before it joins the residual. */
     struct {
         float *q, *k, *v, *mixed, *out;
+        float *embedded, *joined; /* for an MTP block */
     } attention;
     struct {
         float *qkv, *z, *alpha, *beta, *mixed, *out;

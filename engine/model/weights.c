@@ -69,6 +69,10 @@ static struct matrix bind_part(struct binder *binder, struct name name, struct b
     enum tensor_type type = (enum tensor_type)tensor->type;
     struct matrix matrix = {NULL, type, wanted.is_vector ? wanted.n_out : wanted.n_in,
                             wanted.is_vector ? 1 : wanted.n_out, wanted.is_on_host};
+    if (!type_info(type) || !type_info(type)->supported) {
+        error_set(&binder->failure, ERR_UNSUPPORTED, "%s has a type that is not supported", name.text);
+        return matrix;
+    }
     size_t n_skipped = (size_t)wanted.n_before * wanted.n_in;
     if ((n_skipped | matrix.n_in) % type_info(type)->block_values) {
         error_set(&binder->failure, ERR_UNSUPPORTED, "%s cannot be cut between its %s blocks", name.text,
@@ -304,6 +308,33 @@ void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_ran
     else
         ends->output.weight =
             range.is_first ? ends->embedding : bind_tensor(binder, table, n_embedding, n_vocab, false);
+}
+
+void bind_mtp(struct binder *binder, struct mtp_weights *mtp, const struct gguf *file, const struct end_weights *ends,
+              struct stage_range range)
+{
+    int32_t block = binder->config->n_layers, n_embedding = binder->config->n_embedding, n_vocab = binder->config->n_vocab;
+    const struct gguf *model_file = binder->file;
+    struct name table = name_of(block, "nextn.embed_tokens", ".weight");
+    mtp->ends = *ends;
+    if (!range.is_first && !gguf_find_tensor(file, table.text))
+        mtp->ends.embedding = has_tensor(binder, name_of(NO_LAYER, "output", ".weight"))
+                                  ? bind_tensor(binder, name_of(NO_LAYER, "token_embd", ".weight"), n_embedding, n_vocab, false)
+                                  : ends->output.weight;
+    binder->file = file;
+    if (has_tensor(binder, table))
+        mtp->ends.embedding = bind_tensor(binder, table, n_embedding, n_vocab, false);
+    if (has_tensor(binder, name_of(block, "nextn.shared_head_head", ".weight")))
+        mtp->ends.output = bind_linear(binder, block, "nextn.shared_head_head", n_embedding, n_vocab);
+    if (has_tensor(binder, name_of(block, "nextn.shared_head_norm", ".weight")))
+        mtp->ends.output_norm = bind_norm(binder, block, "nextn.shared_head_norm.weight");
+    mtp->embedding_norm = bind_norm(binder, block, "nextn.enorm.weight");
+    mtp->hidden_norm = bind_norm(binder, block, "nextn.hnorm.weight");
+    mtp->projection = bind_linear(binder, block, "nextn.eh_proj", 2 * n_embedding, n_embedding);
+    binder->latest = &mtp->projection;
+    bind_layer(binder, &mtp->layer, block);
+    chain(binder, &mtp->ends.output);
+    binder->file = model_file;
 }
 
 /* The configuration has rope_freqs. */

@@ -13,6 +13,12 @@ struct stage_range {
     bool is_first, is_last;
 };
 
+/* One past the stage's last block. An MTP block, if there is one, follows the model's last layer. */
+static inline int32_t end_block(struct stage_range range)
+{
+    return range.end_layer + range.is_last;
+}
+
 /* Shapes are [outputs][inputs], with the widths of config.h. E is n_embedding. */
 struct linear {
     struct matrix weight;
@@ -64,6 +70,14 @@ struct end_weights {
     const float *output_norm; /* [E] */
 };
 
+/* A block for multi-token prediction. From a token and the hidden state before it, it guesses the next. */
+struct mtp_weights {
+    struct end_weights ends;                   /* its own, or else the model's */
+    const float *embedding_norm, *hidden_norm; /* [E] */
+    struct linear projection;                  /* [E][2 · E] */
+    struct layer layer;
+};
+
 struct binder {
     const struct gguf *file;
     const struct config *config;
@@ -81,6 +95,10 @@ struct binder {
 /* A stage binds its ends first, and then its layers in order. */
 void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_range range);
 void bind_layer(struct binder *binder, struct layer *l, int32_t index);
+
+/* The last stage binds any MTP block after its layers, from the file that has it. */
+void bind_mtp(struct binder *binder, struct mtp_weights *mtp, const struct gguf *file, const struct end_weights *ends,
+              struct stage_range range);
 
 /* Succeeds if binding cannot fail on such a device, and would leave out no tensor that matters. */
 enum status check_weights(const struct gguf *file, const struct config *config, struct device *device,

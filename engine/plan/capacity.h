@@ -13,6 +13,7 @@ struct blueprint {
     const struct gguf *file;
     const struct config *config;
     int32_t n_stop_tokens;
+    const struct gguf *mtp_file; /* that has an MTP block to load, or NULL */
 };
 
 /* The settings' n_prefixes, or the default for the model. */

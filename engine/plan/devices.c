@@ -171,10 +171,11 @@ static enum status plan_best_offload(struct plan *plan, const struct blueprint *
     return has_choice ? STATUS_OK : err->status;
 }
 
-static bool is_as_preferred(const struct plan *plan, const struct config *config,
+static bool is_as_preferred(const struct plan *plan, const struct blueprint *model,
                             const struct context_settings *wanted)
 {
-    return !has_fewer_slots(plan, config, wanted) &&
+    const struct config *config = model->config;
+    return !has_fewer_slots(plan, config, wanted) && !has_fewer_drafters(plan, model, wanted) &&
            (wanted->n_context ||
             plan->settings.n_context >= min(wanted->preferred_context, config->n_context));
 }
@@ -203,7 +204,7 @@ static enum status plan_enough_cards(struct plan *plan, const struct blueprint *
             return status;
         if (status || !has_useful_context(plan, config, wanted) || count_missing_experts(plan, config))
             continue;
-        if (is_as_preferred(plan, config, wanted))
+        if (is_as_preferred(plan, model, wanted))
             return STATUS_OK;
         if (total_cache_bytes(plan) > total_cache_bytes(&best))
             best = *plan;

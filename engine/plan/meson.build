@@ -1,5 +1,6 @@
 sources += files(
   'capacity.c',
+  'costs.c',
   'devices.c',
   'offload.c',
   'placement.c',

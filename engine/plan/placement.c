@@ -5,7 +5,7 @@
 
 /* ---- Measuring ---- */
 
-void measure_weights(struct planner *planner)
+void measure_weights(struct planner *planner, bool has_mtp)
 {
     struct plan *plan = planner->plan;
     struct binder binder = {planner->model->file, planner->model->config, .device = plan->stages[0].device,
@@ -24,6 +24,11 @@ void measure_weights(struct planner *planner)
         struct end_weights ends;
         binder.arena.used = 0;
         bind_ends(&binder, &ends, plan->stages[s].range);
+        size_t before = binder.arena.used;
+        if (has_mtp && plan->stages[s].range.is_last)
+            bind_mtp(&binder, &(struct mtp_weights){0}, planner->model->mtp_file, &ends, plan->stages[s].range);
+        binder.latest = NULL;
+        plan->stages[s].mtp_weight_bytes = binder.arena.used - before;
         planner->end_bytes[s] = binder.arena.used;
     }
 }
@@ -41,57 +46,14 @@ static void measure_context(struct planner *planner)
     for (int s = 0; s < plan->n_stages; s++) {
         struct stage_plan *stage = &plan->stages[s];
         struct arena tables = {0}, scratch = {0};
+        if (stage->range.is_last)
+            lay_out_caches(&tables, dims, dims->config->n_layers);
+        stage->mtp_cache_bytes = tables.used;
         lay_out_tables(&tables, &(struct tables){0}, dims, stage->range.is_last);
         lay_out_scratch(&scratch, &(struct scratch){0}, dims, stage->device, stage->range, stage->route);
         planner->table_bytes[s] = tables.used;
         stage->scratch_bytes = scratch.used;
     }
-}
-
-/* For each position that a token sees, in layer_work's unit. */
-static double attention_work(const struct layer_config *layer)
-{
-    return 2 * 2.0 * attention_width(layer);
-}
-
-/* A layer's work to prefill one token, in DP4A's multiply-adds. On Volta those of attention, in FP16, take
- * twice as long, and those of the recurrence and the router, in FP32, four times. The output matrix is left
- * out: a prompt uses it once. */
-static double layer_work(const struct config *config, const struct layer_config *layer, int32_t n_context)
-{
-    struct experts_shape experts = layer->has_experts ? config->experts : (struct experts_shape){0};
-    double n_hidden = layer->n_hidden + (double)experts.n_used * experts.n_hidden;
-    double n_matrix_rows = 3 * n_hidden + 4.0 * experts.n_experts, mixing;
-    if (layer->mixer == MIXER_DELTA_NET) {
-        n_matrix_rows += (double)delta_channels(&layer->delta) + 2.0 * delta_width(layer);
-        mixing = 4 * 4.0 * delta_width(layer) * layer->delta.head_size;
-    } else {
-        n_matrix_rows += query_width(layer) + 2.0 * kv_width(layer) + attention_width(layer);
-        double n_tokens = fmin(n_context, TYPICAL_PROMPT);
-        double most_seen = layer->attention.window ? fmin(layer->attention.window, n_tokens) : n_tokens;
-        mixing = attention_work(layer) * most_seen * (1 - most_seen / n_tokens / 2);
-    }
-    return n_matrix_rows * config->n_embedding + mixing;
-}
-
-struct row_cost measure_row_cost(const struct plan *plan, const struct config *config)
-{
-    /* In layer_work's unit, for each SM. It takes an H200 about 0.2 s; unmeasured on Volta. */
-    const double short_step = 6.7e10;
-    struct row_cost cost = {0};
-    /* Any step with many rows fetches all the offloaded experts, so a shorter one would take no less time. */
-    if (plan->n_offloaded || !is_on(&plan->settings.selection, SELECT_SHORT_STEPS))
-        return cost;
-    for (const struct stage_plan *stage = plan->stages; stage < plan->stages + plan->n_stages; stage++) {
-        double budget = short_step * stage->device->n_cores;
-        for (int32_t l = stage->range.first_layer; l < stage->range.end_layer; l++) {
-            const struct layer_config *layer = &config->layers[l];
-            bool sees_all = layer->mixer == MIXER_ATTENTION && !layer->attention.window;
-            cost.fixed += layer_work(config, layer, sees_all ? 1 : TYPICAL_PROMPT) / budget;
-            cost.per_position += sees_all ? attention_work(layer) / budget : 0;
-        }
-    }
-    return cost;
 }
 
 /* The fewest with which a step of chunk_rows can run. */

@@ -1,11 +1,10 @@
 /* Measures the layers and deals them out to the stages, for one context and chunk. plan.c chooses those. */
 #pragma once
 
-#include "engine/plan/plan.h"
+#include "engine/plan/costs.h"
 
 enum {
     RESERVE_BYTES = 256 << 20, /* of each device, for kernels' code, graphs and the load's staging */
-    TYPICAL_PROMPT = 8192,     /* whose time the stages share evenly */
 };
 
 /* The burdens of the stages so far. The sum settles ties in favour of the more even split. */
@@ -31,7 +30,7 @@ struct planner {
     int32_t best_start[MAX_STAGES][MAX_LAYERS + 1];
 };
 
-void measure_weights(struct planner *planner);
+void measure_weights(struct planner *planner, bool has_mtp);
 /* The frames that `bytes` hold, but no more than there are experts and no fewer than a step needs. */
 int32_t count_frames(const struct planner *planner, int32_t n_layers, size_t bytes);
 bool share_memory(const struct stage_plan *a, const struct stage_plan *b);

@@ -17,6 +17,7 @@ struct stage_plan {
     struct route route;
     struct stage_range range;
     size_t weight_bytes, cache_bytes, scratch_bytes;
+    size_t mtp_weight_bytes, mtp_cache_bytes; /* the parts of those that an MTP block takes */
     size_t host_bytes;                      /* of its offloaded experts */
     struct expert_cache_shape expert_cache; /* which counts among the caches */
 };
@@ -53,7 +54,8 @@ static inline size_t whole_mib(size_t bytes)
 }
 
 /* Takes each stage's device and free bytes, and fills in the rest. `split` is NULL, or has a share for each
- * stage. With too little memory, the message gives the largest context that fits. */
+ * stage. With too little memory, the message gives the largest context that fits. Drafters are dropped,
+ * the MTP block first, if only that gives the model a useful context. */
 enum status plan_model(struct plan *plan, const struct blueprint *model,
                        const struct context_settings *wanted, const float *split, struct error *err);
 
@@ -61,6 +63,11 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
  * model. */
 bool has_useful_context(const struct plan *plan, const struct config *config,
                         const struct context_settings *wanted);
+
+/* Whether plan_model failed for want of memory, or left no useful context. */
+bool lacks_memory(enum status status, const struct plan *plan, const struct config *config, const struct context_settings *wanted);
+
+bool has_fewer_drafters(const struct plan *plan, const struct blueprint *model, const struct context_settings *wanted);
 
 /* Whether sequences or prefixes have yielded to the context. */
 bool has_fewer_slots(const struct plan *plan, const struct config *config,
@@ -70,6 +77,3 @@ bool has_fewer_slots(const struct plan *plan, const struct config *config,
  * it. `as_planned` says that the plan was made for these very settings. */
 enum status plan_context(struct plan *plan, const struct blueprint *model,
                          const struct context_settings *wanted, bool as_planned, struct error *err);
-
-/* What the scheduler needs to keep steps short. */
-struct row_cost measure_row_cost(const struct plan *plan, const struct config *config);

@@ -89,3 +89,28 @@ enum status selection_parse(struct selection *selection, const char *text, struc
     }
     return STATUS_OK;
 }
+
+/* ---- Drafters ---- */
+
+enum status drafters_parse(struct context_settings *settings, const char *text, struct error *err)
+{
+    settings->uses_mtp = settings->looks_up = !text;
+    for (const char *item = text; item && strcmp(text, "none") != 0;) {
+        size_t length = strcspn(item, ",");
+        if (spells(item, length, "draft-mtp"))
+            settings->uses_mtp = settings->names_mtp = true;
+        else if (spells(item, length, "ngram-mod"))
+            settings->looks_up = true;
+        else
+            return fail(err, ERR_ARGUMENT, "the drafters are a list of draft-mtp and ngram-mod, or else none, and not \"%s\"", text);
+        item = item[length] ? item + length + 1 : NULL;
+    }
+    return STATUS_OK;
+}
+
+const char *drafters_name(const struct context_settings *settings)
+{
+    if (settings->uses_mtp)
+        return settings->looks_up ? "draft-mtp,ngram-mod" : "draft-mtp";
+    return settings->looks_up ? "ngram-mod" : "none";
+}

@@ -40,9 +40,15 @@ struct context_settings {
     int32_t n_prefixes;                                    /* -1: the default for the model */
     size_t expert_cache_bytes; /* of offloaded experts, on each stage; 0: all that is left */
     enum tensor_type key_type, value_type;
+    bool uses_mtp, looks_up; /* the drafters, which the planner drops if memory is short */
+    bool names_mtp;          /* it was asked for by name */
+    int32_t draft_depth;     /* 0: it adapts */
     bool time_operations;
     struct selection selection;
 };
+
+enum status drafters_parse(struct context_settings *settings, const char *text, struct error *err);
+const char *drafters_name(const struct context_settings *settings);
 
 __attribute__((format(printf, 3, 4))) void log_line(const voltaic_load_options *options, int32_t level,
                                                     const char *format, ...);

@@ -1,6 +1,7 @@
 /* Opens and closes a context: its memory on each stage, and the scheduler over them. */
 #include "engine/runtime/context.h"
 
+#include "engine/plan/costs.h"
 #include "engine/plan/devices.h"
 #include "engine/plan/routes.h"
 
@@ -13,7 +14,7 @@ static bool need_same_memory(const struct context_settings *a, const struct cont
            a->n_prefixes == b->n_prefixes && a->expert_cache_bytes == b->expert_cache_bytes &&
            a->preferred_context == b->preferred_context && a->min_parallel == b->min_parallel &&
            a->max_prefixes == b->max_prefixes && a->key_type == b->key_type &&
-           a->value_type == b->value_type &&
+           a->value_type == b->value_type && a->uses_mtp == b->uses_mtp && a->looks_up == b->looks_up && a->draft_depth == b->draft_depth &&
            a->selection.values[SELECT_ROUTE] == b->selection.values[SELECT_ROUTE] &&
            is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
 }
@@ -26,16 +27,29 @@ static enum status fill_tables(const voltaic_context *context, struct device *de
     const struct capacity *capacity = &context->capacity;
     const struct config *config = &context->model->config;
     size_t n_entries = tables->ring_table ? (size_t)capacity->n_slots * capacity->pages_per_slot : 0;
+    size_t n_logits = tables->common_logits ? config->n_vocab : 0;
     int32_t *ring_table = n_entries ? calloc(n_entries, sizeof *ring_table) : NULL;
-    if (n_entries && !ring_table)
-        return fail(err, ERR_MEMORY, "out of memory for the context");
+    float *logits = n_logits ? calloc(n_logits, sizeof *logits) : NULL;
+    struct queue *queue = NULL;
+    if ((n_entries && !ring_table) || (n_logits && !logits))
+        error_set(err, ERR_MEMORY, "out of memory for the context");
+    else if (api->queue_open(device, &queue, err))
+        queue = NULL;
+    if (!queue) {
+        free(ring_table);
+        free(logits);
+        return err->status;
+    }
     for (size_t i = 0; i < n_entries; i++)
         ring_table[i] = ring_page(capacity, (int32_t)(i / capacity->pages_per_slot),
                                   (int32_t)(i % capacity->pages_per_slot));
-    struct queue *queue;
-    if (api->queue_open(device, &queue, err)) {
-        free(ring_table);
-        return err->status;
+    for (size_t i = 0; i < n_logits; i++)
+        logits[i] = -1e30F; /* and not −∞, which sampling takes for a fault */
+    if (logits)
+        api->upload(queue, tables->common_logits, logits, n_logits * sizeof *logits);
+    if (program->mtp) { /* a prefix without a snapshot has no hidden state of its own */
+        const struct cache_entry *hidden = &program->dims->caches.entries[program->dims->caches.n_entries - 1];
+        api->zero(queue, hidden->data, hidden->item_bytes * capacity->n_slots);
     }
     api->zero(queue, tables->counters, sizeof *tables->counters);
     if (program->expert_cache.frames)
@@ -52,6 +66,7 @@ static enum status fill_tables(const voltaic_context *context, struct device *de
     enum status status = api->queue_wait(queue, err);
     api->queue_close(queue);
     free(ring_table);
+    free(logits);
     return status;
 }
 
@@ -69,10 +84,11 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
                                 .range = range,
                                 .route = plan->route,
                                 .ends = &model->ends[s],
+                                .mtp = range.is_last && context->dims.has_mtp ? &model->mtp : NULL,
                                 .layers = model->layers};
     struct arena arena = {.base = context->memory[s]};
     lay_out_tables(&arena, &program->tables, &context->dims, range.is_last);
-    for (int32_t l = range.first_layer; l < range.end_layer; l++)
+    for (int32_t l = range.first_layer; l < end_block(range); l++)
         lay_out_caches(&arena, &context->dims, l);
     lay_out_expert_cache(&arena, &program->expert_cache, &model->config.experts, plan->expert_cache);
     program->expert_cache.counts = &program->tables.counters->experts;
@@ -89,6 +105,8 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
                             .page_table = program->tables.page_table,
                             .buffers = {scratch->descriptor_inbox, scratch->descriptor, scratch->inbox,
                                         scratch->residual, scratch->outbox},
+                            .draft = draft_pass,
+.drafts = scratch->drafts,
                             .results = scratch->results,
                             .top_logprobs = scratch->top_logprobs,
                             .logits = scratch->end.logits,
@@ -147,6 +165,7 @@ static enum status open_stages(voltaic_context *context, const voltaic_context_o
                                          .residual_width = model->config.residual_width,
                                          .n_vocab = model->config.n_vocab,
                                          .row_cost = measure_row_cost(&plan, &model->config),
+                                         .drafters = measure_drafters(&plan, &context->dims),
                                          .use_graphs = is_on(&wanted.selection, SELECT_GRAPHS),
                                          .use_bridge = is_on(&wanted.selection, SELECT_BRIDGE)};
     return scheduler_open(&context->scheduler, stages, plan.n_stages, &settings,
@@ -214,7 +233,8 @@ voltaic_status voltaic_context_describe(const voltaic_context *context, voltaic_
                                  .chunk_rows = settings->chunk_rows,
                                  .n_parallel = settings->n_parallel,
                                  .n_stages = plan->n_stages,
-                                 .n_prefixes = context->capacity.n_slots - settings->n_parallel};
+                                 .n_prefixes = context->capacity.n_slots - settings->n_parallel,
+.drafters = drafters_name(settings)};
     struct error err;
     return publish(error, write_result(info, &ours, &err), &err);
 }

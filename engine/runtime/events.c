@@ -105,6 +105,8 @@ enum status request_poll(voltaic_context *context, voltaic_event *event, struct 
     event->n_prompt = request->sequence.n_prompt;
     event->n_cached = request->sequence.n_cached;
     event->n_generated = request->sequence.n_sampled;
+    event->n_rounds = request->sequence.n_rounds;
+    event->n_accepted_drafts = request->sequence.n_accepted;
     event->position = next.position;
     event->kind = kinds[next.kind];
     if (next.kind == EVENT_SCORE || next.kind == EVENT_TOKEN)

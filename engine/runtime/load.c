@@ -1,11 +1,40 @@
 /* Plans a model, and puts its weights on the devices. */
+#include "engine/model/mtp.h"
 #include "engine/plan/devices.h"
 #include "engine/runtime/model.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-static enum status make_plan(struct plan *plan, const voltaic_model *model, const voltaic_load_options *load,
+/* A model's blueprint for one load, with any file that was opened for its MTP block. */
+struct source {
+    struct blueprint blueprint;
+    struct gguf mtp_file;
+};
+
+/* A file that was named must serve. A model's own block is left out if it cannot, since the model runs without. */
+static enum status find_mtp(struct source *source, const voltaic_model *model, const voltaic_load_options *load,
+                            const struct context_settings *wanted, struct error *err)
+{
+    struct error cause = {.message = "the model has no MTP block, and no file with one was given"};
+    if (load->mtp_path) {
+        if (gguf_open(&source->mtp_file, load->mtp_path, err))
+            return err->status;
+        if (check_mtp_file(&source->mtp_file, &model->file, &model->config, err) || check_mtp_weights(&source->mtp_file, &model->config, err))
+            return blame_file(load->mtp_path, err);
+        source->blueprint.mtp_file = &source->mtp_file;
+    } else if (wanted->uses_mtp && holds_mtp(&model->file, &model->config) && !check_mtp_weights(&model->file, &model->config, &cause)) {
+        source->blueprint.mtp_file = &model->file;
+    } else if (wanted->names_mtp && !wanted->looks_up) {
+        return fail(err, ERR_UNSUPPORTED, "draft-mtp cannot draft: %s", cause.message);
+    } else if (wanted->names_mtp || cause.status) {
+        log_line(load, VOLTAIC_LOG_WARNING, "running without draft-mtp: %s", cause.message);
+    }
+    return STATUS_OK;
+}
+
+/* The caller closes the source's file, even after a failure. */
+static enum status make_plan(struct plan *plan, struct source *source, const voltaic_model *model, const voltaic_load_options *load,
                              const struct context_settings *wanted, struct error *err)
 {
     if (model->unrunnable.status) {
@@ -13,15 +42,18 @@ static enum status make_plan(struct plan *plan, const voltaic_model *model, cons
         return blame_file(model->path, err);
     }
     struct assumed_provider assumed;
-    if (load->n_assumed_cards && assume_cards(&assumed, load, err))
+    if (find_mtp(source, model, load, wanted, err) || (load->n_assumed_cards && assume_cards(&assumed, load, err)))
         return err->status;
-    if (devices_plan(plan, load->n_assumed_cards ? &assumed.provider : model->provider, &model->blueprint,
+    if (devices_plan(plan, load->n_assumed_cards ? &assumed.provider : model->provider, &source->blueprint,
                      load, wanted, err))
         return err->status == ERR_FORMAT ? blame_file(model->path, err) : err->status;
     if (plan->settings.n_context > model->config.n_context)
         log_line(load, VOLTAIC_LOG_WARNING,
                  "a context of %d tokens is more than the %d that the model was trained for",
                  plan->settings.n_context, model->config.n_context);
+    if (has_fewer_drafters(plan, &source->blueprint, wanted))
+        log_line(load, VOLTAIC_LOG_WARNING, "memory is short, so the model runs without %s",
+                 plan->settings.looks_up < wanted->looks_up ? (source->blueprint.mtp_file && wanted->uses_mtp ? "its MTP block and any drafts" : "drafts") : "its MTP block");
     if (has_fewer_slots(plan, &model->config, wanted))
         log_line(load, VOLTAIC_LOG_WARNING,
                  "memory is short, so a context of %d tokens comes with -np %d --prefixes %d",
@@ -48,7 +80,9 @@ static voltaic_stage_info describe_stage(const struct plan *plan, const struct s
                                .n_offloaded_layers = stage->expert_cache.n_layers,
                                .n_expert_slots = stage->expert_cache.n_frames,
                                .n_parallel = plan->settings.n_parallel,
-                               .n_prefixes = count_prefixes(config, &plan->settings)};
+                               .n_prefixes = count_prefixes(config, &plan->settings),
+.mtp_weight_bytes = stage->mtp_weight_bytes,
+.mtp_cache_bytes = stage->mtp_cache_bytes};
     snprintf(info.device, sizeof info.device, "%s", stage->device->name);
     snprintf(info.description, sizeof info.description, "%s", stage->device->description);
     return info;
@@ -64,9 +98,13 @@ voltaic_status voltaic_model_plan(const voltaic_model *model, const voltaic_load
     voltaic_load_options options;
     struct context_settings wanted;
     struct plan plan = {0};
-    if (read_load_options(&options, load, &err) || read_context_options(&wanted, context, &err) ||
-        make_plan(&plan, model, &options, &wanted, &err))
+    if (read_load_options(&options, load, &err) || read_context_options(&wanted, context, &err))
         return publish(error, err.status, &err);
+    struct source source = {.blueprint = model->blueprint};
+    enum status status = make_plan(&plan, &source, model, &options, &wanted, &err);
+    gguf_close(&source.mtp_file);
+    if (status)
+        return publish(error, status, &err);
     for (int s = 0; on_stage && s < plan.n_stages; s++) {
         voltaic_stage_info info = describe_stage(&plan, &plan.stages[s], &model->config);
         on_stage(user, &info);
@@ -76,7 +114,7 @@ voltaic_status voltaic_model_plan(const voltaic_model *model, const voltaic_load
 }
 
 /* The planner has run the same binding without fault. */
-static void bind_stages(voltaic_model *model, struct binder *binder)
+static void bind_stages(voltaic_model *model, struct binder *binder, const struct gguf *mtp_file)
 {
     binder->n_uploads = 0;
     for (int s = 0; s < model->plan.n_stages; s++) {
@@ -89,6 +127,8 @@ static void bind_stages(voltaic_model *model, struct binder *binder)
             bind_layer(binder, &model->layers[l], l);
             model->experts[l] = binder->host;
         }
+        if (range.is_last && model->plan.settings.uses_mtp)
+            bind_mtp(binder, &model->mtp, mtp_file, &model->ends[s], range);
     }
 }
 
@@ -108,10 +148,10 @@ static enum status pin_experts(voltaic_model *model, const struct stage_plan *st
     return STATUS_OK;
 }
 
-static enum status place_weights(voltaic_model *model, struct binder *binder,
+static enum status place_weights(voltaic_model *model, struct binder *binder, const struct gguf *mtp_file,
                                  const voltaic_load_options *options, struct error *err)
 {
-    bind_stages(model, binder); /* to measure */
+    bind_stages(model, binder, mtp_file); /* to measure */
     uint64_t total_bytes = count_file_bytes(binder->uploads, binder->n_uploads);
     for (int s = 0; s < model->plan.n_stages; s++) {
         const struct stage_plan *stage = &model->plan.stages[s];
@@ -120,22 +160,22 @@ static enum status place_weights(voltaic_model *model, struct binder *binder,
             pin_experts(model, stage, total_bytes, options, err))
             return err->status;
     }
-    bind_stages(model, binder);
+    bind_stages(model, binder, mtp_file);
     return STATUS_OK;
 }
 
-static enum status upload_weights(voltaic_model *model, const voltaic_load_options *options,
+static enum status upload_weights(voltaic_model *model, const struct source *source, const voltaic_load_options *options,
                                   struct error *err)
 {
-    /* A joined tensor makes several, and tied embeddings can go to two stages. */
-    struct upload *uploads = calloc(MAX_JOINED * model->file.n_tensors, sizeof *uploads);
+    /* A joined tensor makes several, and the embeddings can go to two stages. */
+    struct upload *uploads = calloc(MAX_JOINED * (model->file.n_tensors + source->mtp_file.n_tensors), sizeof *uploads);
     model->layers = calloc(model->config.n_layers, sizeof *model->layers);
     struct binder binder = {&model->file, &model->config, .n_offloaded = model->plan.n_offloaded,
                             .uploads = uploads};
     struct load_settings settings = {is_on(&model->selection, SELECT_PARALLEL_LOAD), options->progress,
                                      options->user};
 
-    enum status status = uploads && model->layers ? place_weights(model, &binder, options, err)
+    enum status status = uploads && model->layers ? place_weights(model, &binder, source->blueprint.mtp_file, options, err)
                                                   : fail(err, ERR_MEMORY, "out of memory for the load");
     if (!status)
         status = load_tensors(uploads, binder.n_uploads, &settings, err);
@@ -158,14 +198,16 @@ voltaic_status voltaic_model_load(voltaic_model *model, const voltaic_load_optio
     if (options.n_assumed_cards)
         return publish(error, fail(&err, ERR_ARGUMENT, "assumed cards can be planned for, but not loaded"),
                        &err);
-    if (selection_parse(&model->selection, options.selectors, &err) ||
+    struct source source = {.blueprint = model->blueprint};
+    bool has_failed = selection_parse(&model->selection, options.selectors, &err) ||
         read_context_options(&model->planned_for, context, &err) ||
-        make_plan(&model->plan, model, &options, &model->planned_for, &err) ||
-        upload_weights(model, &options, &err)) {
-        model_unload(model);
-        return publish(error, err.status, &err);
-    }
-    return VOLTAIC_OK;
+        make_plan(&model->plan, &source, model, &options, &model->planned_for, &err) ||
+        upload_weights(model, &source, &options, &err);
+    gguf_close(&source.mtp_file);
+    if (!has_failed)
+        return VOLTAIC_OK;
+    model_unload(model);
+    return publish(error, err.status, &err);
 }
 
 void model_unload(voltaic_model *model)

@@ -2,6 +2,7 @@
 #include "engine/runtime/model.h"
 
 #include "engine/model/digest.h"
+#include "engine/model/mtp.h"
 #include "engine/model/support.h"
 
 #include <stdio.h>
@@ -129,11 +130,11 @@ voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_
                                .eos = facts ? facts->eos : -1,
                                .n_experts = config->experts.n_experts,
                                .n_used_experts = config->experts.n_used,
-                               .window = widest_window(config)};
-    for (const struct layer_config *layer = first; layer < first + config->n_layers; layer++) {
-        ours.n_recurrent_layers += layer->mixer == MIXER_DELTA_NET;
+                               .window = widest_window(config),
+.n_recurrent_layers = count_recurrent_layers(config),
+.n_mtp_blocks = holds_mtp(&model->file, config)};
+    for (const struct layer_config *layer = first; layer < first + config->n_layers; layer++)
         ours.n_local_layers += layer->attention.window > 0;
-    }
     for (size_t i = 0; i < model->file.n_tensors; i++) {
         const int64_t *shape = model->file.tensors[i].shape;
         ours.n_parameters += shape[0] * shape[1] * shape[2] * shape[3];

@@ -28,6 +28,7 @@ struct voltaic_model {
     void *memory[MAX_STAGES];
     struct arena experts[MAX_LAYERS]; /* in pinned memory, of the offloaded layers */
     struct end_weights ends[MAX_STAGES];
+    struct mtp_weights mtp; /* if the plan uses a block */
     struct layer *layers;
 
     pthread_mutex_t budget_lock;      /* so that two contexts are not promised the same bytes */

@@ -183,6 +183,7 @@ enum status read_context_options(struct context_settings *settings, const voltai
                                           .max_prefixes = (int32_t)options.max_prefixes,
                                           .n_prefixes = (int32_t)options.n_prefixes,
                                           .expert_cache_bytes = options.expert_pool_bytes,
+                                          .draft_depth = (int32_t)options.draft_depth,
                                           .time_operations = options.time_operations};
     if (check_count("n_context (-c)", options.n_context, 0, INT32_MAX, err) ||
         check_count("min_context", options.min_context, 0, INT32_MAX, err) ||
@@ -192,6 +193,8 @@ enum status read_context_options(struct context_settings *settings, const voltai
         check_count("preferred_context", options.preferred_context, 0, INT32_MAX / 2, err) ||
         check_count("min_parallel", options.min_parallel, 0, options.n_parallel, err) ||
         check_count("max_prefixes", options.max_prefixes, 0, MAX_PREFIXES, err) ||
+        check_count("draft_depth", options.draft_depth, 0, INT32_MAX, err) ||
+        drafters_parse(settings, options.drafters, err) ||
         read_cache_type(&settings->key_type, options.key_type, err) ||
         read_cache_type(&settings->value_type, options.value_type, err))
         return err->status;

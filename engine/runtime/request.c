@@ -12,6 +12,7 @@ void request_free(struct request *request)
     text_stream_close(request->text);
     free(request->sequence.tokens);
     free(request->sequence.sums);
+    free(request->sequence.lookup.table);
     free(request->kept);
     free(request);
 }

@@ -25,12 +25,13 @@ static int32_t first_saved(int32_t window, int32_t n_tokens)
 static uint64_t expected_bytes(const struct config *config, const struct state_header *header)
 {
     struct cache_list list;
-    list_caches(&list, config, header->key_type, header->value_type);
+    list_caches(&list, config, (struct cache_options){header->key_type, header->value_type,
+ .has_mtp = header->version == STATE_WITH_MTP && config->may_have_mtp});
     int32_t n_tokens = (int32_t)header->n_tokens;
     uint64_t bytes = n_tokens * sizeof(int32_t);
     for (const struct cache_entry *entry = list.entries; entry < list.entries + list.n_entries; entry++)
         bytes += entry->kind == CACHE_STATE
-                     ? entry->item_bytes - entry->half_bytes
+                     ? entry->item_bytes - 2 * entry->half_bytes + entry->settled_bytes
                      : entry->item_bytes / PAGE_TOKENS * (n_tokens - first_saved(entry->window, n_tokens));
     return state_file_bytes(bytes);
 }
@@ -89,13 +90,14 @@ static void move_bytes(const struct transfer *t, char *on_device, size_t n_bytes
         state_file_write(t->file, t->plain, n_bytes);
 }
 
-/* The file has only the current one of a state's two halves. */
+/* The file has only the start of the log's current half, since a kept prefix has no pending row. */
 static void move_state(const struct transfer *t, const struct cache_entry *entry)
 {
     char *state = entry->data + t->slot * entry->item_bytes;
     size_t first_half = entry->item_bytes - 2 * entry->half_bytes;
-    move_bytes(t, state, first_half);
-    move_bytes(t, state + first_half + t->slots->at[t->slot].parity * entry->half_bytes, entry->half_bytes);
+    if (first_half)
+        move_bytes(t, state, first_half);
+    move_bytes(t, state + first_half + t->slots->at[t->slot].parity * entry->half_bytes, entry->settled_bytes);
 }
 
 static void move_pages(const struct transfer *t, const struct cache_entry *entry)
@@ -123,11 +125,26 @@ static void move_pages(const struct transfer *t, const struct cache_entry *entry
     }
 }
 
+/* What a file lacks of the MTP block's caches becomes zeros, which only make its drafts worse. */
+static void clear_entry(const struct transfer *t, const struct cache_entry *entry)
+{
+    int32_t n_items = entry->kind == CACHE_STATE ? 1 : t->slots->at[t->slot].n_pages;
+    for (int32_t i = 0; i < n_items; i++) {
+        int32_t index = entry->kind == CACHE_STATE ? t->slot : pages_of(t->slots, t->slot)[i];
+        t->queue->device->api->zero(t->queue, entry->data + index * entry->item_bytes, entry->item_bytes);
+    }
+}
+
 static void move_stage(const struct transfer *t, const struct program *stage)
 {
     const struct cache_list *list = &stage->dims->caches;
-    for (int32_t i = list->first[stage->range.first_layer]; i < list->first[stage->range.end_layer]; i++)
-        (list->entries[i].kind == CACHE_STATE ? move_state : move_pages)(t, &list->entries[i]);
+    for (int32_t i = list->first[stage->range.first_layer]; i < list->first[end_block(stage->range)]; i++) {
+        const struct cache_entry *entry = &list->entries[i];
+        if (entry->layer == stage->dims->config->n_layers && t->file->header.version != STATE_WITH_MTP)
+            clear_entry(t, entry);
+        else
+            (entry->kind == CACHE_STATE ? move_state : move_pages)(t, entry);
+    }
     /* The penalties read the tokens there. */
     for (int32_t i = 0; !t->is_saving && stage->range.is_last && i < t->slots->at[t->slot].n_pages; i++) {
         size_t first = (size_t)pages_of(t->slots, t->slot)[i] * PAGE_TOKENS;
@@ -181,7 +198,8 @@ voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept
         return publish(error, err.status, &err);
 
     int32_t n_tokens = slots->at[found->slot].n_tokens;
-    struct state_header header = {.n_tokens = n_tokens,
+    struct state_header header = {.version = context->dims.has_mtp ? STATE_WITH_MTP : STATE_WITHOUT_MTP,
+.n_tokens = n_tokens,
                                   .key_type = context->settings.key_type,
                                   .value_type = context->settings.value_type};
     if (find_fingerprint(&header.fingerprint, context->model, &err))

@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { STATE_VERSION = 1 };
 static const char state_magic[8] = {'V', 'O', 'L', 'T', 'S', 'T', 'A', 'T'};
 
 static_assert(sizeof(struct state_header) == 40, "the header is stored as it is");
@@ -81,10 +80,10 @@ void state_file_open(struct state_file *file, const char *path)
     uint64_t n_bytes = read_header(file);
     if (n_bytes < state_file_bytes(0))
         refuse(file, ERR_FORMAT, "the state file is incomplete: it has only %" PRIu64 " bytes", n_bytes);
-    if (file->header.version != STATE_VERSION)
+    if (file->header.version != STATE_WITHOUT_MTP && file->header.version != STATE_WITH_MTP)
         refuse(file, ERR_UNSUPPORTED,
-               "the state file has version %u, and this voltaic knows only %d; use a later one",
-               file->header.version, STATE_VERSION);
+               "the state file has version %u, and this voltaic knows only %d and %d; use a later one",
+               file->header.version, STATE_WITHOUT_MTP, STATE_WITH_MTP);
     if (n_bytes != file->header.file_bytes)
         refuse(file, ERR_FORMAT, "the state file is %s: it has %" PRIu64 " bytes instead of %" PRIu64,
                n_bytes < file->header.file_bytes ? "incomplete" : "damaged", n_bytes,
@@ -142,7 +141,6 @@ void state_file_create(struct state_file *file, const char *path, struct state_h
     if (!file->failure.status)
         open_draft(file);
     memcpy(header.magic, state_magic, sizeof state_magic);
-    header.version = STATE_VERSION;
     file->header = header;
     XXH3_64bits_reset(&file->hash);
     state_file_write(file, &header, sizeof header);

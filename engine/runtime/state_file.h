@@ -8,6 +8,9 @@
 #include <stdio.h>
 #include <xxhash.h>
 
+/* The later version ends with the caches of an MTP block. */
+enum { STATE_WITHOUT_MTP = 1, STATE_WITH_MTP = 2 };
+
 struct state_header {
     char magic[8];
     uint32_t version, n_tokens;
@@ -39,7 +42,7 @@ static inline uint64_t state_file_bytes(uint64_t body_bytes)
 void state_file_open(struct state_file *file, const char *path);
 void state_file_read(struct state_file *file, void *bytes, size_t n_bytes);
 
-/* Fills in the magic and the version. */
+/* Fills in the magic. */
 void state_file_create(struct state_file *file, const char *path, struct state_header header);
 void state_file_write(struct state_file *file, const void *bytes, size_t n_bytes);
 

@@ -150,9 +150,15 @@ static void attend(struct tile *t)
         __atomic_fetch_add(op->rescales_skipped, t->rescales_skipped, __ATOMIC_RELAXED);
 }
 
-static size_t count_tiles(const struct step_span *span)
+/* A narrow step's rows go one by one, or a wrong draft's NaN would reach the rows before it. */
+static size_t tile_rows(const struct attention_op *op)
 {
-    return (span->n_rows + TILE_ROWS - 1) / TILE_ROWS;
+    return is_narrow(op->step.shape) ? 1 : TILE_ROWS;
+}
+
+static size_t count_tiles(const struct attention_op *op, const struct step_span *span)
+{
+    return (span->n_rows + tile_rows(op) - 1) / tile_rows(op);
 }
 
 static void attend_task(const void *context, size_t task, float *workspace)
@@ -160,15 +166,15 @@ static void attend_task(const void *context, size_t task, float *workspace)
     const struct attention_op *op = context;
     const struct step_span *span = op->step.spans;
     size_t index = task / op->shape.n_kv_heads;
-    for (; index >= count_tiles(span); span++)
-        index -= count_tiles(span);
+    for (; index >= count_tiles(op, span); span++)
+        index -= count_tiles(op, span);
     struct tile t = {
         .op = op,
-        .first_row = span->first_row + index * TILE_ROWS,
-        .position = span->position + index * TILE_ROWS,
+        .first_row = span->first_row + index * tile_rows(op),
+        .position = span->position + index * tile_rows(op),
         .kv_head = task % op->shape.n_kv_heads,
         .slot = span->slot,
-        .n_rows = min_size(TILE_ROWS, span->n_rows - index * TILE_ROWS),
+        .n_rows = min_size(tile_rows(op), span->n_rows - index * tile_rows(op)),
         .group = op->shape.n_heads / op->shape.n_kv_heads,
         .head_size = op->shape.head_size,
     };
@@ -192,14 +198,14 @@ static enum status run_attention(struct cpu_device *device, const void *args, st
         return err->status;
     size_t n_tiles = 0;
     for (int32_t i = 0; i < op->step.counts->n_spans; i++)
-        n_tiles += count_tiles(&op->step.spans[i]);
+        n_tiles += count_tiles(op, &op->step.spans[i]);
     return thread_pool_run(device->pool, attend_task, op, n_tiles * shape->n_kv_heads,
                            workspace_floats(shape), err);
 }
 
 void cpu_attention(struct queue *queue, const struct attention_op *op)
 {
-    queue->tallies[TALLY_attention_decode] += op->step.shape.has_decodes;
-    queue->tallies[TALLY_attention_prefill] += op->step.shape.has_chunks;
+    queue->tallies[TALLY_attention_decode] += op->step.shape.has_decodes || is_narrow(op->step.shape);
+    queue->tallies[TALLY_attention_prefill] += op->step.shape.has_chunks && !is_narrow(op->step.shape);
     cpu_enqueue(queue, run_attention, op, sizeof *op);
 }

@@ -10,7 +10,9 @@ static bool span_is_sound(const struct step *step, int32_t index)
 {
     const struct step_span *span = &step->spans[index];
     if (span->n_rows < 1 || !within(span->first_row, step->counts->n_rows - span->n_rows) ||
-        span->position < 0 || span->slot < 0 || !within(span->parity, 1))
+        span->position < 0 || span->slot < 0 || !within(span->parity, 1) ||
+        !within(span->n_drafts, step->shape.has_drafts ? span->n_rows - 1 : 0) ||
+        !within(span->n_logged, span->position ? span->n_rows : 0))
         return false;
     for (int32_t i = 0; i < span->n_rows; i++) {
         const struct step_row *row = &step->rows[span->first_row + i];
@@ -71,6 +73,16 @@ enum status cpu_check_pages(struct cpu_device *device, const char *command, cons
     }
     return CHECK_REGIONS(device, command, err,
                          {first_page.name, first_page.start, end_of_pages * first_page.bytes});
+}
+
+enum status cpu_check_log(struct cpu_device *device, const char *command, const struct step_span *span,
+                          int32_t max_logged, struct region first_slot, struct error *err)
+{
+    if (!within(span->n_pending, span->position ? max_logged : 0) || span->n_drafts > span->n_logged ||
+        span->n_logged > max_logged)
+        return fail(err, ERR_DEVICE, "%s: a span of slot %d disagrees with a log of %d rows", command, span->slot,
+                    max_logged);
+    return CHECK_REGIONS(device, command, err, {first_slot.name, first_slot.start, (span->slot + 1) * first_slot.bytes});
 }
 
 enum status cpu_check_cache(struct cpu_device *device, const char *command, const struct step *step,

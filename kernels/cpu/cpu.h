@@ -48,6 +48,8 @@ enum status cpu_check_step(struct cpu_device *device, const char *command, const
                            struct error *err);
 enum status cpu_check_pages(struct cpu_device *device, const char *command, const struct step *step,
                             struct page_table pages, struct region first_page, struct error *err);
+enum status cpu_check_log(struct cpu_device *device, const char *command, const struct step_span *span,
+                          int32_t max_logged, struct region first_slot, struct error *err);
 enum status cpu_check_cache(struct cpu_device *device, const char *command, const struct step *step,
                             const struct attention_shape *shape, const struct kv_cache *cache,
                             struct error *err);
@@ -125,5 +127,7 @@ void cpu_rope_store(struct queue *queue, const struct rope_store_op *op);
 void cpu_attention(struct queue *queue, const struct attention_op *op);
 void cpu_delta_net(struct queue *queue, const struct delta_net_op *op);
 void cpu_sample(struct queue *queue, const struct sample_op *op);
+void cpu_follow(struct queue *queue, const struct follow_op *op);
+void cpu_join(struct queue *queue, const struct join_op *op);
 void cpu_sum_rows(struct queue *queue, const struct sum_rows_op *op);
 void cpu_convert_page(const struct page_conversion *conversion);

@@ -141,6 +141,8 @@ static const struct op_table cpu_ops = {
     .attention = cpu_attention,
     .delta_net = cpu_delta_net,
     .sample = cpu_sample,
+    .follow = cpu_follow,
+    .join = cpu_join,
     .sum_rows = cpu_sum_rows,
     .lap = enqueue_lap,
 };

@@ -1,6 +1,7 @@
 /* The operations on weight matrices, which stay in the file's layout. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/vectors.h"
+#include "kernels/drafts.h"
 
 #include <string.h>
 
@@ -63,11 +64,11 @@ static enum status run_embed(struct cpu_device *device, const void *args, struct
         return err->status;
     for (int32_t r = 0; r < op->step.counts->n_rows; r++) {
         struct step_row row = op->step.rows[r];
-        if (row.token == TOKEN_LAST_SAMPLED) {
-            if (CHECK_REGIONS(device, "embed", err,
-                              {"last_sampled", op->last_sampled, (row.slot + 1) * sizeof(int32_t)}))
+        if (row.token < 0 && row.token >= -NARROW_ROWS) {
+            size_t n_tokens = (size_t)row.slot * NARROW_ROWS - row.token;
+            if (CHECK_REGIONS(device, "embed", err, {"next_tokens", op->next_tokens, n_tokens * sizeof(int32_t)}))
                 return err->status;
-            row.token = op->last_sampled[row.slot];
+            row.token = token_of_row(row, op->next_tokens);
         }
         if (row.token < 0 || row.token >= op->table.n_out)
             return fail(err, ERR_DEVICE, "embed: token %d is not in a table of %d", row.token,

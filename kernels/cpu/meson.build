@@ -3,6 +3,7 @@ sources += files(
   'checks.c',
   'delta_net.c',
   'device.c',
+  'drafts.c',
   'expert_cache.c',
   'experts.c',
   'matrix.c',

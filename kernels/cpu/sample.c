@@ -1,5 +1,6 @@
 /* Scores and samples tokens. A task takes one output. A dropped token has the logit −∞. */
 #include "kernels/cpu/cpu.h"
+#include "kernels/drafts.h"
 #include "kernels/noise.h"
 
 #include <stdlib.h>
@@ -127,7 +128,8 @@ static void sample_output(const void *context, size_t index_in_piece, float *wor
     int32_t token = output.target;
     if (token == TARGET_SAMPLE) {
         token = isnan(normalizer) ? 0 : sample_token(op, output, logits, workspace);
-        op->last_sampled[op->step.spans[output.span].slot] = token;
+        if (!op->step.shape.has_drafts)
+            op->next_tokens[(size_t)op->step.spans[output.span].slot * NARROW_ROWS] = token;
     }
     op->results[index] = (struct step_result){token, (float)(logits[token] - normalizer)};
     int32_t n_listed = op->step.spans[output.span].sampling.n_top_logprobs;
@@ -147,7 +149,7 @@ static bool output_is_sound(const struct sample_op *op, struct step_output outpu
     if (span->sampling.n_top_logprobs < 0 || span->sampling.n_top_logprobs > most_listed)
         return false;
     if (output.target == TARGET_SAMPLE)
-        return output.row == last_row;
+        return output.row >= last_row - span->n_drafts && output.row <= last_row;
     return output.row >= span->first_row && output.row <= last_row && output.target >= 0 &&
            output.target < op->n_vocab;
 }
@@ -168,12 +170,15 @@ static enum status check_sample(struct cpu_device *device, const struct sample_o
         return err->status;
     for (int32_t i = 0; i < step->counts->n_spans; i++)
         if (CHECK_REGIONS(device, "sample", err,
-                          {"last_sampled", op->last_sampled, (step->spans[i].slot + 1) * sizeof(int32_t)}))
+                          {"next_tokens", op->next_tokens, ((size_t)step->spans[i].slot * NARROW_ROWS + 1) * sizeof(int32_t)}))
             return err->status;
     for (int32_t i = 0; i < step->counts->n_outputs; i++)
         if (!output_is_sound(op, step->outputs[i]))
             return fail(err, ERR_DEVICE,
                         "sample: output %d has a wrong row, span, target or count of alternatives", i);
+    if (step->shape.has_drafts && (!is_narrow(step->shape) || count_pieces(step->shape) > 1 ||
+                                   step->counts->n_outputs != step->counts->n_rows))
+        return fail(err, ERR_DEVICE, "sample: a step with drafts must be narrow, and sample at every row at once");
     for (int32_t i = 0; i < op->n_stop_tokens; i++)
         if (op->stop_tokens[i] < 0 || op->stop_tokens[i] >= op->n_vocab)
             return fail(err, ERR_DEVICE, "sample: stop token %d is not in the vocabulary",
@@ -188,11 +193,13 @@ static enum status run_sample(struct cpu_device *device, const void *args, struc
         return err->status;
     for (int32_t r = 0; op->piece == 0 && r < op->step.counts->n_rows; r++) {
         struct step_row row = op->step.rows[r];
-        op->tokens[paged_index(op->pages, row.slot, row.position)] =
-            row.token == TOKEN_LAST_SAMPLED ? op->last_sampled[row.slot] : row.token;
+        op->tokens[paged_index(op->pages, row.slot, row.position)] = token_of_row(row, op->next_tokens);
     }
-    return thread_pool_run(device->pool, sample_output, op, op->step.piece_counts[op->piece],
-                           (size_t)2 * op->n_vocab, err);
+    if (thread_pool_run(device->pool, sample_output, op, op->step.piece_counts[op->piece], (size_t)2 * op->n_vocab, err))
+        return err->status;
+    for (int32_t i = 0; op->step.shape.has_drafts && i < op->step.counts->n_spans; i++)
+        accept_drafts(op, &op->step.spans[i]);
+    return STATUS_OK;
 }
 
 void cpu_sample(struct queue *queue, const struct sample_op *op)

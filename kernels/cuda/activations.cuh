@@ -25,6 +25,15 @@ struct ActivationUnit {
 // Scratch memory holds [tile of rows][unit].
 using ActivationTile = ActivationUnit<TILE_ROWS>;
 
+// A narrow step's tiles hold its rows twice: rounded by slice, and from NARROW_ROWS on by unit. A norm's factor is
+// left out, as it is for a single row. The sums of squares for it follow the tiles, as [unit][NARROW_ROWS].
+static_assert(2 * NARROW_ROWS <= TILE_ROWS);
+
+INLINE float *narrow_squares(void *scratch, int width)
+{
+    return reinterpret_cast<float *>(static_cast<ActivationTile *>(scratch) + ceil_div(width, UNIT_COLUMNS));
+}
+
 INLINE const float *source_row(const input &in, int row)
 {
     return in.x + size_t(in.picks && row < *in.n_rows ? in.picks[row].row : row) * in.width;
@@ -37,7 +46,7 @@ INLINE bool normalises_rows(const input &in)
 
 INLINE float norm_factor(const input &in, float sum_of_squares)
 {
-    return rsqrtf(sum_of_squares * reciprocal(in.norm_width) + in.epsilon);
+    return rsqrtf(fmaf(sum_of_squares, reciprocal(in.norm_width), in.epsilon));
 }
 
 // SiLU and GELU differ only in what σ is applied to.

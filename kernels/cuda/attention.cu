@@ -1,4 +1,4 @@
-// The attention operation: spans of one row go to one kernel, longer ones to another.
+// The attention operation: spans of one row and all of a narrow step go to one kernel, the rest to another.
 #include "kernels/cuda/attention.cuh"
 
 namespace
@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(THREADS) attention_combine(Combine args)
     int item = blockIdx.x, row = item / from.op.shape.n_heads;
     int n_splits = min(from.splits, from.op.step.rows[row].position / from.tile_keys + 1);
     step_counts counts = *from.op.step.counts;
-    if (row >= counts.n_rows || (row < counts.n_decodes) != args.decodes)
+    if (row >= counts.n_rows || (row < count_decoded_rows(from.op)) != args.decodes)
         return;
 
     auto at = [&](int split) { return size_t(split) * from.n_items + item; };
@@ -94,8 +94,8 @@ Attention split_attention(const attention_op &op, int max_rows, int splits, int 
 
 void cuda_attention(queue *queue, const attention_op *op)
 {
-    if (op->step.shape.has_decodes)
+    if (op->step.shape.has_decodes || is_narrow(op->step.shape))
         combine(queue, run_attention_decode(queue, *op), true);
-    if (op->step.shape.has_chunks)
+    if (op->step.shape.has_chunks && !is_narrow(op->step.shape))
         combine(queue, (op->on_tensor_cores ? run_attention_mma : run_attention_prefill)(queue, *op), false);
 }

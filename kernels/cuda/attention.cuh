@@ -32,6 +32,12 @@ INLINE int window_start(const attention_op &op, int position)
     return max(0, position + 1 - op.window);
 }
 
+// The decode kernel takes so many of a step's first rows.
+INLINE int count_decoded_rows(const attention_op &op)
+{
+    return op.step.shape.max_rows <= NARROW_ROWS ? op.step.counts->n_rows : op.step.counts->n_decodes;
+}
+
 // An item is one head of one row.
 template <int D>
 INLINE const float *query_of(const attention_op &op, int item)

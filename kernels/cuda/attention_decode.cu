@@ -246,7 +246,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     int query_head = threadIdx.x / (D / 8), query_first = threadIdx.x % (D / 8) * 8;
     Vector<float, 8> q = load_query<D>(op, first_item + min(query_head, n_heads - 1), query_first);
     step_row entry = op.step.rows[row];
-    if (row >= op.step.counts->n_decodes || split * WARPS * KEYS > entry.position)
+    if (row >= count_decoded_rows(op) || split * WARPS * KEYS > entry.position)
         return;
 
     int first = (window_start(op, entry.position) / KEYS + split * WARPS + warp_id()) * KEYS;
@@ -283,10 +283,12 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
 Attention run_attention_decode(queue *queue, const attention_op &op)
 {
-    int max_rows = min(op.step.shape.max_spans, op.step.shape.max_rows);
+    // The splits go by the spans alone, so that a row's keys are dealt alike however long its span is.
+    int max_spans = min(op.step.shape.max_spans, op.step.shape.max_rows);
+    int max_rows = is_narrow(op.step.shape) ? op.step.shape.max_rows : max_spans;
     int group_blocks = ceil_div(op.shape.n_heads / op.shape.n_kv_heads, HEADS);
     int splits =
-        max(1, BLOCKS_PER_SM * queue->device->n_cores / (max_rows * group_blocks * op.shape.n_kv_heads));
+        max(1, BLOCKS_PER_SM * queue->device->n_cores / (max_spans * group_blocks * op.shape.n_kv_heads));
     int keys = warp_keys(op.shape.head_size);
     splits = min(splits, useful_splits(op, keys - 1, WARPS * keys));
     Attention args = split_attention(op, max_rows, splits, WARPS * keys);

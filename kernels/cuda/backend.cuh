@@ -95,5 +95,7 @@ void cuda_rope_store(queue *queue, const rope_store_op *op);
 void cuda_attention(queue *queue, const attention_op *op);
 void cuda_delta_net(queue *queue, const delta_net_op *op);
 void cuda_sample(queue *queue, const sample_op *op);
+void cuda_follow(queue *queue, const follow_op *op);
+void cuda_join(queue *queue, const join_op *op);
 void cuda_sum_rows(queue *queue, const sum_rows_op *op);
 void cuda_convert_page(const page_conversion *conversion);

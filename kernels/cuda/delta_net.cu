@@ -19,16 +19,29 @@ struct Token {
     float decay, beta;
 };
 
-// The block's part of the work.
+struct DeltaNet {
+    delta_net_op op;
+    int channels, log_floats;
+    size_t state_floats;
+};
+
+// The block's part of the work. Its tokens are the span's pending rows, and then the span's own.
 struct Share {
     step_span span;
     int head, first_state_row;
-    int channels;
+    int channels, log_floats;
     float *state; // of the slot
 
-    INLINE float *history(const delta_shape &shape, int parity) const
+    INLINE int n_tokens() const { return span.n_pending + span.n_rows; }
+
+    // Row t of a half of the log. Those that the state has taken in count back from 0.
+    INLINE float *logged_qkv(const delta_net_op &op, int parity, int t) const
     {
-        return state + size_t(shape.n_value_heads) * S * S + size_t(parity) * HISTORY * channels;
+        return state + size_t(op.shape.n_value_heads) * S * S + parity * log_floats + (HISTORY + t) * channels;
+    }
+    INLINE float *logged_gates(const delta_net_op &op, int parity, int t) const
+    {
+        return logged_qkv(op, parity, op.max_logged) + 2 * (t * op.shape.n_value_heads) + head;
     }
 
     // A lane's first channel of each kind.
@@ -42,27 +55,40 @@ struct Share {
         return (2 * shape.n_key_heads + head) * S + first_state_row + lane_id();
     }
 
-    // Token t of the span, which may be one of those before it.
+    // Token t, which may be one of those before the first.
     template <int N>
     INLINE Vector<float, N> input(const delta_net_op &op, int t, int channel) const
     {
-        const float *row = t >= 0 ? op.qkv + size_t(span.first_row + t) * channels
-                                  : history(op.shape, span.parity) + (HISTORY + t) * channels;
-        bool exists = t < span.n_rows && (t >= 0 || span.position > 0);
+        int own = t - span.n_pending;
+        const float *row = own >= 0 ? op.qkv + size_t(span.first_row + own) * channels : logged_qkv(op, span.parity, t);
+        bool exists = own < span.n_rows && (own >= 0 || span.position > 0);
         return exists ? load_vector<N>(row + channel) : Vector<float, N>();
     }
 
-    INLINE void save_history(const delta_net_op &op, int i) const
+    // Alpha and beta of token t.
+    INLINE float2 gates(const delta_net_op &op, int t) const
     {
-        float *row = history(op.shape, 1 - span.parity) + i * channels;
-        int t = span.n_rows - HISTORY + i, q = q_channel(op.shape), k = k_channel(op.shape),
-            v = v_channel(op.shape);
+        size_t at = size_t(span.first_row + t - span.n_pending) * op.shape.n_value_heads + head;
+        const float *logged = logged_gates(op, span.parity, t);
+        bool is_own = t >= span.n_pending;
+        return {*(is_own ? op.alpha + at : logged), *(is_own ? op.beta + at : logged + op.shape.n_value_heads)};
+    }
+
+    // Row i of the next log, by a warp.
+    INLINE void write_log(const delta_net_op &op, int i) const
+    {
+        float *row = logged_qkv(op, 1 - span.parity, i);
+        int t = n_tokens() - span.n_logged + i, q = q_channel(op.shape), k = k_channel(op.shape), v = v_channel(op.shape);
+        float of_v = input<1>(op, t, v)[0];
+        float2 of_gates = i >= 0 ? gates(op, t) : float2();
         if (head < op.shape.n_key_heads && first_state_row == 0) {
             Four of_q = input<4>(op, t, q), of_k = input<4>(op, t, k);
             store_vector(row + q, of_q);
             store_vector(row + k, of_k);
         }
-        row[v] = input<1>(op, t, v)[0];
+        row[v] = of_v;
+        if (i >= 0 && first_state_row == 0 && lane_id() < 2)
+            logged_gates(op, 1 - span.parity, i)[lane_id() * op.shape.n_value_heads] = lane_id() ? of_gates.y : of_gates.x;
     }
 };
 
@@ -104,7 +130,7 @@ struct Convolution {
 
 INLINE Four unit_length(const Four &y, float epsilon, float length)
 {
-    float sum = reduce_lanes<Sum>(y[0] * y[0] + y[1] * y[1] + y[2] * y[2] + y[3] * y[3]);
+    float sum = reduce_lanes<Sum>(fmaf(y[0], y[0], fmaf(y[1], y[1], fmaf(y[2], y[2], y[3] * y[3]))));
     Four scaled = {};
     add_scaled(scaled, y, rsqrtf(sum + epsilon) * length);
     return scaled;
@@ -127,15 +153,14 @@ INLINE void prepare_tokens(Token (&batches)[2][BATCH], const delta_net_op &op, c
     Convolution<4> q(op, share.q_channel(op.shape)), k(op, share.k_channel(op.shape));
     Convolution<1> v(op, share.v_channel(op.shape));
 
-    for (int batch = 0; batch * BATCH < share.span.n_rows; batch++) {
-        int first = batch * BATCH + warp * WARP_TOKENS, n_tokens = share.span.n_rows - first;
+    for (int batch = 0; batch * BATCH < share.n_tokens(); batch++) {
+        int first = batch * BATCH + warp * WARP_TOKENS, n_tokens = share.n_tokens() - first;
         Token *tokens = batches[batch % 2] + warp * WARP_TOKENS;
         q.load(op, share, first), k.load(op, share, first), v.load(op, share, first);
         if (lane < min(n_tokens, WARP_TOKENS)) {
-            size_t at = size_t(share.span.first_row + first + lane) * op.shape.n_value_heads + share.head;
-            tokens[lane].decay =
-                expf(op.decay[share.head] * softplus(op.alpha[at] + op.alpha_bias[share.head]));
-            tokens[lane].beta = sigmoid(op.beta[at]);
+            float2 gates = share.gates(op, first + lane);
+            tokens[lane].decay = expf(op.decay[share.head] * softplus(gates.x + op.alpha_bias[share.head]));
+            tokens[lane].beta = sigmoid(gates.y);
         }
         UNROLL
         for (int t = 0; t < WARP_TOKENS; t++) {
@@ -168,20 +193,20 @@ INLINE void run_recurrence(const Token (&batches)[2][BATCH], const delta_net_op 
     size_t head_row = size_t(share.head) * S + share.first_state_row + row,
            out_width = op.shape.n_value_heads * S;
     Four *stored = reinterpret_cast<Four *>(share.state + head_row * S) + column_lane;
-    float *out = op.out + share.span.first_row * out_width + head_row;
+    float *out = op.out + (share.span.first_row - share.span.n_pending) * ptrdiff_t(out_width) + head_row;
     Four state[ROWS][PARTS];
     UNROLL
     for (int i = 0; i < ROWS * PARTS; i++)
         state[i / PARTS][i % PARTS] = share.span.position ? stored[i * ROW_LANES] : Four();
-    if (warp_id() < HISTORY)
-        share.save_history(op, warp_id()); // while the first batch is being prepared
+    for (int i = warp_id() - HISTORY; i < share.span.n_logged; i += TEAM_WARPS)
+        share.write_log(op, i); // while the first batch is being prepared
 
-    for (int batch = 0; batch * BATCH < share.span.n_rows; batch++) {
+    for (int first = 0; first < share.n_tokens(); first += BATCH) {
         hand_over_batch();
-        int n_tokens = min(BATCH, share.span.n_rows - batch * BATCH);
+        int n_tokens = min(BATCH, share.n_tokens() - first);
 #pragma unroll 2
         for (int t = 0; t < n_tokens; t++, out += out_width) {
-            const Token &token = batches[batch % 2][t];
+            const Token &token = batches[first / BATCH % 2][t];
             Four k[PARTS], q[PARTS];
             UNROLL
             for (int p = 0; p < PARTS; p++)
@@ -189,27 +214,23 @@ INLINE void run_recurrence(const Token (&batches)[2][BATCH], const delta_net_op 
             Vector<float, ROWS> results;
             UNROLL
             for (int r = 0; r < ROWS; r++) {
-                float change = token.beta * (token.v[row + r] - token.decay * dot_row(state[r], k));
+                float change = token.beta * fmaf(-token.decay, dot_row(state[r], k), token.v[row + r]);
                 UNROLL
                 for (int i = 0; i < 4 * PARTS; i++)
                     state[r][i / 4][i % 4] =
                         fmaf(change, k[i / 4][i % 4], token.decay * state[r][i / 4][i % 4]);
                 results[r] = dot_row(state[r], q);
             }
-            if (column_lane == 0)
+            if (column_lane == 0 && first + t >= share.span.n_pending)
                 store_vector(out, results);
+            if (first + t + 1 == share.n_tokens() - share.span.n_logged) {
+                UNROLL
+                for (int i = 0; i < ROWS * PARTS; i++)
+                    stored[i * ROW_LANES] = state[i / PARTS][i % PARTS];
+            }
         }
     }
-    UNROLL
-    for (int i = 0; i < ROWS * PARTS; i++)
-        stored[i * ROW_LANES] = state[i / PARTS][i % PARTS];
 }
-
-struct DeltaNet {
-    delta_net_op op;
-    int channels;
-    size_t state_floats;
-};
 
 __global__ void __launch_bounds__(THREADS, 2) delta_net(const __grid_constant__ DeltaNet args)
 {
@@ -218,7 +239,7 @@ __global__ void __launch_bounds__(THREADS, 2) delta_net(const __grid_constant__ 
     step_span span = op.step.spans[blockIdx.x];
     if (blockIdx.x >= op.step.counts->n_spans)
         return;
-    Share share = {span, int(blockIdx.y), int(blockIdx.z) * BLOCK_ROWS, args.channels,
+    Share share = {span, int(blockIdx.y), int(blockIdx.z) * BLOCK_ROWS, args.channels, args.log_floats,
                    op.state + span.slot * args.state_floats};
     if (warp_id() < TEAM_WARPS)
         run_recurrence(batches, op, share);
@@ -240,6 +261,6 @@ void cuda_delta_net(queue *queue, const delta_net_op *op)
 {
     dim3 blocks(op->step.shape.max_spans, op->shape.n_value_heads, S / BLOCK_ROWS);
     launch(queue, delta_net, {blocks, THREADS},
-           {*op, int(delta_channels(&op->shape)), delta_state_floats(&op->shape)});
+           {*op, int(delta_channels(&op->shape)), int(delta_log_floats(&op->shape, op->max_logged)), delta_state_floats(&op->shape, op->max_logged)});
     queue->tallies[TALLY_delta_net]++;
 }

@@ -103,7 +103,7 @@ class DotProducts
                     if constexpr (Format::wide)
                         unit_sums[p][row] += dots[p] * weights[p].sub_scales[part];
                     else
-                        sums[p][row] += float(dots[p]) * (weights[p].scale * scales[row].slice_scales[s]);
+                        sums[p][row] = fmaf(float(dots[p]), weights[p].scale * scales[row].slice_scales[s], sums[p][row]);
                 }
             }
         }
@@ -118,10 +118,12 @@ class DotProducts
             for (int row = 0; row < Rows; row++) {
                 UNROLL
                 for (int p = 0; p < Panels; p++) {
-                    float sum = Format::scale(heads[p], {}) * float(unit_sums[p][row]);
+                    float scale = Format::scale(heads[p], {}), sum = float(unit_sums[p][row]);
                     if constexpr (Format::has_mins)
-                        sum += minimums(heads[p], scales[row]);
-                    sums[p][row] += sum * scales[row].wide.scale;
+                        sum = fmaf(scale, sum, minimums(heads[p], scales[row]));
+                    else
+                        sum *= scale;
+                    sums[p][row] = fmaf(sum, scales[row].wide.scale, sums[p][row]);
                     unit_sums[p][row] = 0;
                 }
             }
@@ -149,7 +151,7 @@ class DotProducts
             float columns_sum = __shfl_sync(ALL_LANES, own_sum, 2 * row + part);
             UNROLL
             for (int p = 0; p < Panels; p++)
-                sums[p][row] += weights[p].offsets[part] * columns_sum;
+                sums[p][row] = fmaf(weights[p].offsets[part], columns_sum, sums[p][row]);
         }
     }
 

@@ -10,10 +10,11 @@ namespace
 constexpr int THREADS = 256, WARPS = THREADS / WARP;
 static_assert(MAX_USED_EXPERTS <= WARP);
 
-// A tile costs about as much as a row and a half, so tiles win once experts begin to be shared.
+// A tile costs about as much as a row and a half, so tiles win once experts begin to be shared. A narrow step
+// never takes them, since they sum in another order.
 int group_rows_for(const experts_shape &shape, int max_rows)
 {
-    return max_rows * shape.n_used > shape.n_experts ? TILE_ROWS : 1;
+    return max_rows > NARROW_ROWS && max_rows * shape.n_used > shape.n_experts ? TILE_ROWS : 1;
 }
 
 int max_grouped_rows(const experts_shape &shape, int max_rows)
@@ -197,7 +198,7 @@ void cuda_experts(queue *queue, const experts_op *op)
     Work work(op->scratch, op->shape, max_rows);
     auto *results = static_cast<float *>(work.first_scratch);
     Experts args = {*op, choices, results};
-    ExpertMap map = {group_rows > 1 ? choices.tile_experts : choices.chosen, group_rows};
+    ExpertMap map = {group_rows > 1 ? choices.tile_experts : choices.chosen, group_rows, 0, op->shape.n_used};
     if (op->cache.frames)
         map_to_frames(queue, args.op, map, choices.n_grouped);
 

@@ -1,9 +1,11 @@
 // The kinds of kernel behind the matmul operation. Each DP4A kernel runs all of op's products in one
-// launch, and finds ActivationTiles in op.scratch; only the GEMV of a single row forms its own input.
+// launch, and finds ActivationTiles in op.scratch; only the GEMV that goes row by row forms its own input.
 #pragma once
 
 #include "kernels/cuda/backend.cuh"
 
+#include <stdlib.h>
+inline int tune(const char *n, int d) { const char *v = getenv(n); return v ? atoi(v) : d; }
 constexpr int NO_EXPERT = -1;
 
 // If `experts` is set, each weight heads a stack, and rows take matrix experts[row / group_rows] of it. A
@@ -12,16 +14,13 @@ struct ExpertMap {
     int32_t *experts;
     int group_rows;
     size_t pitch; // of every stack, in an expert cache's frames; otherwise 0
+    int n_used;   // the choices of one of the step's rows
 };
-
-inline bool goes_row_by_row(const matmul_op &op, ExpertMap map)
-{
-    return (map.experts ? map.group_rows : op.input.max_rows) == 1;
-}
 
 // Experts always go this way, since cuBLAS would need their counts of rows on the host.
 void run_matmul_without_blas(queue *queue, const matmul_op &op, ExpertMap map);
 
+bool matvec_dp4a_goes_row_by_row(const device *device, const matmul_op &op, ExpertMap map);
 void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map);
 
 // The products are of one type.

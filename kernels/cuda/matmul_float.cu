@@ -7,11 +7,11 @@ namespace
 {
 
 constexpr int THREADS = 256;
-constexpr int NARROW_ROWS = 8, NARROW_OUTPUTS = THREADS / WARP;
+constexpr int NARROW_OUTPUTS = THREADS / WARP;
 constexpr int TILE = 64, TILE_DEPTH = 32, EACH = 4; // a thread has EACH × EACH results
 
 struct FloatGemv {
-    matmul_op op; // whose input has no gate, and a norm or picks only for single rows
+    matmul_op op; // whose input has no gate, and a norm or picks only in a narrow step or row by row
     OutputGroups groups;
     int n_row_tiles;
     ExpertMap map;
@@ -49,9 +49,12 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     matrix weight =
         args.stacks.weight(args.op, index, experts ? experts[first_row / args.map.group_rows] : 0);
     const Float *weights = static_cast<const Float *>(weight.data) + size_t(output) * in.width;
-    const float *rows = source_row(in, first_row), *norm = Rows == 1 ? in.norm : nullptr;
+    const float *rows[Rows], *norm = in.norm;
+    UNROLL
+    for (int row = 0; row < Rows; row++)
+        rows[row] = source_row(in, first_row + row);
 
-    float sums[Rows] = {}, squares = 0;
+    float sums[Rows] = {}, squares[Rows] = {};
     for (int first = lane_id() * Width; first < in.width; first += AHEAD * WARP * Width) {
         auto column_at = [&](int a) { return min(first + a * WARP * Width, in.width - Width); };
         Vector<Float, Width> w[AHEAD];
@@ -62,20 +65,20 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
         for (int i = 0; i < AHEAD * Rows; i++) {
             int row = i % Rows, a = i / Rows;
             bool exists = first + a * WARP * Width < in.width && (Rows == 1 || row < n_rows);
-            auto x = exists ? load_vector<Width>(rows + size_t(row) * in.width + column_at(a))
+            auto x = exists ? load_vector<Width>(rows[row] + column_at(a))
                             : Vector<float, Width>();
             auto factors = norm ? load_vector<Width>(norm + column_at(a)) : Vector<float, Width>();
             UNROLL
             for (int j = 0; j < Width; j++) {
-                squares = fmaf(x[j], x[j], squares);
+                squares[row] = fmaf(x[j], x[j], squares[row]);
                 sums[row] = fmaf(w[a][j], norm ? x[j] * factors[j] : x[j], sums[row]);
             }
         }
     }
-    float factor = norm ? norm_factor(in, reduce_lanes<Sum>(squares)) : 1;
     UNROLL
     for (int row = 0; row < Rows; row++) {
         float sum = reduce_lanes<Sum>(sums[row]);
+        float factor = norm ? norm_factor(in, reduce_lanes<Sum>(squares[row])) : 1;
         if (row < n_rows && lane_id() == 0)
             store_result(to, first_row + row, output, sum * factor);
     }
@@ -141,7 +144,7 @@ __global__ void __launch_bounds__(THREADS, 2) matmul_float(FloatGemm args)
                      b = load_vector<4>(&w[output + i % EACH * STRIDE][k]);
                 UNROLL
                 for (int j = 0; j < 4; j++)
-                    sums[i / EACH][i % EACH] += a[j] * b[j];
+                    sums[i / EACH][i % EACH] = fmaf(a[j], b[j], sums[i / EACH][i % EACH]);
             }
         }
         __syncthreads(); // and have been read
@@ -172,21 +175,25 @@ void multiply(queue *queue, const matmul_op &op, ExpertMap map)
     }
     if (narrow.n_products == 0)
         return;
-    bool by_row = goes_row_by_row(op, map);
+    // A router's few outputs would leave most of the card idle, so in a narrow step each row gets its own blocks.
+    int n_groups = OutputGroups(narrow, NARROW_OUTPUTS).count;
+    bool by_row = map.experts ? map.group_rows == 1
+                              : in.max_rows == 1 || (in.max_rows <= NARROW_ROWS && n_groups <= queue->device->n_cores);
     auto ragged = by_row ? matvec_float<Float, 1, 1> : matvec_float<Float, 1, NARROW_ROWS>;
     auto aligned = by_row ? matvec_float<Float, WIDTH, 1> : matvec_float<Float, WIDTH, NARROW_ROWS>;
     FloatGemv args = {narrow, OutputGroups(narrow, NARROW_OUTPUTS),
                       ceil_div(in.max_rows, by_row ? 1 : NARROW_ROWS), map, Stacks(narrow, map)};
-    launch(queue, in.width % WIDTH ? ragged : aligned, {args.n_row_tiles * args.groups.count, THREADS}, args);
+    launch(queue, in.width % WIDTH ? ragged : aligned, {args.n_row_tiles * n_groups, THREADS}, args);
 }
 
 } // namespace
 
 void run_matmul_float(queue *queue, matmul_op op, ExpertMap map)
 {
-    // The GEMV of a single row applies a whole row's norm itself, which saves a router a launch.
+    // With few rows the GEMV applies a whole row's norm itself, which saves a router a launch.
     input &in = op.input;
-    if (!goes_row_by_row(op, map) || in.gate || (in.norm && in.norm_width != in.width)) {
+    bool is_few = map.experts ? map.group_rows == 1 : in.max_rows <= NARROW_ROWS;
+    if (!is_few || in.gate || (in.norm && in.norm_width != in.width)) {
         auto *formed = static_cast<float *>(op.scratch);
         cuda_form_input(queue, formed, &in);
         in = {.x = formed, .width = in.width, .max_rows = in.max_rows, .n_rows = in.n_rows};

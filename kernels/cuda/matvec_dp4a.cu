@@ -1,21 +1,21 @@
 // The DP4A GEMV, for up to 8 rows at a time. One launch serves all the matrices that share an input.
 //
 // A block owns one panel, and its warps take turns at the 256-column units. A warp asks for a whole unit of
-// weights at once, and prepares its activations while they arrive. With one row it forms and rounds
-// them itself, which saves a launch; the norm's factor is applied at the end.
+// weights at once, and prepares its activations while they arrive. Going row by row, it forms and rounds them
+// itself, which saves a launch.
+//
+// In a narrow step, a row's bits do not depend on the count of rows. The matrices' shapes alone set the count of
+// warps, and so the order of summing, and a norm's factor is always applied at the end.
 #include "kernels/cuda/dot.cuh"
 #include "kernels/cuda/matmul.cuh"
 
 namespace
 {
 
-constexpr int MAX_ROWS = 8, MIN_WARPS = 4;
-constexpr int MIN_CODEBOOK_WARPS = 2;    // with one row: fewer warps then wait while a block copies the table
+constexpr int MAX_ROWS = NARROW_ROWS, MIN_WARPS = 4, SM_WARPS = 16; // the last, an SM has registers for
+constexpr int MIN_CODEBOOK_WARPS = 2;    // fewer warps then wait while a block copies the table
 constexpr size_t WARMED_BYTES = 3 << 20; // half of a Volta's L2
 constexpr int LINE_BYTES = 128;
-
-template <int Rows>
-constexpr int SM_WARPS = Rows == MAX_ROWS ? 12 : 16; // that an SM has registers for
 
 struct Gemv {
     matmul_op op;
@@ -24,15 +24,13 @@ struct Gemv {
     const int32_t *row_experts; // where it is routed: rows go one by one, each to its own expert
     Stacks stacks;
     int first_warming_block, warming_bytes; // of each block from that one on
+    int squares_offset; // in shared memory, of [unit][Rows] sums of squares; 0 unless a norm's factor is due
 };
 
 template <int Rows>
 union WarpMemory {
     ActivationUnit<Rows> activations;
-    struct {
-        float results[Rows][PANEL_ROWS];
-        float sum_of_squares;
-    };
+    float results[Rows][PANEL_ROWS];
 };
 
 // Fetches a unit of a warp's activations from the tiles in scratch memory.
@@ -41,9 +39,11 @@ struct Fetch {
     static constexpr int VECTORS = sizeof(ActivationUnit<Rows>) / sizeof(uint4),
                          TURNS = ceil_div(VECTORS, WARP);
     uint4 vectors[TURNS];
+    float own_squares;
 
-    INLINE Fetch(const matmul_op &op, int first_row, int unit)
+    INLINE Fetch(const matmul_op &op, int first_row, int unit, bool is_wide, bool has_squares)
     {
+        first_row += op.input.max_rows <= NARROW_ROWS && is_wide ? NARROW_ROWS : 0;
         size_t tile = size_t(first_row / TILE_ROWS) * ceil_div(op.input.width, UNIT_COLUMNS) + unit;
         const uint4 *from =
             static_cast<const ActivationTile *>(op.scratch)[tile].slices[0][first_row % TILE_ROWS].codes;
@@ -52,10 +52,15 @@ struct Fetch {
         for (int turn = 0; turn < TURNS; turn++)
             if (turn * WARP + lane_id() < VECTORS)
                 vectors[turn] = __ldg(from + turn * WARP * TILE_ROWS / Rows);
+        if (has_squares)
+            own_squares = __ldg(narrow_squares(op.scratch, op.input.width) + unit * NARROW_ROWS + lane_id() % Rows);
     }
 
+    // Of row lane % Rows.
+    INLINE float squares() const { return own_squares; }
+
     template <class Format>
-    INLINE void store(ActivationUnit<Rows> &to, float &, const input &) const
+    INLINE void store(ActivationUnit<Rows> &to, const input &) const
     {
         UNROLL
         for (int turn = 0; turn < TURNS; turn++)
@@ -69,12 +74,13 @@ template <>
 struct Fetch<1> {
     InputColumns columns;
 
-    INLINE Fetch(const matmul_op &op, int row, int unit) : columns(op.input, row, unit) {}
+    INLINE Fetch(const matmul_op &op, int row, int unit, bool, bool) : columns(op.input, row, unit) {}
+
+    INLINE float squares() const { return reduce_lanes<Sum>(columns.sum_of_squares()); }
 
     template <class Format>
-    INLINE void store(ActivationUnit<1> &to, float &squares, const input &in) const
+    INLINE void store(ActivationUnit<1> &to, const input &in) const
     {
-        squares += columns.sum_of_squares();
         quantize_unit<Format::wide, Format::has_mins>(to, 0, columns.form(in), 1);
     }
 };
@@ -98,7 +104,7 @@ INLINE void prefetch_unit(const matrix &weight, int panel, int unit)
 
 template <class Format, bool Routed, int Rows>
 INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const matrix &weight, int panel,
-                           int first_row, const uint32_t *codebook)
+                           int first_row, const uint32_t *codebook, float *squares)
 {
     constexpr int SLICE_WORDS = Format::Slice::panel_bytes / PANEL_ROWS / sizeof(uint32_t);
     constexpr int SPARE_REGISTERS = Rows == 1 ? (Routed ? 48 : 64) : Format::codebook_words ? 12 : 24;
@@ -106,12 +112,11 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const 
                   AHEAD = FITTING < UNIT_SLICES ? FITTING : UNIT_SLICES;
     const int lane = lane_id(), n_slices = weight.n_in / SLICE_COLUMNS;
     DotProducts<Format, 1, Rows> products;
-    float squares = 0;
 
     ROLLED
     for (int unit = uniform_warp_id(); unit * UNIT_SLICES < n_slices; unit += blockDim.x / WARP) {
         auto has_slice = [&](int s) { return Format::wide || unit * UNIT_SLICES + s < n_slices; };
-        Fetch<Rows> fetch(op, first_row, unit);
+        Fetch<Rows> fetch(op, first_row, unit, Format::wide, squares);
         const uint8_t *records = Panel<Format>::unit(weight, panel, unit);
         typename Format::Head head[1];
         typename Format::Slice slices[UNIT_SLICES];
@@ -126,7 +131,9 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const 
         if (Rows == 1)
             prefetch_unit<Format>(weight, panel, unit + blockDim.x / WARP);
 
-        fetch.template store<Format>(memory.activations, squares, op.input);
+        if (float sum = squares ? fetch.squares() : 0; squares && lane < Rows)
+            squares[unit * Rows + lane] = sum;
+        fetch.template store<Format>(memory.activations, op.input);
         __syncwarp(); // the activations are written
         UNROLL
         for (int s = 0; s < UNIT_SLICES; s++) {
@@ -143,25 +150,30 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const 
     UNROLL
     for (int row = 0; row < Rows; row++)
         memory.results[row][lane] = products.result(0, row);
-    if (Rows == 1 && normalises_rows(op.input)) {
-        squares = reduce_lanes<Sum>(squares);
-        if (lane == 0)
-            memory.sum_of_squares = squares;
-    }
 }
 
 // In order, and with no branch, so that the reads overlap.
-template <int Rows, class Term>
-INLINE float sum_warps(const WarpMemory<Rows> *memory, Term term)
+template <int Rows>
+INLINE float sum_warps(const WarpMemory<Rows> *memory, int row)
 {
     int n_warps = blockDim.x / WARP;
     float sum = 0;
     UNROLL
-    for (int warp = 0; warp < SM_WARPS<Rows>; warp++) {
-        float value = term(memory[min(warp, n_warps - 1)]);
+    for (int warp = 0; warp < SM_WARPS; warp++) {
+        float value = memory[min(warp, n_warps - 1)].results[row][lane_id()];
         sum += warp < n_warps ? value : 0;
     }
     return sum;
+}
+
+template <int Rows>
+INLINE float row_norm_factor(const input &in, const float *squares, int row)
+{
+    float sum = 0;
+    ROLLED
+    for (int unit = lane_id(); unit * UNIT_COLUMNS < in.width; unit += WARP)
+        sum += squares[unit * Rows + row];
+    return norm_factor(in, reduce_lanes<Sum>(sum));
 }
 
 // Memory would idle from the end of one launch until the next is under way. So the last blocks start on its
@@ -175,7 +187,7 @@ INLINE void warm_upcoming(const Gemv &args)
         prefetch_line(bytes + at);
 }
 
-template <class Format, bool Routed, int Rows>
+template <bool Routed, int Rows>
 INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product &to, const matrix &weight,
                       int panel, int first_row)
 {
@@ -185,70 +197,93 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
         return;
     bool has_output = output < to.weight.n_out;
     auto out = [&](int row) -> float & { return to.out[size_t(first_row + row) * to.weight.n_out + output]; };
-    float earlier = Rows == 1 && has_output && to.accumulate && warp_id() == 0 ? out(0) : 0; // nor for this
+    bool has_earlier = has_output && to.accumulate; // nor for a warp's first row
+    float earlier = has_earlier && warp_id() < min(Rows, op.input.max_rows - first_row) ? out(warp_id()) : 0;
+    float *squares = args.squares_offset ? reinterpret_cast<float *>(memory) + args.squares_offset : nullptr;
 
-    if (Rows == 1)
-        prefetch_unit<Format>(weight, panel, warp_id());
-    multiply_panel<Format, Routed>(memory[warp_id()], op, weight, panel, first_row,
-                                   stage_codebook<Format>(memory + blockDim.x / WARP));
-    if (!Routed)
+    visit_quantized(to.weight.type, [&](auto format) {
+        using Format = decltype(format);
+        if (Rows == 1)
+            prefetch_unit<Format>(weight, panel, warp_id());
+        multiply_panel<Format, Routed>(memory[warp_id()], op, weight, panel, first_row,
+                                       stage_codebook<Format>(memory + blockDim.x / WARP), squares);
+    });
+    if (!Routed && (Rows > 1 || first_row == 0))
         warm_upcoming(args);
     __syncthreads(); // every warp's results are written
-    for (int row = warp_id(); has_output && row < min(Rows, n_rows); row += blockDim.x / WARP) {
-        float bias = to.bias ? to.bias[output] : 0;
-        earlier = Rows > 1 && to.accumulate ? out(row) : earlier;
-        float sum = sum_warps(memory, [&](auto &warp) { return warp.results[row][lane_id()]; });
-        if (Rows == 1 && normalises_rows(op.input))
-            sum *= norm_factor(op.input, sum_warps(memory, [](auto &warp) { return warp.sum_of_squares; }));
-        out(row) = sum + bias + earlier;
+    for (int row = uniform_warp_id(); row < min(Rows, n_rows); row += blockDim.x / WARP) {
+        float bias = to.bias && has_output ? to.bias[output] : 0;
+        earlier = Rows > 1 && has_earlier && row != warp_id() ? out(row) : earlier;
+        float sum = sum_warps(memory, row) * (squares ? row_norm_factor<Rows>(op.input, squares, row) : 1);
+        if (has_output)
+            out(row) = sum + bias + earlier;
     }
 }
 
 template <int Rows, bool Routed>
-__global__ void __launch_bounds__(SM_WARPS<Rows> *WARP, 1) matvec_dp4a(const __grid_constant__ Gemv args)
+__global__ void __launch_bounds__(SM_WARPS *WARP, 1) matvec_dp4a(const __grid_constant__ Gemv args)
 {
     extern __shared__ uint4 shared[];
     int n_row_groups = Rows == MAX_ROWS ? args.n_row_groups : 1, panel = blockIdx.x / n_row_groups;
-    int first_row = Routed ? blockIdx.y : blockIdx.x % n_row_groups * Rows, index = args.panels.find(panel);
+    int first_row = Rows == 1 ? blockIdx.y : blockIdx.x % n_row_groups * Rows, index = args.panels.find(panel);
     int expert = Routed ? args.row_experts[first_row] : 0;
-    if (expert == NO_EXPERT)
-        return;
-    const product &to = args.op.products[index];
-    matrix weight = args.stacks.weight(args.op, index, expert);
-    visit_quantized(to.weight.type, [&](auto format) {
-        run_block<decltype(format), Routed>(reinterpret_cast<WarpMemory<Rows> *>(shared), args, to, weight,
-                                            panel, first_row);
-    });
+    if (expert != NO_EXPERT)
+        run_block<Routed>(reinterpret_cast<WarpMemory<Rows> *>(shared), args, args.op.products[index],
+                          args.stacks.weight(args.op, index, expert), panel, first_row);
+}
+
+// Few panels need many warps each to keep memory busy; with many, small blocks hide each other's waits.
+int count_warps(const device *device, const matmul_op &op, ExpertMap map)
+{
+    int groups_a_row = map.experts ? map.n_used : 1, n_rows = op.input.max_rows / groups_a_row;
+    int n_row_groups = n_rows <= NARROW_ROWS ? 1 : map.experts ? n_rows : ceil_div(n_rows, MAX_ROWS);
+    int blocks = OutputGroups(op, PANEL_ROWS).count * groups_a_row * n_row_groups;
+    int fewest = n_rows <= NARROW_ROWS && !map.experts && codebook_bytes(op) ? MIN_CODEBOOK_WARPS : MIN_WARPS;
+    int wanted = max(SM_WARPS / ceil_div(blocks, device->n_cores), fewest);
+    if (map.experts && tune("XW", 0)) wanted = tune("XW", 0);
+    int n_units = ceil_div(op.input.width, UNIT_COLUMNS);
+    return ceil_div(n_units, ceil_div(n_units, wanted));
 }
 
 template <int Rows, bool Routed = false>
 void run(queue *queue, const matmul_op &op, ExpertMap map)
 {
-    static_assert(SM_WARPS<Rows> * (sizeof(WarpMemory<Rows>) + MAX_CODEBOOK_BYTES / MIN_CODEBOOK_WARPS) <=
-                  VOLTA_SHARED_BYTES);
-    Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(op.input.max_rows, Rows), map.experts,
-                 Stacks(op, map)};
-    int blocks = args.panels.count * args.n_row_groups, n_units = ceil_div(op.input.width, UNIT_COLUMNS);
-    // Few panels need many warps each to keep memory busy; with many, small blocks hide each other's waits.
-    int fewest = Rows == 1 && !Routed && codebook_bytes(op) ? MIN_CODEBOOK_WARPS : MIN_WARPS;
-    int wanted = max(SM_WARPS<Rows> / ceil_div(blocks, queue->device->n_cores), fewest);
-    int warps = ceil_div(n_units, ceil_div(n_units, wanted));
+    static_assert(SM_WARPS * sizeof(WarpMemory<Rows>) + SM_WARPS / MIN_WARPS * MAX_CODEBOOK_BYTES <= VOLTA_SHARED_BYTES);
+    const input &in = op.input;
+    Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(in.max_rows, Rows), map.experts, Stacks(op, map)};
+    dim3 blocks = Rows == 1 ? dim3(args.panels.count, args.n_row_groups) : dim3(args.panels.count * args.n_row_groups);
     size_t upcoming_bytes = op.upcoming.data ? min(cuda_matrix_bytes(&op.upcoming), WARMED_BYTES) : 0;
-    int warming_blocks = min(blocks, queue->device->n_cores);
-    args.first_warming_block = blocks - warming_blocks;
+    int warming_blocks = min(int(blocks.x), queue->device->n_cores), warps = count_warps(queue->device, op, map);
+    args.first_warming_block = int(blocks.x) - warming_blocks;
     args.warming_bytes = int(upcoming_bytes / warming_blocks / LINE_BYTES * LINE_BYTES);
-    dim3 grid = Routed ? dim3(args.panels.count, args.n_row_groups) : dim3(blocks);
-    launch(queue, matvec_dp4a<Rows, Routed>,
-           {grid, warps * WARP, warps * sizeof(WarpMemory<Rows>) + codebook_bytes(op)}, args);
+    size_t shared_bytes = warps * sizeof(WarpMemory<Rows>) + codebook_bytes(op);
+    if (in.norm && in.norm_width == in.width && (Rows == 1 || in.max_rows <= NARROW_ROWS)) {
+        args.squares_offset = int(shared_bytes / sizeof(float));
+        shared_bytes += ceil_div(in.width, UNIT_COLUMNS) * Rows * sizeof(float);
+    }
+    launch(queue, matvec_dp4a<Rows, Routed>, {blocks, warps * WARP, shared_bytes}, args);
 }
 
 } // namespace
+
+// Small matrices are read again for each row of a narrow step, which takes less than a launch to round them.
+bool matvec_dp4a_goes_row_by_row(const device *device, const matmul_op &op, ExpertMap map)
+{
+    int rows = op.input.max_rows;
+    int64_t units = int64_t(OutputGroups(op, PANEL_ROWS).count) * ceil_div(op.input.width, UNIT_COLUMNS);
+    if (map.experts)
+        return map.group_rows == 1;
+    return rows == 1 || (rows <= NARROW_ROWS && units * rows <= tune("BYROW", 24) * device->n_cores);
+}
 
 void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map)
 {
     if (op.n_products == 0)
         return;
     int rows = op.input.max_rows;
-    (map.experts ? run<1, true> : rows == 1 ? run<1> : rows <= 4 ? run<4> : run<MAX_ROWS>)(queue, op, map);
+    if (matvec_dp4a_goes_row_by_row(queue->device, op, map))
+        (map.experts ? run<1, true> : run<1>)(queue, op, map);
+    else
+        (rows <= 2 ? run<2> : rows <= 4 ? run<4> : run<MAX_ROWS>)(queue, op, map);
     queue->tallies[TALLY_matvec_dp4a]++;
 }

@@ -9,32 +9,33 @@ compile_cuda = generator(find_program(nvcc_path),
     '-ccbin', nvcc_host, '-std=c++17', '-O3', '-Wno-deprecated-gpu-targets',
     '-gencode', 'arch=compute_70,code=[sm_70,sm_90,compute_70]',
     '-Xcompiler', '-fPIC,-fvisibility=hidden,-fno-exceptions,-fno-threadsafe-statics,-Wall',
-    '-I', meson.project_source_root(), '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',
+    '-I', meson.project_source_root(), '-MD', '-MF', '@DEPFILE@', '@EXTRA_ARGS@', '-c', '@INPUT@', '-o', '@OUTPUT@',
   ])
 
-cuda_objects = compile_cuda.process(
+cuda_objects = [compile_cuda.process(
   'attention.cu',
   'attention_decode.cu',
   'attention_mma.cu',
   'attention_prefill.cu',
   'blas.cu',
   'card.cu',
-  'delta_net.cu',
   'device.cu',
+  'drafts.cu',
   'expert_cache.cu',
   'experts.cu',
-  'matmul.cu',
   'matmul_dp4a.cu',
-  'matmul_float.cu',
   'matmul_tensor.cu',
-  'matvec_dp4a.cu',
   'plain_page.cu',
   'rope_store.cu',
   'rows.cu',
   'sample.cu',
   'sum_rows.cu',
   'weights.cu',
-)
+)]
+
+# These have several copies of one row's arithmetic, which must round alike. So only an fmaf() is fused.
+cuda_objects += compile_cuda.process('delta_net.cu', 'matmul.cu', 'matmul_float.cu', 'matvec_dp4a.cu',
+  extra_args: '-fmad=false')
 
 fs = import('fs')
 toolkit = fs.parent(fs.parent(nvcc_path))

@@ -2,6 +2,7 @@
 // looks only at the runs that can hold a kept token. Nothing is sorted, and sums that pick a token are
 // integers, so their order cannot matter.
 #include "kernels/cuda/lanes.cuh"
+#include "kernels/drafts.h"
 #include "kernels/noise.h"
 
 #include <float.h>
@@ -21,10 +22,16 @@ struct Sample {
     sample_op op;
     int first_output, n_runs;
     Run *runs;        // [output of the piece][run]
-    float *penalised; // [span][token]
+    float *penalised; // [span][token], or with drafts [output][token]
 
     // The block's, within the step. Within the piece it is blockIdx.x.
     INLINE int output() const { return first_output + blockIdx.x; }
+
+    INLINE float *penalised_logits(const step_output &of) const
+    {
+        size_t index = op.step.shape.has_drafts ? output() : of.span;
+        return penalised + index * ceil_div(op.n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
+    }
 };
 
 INLINE int32_t &noted_token(const sample_op &op, int slot, int position)
@@ -38,19 +45,23 @@ __global__ void __launch_bounds__(RUN_THREADS) note_tokens(sample_op op)
     if (index >= op.step.counts->n_rows)
         return;
     step_row row = op.step.rows[index];
-    noted_token(op, row.slot, row.position) =
-        row.token == TOKEN_LAST_SAMPLED ? op.last_sampled[row.slot] : row.token;
+    noted_token(op, row.slot, row.position) = token_of_row(row, op.next_tokens);
+}
+
+INLINE int position_of(const step_output &output, const step_span &span)
+{
+    return span.position + output.row - span.first_row;
 }
 
 constexpr int BANNED = 1 << 30;
 
 // How often each of the block's tokens is in the penalty window, and whether it is banned.
-INLINE void count_tokens(int (&counts)[BLOCK_TOKENS], const sample_op &op, const step_span &span, int first)
+INLINE void count_tokens(int (&counts)[BLOCK_TOKENS], const sample_op &op, const step_span &span, int end, int first)
 {
     for (int i = threadIdx.x; i < BLOCK_TOKENS; i += RUN_THREADS)
         counts[i] = 0;
     __syncthreads(); // the counts are zero
-    int end = span.position + span.n_rows, window = min(span.sampling.penalty_window, end);
+    int window = min(span.sampling.penalty_window, end);
     for (int position = end - window + threadIdx.x; position < end; position += RUN_THREADS)
         if (unsigned at = noted_token(op, span.slot, position) - first; at < BLOCK_TOKENS)
             atomicAdd(&counts[at], 1);
@@ -97,12 +108,12 @@ __global__ void __launch_bounds__(RUN_THREADS) sum_up_runs(const __grid_constant
     step_output output = op.step.outputs[args.output()];
     if (output.target == TARGET_SAMPLE) {
         const step_span span = op.step.spans[output.span];
-        count_tokens(counts, op, span, blockIdx.y * BLOCK_TOKENS);
+        count_tokens(counts, op, span, position_of(output, span) + 1, blockIdx.y * BLOCK_TOKENS);
         UNROLL
         for (int i = 0; i < EACH; i++) {
             int token = first + i * WARP;
             float logit = penalise(logits[i], counts[token % BLOCK_TOKENS], span.sampling) + 0.0F; // no −0
-            args.penalised[size_t(output.span) * gridDim.y * BLOCK_TOKENS + token] = logit;
+            args.penalised_logits(output)[token] = logit;
             run.best = max(run.best, logit);
         }
         run.best = reduce_lanes<Max>(run.best);
@@ -291,13 +302,9 @@ __global__ void __launch_bounds__(PICK_THREADS, 1) pick_tokens(const __grid_cons
     int token = output.target;
     if (token == TARGET_SAMPLE) {
         const step_span span = op.step.spans[output.span];
-        const float *logits =
-            args.penalised + size_t(output.span) * ceil_div(op.n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
-        token = isnan(softmax.sum)
-                    ? 0
-                    : sample_token(runs, args.n_runs, logits, span.sampling, span.position + span.n_rows - 1);
-        if (threadIdx.x == 0)
-            op.last_sampled[span.slot] = token;
+        token = isnan(softmax.sum) ? 0 : sample_token(runs, args.n_runs, args.penalised_logits(output), span.sampling, position_of(output, span));
+        if (threadIdx.x == 0 && !op.step.shape.has_drafts)
+            op.next_tokens[span.slot * NARROW_ROWS] = token;
     }
     if (threadIdx.x == 0)
         op.results[args.output()] = softmax.score(op.logits + size_t(blockIdx.x) * op.n_vocab, token);
@@ -337,16 +344,22 @@ __global__ void __launch_bounds__(PICK_THREADS, 1) list_top_logprobs(const __gri
     }
 }
 
-size_t penalised_floats(int max_spans, int n_vocab)
+__global__ void __launch_bounds__(NARROW_ROWS) check_drafts(const __grid_constant__ sample_op op)
 {
-    return size_t(max_spans) * ceil_div(n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
+    if (threadIdx.x < op.step.counts->n_spans)
+        accept_drafts(&op, &op.step.spans[threadIdx.x]);
+}
+
+size_t penalised_floats(int max_spans, int max_outputs, int n_vocab)
+{
+    return size_t(max(max_spans, min(max_outputs, NARROW_ROWS))) * ceil_div(n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
 }
 
 } // namespace
 
 size_t cuda_sample_scratch_bytes(int32_t max_spans, int32_t max_outputs, int32_t n_vocab)
 {
-    return penalised_floats(max_spans, n_vocab) * sizeof(float) +
+    return penalised_floats(max_spans, max_outputs, n_vocab) * sizeof(float) +
            size_t(max_outputs) * ceil_div(n_vocab, RUN) * sizeof(Run);
 }
 
@@ -359,10 +372,12 @@ void cuda_sample(queue *queue, const sample_op *op)
     if (max_outputs == 0)
         return;
     auto *penalised = static_cast<float *>(op->scratch);
-    auto *runs = reinterpret_cast<Run *>(penalised + penalised_floats(bounds.max_spans, op->n_vocab));
+    auto *runs = reinterpret_cast<Run *>(penalised + penalised_floats(bounds.max_spans, max_outputs, op->n_vocab));
     Sample args = {*op, op->piece * bounds.max_logit_rows, ceil_div(op->n_vocab, RUN), runs, penalised};
     launch(queue, sum_up_runs, {dim3(max_outputs, ceil_div(op->n_vocab, BLOCK_TOKENS)), RUN_THREADS}, args);
     launch(queue, pick_tokens, {max_outputs, PICK_THREADS}, args);
     if (bounds.has_top_logprobs)
         launch(queue, list_top_logprobs, {max_outputs, PICK_THREADS}, args);
+    if (bounds.has_drafts)
+        launch(queue, check_drafts, {1, NARROW_ROWS}, *op);
 }

@@ -2,6 +2,7 @@
 #include "kernels/cuda/weights.cuh"
 
 #include "kernels/cuda/formats.cuh"
+#include "kernels/drafts.h"
 
 namespace
 {
@@ -42,12 +43,6 @@ __global__ void __launch_bounds__(THREADS) repack(Repack args)
     slice.template move<Write>(unit + Panel<Format>::slice_offset(index % UNIT_SLICES), lane_id());
 }
 
-INLINE int token_of_row(const embed_op &op, int row)
-{
-    step_row entry = op.step.rows[row];
-    return entry.token == TOKEN_LAST_SAMPLED ? op.last_sampled[entry.slot] : entry.token;
-}
-
 // Calls visit(first column, eight weights) over slice s of a lane's unit.
 template <class Format, class Visit>
 INLINE void decode_slice(const uint8_t *unit, int s, int lane, Visit visit)
@@ -86,7 +81,7 @@ __global__ void __launch_bounds__(THREADS) embed_quantized(embed_op op)
     int row = blockIdx.x;
     if (row >= op.step.counts->n_rows)
         return;
-    int token = token_of_row(op, row);
+    int token = token_of_row(op.step.rows[row], op.next_tokens);
     for (int index = threadIdx.x; index < op.table.n_in / SLICE_COLUMNS; index += THREADS) {
         float *out = op.out + size_t(row) * op.table.n_in + index * SLICE_COLUMNS;
         decode_slice<Format>(Panel<Format>::unit(op.table, token / PANEL_ROWS, index / UNIT_SLICES),
@@ -152,7 +147,7 @@ __global__ void __launch_bounds__(THREADS) embed_float(embed_op op)
     int row = blockIdx.x, width = op.table.n_in;
     if (row >= op.step.counts->n_rows)
         return;
-    const Float *values = static_cast<const Float *>(op.table.data) + size_t(token_of_row(op, row)) * width;
+    const Float *values = static_cast<const Float *>(op.table.data) + size_t(token_of_row(op.step.rows[row], op.next_tokens)) * width;
     for (int i = threadIdx.x; i < width; i += THREADS)
         op.out[size_t(row) * width + i] = values[i];
 }

@@ -193,11 +193,12 @@ static struct prefix_copy start_after(struct slots *slots, struct sequence *sequ
     struct prefix_copy copy = {NO_SLOT, prefix.slot, -1, -1};
     int32_t n_shared = prefix.n_tokens / PAGE_TOKENS, n_copied = prefix.n_tokens % PAGE_TOKENS;
     slots->clock++;
-    sequence->parity = sequence->min_tokens = sequence->n_mapped = 0;
+    sequence->parity = sequence->n_pending = sequence->min_tokens = sequence->n_mapped = 0;
     if (prefix.slot == NO_SLOT) {
         copy.to_slot = slot_take(slots);
     } else {
         sequence->parity = slots->at[prefix.slot].parity;
+        sequence->n_pending = max(0, slots->at[prefix.slot].n_pending - (slots->at[prefix.slot].n_tokens - prefix.n_tokens));
         sequence->min_tokens = slots->at[prefix.slot].min_tokens;
         copy.from_page = n_copied ? pages_of(slots, prefix.slot)[n_shared] : -1;
         slots->at[prefix.slot].n_uses = min(slots->at[prefix.slot].n_uses + 1, SHARED);
@@ -300,16 +301,29 @@ bool grow(struct cache_manager *manager, struct sequence *sequence)
     return true;
 }
 
+void grow_ahead(struct cache_manager *manager, struct sequence *sequence, int32_t n_rows)
+{
+    int32_t end = sequence->position + min(n_rows, sequence_rows(sequence) - sequence->position);
+    if (pages_for(end) > sequence->n_pages && manager->slots.n_spare_pages >= manager->n_running)
+        slot_grow(&manager->slots, sequence->slot, ++sequence->n_pages);
+}
+
 void dismiss(struct cache_manager *manager, struct sequence *sequence)
 {
     struct slots *slots = &manager->slots;
+    if (sequence->n_pending && sequence->position == count_tokens(sequence)) { /* that row ran ahead of a stop */
+        sequence->position--;
+        sequence->n_pending--;
+    }
     note_computed(manager, sequence, sequence->position);
     while (sequence->n_checkpoints)
         drop_checkpoint(manager, sequence, sequence->checkpoints);
     if (sequence->kept_slot != NO_SLOT)
         slot_release(slots, sequence->kept_slot);
-    /* After a cancellation, recurrent state or a ring may have gone past the rows that count as computed. */
-    int32_t min_tokens = shortest_cut(&slots->capacity, sequence, sequence->position);
+    /* After a cancellation, recurrent state or a ring may have gone past the rows that count as computed.
+     * Rows that were undone have overwritten a ring too. */
+    int32_t n_undone = sequence->n_sampled > 0 && !slots->capacity.is_recurrent ? MAX_DRAFTS : 0;
+    int32_t min_tokens = shortest_cut(&slots->capacity, sequence, sequence->position + n_undone);
     bool is_usable =
         !sequence->failure || (sequence->failure == ERR_CANCELLED && !slots->capacity.is_recurrent);
     if (manager->reuses && is_usable && sequence->n_computed >= max(MIN_GAIN, min_tokens)) {
@@ -317,6 +331,7 @@ void dismiss(struct cache_manager *manager, struct sequence *sequence)
         slots->at[sequence->slot].n_tokens = sequence->n_computed;
         slots->at[sequence->slot].min_tokens = min_tokens;
         slots->at[sequence->slot].parity = sequence->parity;
+        slots->at[sequence->slot].n_pending = sequence->n_pending;
         slot_touch(slots, sequence->slot, false);
     }
     slot_release(slots, sequence->slot);

@@ -4,20 +4,21 @@
 
 #include <string.h>
 
-static bool holds(const struct cached_graph *entry, struct step_shape shape)
+static bool holds(const struct cached_graph *entry, pass_function *pass, struct step_shape b)
 {
-    return entry->graph && entry->shape.max_rows == shape.max_rows &&
-           entry->shape.max_spans == shape.max_spans && entry->shape.max_outputs == shape.max_outputs &&
-           entry->shape.has_decodes == shape.has_decodes && entry->shape.has_chunks == shape.has_chunks &&
-           entry->shape.has_top_logprobs == shape.has_top_logprobs && entry->shape.has_sums == shape.has_sums;
+    struct step_shape a = entry->shape;
+    return entry->graph && entry->pass == pass && a.max_rows == b.max_rows && a.max_spans == b.max_spans &&
+           a.max_outputs == b.max_outputs && a.has_decodes == b.has_decodes && a.has_chunks == b.has_chunks &&
+           a.has_top_logprobs == b.has_top_logprobs && a.has_sums == b.has_sums && a.has_drafts == b.has_drafts &&
+           a.drafts_common_tokens == b.drafts_common_tokens && a.draft_depth == b.draft_depth;
 }
 
-/* Returns the entry that holds the shape, or else the one to replace. */
-static struct cached_graph *find_entry(struct graph_cache *cache, struct step_shape shape)
+/* Returns the entry that holds the pass for that shape, or else the one to replace. */
+static struct cached_graph *find_entry(struct graph_cache *cache, pass_function *pass, struct step_shape shape)
 {
     struct cached_graph *oldest = cache->entries;
     for (struct cached_graph *entry = cache->entries; entry < cache->entries + MAX_GRAPHS; entry++) {
-        if (holds(entry, shape))
+        if (holds(entry, pass, shape))
             return entry;
         if (entry->last_replay < oldest->last_replay)
             oldest = entry;
@@ -39,6 +40,7 @@ static void record(struct queue *queue, const void *context)
     uint64_t before[N_TALLIES];
     memcpy(before, queue->tallies, sizeof before);
     recording->pass(recording->program, queue, recording->step);
+    recording->entry->pass = recording->pass;
     recording->entry->shape = recording->step.shape;
     for (int i = 0; i < N_TALLIES; i++)
         recording->entry->tallies[i] = queue->tallies[i] - before[i];
@@ -49,8 +51,8 @@ enum status graph_cache_replay(struct graph_cache *cache, pass_function *pass, c
                                struct queue *queue, struct step step, struct error *err)
 {
     const struct device_api *api = queue->device->api;
-    struct cached_graph *entry = find_entry(cache, step.shape);
-    if (!holds(entry, step.shape)) {
+    struct cached_graph *entry = find_entry(cache, pass, step.shape);
+    if (!holds(entry, pass, step.shape)) {
         api->graph_close(queue->device, entry->graph);
         struct recording recording = {entry, pass, program, step};
         struct error cause;

@@ -1,4 +1,4 @@
-/* A stage caches its captured graphs by the shape of the step, and evicts the least recently used. */
+/* A stage caches its captured graphs by their pass and the shape of the step, and evicts the least recently used. */
 #pragma once
 
 #include "kernels/device.h"
@@ -13,6 +13,7 @@ typedef void pass_function(const void *program, struct queue *queue, struct step
 struct graph_cache {
     struct cached_graph {
         struct graph *graph;
+        pass_function *pass;
         struct step_shape shape;
         uint64_t tallies[N_TALLIES]; /* what one replay adds to the queue's */
         uint64_t last_replay;

@@ -13,6 +13,7 @@ struct submitter {
     int index;
     struct queue *queue;
     struct port port; /* zeroed unless steps overlap across stages */
+    struct event *drafted; /* a lone stage goes on drafting after its batch has completed */
     pthread_t thread;
     bool has_thread;
     struct graph_cache graphs;

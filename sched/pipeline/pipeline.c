@@ -76,7 +76,8 @@ enum status pipeline_drain(struct pipeline *pipeline, struct error *err)
             status = err->status;
         }
     }
-    return status;
+    const struct submitter *first = pipeline->submitters;
+    return status ? status : first->stage.device->api->event_wait(first->stage.device, first->drafted, err);
 }
 
 enum status pipeline_await(struct pipeline *pipeline, struct batch **batch, struct error *err)
@@ -137,7 +138,8 @@ static enum status open_batch(const struct pipeline *pipeline, struct batch *bat
     batch->results = pin(pipeline, most.max_outputs * sizeof *batch->results, err);
     batch->top_logprobs = pin(pipeline, most.max_outputs * sizeof *batch->top_logprobs, err);
     batch->sums = pin(pipeline, sums_bytes(pipeline, most.max_spans), err);
-    if (!batch->step.counts || !batch->results || !batch->top_logprobs || !batch->sums)
+    batch->drafts = pin(pipeline, MAX_DRAFTS * sizeof *batch->drafts, err);
+    if (!batch->step.counts || !batch->results || !batch->drafts || !batch->top_logprobs || !batch->sums)
         return err->status;
     memset(batch->step.counts, 0, step_bytes(most)); /* padding is uploaded too */
 
@@ -168,6 +170,7 @@ static enum status start(struct pipeline *pipeline, struct error *err)
         struct submitter *submitter = &pipeline->submitters[s];
         struct device *device = submitter->stage.device;
         if (device->api->queue_open(device, &submitter->queue, err) ||
+            device->api->event_open(device, &submitter->drafted, err) ||
             (pipeline->overlaps &&
              port_open(&submitter->port, submitter->queue, submitter->stage.buffers, err)))
             return err->status;
@@ -226,6 +229,7 @@ static void close_batch(const struct pipeline *pipeline, struct batch *batch)
     first->api->release_pinned(first, batch->results);
     first->api->release_pinned(first, batch->top_logprobs);
     first->api->release_pinned(first, batch->sums);
+    first->api->release_pinned(first, batch->drafts);
     first->api->release_pinned(first, batch->residual);
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct device *device = pipeline->submitters[s].stage.device;
@@ -250,6 +254,7 @@ void pipeline_close(struct pipeline *pipeline)
         port_close(&submitter->port);
         if (submitter->queue)
             submitter->stage.device->api->queue_close(submitter->queue);
+        submitter->stage.device->api->event_close(submitter->stage.device, submitter->drafted);
         graph_cache_close(&submitter->graphs, submitter->stage.device);
     }
     for (int i = 0; i < pipeline->n_batches; i++)

@@ -2,7 +2,7 @@
  * All calls come from one thread at a time. */
 #pragma once
 
-#include "sched/pack.h"
+#include "sched/drafts.h"
 #include "sched/pipeline/bridge.h"
 #include "sched/pipeline/graphs.h"
 
@@ -17,7 +17,8 @@ struct stage {
     int32_t *page_table;
     struct port_buffers buffers;
     /* Only the last stage has these outputs. */
-    const struct step_result *results;
+    pass_function *draft; /* follows `pass`, if there is an MTP block */
+    const struct step_result *results, *drafts;
     const struct step_result *top_logprobs;
     const float *logits, *sums;
 };
@@ -27,6 +28,7 @@ struct pipeline_settings {
     int32_t n_embedding, n_vocab;
     int32_t residual_width; /* the values of a row that cross the bridge */
     struct row_cost row_cost;
+    struct drafters drafters;
     bool use_graphs;
     bool use_bridge; /* if false, each copy between stages is waited for, and steps do not overlap */
 };
@@ -42,6 +44,8 @@ struct batch {
     struct step_result *results; /* [output] */
     struct step_result (*top_logprobs)[MAX_TOP_LOGPROBS];
     float *sums; /* [span][n_embedding] */
+    struct step_shape draft_shape; /* of the pass that drafts after the step, unless its draft_depth is 0 */
+    struct step_result *drafts;    /* [draft][span], with several stages */
 
     /* Only the pipeline uses the rest. */
     float *residual; /* pinned; a batch crosses between two stages at a time, so one buffer is enough */

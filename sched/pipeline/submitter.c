@@ -54,31 +54,63 @@ static enum status take_over(struct submitter *submitter, const struct batch *ba
     return stage->device->api->queue_wait(submitter->queue, err);
 }
 
+static enum status run_pass(struct submitter *submitter, pass_function *pass, struct step_shape shape, struct error *err)
+{
+    const struct stage *stage = &submitter->stage;
+    struct step step = step_at(stage->buffers.descriptor, shape);
+    if (submitter->pipeline->settings.use_graphs)
+        return graph_cache_replay(&submitter->graphs, pass, stage->program, submitter->queue, step, err);
+    pass(stage->program, submitter->queue, step);
+    return STATUS_OK;
+}
+
 static void hand_on(struct submitter *submitter, struct batch *batch)
 {
-    const struct pipeline *pipeline = submitter->pipeline;
     const struct stage *stage = &submitter->stage;
-    const struct step_counts *counts = batch->step.counts;
-    size_t bytes = residual_bytes(pipeline, counts->n_rows);
+    size_t bytes = residual_bytes(submitter->pipeline, batch->step.counts->n_rows);
     if (submitter->port.outbound) {
         port_send(&submitter->port, batch->residual, bytes, batch->done[submitter->index]);
         submitter->link_bytes += bytes;
         return;
     }
-    if (submitter->index < pipeline->n_stages - 1) {
-        download(submitter, batch->residual, stage->buffers.residual, bytes);
-    } else {
-        download(submitter, batch->results, stage->results, counts->n_outputs * sizeof *batch->results);
-        if (batch->step.shape.has_top_logprobs)
-            download(submitter, batch->top_logprobs, stage->top_logprobs,
-                     counts->n_outputs * sizeof *batch->top_logprobs);
-        if (batch->step.shape.has_sums)
-            download(submitter, batch->sums, stage->sums, sums_bytes(pipeline, counts->n_spans));
-        if (batch->logits)
-            download(submitter, batch->logits, stage->logits,
-                     (size_t)counts->n_outputs * pipeline->settings.n_vocab * sizeof(float));
-    }
+    download(submitter, batch->residual, stage->buffers.residual, bytes);
     stage->device->api->event_record(submitter->queue, batch->done[submitter->index]);
+}
+
+static void download_results(struct submitter *submitter, struct batch *batch)
+{
+    const struct pipeline *pipeline = submitter->pipeline;
+    const struct stage *stage = &submitter->stage;
+    const struct step_counts *counts = batch->step.counts;
+    download(submitter, batch->results, stage->results, counts->n_outputs * sizeof *batch->results);
+    if (batch->step.shape.has_top_logprobs)
+        download(submitter, batch->top_logprobs, stage->top_logprobs, counts->n_outputs * sizeof *batch->top_logprobs);
+    if (batch->step.shape.has_sums)
+        download(submitter, batch->sums, stage->sums, sums_bytes(pipeline, counts->n_spans));
+    if (batch->logits)
+        download(submitter, batch->logits, stage->logits,
+                 (size_t)counts->n_outputs * pipeline->settings.n_vocab * sizeof(float));
+}
+
+/* A lone stage keeps its drafts. So its batch completes before they are made, and the host packs the next round
+ * meanwhile. With several stages, the first needs them. */
+static enum status finish_batch(struct submitter *submitter, struct batch *batch, struct error *err)
+{
+    const struct stage *stage = &submitter->stage;
+    const struct device_api *api = stage->device->api;
+    struct step_shape shape = batch->draft_shape;
+    bool is_alone = submitter->index == 0;
+    download_results(submitter, batch);
+    if (is_alone || !shape.draft_depth)
+        api->event_record(submitter->queue, batch->done[submitter->index]);
+    if (!shape.draft_depth)
+        return STATUS_OK;
+    if (run_pass(submitter, stage->draft, shape, err))
+        return err->status;
+    if (!is_alone)
+        download(submitter, batch->drafts, stage->drafts, sizeof *batch->drafts * shape.draft_depth * shape.max_spans);
+    api->event_record(submitter->queue, is_alone ? submitter->drafted : batch->done[submitter->index]);
+    return STATUS_OK;
 }
 
 static bool is_abandoned(const struct batch *batch)
@@ -101,15 +133,12 @@ static enum status submit_batch(struct submitter *submitter, struct batch *batch
         return STATUS_OK;
     }
 
-    if (take_over(submitter, batch, err))
-        return err->status;
-    struct step step = step_at(stage->buffers.descriptor, batch->step.shape);
-    if (!submitter->pipeline->settings.use_graphs)
-        stage->pass(stage->program, submitter->queue, step);
-    else if (graph_cache_replay(&submitter->graphs, stage->pass, stage->program, submitter->queue, step, err))
+    if (take_over(submitter, batch, err) || run_pass(submitter, stage->pass, batch->step.shape, err))
         return err->status;
     submitter->n_rows += batch->step.counts->n_rows;
     submit_commands(submitter, batch, batch->n_before, batch->n_commands);
+    if (submitter->index == submitter->pipeline->n_stages - 1)
+        return finish_batch(submitter, batch, err);
     hand_on(submitter, batch);
     return STATUS_OK;
 }

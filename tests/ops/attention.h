@@ -29,6 +29,7 @@ struct attention_plan {
     int32_t first_page;
     bool general_shape; /* it allows decodes and chunks, whichever the step has */
     bool repeat;        /* run again with and without the unit-rescale skip, and expect the same bits */
+    bool row_by_row;    /* run each row of a lone span in a step of its own too, and expect the same bits */
 };
 
 void try_attention(const struct attention_plan *plan);

@@ -132,6 +132,19 @@ static void check_repeats(const struct attention_op *op, const float *first, int
     }
 }
 
+static void check_row_by_row(struct attention_op op, const float *together, struct span_plan span)
+{
+    size_t n_values = output_row_bytes(&op.shape) / sizeof(float);
+    for (int32_t r = 0; r < span.n_rows; r++, op.q += query_row_bytes(&op.shape) / sizeof(float)) {
+        struct step_plan plan = {.spans = {{1, span.position + r, span.slot}}};
+        struct test_step step = new_step(shape_of(&plan, 0));
+        plan_step(&step, &plan);
+        send_step(&step);
+        op.step = step.device;
+        expect_same_bits("a row alone", run_attention(op, true, &(uint64_t){0}), together + r * n_values, n_values);
+    }
+}
+
 static void describe_trial(const struct attention_plan *plan)
 {
     static const char *const names[] = {"random", "census", "sink", "rising", "key bias", "large values"};
@@ -180,6 +193,8 @@ void try_attention(const struct attention_plan *plan)
     const float *got = run_attention(op, true, &n_skipped);
     check_attention_output(got, &in, &step.host);
     expect_unwritten("out", got, n_rows, bounds.max_rows, output_row_bytes(shape));
+    if (plan->row_by_row)
+        check_row_by_row(op, got, plan->step.spans[0]);
     if (plan->repeat)
         check_repeats(&op, got, n_rows, plan->data == SINK);
 }

@@ -62,6 +62,14 @@ void conclude(const struct comparison *c)
     report_wrong("%s", report);
 }
 
+void expect_same_bits(const char *name, const void *got, const void *want, size_t n_words)
+{
+    struct comparison c = {.name = name, .axes = {"word"}};
+    for (size_t i = 0; i < n_words; i++)
+        compare(&c, (struct element){{(int)i}, ((const uint32_t *)got)[i], ((const uint32_t *)want)[i], 0});
+    conclude(&c);
+}
+
 double int8_rounding_variance(const double *values, int count)
 {
     double greatest = 0;

@@ -31,5 +31,7 @@ void compare(struct comparison *c, struct element element);
 /* Reports any wrong elements, or that nothing was compared. */
 void conclude(const struct comparison *c);
 
+void expect_same_bits(const char *name, const void *got, const void *want, size_t n_words);
+
 /* Of rounding to int8 with a scale that maps the greatest of `values` to 127. */
 double int8_rounding_variance(const double *values, int count);

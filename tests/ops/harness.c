@@ -266,6 +266,8 @@ int main(int argc, char **argv)
     add_attention_cases();
     add_delta_net_cases();
     add_sample_cases();
+    add_draft_cases();
+    add_narrow_cases();
     add_sum_rows_cases();
     add_plain_page_cases();
     add_graph_cases();

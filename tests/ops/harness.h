@@ -32,12 +32,14 @@ PRINTF(4) void add_case(enum where where, case_function *run, int variant, const
 void add_attention_cases(void);
 void add_check_cases(void);
 void add_delta_net_cases(void);
+void add_draft_cases(void);
 void add_embed_cases(void);
 void add_expert_cache_cases(void);
 void add_experts_cases(void);
 void add_form_input_cases(void);
 void add_graph_cases(void);
 void add_matmul_cases(void);
+void add_narrow_cases(void);
 void add_plain_page_cases(void);
 void add_queue_cases(void);
 void add_rescale_cases(void);

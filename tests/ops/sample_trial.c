@@ -20,7 +20,7 @@ struct trial {
     struct test_pages pages;
     int32_t favourites[N_FAVOURITES];
     int32_t *tokens_before, *tokens_after; /* [page][PAGE_TOKENS] */
-    int32_t *last_sampled;
+    int32_t *next_tokens;
     float *logits;
     struct sample *samples; /* [output] */
 };
@@ -54,7 +54,7 @@ static size_t token_index(const struct trial *t, int32_t slot, int32_t position)
            position % PAGE_TOKENS;
 }
 
-/* Returns the span's whole sequence. Every other decode leaves its token to last_sampled. */
+/* Returns the span's whole sequence. Every other decode leaves its token to next_tokens. */
 static const int32_t *make_history(const struct trial *t, const struct step_span *span)
 {
     int32_t *history = HOST_ARRAY(int32_t, span->position + span->n_rows);
@@ -71,7 +71,7 @@ static const int32_t *make_history(const struct trial *t, const struct step_span
             t->step.host.rows[span->first_row + p - span->position].token = history[p];
     }
     if (span->n_rows == 1 && span->position > 0 && span->first_row % 2 == 0) {
-        t->last_sampled[span->slot] = history[span->position];
+        t->next_tokens[(size_t)span->slot * NARROW_ROWS] = history[span->position];
         t->step.host.rows[span->first_row].token = TOKEN_LAST_SAMPLED;
     }
     return history;
@@ -164,7 +164,7 @@ static void check_results(const struct trial *t, const struct step_result *resul
                  t->step.host.rows[output.row].position, s->temperature, s->top_k, s->top_p, s->min_p,
                  s->penalty_window, s->ban_stop_tokens);
         if (output.target == TARGET_SAMPLE)
-            t->last_sampled[span->slot] = token;
+            t->next_tokens[(size_t)span->slot * NARROW_ROWS] = token;
         else
             EXPECT(token == output.target, "%s: got token %d for the target %d", name, token, output.target);
         if (token < 0 || token >= n_vocab) {
@@ -250,7 +250,7 @@ static struct trial make_trial(const struct sample_plan *plan)
     };
     t.tokens_before = poisoned_words((size_t)t.pages.n_pages * PAGE_TOKENS);
     t.tokens_after = poisoned_words((size_t)t.pages.n_pages * PAGE_TOKENS);
-    t.last_sampled = poisoned_words(t.pages.n_slots);
+    t.next_tokens = poisoned_words((size_t)t.pages.n_slots * NARROW_ROWS);
     for (int i = 0; i < N_FAVOURITES; i++) /* with the first and last ids among them */
         t.favourites[i] = (i + 2) % N_FAVOURITES * (plan->n_vocab - 1) / (N_FAVOURITES - 1);
     plan_step(&t.step, &plan->step);
@@ -291,7 +291,7 @@ void try_sample(const struct sample_plan *plan)
         .n_vocab = plan->n_vocab,
         .tokens = guarded_copy("tokens", t.tokens_before, n_tokens * sizeof(int32_t)),
         .pages = t.pages.device,
-        .last_sampled = guarded_copy("last_sampled", t.last_sampled, t.pages.n_slots * sizeof(int32_t)),
+        .next_tokens = guarded_copy("next_tokens", t.next_tokens, t.pages.n_slots * sizeof(int32_t[NARROW_ROWS])),
         .stop_tokens = device_input(t.favourites, N_STOP_TOKENS * sizeof(int32_t)),
         .n_stop_tokens = N_STOP_TOKENS,
         .step = t.step.device,
@@ -305,5 +305,5 @@ void try_sample(const struct sample_plan *plan)
         check_top_logprobs(&t, results, read_device(op.top_logprobs, MAX_TOP_LOGPROBS * results_bytes));
     expect_unwritten("results", results, t.step.host.counts->n_outputs, shape.max_outputs, sizeof *results);
     check_words("tokens", op.tokens, t.tokens_after, n_tokens);
-    check_words("last_sampled", op.last_sampled, t.last_sampled, t.pages.n_slots);
+    check_words("next_tokens", op.next_tokens, t.next_tokens, t.pages.n_slots * NARROW_ROWS);
 }

@@ -1,4 +1,4 @@
-/* Runs one step's sampling, and checks its results, last_sampled and the noted tokens. */
+/* Runs one step's sampling, and checks its results, next_tokens and the noted tokens. */
 #pragma once
 
 #include "tests/ops/steps.h"

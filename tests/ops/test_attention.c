@@ -250,6 +250,18 @@ static void test_far_pages(int kind)
     try_attention(&plan);
 }
 
+/* The rows cross a page, a tile of keys and the edge of a window. */
+static void test_narrow(int kind)
+{
+    static const int32_t positions[] = {0, 60, 381, 4093};
+    for (int i = 0; i < COUNT(positions) * 2; i++) {
+        struct attention_plan plan = plan_for(kind, &(struct step_plan){.spans = {{i % 3 ? 8 : 3, positions[i / 2], 1}}});
+        plan.window = i % 2 ? 100 : 0;
+        plan.row_by_row = true;
+        try_attention(&plan);
+    }
+}
+
 static void test_any_head_size(int size)
 {
     struct attention_plan plan = plan_for(0, &mixed_step);
@@ -267,6 +279,7 @@ void add_attention_cases(void)
         add_case(ON_BOTH, test_decodes, kind, "attention/%s/decodes", name);
         add_case(ON_BOTH, test_chunks, kind, "attention/%s/chunks", name);
         add_case(ON_BOTH, test_mixed, kind, "attention/%s/mixed", name);
+        add_case(ON_BOTH, test_narrow, kind, "attention/%s/narrow", name);
         add_case(ON_BOTH, test_deep, kind, "attention/%s/large_depths", name);
         add_case(ON_BOTH, test_deep_windows, kind, "attention/%s/deep_windows", name);
         if (kinds[kind].key_type != kinds[kind].value_type)

@@ -31,7 +31,7 @@ struct rows {
 
 static double *slot_state(const struct layer *l, int slot)
 {
-    return l->state + slot * delta_state_floats(&l->op.shape);
+    return l->state + slot * delta_state_floats(&l->op.shape, 0);
 }
 
 static double greatest_magnitude(const double *x, size_t count)
@@ -106,7 +106,7 @@ static void advance_span(const struct layer *l, const struct rows *rows, const s
 
 static void check_state(const struct layer *l, const char *step_name)
 {
-    size_t slot_floats = delta_state_floats(&l->op.shape), head_floats = l->size * l->size;
+    size_t slot_floats = delta_state_floats(&l->op.shape, 0), head_floats = l->size * l->size;
     const float *got = read_device(l->op.state, N_SLOTS * slot_floats * sizeof(float));
     for (int slot = 0; slot < N_SLOTS; slot++, got += slot_floats) {
         const double *want = slot_state(l, slot);
@@ -195,7 +195,7 @@ static struct layer begin_layer(struct delta_shape shape, int variant)
     struct error err;
     require_ok(tested.ops->check_delta_net(&shape, &err), &err);
     size_t n_heads = shape.n_value_heads, n_channels = delta_channels(&shape);
-    size_t state_floats = N_SLOTS * delta_state_floats(&shape);
+    size_t state_floats = N_SLOTS * delta_state_floats(&shape, 0);
     float *decay = HOST_ARRAY(float, n_heads);
     for (size_t head = 0; head < n_heads; head++) /* from a memory of hundreds of rows to one of none */
         decay[head] = -ldexpf(random_between(0.003F, 0.006F), 3 * (int)(head % 4));

@@ -28,21 +28,21 @@ static void try_table(enum tensor_type type, int32_t width, int32_t n_tokens, bo
     struct test_step step = new_step(shape_of(&plan, 0));
     plan_step(&step, &plan);
     int32_t n_rows = step.host.counts->n_rows, max_rows = step.host.shape.max_rows;
-    const int32_t last_sampled[N_SLOTS] = {0, n_tokens - 1, 0, n_tokens / 2}, *order = random_order(n_tokens);
+    const int32_t next_tokens[N_SLOTS][NARROW_ROWS] = {[1] = {0, n_tokens - 1}, [3] = {n_tokens / 2}}, *order = random_order(n_tokens);
     for (int r = 0; r < n_rows; r++)
-        step.host.rows[r].token = r < 2 ? TOKEN_LAST_SAMPLED : order[r % n_tokens];
+        step.host.rows[r].token = r < 2 ? TOKEN_LAST_SAMPLED - r : order[r % n_tokens];
     send_step(&step);
 
     size_t row_bytes = width * sizeof(float);
     struct embed_op op = {device_output("out", max_rows * row_bytes), table.matrix,
-                          device_input(last_sampled, sizeof last_sampled), step.device};
+                          device_input(next_tokens, sizeof next_tokens), step.device};
     tested.ops->embed(tested.queue, &op);
 
     const float *got = read_device(op.out, max_rows * row_bytes);
     struct comparison c = {.name = "out", .axes = {"row", "token", "column"}};
     for (int r = 0; r < n_rows; r++) {
         struct step_row row = step.host.rows[r];
-        int token = row.token == TOKEN_LAST_SAMPLED ? last_sampled[row.slot] : row.token;
+        int token = r < 2 ? next_tokens[row.slot][r] : row.token;
         const float *want = table.patterns + (size_t)table.pattern_of[token] * width;
         double bound = row_bound(want, &table.matrix);
         for (int i = 0; i < width; i++)

@@ -25,7 +25,7 @@ struct model {
 struct pass {
     float *x, *q, *k, *v, *attended, *qkv, *alpha, *beta, *recalled, *logits, *state;
     void *keys, *values, *scratch;
-    int32_t *tokens, *last_sampled;
+    int32_t *tokens, *next_tokens;
     uint64_t *rescales_skipped;
     struct step_result *results, *copied_results;
 };
@@ -66,12 +66,12 @@ static struct pass make_pass(const struct model *m)
                            tested.ops->attention_scratch_bytes(tested.device, &attention, shape.max_rows) +
                            tested.ops->sample_scratch_bytes(shape.max_spans, shape.max_outputs, N_VOCAB);
     struct pass p = {
-        .state = device_output("state", N_SLOTS * delta_state_floats(&delta) * sizeof(float)),
+        .state = device_output("state", N_SLOTS * delta_state_floats(&delta, 0) * sizeof(float)),
         .keys = device_output("keys", m->pages.n_pages * kv_page_bytes(&attention, attention.key_type)),
         .values = device_output("values", m->pages.n_pages * kv_page_bytes(&attention, attention.value_type)),
         .scratch = device_output("scratch", scratch_bytes),
         .tokens = device_output("tokens", sizeof(int32_t) * m->pages.n_pages * PAGE_TOKENS),
-        .last_sampled = device_output("last_sampled", N_SLOTS * sizeof(int32_t)),
+        .next_tokens = device_output("next_tokens", sizeof(int32_t[N_SLOTS][NARROW_ROWS])),
         .rescales_skipped = device_output("rescales_skipped", sizeof(uint64_t)),
         .results = device_output("results", shape.max_outputs * sizeof *p.results),
         .copied_results = device_output("copied results", shape.max_outputs * sizeof *p.results),
@@ -95,7 +95,7 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
     picked.picks = step.outputs, picked.max_rows = step.shape.max_outputs,
     picked.n_rows = &step.counts->n_outputs;
 
-    ops->embed(queue, &(struct embed_op){p->x, m->table, p->last_sampled, step});
+    ops->embed(queue, &(struct embed_op){p->x, m->table, p->next_tokens, step});
     ops->matmul(queue, &(struct matmul_op){normed,
                                            {{.out = p->q, .weight = m->q},
                                             {.out = p->k, .weight = m->k},
@@ -116,13 +116,13 @@ static void enqueue_pass(const struct model *m, const struct pass *p)
                                            p->scratch,
                                            .blas = NULL});
     ops->delta_net(queue, &(struct delta_net_op){p->recalled, p->qkv, p->alpha, p->beta, m->conv, m->decay,
-                                                 m->norm, 1e-6F, p->state, delta, step});
+                                                 m->norm, 1e-6F, p->state, delta, step, 0});
     ops->matmul(queue,
                 &(struct matmul_op){mixed, {{p->x, m->merge, NULL, true}}, 1, p->scratch, .blas = NULL});
     ops->matmul(queue, &(struct matmul_op){
                            picked, {{.out = p->logits, .weight = m->table}}, 1, p->scratch, .blas = NULL});
     ops->sample(queue, &(struct sample_op){p->results, NULL, p->logits, N_VOCAB, p->tokens, m->pages.device,
-                                           p->last_sampled, NULL, 0, step, p->scratch, .piece = 0});
+                                           p->next_tokens, NULL, 0, step, p->scratch, .piece = 0});
     tested.api->copy(queue, p->copied_results, p->results, step.shape.max_outputs * sizeof *p->results);
 }
 

@@ -52,6 +52,8 @@ void progress_note(struct progress *progress, const voltaic_event *event)
         progress->n_cached += event->n_cached;
     }
     progress->n_generated += is_token;
+    if (event->kind == VOLTAIC_EVENT_DONE)
+        add_rounds(&progress->rounds, event);
 
     double now = clock_seconds(), since = progress->last_shown ? progress->last_shown : progress->start;
     /* Lines that start together end together, so fewer would overstate the time left. */
@@ -77,9 +79,9 @@ void progress_summarise(const struct progress *progress)
     if (progress->start) {
         double seconds = clock_seconds() - progress->start;
         int64_t n_computed = progress->n_prompt - progress->n_cached + progress->n_generated;
-        say("tokens: %" PRId64 " of prompts (%" PRId64 " cached), %" PRId64 " generated; %.3f s, %.2f t/s",
+        say("tokens: %" PRId64 " of prompts (%" PRId64 " cached), %" PRId64 " generated; %.3f s, %.2f t/s%s",
             progress->n_prompt, progress->n_cached, progress->n_generated, seconds,
-            (double)n_computed / seconds);
+            (double)n_computed / seconds, format_rounds(progress->rounds).text);
     }
     if (progress->n_cut || progress->n_cut_before)
         say("replies that hit a limit of length: %" PRId64 " written, %" PRId64 " already in the output",

@@ -1,7 +1,7 @@
 /* A batch's counts, and what standard error shows of them. */
 #pragma once
 
-#include "cli/common/console.h"
+#include "cli/common/runner.h"
 
 #include <jansson.h>
 
@@ -11,6 +11,7 @@ struct progress {
     int64_t n_skipped, n_written, n_failed_before, n_failed;
     int64_t n_cut, n_cut_before;             /* replies that hit a limit */
     int64_t n_prompt, n_cached, n_generated; /* tokens */
+    struct rounds rounds;
     double start, last_shown;                /* 0 until the model is loaded */
     int32_t n_parallel;
     bool redraws;

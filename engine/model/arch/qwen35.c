@@ -28,6 +28,8 @@ static void describe(struct reader *reader, struct config *config, struct layer_
     }
     add_rope(reader, config, read_rope(reader, config, &layer, ROPE_HALVES));
     repeat_layer(config, layer);
+    config->layers[config->n_layers] = layer;
+    config->may_have_mtp = true;
 
     layer.mixer = MIXER_DELTA_NET;
     layer.delta = read_delta_net(reader);

@@ -37,7 +37,7 @@ static void run(struct bench *bench, int32_t n_spans, int32_t n_rows)
                .epsilon = 1e-6F,
                .shape = shape,
                .step = device_step(bench, n_spans, n_rows, 100, (struct sampling){0})},
-        .states = device_copies(bench, delta_state_floats(&shape) * n_spans * sizeof(float)),
+        .states = device_copies(bench, delta_state_floats(&shape, 0) * n_spans * sizeof(float)),
     };
     double head_floats = shape.head_size * shape.head_size;
     double read_and_written = 2 * sizeof(float) * head_floats * (double)n_heads * n_spans;

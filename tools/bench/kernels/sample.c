@@ -21,7 +21,7 @@ static void run(struct bench *bench, const char *name, struct sampling sampling,
         .n_vocab = VOCABULARY,
         .tokens = device_zeros(bench, sizeof(int32_t) * n_spans * pages_per_slot * PAGE_TOKENS),
         .pages = device_pages(bench, n_spans, pages_per_slot),
-        .last_sampled = device_zeros(bench, n_spans * sizeof(int32_t)),
+        .next_tokens = device_zeros(bench, n_spans * sizeof(int32_t[NARROW_ROWS])),
         .step = device_step(bench, n_spans, 1, POSITION, sampling),
         .scratch =
             device_zeros(bench, bench->device->ops->sample_scratch_bytes(n_spans, n_spans, VOCABULARY)),

@@ -1,0 +1,77 @@
+#include "engine/plan/costs.h"
+
+#include "engine/plan/offload.h"
+
+#include <math.h>
+
+/* For each position that a token sees, in layer_work's unit. */
+static double attention_work(const struct layer_config *layer)
+{
+    return 2 * 2.0 * attention_width(layer);
+}
+
+double layer_work(const struct config *config, const struct layer_config *layer, int32_t n_context)
+{
+    struct experts_shape experts = layer->has_experts ? config->experts : (struct experts_shape){0};
+    double n_hidden = layer->n_hidden + (double)experts.n_used * experts.n_hidden;
+    double n_matrix_rows = 3 * n_hidden + 4.0 * experts.n_experts, mixing;
+    if (layer->mixer == MIXER_DELTA_NET) {
+        n_matrix_rows += (double)delta_channels(&layer->delta) + 2.0 * delta_width(layer);
+        mixing = 4 * 4.0 * delta_width(layer) * layer->delta.head_size;
+    } else {
+        n_matrix_rows += query_width(layer) + 2.0 * kv_width(layer) + attention_width(layer);
+        double n_tokens = fmin(n_context, TYPICAL_PROMPT);
+        double most_seen = layer->attention.window ? fmin(layer->attention.window, n_tokens) : n_tokens;
+        mixing = attention_work(layer) * most_seen * (1 - most_seen / n_tokens / 2);
+    }
+    return n_matrix_rows * config->n_embedding + mixing;
+}
+
+struct row_cost measure_row_cost(const struct plan *plan, const struct config *config)
+{
+    /* In layer_work's unit, for each SM. It takes an H200 about 0.2 s; unmeasured on Volta. */
+    const double short_step = 6.7e10;
+    struct row_cost cost = {0};
+    /* Any step with many rows fetches all the offloaded experts, so a shorter one would take no less time. */
+    if (plan->n_offloaded || !is_on(&plan->settings.selection, SELECT_SHORT_STEPS))
+        return cost;
+    for (const struct stage_plan *stage = plan->stages; stage < plan->stages + plan->n_stages; stage++) {
+        double budget = short_step * stage->device->n_cores;
+        for (int32_t l = stage->range.first_layer; l < stage->range.end_layer; l++) {
+            const struct layer_config *layer = &config->layers[l];
+            bool sees_all = layer->mixer == MIXER_ATTENTION && !layer->attention.window;
+            cost.fixed += layer_work(config, layer, sees_all ? 1 : TYPICAL_PROMPT) / budget;
+            cost.per_position += sees_all ? attention_work(layer) / budget : 0;
+        }
+    }
+    return cost;
+}
+
+/* A decode's step takes as long as reading its weights and keys does. */
+struct drafters measure_drafters(const struct plan *plan, const struct dimensions *dims)
+{
+    /* Of a further row in a narrow step, on an H200. In a mixture it also reads experts of its own. */
+    const double dense_row = 0.1, mixture_row = 0.16, bytes_a_weight = 0.6;
+    const struct config *config = dims->config;
+    struct rare_tokens rare = rare_tokens_of(config);
+    double n_weights = (double)config->n_vocab * config->n_embedding, key_bytes = 0;
+    for (int32_t l = 0; l < config->n_layers; l++)
+        n_weights += layer_work(config, &config->layers[l], 1);
+    for (const struct cache_entry *e = dims->caches.entries; e < dims->caches.entries + dims->caches.n_entries; e++)
+        key_bytes += e->kind == CACHE_PAGED && !e->window ? (double)e->item_bytes / PAGE_TOKENS : 0;
+    double n_mtp_weights = layer_work(config, &config->layers[config->n_layers], 1) +
+                           (2.0 * config->n_embedding + config->n_vocab - (rare.end - rare.first)) * config->n_embedding;
+
+    /* Experts that a row must fetch from the host take the same time in any step. */
+    double row = config->experts.n_experts ? mixture_row : dense_row;
+    if (plan->n_offloaded)
+        row += (1 - row) * count_missing_experts(plan, config) / config->experts.n_experts / config->n_layers;
+    return (struct drafters){.uses_mtp = plan->settings.uses_mtp,
+                             .looks_up = plan->settings.looks_up,
+                             .is_fixed = plan->settings.draft_depth > 0,
+                             .row_cost = (float)row,
+                             .draft_cost = (float)(n_mtp_weights / n_weights),
+                             .position_cost = (float)(key_bytes / bytes_a_weight / n_weights),
+                             .first_rare = rare.first,
+                             .end_of_rare = rare.end};
+}
