@@ -1,12 +1,15 @@
-// Attention for spans of one row, which is bound by reading the cache. A block serves four query heads of one
-// KV head. Each warp keeps a softmax of its own over 8 KiB of the cache at a time, so the loop has no
-// barrier, and always has the next keys or values on their way.
+// Attention row by row, which is bound by reading the cache. A team of warps serves four query heads of one row
+// and KV head. Each warp keeps a softmax of its own over 8 KiB of the cache at a time, so the loop has no barrier,
+// and always has the next keys or values on their way.
+//
+// A round's rows read the same keys at the same time, so memory is read once for all: two teams share a block and
+// its L1, and neighbouring blocks the L2.
 #include "kernels/cuda/attention.cuh"
 
 namespace
 {
 
-constexpr int THREADS = 192, WARPS = THREADS / WARP, BLOCKS_PER_SM = 2;
+constexpr int THREADS = 192, WARPS = THREADS / WARP, TEAMS_PER_SM = 2; // the first two, of a team
 constexpr int HEADS = 4;
 constexpr int LANE_DIMS = 64; // of one key, in Q·K
 
@@ -232,14 +235,15 @@ INLINE void merge_warps(const Shared<Cache> &shared, const Attention &args, int 
 }
 
 template <class Cache>
-__global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+__global__ void __launch_bounds__(TEAMS_PER_SM *THREADS, 1)
     attention_decode(const __grid_constant__ Attention args)
 {
     constexpr int D = Cache::D, KEYS = warp_keys(D);
-    __shared__ Shared<Cache> shared;
+    extern __shared__ uint4 teams[];
+    Shared<Cache> &shared = reinterpret_cast<Shared<Cache> *>(teams)[threadIdx.y];
     const attention_op &op = args.op;
     int group = op.shape.n_heads / op.shape.n_kv_heads, group_blocks = ceil_div(group, HEADS);
-    int row = blockIdx.x / group_blocks, first_head = blockIdx.x % group_blocks * HEADS;
+    int row = blockIdx.x / group_blocks * blockDim.y + threadIdx.y, first_head = blockIdx.x % group_blocks * HEADS;
     int kv_head = blockIdx.y, split = blockIdx.z, n_heads = min(HEADS, group - first_head);
     int first_item = row * op.shape.n_heads + kv_head * group + first_head;
 
@@ -288,12 +292,16 @@ Attention run_attention_decode(queue *queue, const attention_op &op)
     int max_rows = is_narrow(op.step.shape) ? op.step.shape.max_rows : max_spans;
     int group_blocks = ceil_div(op.shape.n_heads / op.shape.n_kv_heads, HEADS);
     int splits =
-        max(1, BLOCKS_PER_SM * queue->device->n_cores / (max_spans * group_blocks * op.shape.n_kv_heads));
+        max(1, TEAMS_PER_SM * queue->device->n_cores / (max_spans * group_blocks * op.shape.n_kv_heads));
     int keys = warp_keys(op.shape.head_size);
     splits = min(splits, useful_splits(op, keys - 1, WARPS * keys));
     Attention args = split_attention(op, max_rows, splits, WARPS * keys);
-    Grid grid = {dim3(max_rows * group_blocks, op.shape.n_kv_heads, splits), THREADS};
-    visit_cache(op.shape, [&](auto cache) { launch(queue, attention_decode<decltype(cache)>, grid, args); });
+    int teams = max_rows > max_spans && max_rows % TEAMS_PER_SM == 0 && !getenv("ONE") ? TEAMS_PER_SM : 1;
+    dim3 blocks(max_rows / teams * group_blocks, op.shape.n_kv_heads, splits);
+    visit_cache(op.shape, [&](auto cache) {
+        using Cache = decltype(cache);
+        launch(queue, attention_decode<Cache>, {blocks, dim3(THREADS, teams), teams * sizeof(Shared<Cache>)}, args);
+    });
     queue->tallies[TALLY_attention_decode]++;
     return args;
 }

@@ -50,8 +50,7 @@ class Current
 };
 
 struct Grid {
-    dim3 blocks;
-    int threads;
+    dim3 blocks, threads;
     size_t shared_bytes = 0;
 };
 

@@ -153,11 +153,12 @@ INLINE void prepare_tokens(Token (&batches)[2][BATCH], const delta_net_op &op, c
     Convolution<4> q(op, share.q_channel(op.shape)), k(op, share.k_channel(op.shape));
     Convolution<1> v(op, share.v_channel(op.shape));
 
+    int each = share.n_tokens() <= TEAM_WARPS ? 1 : WARP_TOKENS; // a decode's time is one warp's
     for (int batch = 0; batch * BATCH < share.n_tokens(); batch++) {
-        int first = batch * BATCH + warp * WARP_TOKENS, n_tokens = share.n_tokens() - first;
-        Token *tokens = batches[batch % 2] + warp * WARP_TOKENS;
+        int first = batch * BATCH + warp * each, n_tokens = min(each, share.n_tokens() - first);
+        Token *tokens = batches[batch % 2] + warp * each;
         q.load(op, share, first), k.load(op, share, first), v.load(op, share, first);
-        if (lane < min(n_tokens, WARP_TOKENS)) {
+        if (lane < n_tokens) {
             float2 gates = share.gates(op, first + lane);
             tokens[lane].decay = expf(op.decay[share.head] * softplus(gates.x + op.alpha_bias[share.head]));
             tokens[lane].beta = sigmoid(gates.y);

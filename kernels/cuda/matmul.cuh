@@ -4,8 +4,6 @@
 
 #include "kernels/cuda/backend.cuh"
 
-#include <stdlib.h>
-inline int tune(const char *n, int d) { const char *v = getenv(n); return v ? atoi(v) : d; }
 constexpr int NO_EXPERT = -1;
 
 // If `experts` is set, each weight heads a stack, and rows take matrix experts[row / group_rows] of it. A

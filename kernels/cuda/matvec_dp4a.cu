@@ -16,6 +16,7 @@ constexpr int MAX_ROWS = NARROW_ROWS, MIN_WARPS = 4, SM_WARPS = 16; // the last,
 constexpr int MIN_CODEBOOK_WARPS = 2;    // fewer warps then wait while a block copies the table
 constexpr size_t WARMED_BYTES = 3 << 20; // half of a Volta's L2
 constexpr int LINE_BYTES = 128;
+constexpr int BY_ROW_UNITS_PER_SM = 24; // which its warps take in a turn and a half
 
 struct Gemv {
     matmul_op op;
@@ -32,6 +33,14 @@ union WarpMemory {
     ActivationUnit<Rows> activations;
     float results[Rows][PANEL_ROWS];
 };
+
+extern __shared__ uint4 shared[]; // each warp's memory, any codebook, and any sums of squares
+
+template <int Rows>
+INLINE float &squares_of(const Gemv &args, int unit, int row)
+{
+    return reinterpret_cast<float *>(shared)[args.squares_offset + unit * Rows + row];
+}
 
 // Fetches a unit of a warp's activations from the tiles in scratch memory.
 template <int Rows>
@@ -102,12 +111,14 @@ INLINE void prefetch_unit(const matrix &weight, int panel, int unit)
     }
 }
 
-template <class Format, bool Routed, int Rows>
-INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const matrix &weight, int panel,
-                           int first_row, const uint32_t *codebook, float *squares)
+template <class Format, int Rows>
+INLINE void multiply_panel(WarpMemory<Rows> &memory, const Gemv &args, const matrix &weight, int panel,
+                           int first_row, const uint32_t *codebook)
 {
+    const matmul_op &op = args.op;
     constexpr int SLICE_WORDS = Format::Slice::panel_bytes / PANEL_ROWS / sizeof(uint32_t);
-    constexpr int SPARE_REGISTERS = Rows == 1 ? (Routed ? 48 : 64) : Format::codebook_words ? 12 : 24;
+    // Looking codes up takes registers, and so do more rows.
+    constexpr int SPARE_REGISTERS = Rows == 1 ? 48 : Format::codebook_words ? 12 : Rows == MAX_ROWS && !Format::code_bits ? 8 : 24;
     constexpr int FITTING = SPARE_REGISTERS / SLICE_WORDS,
                   AHEAD = FITTING < UNIT_SLICES ? FITTING : UNIT_SLICES;
     const int lane = lane_id(), n_slices = weight.n_in / SLICE_COLUMNS;
@@ -116,7 +127,7 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const 
     ROLLED
     for (int unit = uniform_warp_id(); unit * UNIT_SLICES < n_slices; unit += blockDim.x / WARP) {
         auto has_slice = [&](int s) { return Format::wide || unit * UNIT_SLICES + s < n_slices; };
-        Fetch<Rows> fetch(op, first_row, unit, Format::wide, squares);
+        Fetch<Rows> fetch(op, first_row, unit, Format::wide, args.squares_offset);
         const uint8_t *records = Panel<Format>::unit(weight, panel, unit);
         typename Format::Head head[1];
         typename Format::Slice slices[UNIT_SLICES];
@@ -131,8 +142,9 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const matmul_op &op, const 
         if (Rows == 1)
             prefetch_unit<Format>(weight, panel, unit + blockDim.x / WARP);
 
-        if (float sum = squares ? fetch.squares() : 0; squares && lane < Rows)
-            squares[unit * Rows + lane] = sum;
+        if (args.squares_offset)
+            if (float sum = fetch.squares(); lane < Rows)
+                squares_of<Rows>(args, unit, lane) = sum;
         fetch.template store<Format>(memory.activations, op.input);
         __syncwarp(); // the activations are written
         UNROLL
@@ -167,12 +179,13 @@ INLINE float sum_warps(const WarpMemory<Rows> *memory, int row)
 }
 
 template <int Rows>
-INLINE float row_norm_factor(const input &in, const float *squares, int row)
+INLINE float row_norm_factor(const Gemv &args, int row)
 {
+    const input &in = args.op.input;
     float sum = 0;
     ROLLED
     for (int unit = lane_id(); unit * UNIT_COLUMNS < in.width; unit += WARP)
-        sum += squares[unit * Rows + row];
+        sum += squares_of<Rows>(args, unit, row);
     return norm_factor(in, reduce_lanes<Sum>(sum));
 }
 
@@ -187,7 +200,7 @@ INLINE void warm_upcoming(const Gemv &args)
         prefetch_line(bytes + at);
 }
 
-template <bool Routed, int Rows>
+template <class Format, bool Routed, int Rows>
 INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product &to, const matrix &weight,
                       int panel, int first_row)
 {
@@ -197,24 +210,21 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
         return;
     bool has_output = output < to.weight.n_out;
     auto out = [&](int row) -> float & { return to.out[size_t(first_row + row) * to.weight.n_out + output]; };
-    bool has_earlier = has_output && to.accumulate; // nor for a warp's first row
-    float earlier = has_earlier && warp_id() < min(Rows, op.input.max_rows - first_row) ? out(warp_id()) : 0;
-    float *squares = args.squares_offset ? reinterpret_cast<float *>(memory) + args.squares_offset : nullptr;
+    bool has_earlier = has_output && to.accumulate;
+    bool reads_early = Rows < MAX_ROWS && warp_id() < min(Rows, op.input.max_rows - first_row); // nor for this
+    float earlier = has_earlier && reads_early ? out(warp_id()) : 0;
 
-    visit_quantized(to.weight.type, [&](auto format) {
-        using Format = decltype(format);
-        if (Rows == 1)
-            prefetch_unit<Format>(weight, panel, warp_id());
-        multiply_panel<Format, Routed>(memory[warp_id()], op, weight, panel, first_row,
-                                       stage_codebook<Format>(memory + blockDim.x / WARP), squares);
-    });
+    if (Rows == 1)
+        prefetch_unit<Format>(weight, panel, warp_id());
+    multiply_panel<Format>(memory[warp_id()], args, weight, panel, first_row,
+                                   stage_codebook<Format>(memory + blockDim.x / WARP));
     if (!Routed && (Rows > 1 || first_row == 0))
         warm_upcoming(args);
     __syncthreads(); // every warp's results are written
     for (int row = uniform_warp_id(); row < min(Rows, n_rows); row += blockDim.x / WARP) {
         float bias = to.bias && has_output ? to.bias[output] : 0;
-        earlier = Rows > 1 && has_earlier && row != warp_id() ? out(row) : earlier;
-        float sum = sum_warps(memory, row) * (squares ? row_norm_factor<Rows>(op.input, squares, row) : 1);
+        earlier = Rows > 1 && has_earlier && (Rows == MAX_ROWS || row != warp_id()) ? out(row) : earlier;
+        float sum = sum_warps(memory, row) * (args.squares_offset ? row_norm_factor<Rows>(args, row) : 1);
         if (has_output)
             out(row) = sum + bias + earlier;
     }
@@ -223,13 +233,17 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
 template <int Rows, bool Routed>
 __global__ void __launch_bounds__(SM_WARPS *WARP, 1) matvec_dp4a(const __grid_constant__ Gemv args)
 {
-    extern __shared__ uint4 shared[];
     int n_row_groups = Rows == MAX_ROWS ? args.n_row_groups : 1, panel = blockIdx.x / n_row_groups;
     int first_row = Rows == 1 ? blockIdx.y : blockIdx.x % n_row_groups * Rows, index = args.panels.find(panel);
     int expert = Routed ? args.row_experts[first_row] : 0;
-    if (expert != NO_EXPERT)
-        run_block<Routed>(reinterpret_cast<WarpMemory<Rows> *>(shared), args, args.op.products[index],
-                          args.stacks.weight(args.op, index, expert), panel, first_row);
+    if (expert == NO_EXPERT)
+        return;
+    const product &to = args.op.products[index];
+    matrix weight = args.stacks.weight(args.op, index, expert);
+    visit_quantized(to.weight.type, [&](auto format) {
+        run_block<decltype(format), Routed>(reinterpret_cast<WarpMemory<Rows> *>(shared), args, to, weight,
+                                            panel, first_row);
+    });
 }
 
 // Few panels need many warps each to keep memory busy; with many, small blocks hide each other's waits.
@@ -240,7 +254,6 @@ int count_warps(const device *device, const matmul_op &op, ExpertMap map)
     int blocks = OutputGroups(op, PANEL_ROWS).count * groups_a_row * n_row_groups;
     int fewest = n_rows <= NARROW_ROWS && !map.experts && codebook_bytes(op) ? MIN_CODEBOOK_WARPS : MIN_WARPS;
     int wanted = max(SM_WARPS / ceil_div(blocks, device->n_cores), fewest);
-    if (map.experts && tune("XW", 0)) wanted = tune("XW", 0);
     int n_units = ceil_div(op.input.width, UNIT_COLUMNS);
     return ceil_div(n_units, ceil_div(n_units, wanted));
 }
@@ -273,7 +286,7 @@ bool matvec_dp4a_goes_row_by_row(const device *device, const matmul_op &op, Expe
     int64_t units = int64_t(OutputGroups(op, PANEL_ROWS).count) * ceil_div(op.input.width, UNIT_COLUMNS);
     if (map.experts)
         return map.group_rows == 1;
-    return rows == 1 || (rows <= NARROW_ROWS && units * rows <= tune("BYROW", 24) * device->n_cores);
+    return rows == 1 || (rows <= NARROW_ROWS && units * rows <= BY_ROW_UNITS_PER_SM * device->n_cores);
 }
 
 void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map)
