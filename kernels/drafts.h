@@ -18,7 +18,8 @@ DRAFTS_FUNCTION int32_t token_of_row(struct step_row row, const int32_t *next_to
 DRAFTS_FUNCTION void accept_drafts(const struct sample_op *op, struct step_span *span)
 {
     int32_t end = span->first_row + span->n_rows, last = end - 1 - span->n_drafts;
-    while (last + 1 < end && op->results[last].token == token_of_row(op->step.rows[last + 1], op->next_tokens))
+    while (last + 1 < end &&
+           op->results[last].token == token_of_row(op->step.rows[last + 1], op->next_tokens))
         last++;
     op->next_tokens[(size_t)span->slot * NARROW_ROWS] = op->results[last].token;
     for (int32_t row = last + 1; row < end; row++)
@@ -37,7 +38,7 @@ DRAFTS_FUNCTION void follow_span(const struct follow_op *op, int32_t index)
     span.parity ^= 1;
     span.n_pending = span.n_logged;
     span.n_drafts = span.n_logged = span.sampling.n_top_logprobs = 0;
-    struct step_row row = {TOKEN_LAST_SAMPLED, span.position, span.slot};
+    struct step_row row = {TOKEN_LAST_SAMPLED - op->n_skipped, span.position, span.slot};
     struct step_output output = {index, index, TARGET_SAMPLE};
     int32_t n_spans = op->from.counts->n_spans;
     struct step_counts counts = {n_spans, n_spans, n_spans, n_spans};

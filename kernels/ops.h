@@ -73,6 +73,8 @@ struct matmul_op {
     /* If set, all but F32 weights go to the tensor cores, as FP16. Padding rows may then be written. */
     struct blas *blas;
     struct matrix upcoming; /* a hint, if it has data: the weights that will be read next */
+    bool reads_once; /* a hint: even small weights are read once for all rows, so that a check reaches those
+                        kernels */
 };
 
 /* Matrices of one shape and type lie this far apart when they form a stack. */
@@ -244,11 +246,11 @@ struct delta_net_op {
  *   3. Keep the top_k (if > 0); of those, the fewest whose softmax sums to top_p (if < 1); of those, the ones
  *      at least min_p times as likely as the first. Tokens that tie with a kept one are kept.
  *   4. The greatest (logit − the first's) / temperature + gumbel_noise(seed, the row's position, id) wins.
- * A draft is accepted if it is the token of the row before it, and so were all earlier drafts. The others' results
- * are TOKEN_REJECTED, and the span in the descriptor loses their rows. In a step with drafts, every row samples.
- * A span's last token goes to next_tokens[slot][0], and is a valid id even where the logits are not finite.
- * The top log-probabilities are the greatest unchanged logits, the lower id first among equals, if all are
- * finite. */
+ * A draft is accepted if it is the token of the row before it, and so were all earlier drafts. The others'
+ * results are TOKEN_REJECTED, and the span in the descriptor loses their rows. In a step with drafts, every
+ * row samples. A span's last token goes to next_tokens[slot][draft], and is a valid id even where the logits
+ * are not finite. The top log-probabilities are the greatest unchanged logits, the lower id first among
+ * equals, if all are finite. */
 struct sample_op {
     struct step_result *results;      /* [output] */
     struct step_result *top_logprobs; /* [output][MAX_TOP_LOGPROBS], with the shape's has_top_logprobs */
@@ -262,10 +264,11 @@ struct sample_op {
     struct step step; /* may have no outputs */
     void *scratch;    /* sample_scratch_bytes, for a piece's outputs */
     int32_t piece;
+    int32_t draft; /* 0, unless the tokens are drafts: then their number, from 1 */
 };
 
-/* Writes the descriptor of a draft: for each span of `from`, which has sampled, one row that samples in the same
- * way. It has the slot's next token, and lies n_skipped positions after the span's end. */
+/* Writes the descriptor of a draft: for each span of `from`, which has sampled, one row that samples in the
+ * same way. It lies n_skipped positions after the span's end, and has next_tokens[slot][n_skipped]. */
 struct follow_op {
     struct step to, from; /* of `from`, only the counts and spans are read */
     int32_t n_skipped;

@@ -61,22 +61,29 @@ static struct choice choose_depth(struct situation s, float chance, bool is_look
 static struct choice choose_lookup(struct situation s, struct sequence *sequence)
 {
     bool looks_up = s.drafters->looks_up && sequence->n_sampled && s.max_depth > 0;
-    float chance = looks_up ? lookup_update(&sequence->lookup, sequence->tokens, count_tokens(sequence), sequence->n_prompt) : 0;
+    float chance = looks_up ? lookup_update(&sequence->lookup, sequence->tokens, count_tokens(sequence),
+                                            sequence->n_prompt)
+                            : 0;
     return choose_depth(s, chance, true);
 }
 
 static float mtp_chance(const struct drafting *drafting, const struct sequence *sequence)
 {
-    return drafting->drafters.uses_mtp ? chance_of(sequence->mtp.acceptance, chance_of(drafting->usual, USUAL_CHANCE)) : 0;
+    return drafting->drafters.uses_mtp
+               ? chance_of(sequence->mtp.acceptance, chance_of(drafting->usual, USUAL_CHANCE))
+               : 0;
 }
 
-bool awaits_drafts(const struct drafting *drafting, const struct sequence_list *running, const struct capacity *capacity)
+bool awaits_drafts(const struct drafting *drafting, const struct sequence_list *running,
+                   const struct capacity *capacity)
 {
     int32_t n_spans = 0;
-    for (const struct sequence *sequence = TAILQ_FIRST(running); sequence; sequence = TAILQ_NEXT(sequence, link)) {
+    for (const struct sequence *sequence = TAILQ_FIRST(running); sequence;
+         sequence = TAILQ_NEXT(sequence, link)) {
         if (sequence->awaits_drafts && sequence->position >= count_tokens(sequence) && !sequence->ended)
             return true;
-        n_spans += sequence->position < count_tokens(sequence) - 1 ? NARROW_ROWS : 1; /* a prompt leaves no room */
+        n_spans +=
+            sequence->position < count_tokens(sequence) - 1 ? NARROW_ROWS : 1; /* a prompt leaves no room */
     }
     for (struct sequence *sequence = TAILQ_FIRST(running); sequence; sequence = TAILQ_NEXT(sequence, link)) {
         struct situation s = {&drafting->drafters, n_spans, sequence->position, max_depth(capacity, n_spans)};
@@ -94,8 +101,8 @@ bool suits_drafts(const struct share *shares, struct step_counts counts, const s
     return max_depth(capacity, counts.n_spans) > 0;
 }
 
-/* Gives a decode the drafts of the better drafter that has any. Returns the chance of the block's next drafts,
- * or 0 if lookup is likely to serve in their place. */
+/* Gives a decode the drafts of the better drafter that has any. Returns the chance of the block's next
+ * drafts, or 0 if lookup is likely to serve in their place. */
 static float fill_round(const struct drafting *drafting, struct situation s, struct share *share)
 {
     struct sequence *sequence = share->sequence;
@@ -106,19 +113,22 @@ static float fill_round(const struct drafting *drafting, struct situation s, str
     bool prefers_lookup = lookup.depth && lookup.speed > choose_depth(s, chance, false).speed;
     share->is_lookup = prefers_lookup || !sequence->mtp.n_drafts;
     int32_t end = min(sequence_rows(sequence), sequence->n_pages * PAGE_TOKENS);
-    share->n_drafts = min(share->is_lookup ? lookup.depth : min(sequence->mtp.n_drafts, s.max_depth), end - sequence->position - 1);
+    share->n_drafts = min(share->is_lookup ? lookup.depth : min(sequence->mtp.n_drafts, s.max_depth),
+                          end - sequence->position - 1);
     share->n_rows += share->n_drafts;
     if (share->is_lookup)
         lookup_drafts(&sequence->lookup, sequence->tokens, sequence->drafts, share->n_drafts);
     return prefers_lookup ? 0 : chance;
 }
 
-/* A block that has stopped drafting is tried now and then, with a clean record, in case the text has changed. */
+/* A block that has stopped drafting is tried now and then, with a clean record, in case the text has changed.
+ */
 static int32_t choose_mtp_depth(struct situation s, struct share *shares, float chance)
 {
     int32_t depth = choose_depth(s, chance, false).depth, *n_idle = &shares->sequence->mtp.n_idle;
     *n_idle = depth || chance == 0 ? 0 : *n_idle + 1;
-    if ((*n_idle != FIRST_PROBE && *n_idle % PROBE_PERIOD != PROBE_PERIOD / 2) || !choose_depth(s, HIGH_CHANCE, false).depth)
+    if ((*n_idle != FIRST_PROBE && *n_idle % PROBE_PERIOD != PROBE_PERIOD / 2) ||
+        !choose_depth(s, HIGH_CHANCE, false).depth)
         return depth;
     for (int32_t i = 0; i < s.n_spans; i++)
         shares[i].sequence->mtp.acceptance = (struct acceptance){0};
@@ -134,16 +144,18 @@ static bool is_in_common_tokens(const struct drafters *drafters, const struct se
     return drafters->first_rare < drafters->end_of_rare && n_rare <= 2;
 }
 
-struct step_shape add_drafts(const struct drafting *drafting, struct share *shares, struct step_counts *counts,
-                             const struct capacity *capacity)
+struct step_shape add_drafts(const struct drafting *drafting, struct share *shares,
+                             struct step_counts *counts, const struct capacity *capacity)
 {
     int32_t n_spans = counts->n_spans, n_drafts = 0, room = MAX_DRAFTS, n_wanted = 0;
-    struct situation s = {&drafting->drafters, n_spans, shares->sequence->position, max_depth(capacity, n_spans)};
+    struct situation s = {&drafting->drafters, n_spans, shares->sequence->position,
+                          max_depth(capacity, n_spans)};
     float chance = 0;
     for (struct share *share = shares; share < shares + n_spans; share++) {
         const struct sequence *sequence = share->sequence;
         bool has_only_decodes = counts->n_rows == n_spans && counts->n_outputs == n_spans;
-        chance += (has_only_decodes ? fill_round(drafting, s, share) : mtp_chance(drafting, sequence)) / (float)n_spans;
+        chance += (has_only_decodes ? fill_round(drafting, s, share) : mtp_chance(drafting, sequence)) /
+                  (float)n_spans;
         n_drafts += share->n_drafts;
         /* The block's rows follow the span's, all of which may be accepted, or else only the first. */
         int32_t end = sequence->position + share->n_rows;
@@ -152,8 +164,12 @@ struct step_shape add_drafts(const struct drafting *drafting, struct share *shar
     }
     if (n_drafts)
         *counts = (struct step_counts){n_spans + n_drafts, n_spans, n_spans + n_drafts, .n_decodes = 0};
-    return (struct step_shape){n_spans, n_spans, n_spans, .has_decodes = true,
-                               .drafts_common_tokens = n_spans == 1 && is_in_common_tokens(s.drafters, shares->sequence),
+    return (struct step_shape){n_spans,
+                               n_spans,
+                               n_spans,
+                               .has_decodes = true,
+                               .drafts_common_tokens =
+                                   n_spans == 1 && is_in_common_tokens(s.drafters, shares->sequence),
                                .draft_depth = min(choose_mtp_depth(s, shares, chance), min(room, n_wanted))};
 }
 

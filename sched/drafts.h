@@ -1,5 +1,5 @@
-/* Decides which drafts a step checks, and how many the MTP block makes after it. The choice can only change the
- * speed. It rests on counts and never on a clock, so that runs repeat. */
+/* Decides which drafts a step checks, and how many the MTP block makes after it. The choice can only change
+ * the speed. It rests on counts and never on a clock, so that runs repeat. */
 #pragma once
 
 #include "sched/pack.h"
@@ -21,15 +21,17 @@ struct drafting {
 
 /* Whether the decodes in flight should complete before others are packed, since they have or will get drafts.
  * All of them wait, or they would no longer share steps. */
-bool awaits_drafts(const struct drafting *drafting, const struct sequence_list *running, const struct capacity *capacity);
+bool awaits_drafts(const struct drafting *drafting, const struct sequence_list *running,
+                   const struct capacity *capacity);
 
-/* Whether a step leaves room for drafts. Its sequences should then have pages for 2 · max_drafts more rows. */
+/* Whether a step leaves room for drafts. Its sequences should then have pages for 2 · max_drafts more rows.
+ */
 bool suits_drafts(const struct share *shares, struct step_counts counts, const struct capacity *capacity);
 
 /* Takes a step that suits drafts, and adds their rows to it. Returns the shape of the pass in which the block
  * drafts after it, which has a draft_depth of 0 if there is to be none. */
-struct step_shape add_drafts(const struct drafting *drafting, struct share *shares, struct step_counts *counts,
-                             const struct capacity *capacity);
+struct step_shape add_drafts(const struct drafting *drafting, struct share *shares,
+                             struct step_counts *counts, const struct capacity *capacity);
 
 /* Counts a draft that was accepted, or the first of a round that was not. */
 void note_verdict(struct drafting *drafting, struct share share, bool is_accepted);

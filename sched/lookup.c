@@ -40,7 +40,8 @@ static void follow_match(struct lookup *lookup, const int32_t *tokens, int32_t e
             return;
     }
     int32_t length = 0;
-    while (length < candidate && length < LONG_MATCH && tokens[candidate - 1 - length] == tokens[end - 1 - length])
+    while (length < candidate && length < LONG_MATCH &&
+           tokens[candidate - 1 - length] == tokens[end - 1 - length])
         length++;
     lookup->source = candidate;
     lookup->n_matched = length < MIN_MATCH ? 0 : length;

@@ -203,8 +203,8 @@ static int32_t token_at(struct share share, int32_t position)
     return share.n_drafts ? share.sequence->drafts[position - n_tokens] : TOKEN_LAST_SAMPLED;
 }
 
-/* Drafts may be undone. So may a row that runs ahead, if the token before it ends the reply. For a sequence that
- * runs alone, that leaves the same prefix behind with or without drafts, on any number of stages. */
+/* Drafts may be undone. So may a row that runs ahead, if the token before it ends the reply. For a sequence
+ * that runs alone, that leaves the same prefix behind with or without drafts, on any number of stages. */
 static int32_t count_logged(struct share share, struct step_counts counts)
 {
     return share.n_drafts + (counts.n_spans == 1 && share.sequence->position >= count_tokens(share.sequence));
@@ -240,8 +240,8 @@ void write_step(struct step step, struct step_counts counts, const struct share 
             .sampling = sequence->sampling};
         sequence->parity ^= 1;
         for (int32_t i = 0; i < shares[span].n_rows; i++, row++, sequence->position++) {
-            step.rows[row] =
-                (struct step_row){token_at(shares[span], sequence->position), sequence->position, sequence->slot};
+            step.rows[row] = (struct step_row){token_at(shares[span], sequence->position), sequence->position,
+                                               sequence->slot};
             if (count_outputs(sequence, 1))
                 step.outputs[output++] = (struct step_output){row, span, next_target(sequence)};
         }

@@ -240,7 +240,9 @@ static bool launch_step(struct scheduler *scheduler, struct batch *batch)
         admit_waiting(scheduler, batch);
     scheduler->packing.n_rows = rows_for_step(&scheduler->manager.running, capacity, scheduler->row_cost);
     /* Running ahead needs the device that samples a token to embed it too. */
-    scheduler->packing.run_ahead = scheduler->has_one_stage && !awaits_drafts(&scheduler->drafting, &scheduler->manager.running, capacity);
+    scheduler->packing.run_ahead =
+        scheduler->has_one_stage &&
+        !awaits_drafts(&scheduler->drafting, &scheduler->manager.running, capacity);
     struct step_counts counts =
         choose_shares(batch->shares, &scheduler->manager.running, capacity, scheduler->packing);
     if (!counts.n_rows)

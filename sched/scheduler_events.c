@@ -45,7 +45,8 @@ static bool append_token(struct sequence *sequence, int32_t token)
 
 /* Takes the result of a row in a round, and returns whether it stands. An accepted draft's row joins the
  * sequence only here, so a stop in mid-round undoes the rest. */
-static bool settle_round(struct scheduler *scheduler, struct share share, int32_t position, struct step_result result)
+static bool settle_round(struct scheduler *scheduler, struct share share, int32_t position,
+                         struct step_result result)
 {
     struct sequence *sequence = share.sequence;
     if (position < sequence->position) {
@@ -120,8 +121,9 @@ static bool next_settled(struct scheduler *scheduler, struct sched_event *event)
         int32_t n_computed = span->n_drafts ? sequence->position : span->position + span->n_rows;
         int32_t width = scheduler->n_embedding;
         for (int32_t i = 0; i < batch->draft_shape.draft_depth; i++) /* one stage leaves them on the device */
-            sequence->drafts[i] = scheduler->has_one_stage ? TOKEN_LAST_SAMPLED - 1 - i
-                                                           : batch->drafts[(size_t)i * batch->draft_shape.max_spans + index].token;
+            sequence->drafts[i] = scheduler->has_one_stage
+                                      ? TOKEN_LAST_SAMPLED - 1 - i
+                                      : batch->drafts[(size_t)i * batch->draft_shape.max_spans + index].token;
         if (span->n_summed && !sequence->ended &&
             !add_finite(sequence->sums, batch->sums + index * width, width))
             fail_at(scheduler, sequence, n_computed - 1);

@@ -63,9 +63,9 @@ struct sequence {
     int32_t n_cached; /* the prompt's tokens that a prefix had when the sequence first started */
     int32_t n_sampled;
     int32_t n_rounds, n_accepted; /* the steps that checked drafts, and the drafts that were right */
-    bool ended;          /* the sequence was ended early, so its results in flight are dropped */
-    enum status failure; /* the reason, or STATUS_OK if the owner simply stopped it */
-    int32_t failed_at;   /* with ERR_NUMERIC, the position of the row */
+    bool ended;                   /* the sequence was ended early, so its results in flight are dropped */
+    enum status failure;          /* the reason, or STATUS_OK if the owner simply stopped it */
+    int32_t failed_at;            /* with ERR_NUMERIC, the position of the row */
 
     /* Only the scheduler uses the rest. */
     enum { SEQUENCE_WAITING, SEQUENCE_FOLLOWING, SEQUENCE_RUNNING, SEQUENCE_FINISHED } phase;
@@ -76,9 +76,10 @@ struct sequence {
     struct checkpoint checkpoints[MAX_CHECKPOINTS];
     int32_t n_checkpoints;
     int32_t slot, parity;
-    int32_t n_pending; /* the last rows before `position`, which are in the slot's log; see struct step_span */
-    int32_t kept_slot; /* the prefix held for the owner, until EVENT_KEPT hands it over */
-    int32_t position;  /* the next row's. A draft's row counts only once it is accepted */
+    int32_t
+        n_pending; /* the last rows before `position`, which are in the slot's log; see struct step_span */
+    int32_t kept_slot;  /* the prefix held for the owner, until EVENT_KEPT hands it over */
+    int32_t position;   /* the next row's. A draft's row counts only once it is accepted */
     int32_t n_computed; /* those of them that were cached, or whose steps completed before any failure */
     int32_t n_skipped;  /* those that a prefix had when the sequence last started */
     int32_t min_tokens; /* inherited from that prefix; see struct slot */

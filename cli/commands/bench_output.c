@@ -60,11 +60,11 @@ static enum outcome add_result(struct bench_output *output, struct bench_test te
             json_decref(samples);
             return out_of_memory();
         }
-    json_t *result =
-        json_pack("{s:i, s:i, s:i, s:i, s:i, s:s, s:f, s:f, s:f, s:o}", "n_prompt", test.n_prompt, "n_gen",
-                  test.n_gen, "n_depth", test.n_depth, "n_parallel", output->settings->context.n_parallel,
-                  "n_ubatch", output->context->chunk_rows, "route", output->context->route, "avg_ts",
-                  rate.mean, "stddev_ts", rate.deviation, "tokens_per_round", test.tokens_per_round, "samples_ts", samples);
+    json_t *result = json_pack(
+        "{s:i, s:i, s:i, s:i, s:i, s:s, s:f, s:f, s:f, s:o}", "n_prompt", test.n_prompt, "n_gen", test.n_gen,
+        "n_depth", test.n_depth, "n_parallel", output->settings->context.n_parallel, "n_ubatch",
+        output->context->chunk_rows, "route", output->context->route, "avg_ts", rate.mean, "stddev_ts",
+        rate.deviation, "tokens_per_round", test.tokens_per_round, "samples_ts", samples);
     return json_array_append_new(output->results, result) ? out_of_memory() : SUCCEEDED;
 }
 

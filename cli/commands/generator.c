@@ -103,7 +103,8 @@ static void say_summary(const struct generator *generator, const struct generati
             generator->cache.was_saved ? "; the prompt cache was updated" : "");
     say_rate("prompt", done->n_prompt - done->n_cached, generation->prompt_seconds, "");
     if (done->n_generated > 1) /* the first token comes with the prompt's last step */
-        say_rate("decode", done->n_generated - 1, generation->decode_seconds, format_rounds((struct rounds){done->n_rounds, done->n_accepted_drafts}).text);
+        say_rate("decode", done->n_generated - 1, generation->decode_seconds,
+                 format_rounds((struct rounds){done->n_rounds, done->n_accepted_drafts}).text);
     if (done->finish == VOLTAIC_FINISH_STOP)
         say("finish: stop");
     else if (done->n_generated == generator->options.max_tokens)

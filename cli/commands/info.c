@@ -113,8 +113,8 @@ static void print_stage(void *user, const voltaic_stage_info *stage)
               format_size(stage->host_bytes).text, stage->n_expert_slots,
               format_size(stage->expert_pool_bytes).text);
     if (stage->mtp_weight_bytes)
-        print("%-8s MTP block: %s of the weights, and %s of the cache\n", "", format_size(stage->mtp_weight_bytes).text,
-              format_size(stage->mtp_cache_bytes).text);
+        print("%-8s MTP block: %s of the weights, and %s of the cache\n", "",
+              format_size(stage->mtp_weight_bytes).text, format_size(stage->mtp_cache_bytes).text);
 }
 
 enum outcome command_info(const struct settings *settings, voltaic_model *model,

@@ -59,8 +59,8 @@ struct settings {
     const char *planned_command;                     /* whose plan info shows */
     int32_t n_threads, n_prefixes, budget_mib, n_offloaded_layers, expert_cache_mib;
     int32_t draft_depth; /* negative: it adapts */
-    int32_t gpu_layers; /* negative: all */
-    int64_t seed;       /* negative: random */
+    int32_t gpu_layers;  /* negative: all */
+    int64_t seed;        /* negative: random */
 
     /* What the library's options point to. */
     float split[MAX_LIST_LENGTH];

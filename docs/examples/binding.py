@@ -70,6 +70,8 @@ class Event(Structure):
         ("embedding", POINTER(c_float)),
         ("n_embedding", c_size_t),
         ("tag", c_uint64),
+        ("n_rounds", c_int32),
+        ("n_accepted_drafts", c_int32),
     )
 
 

@@ -40,6 +40,7 @@ static const struct family {
     {UNCOUNTED("form_input"), try_form_input, BIT(F32), 9, ROUNDED_ONCE, false},
     {UNCOUNTED("rescale"), try_rescale, BIT(F32), 9, ROUNDED_ONCE, false},
     {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 1, FP32_SUMS, false},
+    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 2, FP32_SUMS, false},
     {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 4, FP32_SUMS, false},
     {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 8, FP32_SUMS, false},
     {COUNTED(matmul_dp4a), try_matmul, QUANTIZED, 500, FP32_SUMS, false},
@@ -73,6 +74,7 @@ static const struct family {
     {COUNTED(delta_net), try_delta_net, BIT(F32), 70, RECURRENCE, false},
     {UNCOUNTED("sample"), try_sample, BIT(F32), 1, FP32_SUMS, false},
     {UNCOUNTED("alternatives"), try_top_logprobs, BIT(F32), 1, FP32_SUMS, false},
+    {UNCOUNTED("join"), try_join, BIT(F32), 3, FP32_SUMS, false},
     {UNCOUNTED("sum_rows"), try_sum_rows, BIT(F32), 70, FP32_SUMS, false},
     {UNCOUNTED("graph"), try_graph, BIT(F16), 3, FP32_SUMS, false},
 };

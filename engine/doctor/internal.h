@@ -44,7 +44,7 @@ struct output {
 typedef struct output trial_fn(struct site *site, struct trial trial);
 trial_fn try_embed, try_form_input, try_matmul, try_gated_matmul, try_rescale, try_experts, try_expert_cache,
     try_rope_store, try_attention, try_mixed_cache, try_window, try_delta_net, try_sample, try_top_logprobs,
-    try_sum_rows, try_graph;
+    try_join, try_sum_rows, try_graph;
 
 /* ---- checks.c ---- */
 

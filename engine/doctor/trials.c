@@ -182,7 +182,8 @@ struct output try_form_input(struct site *site, struct trial trial)
 static struct matmul_op plan_matmul(struct site *site, struct trial trial, struct input input,
                                     struct product to)
 {
-    struct matmul_op op = {input, {to}, 1, .blas = trial.on_tensor_cores ? site->blas : NULL};
+    struct matmul_op op = {
+        input, {to}, 1, .blas = trial.on_tensor_cores ? site->blas : NULL, .reads_once = true};
     op.scratch = take(site, site->device->ops->matmul_scratch_bytes(trial.n_rows, WIDTH));
     return op;
 }
@@ -398,19 +399,19 @@ struct output try_window(struct site *site, struct trial trial)
 
 /* ---- DeltaNet and sampling ---- */
 
-/* The second step's output shows the state and the history that the first one left. */
+/* The second step's output shows the state and the log that the first one left. It undoes one row of two. */
 struct output try_delta_net(struct site *site, struct trial trial)
 {
-    struct delta_net_op op = {.epsilon = EPSILON, .shape = {2, 4, 128}};
+    struct delta_net_op op = {.epsilon = EPSILON, .shape = {2, 4, 128}, .max_logged = 2};
     size_t n_heads = op.shape.n_value_heads, channels = delta_channels(&op.shape);
     int width = op.shape.n_value_heads * op.shape.head_size;
     op.conv = place_between(site, channels * CONV_TAPS, -1, 1);
     op.decay = place_between(site, n_heads, -0.1F, -0.01F);
     op.alpha_bias = place_noise(site, n_heads);
-    op.state = take(site, 2 * delta_state_floats(&op.shape, 0) * sizeof(float));
+    op.state = take(site, 2 * delta_state_floats(&op.shape, op.max_logged) * sizeof(float));
     struct step steps[2];
-    steps[0] = STEP(site, {.n_rows = 5}, {.n_rows = trial.n_rows, .slot = 1});
-    steps[1] = STEP(site, {.n_rows = 1, .position = 5, .parity = 1},
+    steps[0] = STEP(site, {.n_rows = 6, .position = 1, .n_logged = 2}, {.n_rows = trial.n_rows, .slot = 1});
+    steps[1] = STEP(site, {.n_rows = 1, .position = 6, .parity = 1, .n_pending = 1},
                     {.n_rows = trial.n_rows, .position = trial.n_rows, .slot = 1, .parity = 1});
     for (int i = 0; i < COUNT(steps); i++) {
         size_t n_rows = steps[i].shape.max_rows;
@@ -467,6 +468,20 @@ struct output try_top_logprobs(struct site *site, struct trial trial)
 {
     const struct step_result *lists = run_sample(site, trial, MAX_TOP_LOGPROBS).top_logprobs;
     return (struct output){(const float *)lists, N_SLOTS * MAX_TOP_LOGPROBS, 2, .has_tokens = true};
+}
+
+struct output try_join(struct site *site, struct trial trial)
+{
+    struct join_op op = {.epsilon = EPSILON, .width = WIDTH, .max_logged = 1};
+    op.step = STEP(site, {.n_rows = trial.n_rows, .position = DEPTH, .n_logged = 1, .n_pending = 1});
+    op.out = take(site, sizeof(float) * trial.n_rows * 2 * WIDTH);
+    op.embedded = place_noise(site, trial.n_rows * WIDTH);
+    op.x = place_noise(site, trial.n_rows * WIDTH);
+    op.norm = place_noise(site, WIDTH);
+    op.embedding_norm = op.hidden_norm = place_noise(site, WIDTH);
+    op.log = place_noise(site, 2 * 2 * WIDTH);
+    site->device->ops->join(site->queue, &op);
+    return (struct output){op.out, 2 * trial.n_rows, .width = WIDTH};
 }
 
 struct output try_sum_rows(struct site *site, struct trial trial)

@@ -158,7 +158,8 @@ typedef struct voltaic_load_options {
     /* In a mixture, the experts of this many layers, from the first, stay in pinned host memory, and each
      * context caches them in a pool on the device. -1, the default: none, unless the model does not fit. */
     int64_t n_offloaded_layers;
-    /* A GGUF file with the model's MTP block, to draft with. NULL: the block in the model's own file, if any. */
+    /* A GGUF file with the model's MTP block, to draft with. NULL: the block in the model's own file, if any.
+     */
     const char *mtp_path;
 } voltaic_load_options;
 
@@ -189,7 +190,8 @@ typedef struct voltaic_context_options {
      * "draft-mtp,ngram-mod", which is also the default for NULL. The first is the model's MTP block, if it
      * has one that fits and the load was planned with it. The second looks tokens up in the context. */
     const char *drafters;
-    int64_t draft_depth; /* the drafts in a round, of which more than 7 count as 7; 0, the default: it adapts */
+    int64_t
+        draft_depth; /* the drafts in a round, of which more than 7 count as 7; 0, the default: it adapts */
 } voltaic_context_options;
 
 enum { VOLTAIC_MAX_ALTERNATIVES = 20 };
@@ -305,7 +307,8 @@ typedef struct voltaic_stage_info {
     uint64_t host_bytes, expert_pool_bytes;
     int32_t n_offloaded_layers, n_expert_slots;
     int32_t n_parallel, n_prefixes; /* the same for every stage */
-    uint64_t mtp_weight_bytes, mtp_cache_bytes; /* the parts of weight_bytes and cache_bytes for an MTP block */
+    uint64_t mtp_weight_bytes,
+        mtp_cache_bytes; /* the parts of weight_bytes and cache_bytes for an MTP block */
 } voltaic_stage_info;
 
 /* `stage` lives until the callback returns. */
@@ -444,7 +447,8 @@ typedef struct voltaic_event {
     const float *embedding; /* with VOLTAIC_EVENT_DONE, if there was pooling; not normalised */
     size_t n_embedding;
     uint64_t tag;
-    /* So far: the steps that checked drafts, and the drafts that were right. A round gives those and one more. */
+    /* So far: the steps that checked drafts, and the drafts that were right. A round gives those and one
+     * more. */
     int32_t n_rounds, n_accepted_drafts;
 } voltaic_event;
 

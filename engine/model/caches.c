@@ -1,6 +1,7 @@
 #include "engine/model/caches.h"
 
-static void list_layer(struct cache_list *list, const struct config *config, int32_t l, struct cache_options options)
+static void list_layer(struct cache_list *list, const struct config *config, int32_t l,
+                       struct cache_options options)
 {
     const struct layer_config *layer = &config->layers[l];
     if (layer->mixer == MIXER_DELTA_NET) {
@@ -10,9 +11,10 @@ static void list_layer(struct cache_list *list, const struct config *config, int
             .settled_bytes = delta_log_floats(&layer->delta, 0) * sizeof(float)};
         list->has_state = true;
     } else if (!layer->attention.kv_distance) {
-        struct cache_entry entry = {l, CACHE_PAGED,
-                                    .shape = attention_shape_of(&layer->attention, options.key_type, options.value_type),
-                                    .window = layer->attention.window};
+        struct cache_entry entry = {
+            l, CACHE_PAGED,
+            .shape = attention_shape_of(&layer->attention, options.key_type, options.value_type),
+            .window = layer->attention.window};
         for (int i = 0; i < 2; i++) {
             entry.holds_values = i;
             entry.item_bytes = kv_page_bytes(&entry.shape, i ? options.value_type : options.key_type);
@@ -27,10 +29,12 @@ void list_caches(struct cache_list *list, const struct config *config, struct ca
     for (int32_t l = 0; l < config->n_layers; list->first[++l] = list->n_entries)
         list_layer(list, config, l, options);
     if (options.has_mtp) { /* beside its keys and values, it keeps the model's last hidden states */
-        size_t row_bytes = config->n_embedding * sizeof(float), half_bytes = (1 + options.max_logged) * row_bytes;
+        size_t row_bytes = config->n_embedding * sizeof(float),
+               half_bytes = (1 + options.max_logged) * row_bytes;
         list_layer(list, config, config->n_layers, options);
-        list->entries[list->n_entries++] = (struct cache_entry){config->n_layers, CACHE_STATE, 2 * half_bytes,
-                                                                .half_bytes = half_bytes, .settled_bytes = row_bytes};
+        list->entries[list->n_entries++] =
+            (struct cache_entry){config->n_layers, CACHE_STATE, 2 * half_bytes, .half_bytes = half_bytes,
+                                 .settled_bytes = row_bytes};
     }
     list->first[config->n_layers + 1] = list->n_entries;
 }

@@ -26,7 +26,8 @@ struct cache_list {
     struct cache_entry entries[2 * MAX_LAYERS + 3]; /* by layer, keys before values, and an MTP block last */
     int32_t n_entries;
     int32_t first[MAX_LAYERS + 2]; /* layer l has the entries from first[l] up to first[l + 1] */
-    bool has_state; /* in a layer. An MTP block's does not count, since a stale one only makes a draft worse */
+    bool
+        has_state; /* in a layer. An MTP block's does not count, since a stale one only makes a draft worse */
 };
 
 struct cache_options {
@@ -71,7 +72,7 @@ void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer)
     X(post_norm)                                                                                             \
     X(matmul_logits)                                                                                         \
     X(sample)                                                                                                \
-    X(pool) \
+    X(pool)                                                                                                  \
     X(mtp)
 
 enum operation {

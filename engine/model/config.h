@@ -45,7 +45,7 @@ struct layer_config {
 struct config {
     struct gguf_string architecture;
     int32_t n_layers;
-    int32_t n_blocks; /* the layers, then any blocks for multi-token prediction (MTP) in the file */
+    int32_t n_blocks;  /* the layers, then any blocks for multi-token prediction (MTP) in the file */
     bool may_have_mtp; /* layers[n_layers] describes such a block, which this file or another may hold */
     int32_t n_vocab, n_context, n_embedding;
     int32_t residual_width;       /* the values of a row that go from layer to layer, and so between stages */

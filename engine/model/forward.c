@@ -74,7 +74,8 @@ static void add_layer(const struct pass *p, const struct layer *l)
 
 /* ---- The MTP block, which is a layer whose input is a row's token and the hidden state before it ---- */
 
-static void project_mtp_input(const struct pass *p, float *out, const float *x, const float *norm, bool has_log)
+static void project_mtp_input(const struct pass *p, float *out, const float *x, const float *norm,
+                              bool has_log)
 {
     const struct mtp_weights *w = p->program->mtp;
     float *embedded = p->scratch->attention.embedded; /* [row][n_embedding] */
@@ -106,7 +107,8 @@ void draft_pass(const void *program, struct queue *queue, struct step step)
     const struct pass after = start_pass(program, queue, step);
     const struct mtp_weights *w = after.program->mtp;
     float *residual = after.scratch->residual;
-    float *logits = step.shape.drafts_common_tokens ? after.program->tables.common_logits : after.scratch->end.logits;
+    float *logits =
+        step.shape.drafts_common_tokens ? after.program->tables.common_logits : after.scratch->end.logits;
 
     for (int32_t draft = 0; draft < step.shape.draft_depth; draft++) {
         const struct pass p = start_draft(&after, draft);

@@ -9,7 +9,7 @@ struct program {
     struct stage_range range;
     const struct end_weights *ends;
     const struct mtp_weights *mtp; /* on the last stage, if the context drafts with a block */
-    const struct layer *layers; /* [layer of the model] */
+    const struct layer *layers;    /* [layer of the model] */
     struct route route;
     struct blas *blas; /* if a step can have the route's tensor_rows */
     struct tables tables;

@@ -23,21 +23,23 @@ static enum status compare_sizes(const struct config *theirs, const struct confi
         const char *name;
         int32_t theirs, ours;
     } sizes[] = {{"layers", theirs->n_layers, ours->n_layers},
-                 {"values in an embedding", theirs->n_embedding, ours->n_embedding},
+                 {"width", theirs->n_embedding, ours->n_embedding},
                  {"tokens", theirs->n_vocab ? theirs->n_vocab : ours->n_vocab, ours->n_vocab},
                  {"heads", a->attention.n_heads, b->attention.n_heads},
                  {"experts", theirs->experts.n_experts, ours->experts.n_experts}};
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
         if (sizes[i].theirs != sizes[i].ours)
-            return fail(err, ERR_FORMAT, "this MTP block is for another model, which has %d %s where this one has %d",
-                        sizes[i].theirs, sizes[i].name, sizes[i].ours);
+            return fail(err, ERR_FORMAT,
+                        "this MTP block is for another model, which differs in its %s: %d, and not %d",
+                        sizes[i].name, sizes[i].theirs, sizes[i].ours);
     return STATUS_OK;
 }
 
 /* A fine-tune may add tokens in place of the padding, so a few may differ. */
 static enum status compare_tokens(const struct gguf *other, const struct gguf *file, struct error *err)
 {
-    const struct gguf_value *a = gguf_find_value(other, "tokenizer.ggml.tokens"), *b = gguf_find_value(file, "tokenizer.ggml.tokens");
+    const struct gguf_value *a = gguf_find_value(other, "tokenizer.ggml.tokens"),
+                            *b = gguf_find_value(file, "tokenizer.ggml.tokens");
     if (!a || !b || a->kind != GGUF_STRING || b->kind != GGUF_STRING)
         return STATUS_OK;
     const uint8_t *theirs = a->data, *ours = b->data;
@@ -45,14 +47,18 @@ static enum status compare_tokens(const struct gguf *other, const struct gguf *f
     for (size_t i = 0; i < a->count && i < b->count; i++)
         n_different += !are_equal(gguf_next_string(&theirs), gguf_next_string(&ours));
     if (n_different > b->count / 100)
-        return fail(err, ERR_FORMAT, "this MTP block is for another model, whose vocabulary differs in %zu tokens", n_different);
+        return fail(err, ERR_FORMAT,
+                    "this MTP block is for another model, whose vocabulary differs in %zu tokens",
+                    n_different);
     return STATUS_OK;
 }
 
-/* A block's file repeats its model's last norm, which quantizing leaves alone and fine-tuning barely moves. */
+/* A block's file repeats its model's last norm, which quantizing leaves alone and fine-tuning barely moves.
+ */
 static enum status compare_norms(const struct gguf *other, const struct gguf *file, struct error *err)
 {
-    const struct gguf_tensor *a = gguf_find_tensor(other, "output_norm.weight"), *b = gguf_find_tensor(file, "output_norm.weight");
+    const struct gguf_tensor *a = gguf_find_tensor(other, "output_norm.weight"),
+                             *b = gguf_find_tensor(file, "output_norm.weight");
     if (!a || !b || a->type != TYPE_F32 || b->type != TYPE_F32 || a->bytes != b->bytes)
         return STATUS_OK;
     float theirs[1024], ours[1024];
@@ -65,19 +71,25 @@ static enum status compare_norms(const struct gguf *other, const struct gguf *fi
         length = hypot(length, ours[i]);
     }
     if (distance > 0.1 * length)
-        return fail(err, ERR_FORMAT, "this MTP block is for another model of the same shape, whose output_norm.weight differs");
+        return fail(
+            err, ERR_FORMAT,
+            "this MTP block is for another model of the same shape, whose output_norm.weight differs");
     return STATUS_OK;
 }
 
-enum status check_mtp_file(const struct gguf *other, const struct gguf *file, const struct config *config, struct error *err)
+enum status check_mtp_file(const struct gguf *other, const struct gguf *file, const struct config *config,
+                           struct error *err)
 {
     struct config theirs;
     config_read(&theirs, other, &(struct error){0}); /* a block's file need not be a whole model */
     if (!config->may_have_mtp)
-        return fail(err, ERR_UNSUPPORTED, "only an MTP block can draft from a file of its own, and a model of the architecture %.*s has none",
+        return fail(err, ERR_UNSUPPORTED,
+                    "only an MTP block can draft from a file of its own, and a model of the architecture "
+                    "%.*s has none",
                     GGUF_PRINT(config->architecture));
     if (!are_equal(theirs.architecture, config->architecture))
-        return fail(err, ERR_FORMAT, "this file is for another model, of the architecture \"%.*s\" and not %.*s",
+        return fail(err, ERR_FORMAT,
+                    "this file is for another model, of the architecture \"%.*s\" and not %.*s",
                     GGUF_PRINT(theirs.architecture), GGUF_PRINT(config->architecture));
     if (!holds_mtp(other, &theirs))
         return fail(err, ERR_FORMAT, "this file has no MTP block; a whole model cannot draft for another");

@@ -7,7 +7,8 @@
 bool holds_mtp(const struct gguf *file, const struct config *config);
 
 /* Fails, with the reason, unless `other` is a file with a block that was made for the model. */
-enum status check_mtp_file(const struct gguf *other, const struct gguf *file, const struct config *config, struct error *err);
+enum status check_mtp_file(const struct gguf *other, const struct gguf *file, const struct config *config,
+                           struct error *err);
 
 /* Succeeds if binding the file's block cannot fail. */
 enum status check_mtp_weights(const struct gguf *file, const struct config *config, struct error *err);

@@ -4,9 +4,12 @@ struct pass start_pass(const struct program *program, struct queue *queue, struc
 {
     if (program->dims->times_operations)
         queue->device->ops->lap(queue, NULL, &program->tables.counters->clock);
-    return (struct pass){program, program->dims->config, &program->scratch, queue->device->ops, queue, step,
-                         .row_tokens = program->tables.next_tokens,
-                         .next_tokens = program->tables.next_tokens,
+    return (struct pass){program,
+                         program->dims->config,
+                         &program->scratch,
+                         queue->device->ops,
+                         queue,
+                         step,
                          .results = program->scratch.results};
 }
 
@@ -14,8 +17,7 @@ struct pass start_draft(const struct pass *step, int32_t draft)
 {
     struct pass p = *step;
     p.step = step_at(p.scratch->draft_descriptor, step->step.shape);
-    p.row_tokens += draft;
-    p.next_tokens += draft + 1;
+    p.draft = draft + 1;
     p.results = p.scratch->drafts + (size_t)draft * p.step.shape.max_spans;
     p.is_mtp = true;
     p.ops->follow(p.queue, &(struct follow_op){p.step, step->step, draft});
@@ -27,7 +29,8 @@ static void book_time(const struct pass *p, enum operation operation)
 {
     struct counters *counters = p->program->tables.counters;
     if (p->program->dims->times_operations)
-        p->ops->lap(p->queue, &counters->nanoseconds[p->is_mtp ? OPERATION_mtp : operation], &counters->clock);
+        p->ops->lap(p->queue, &counters->nanoseconds[p->is_mtp ? OPERATION_mtp : operation],
+                    &counters->clock);
 }
 
 /* ---- Matmuls ---- */
@@ -208,7 +211,8 @@ static struct experts_op experts_of(const struct pass *p, const struct layer *l)
     if (is_wide(p))
         op.fetching = FETCH_AHEAD;
     else
-        op.fetching = p->step.shape.has_chunks && !p->step.shape.has_drafts ? FETCH_IN_PASSING : FETCH_TO_KEEP;
+        op.fetching =
+            p->step.shape.has_chunks && !p->step.shape.has_drafts ? FETCH_IN_PASSING : FETCH_TO_KEEP;
     return op;
 }
 
@@ -242,7 +246,7 @@ void add_chosen_experts(const struct pass *p, const struct layer *l, struct inpu
 
 void embed_tokens(const struct pass *p, float *out, const struct end_weights *w)
 {
-    p->ops->embed(p->queue, &(struct embed_op){out, w->embedding, p->row_tokens, p->step});
+    p->ops->embed(p->queue, &(struct embed_op){out, w->embedding, p->program->tables.next_tokens, p->step});
     if (p->config->embedding_gain != 0)
         p->ops->rescale(p->queue,
                         &(struct rescale_op){out, p->config->embedding_gain, 0, p->config->n_embedding,
@@ -250,11 +254,19 @@ void embed_tokens(const struct pass *p, float *out, const struct end_weights *w)
     book_time(p, OPERATION_embed);
 }
 
-void join_hidden(const struct pass *p, float *out, const float *embedded, const float *x, const float *norm, bool has_log)
+void join_hidden(const struct pass *p, float *out, const float *embedded, const float *x, const float *norm,
+                 bool has_log)
 {
     const struct mtp_weights *w = p->program->mtp;
     const struct cache_entry *after_values = cache_of(p, &w->layer) + 2;
-    struct join_op op = {out, embedded, x, norm, w->embedding_norm, w->hidden_norm, p->config->epsilon, p->config->n_embedding,
+    struct join_op op = {out,
+                         embedded,
+                         x,
+                         norm,
+                         w->embedding_norm,
+                         w->hidden_norm,
+                         p->config->epsilon,
+                         p->config->n_embedding,
                          .log = has_log ? (float *)after_values->data : NULL,
                          .max_logged = p->program->dims->max_logged,
                          .step = p->step};
@@ -287,12 +299,13 @@ void sample_outputs(const struct pass *p, int32_t piece, const float *logits)
                            p->config->n_vocab,
                            .tokens = tables->tokens,
                            .pages = {tables->page_table, p->program->dims->pages_per_slot},
-                           .next_tokens = p->next_tokens,
+                           .next_tokens = tables->next_tokens,
                            .stop_tokens = tables->stop_tokens,
                            .n_stop_tokens = p->program->dims->n_stop_tokens,
                            .step = p->step,
                            .scratch = p->scratch->workspace,
-                           .piece = piece};
+                           .piece = piece,
+                           .draft = p->draft};
     p->ops->sample(p->queue, &op);
     book_time(p, OPERATION_sample);
 }

@@ -11,11 +11,9 @@ struct pass {
     const struct op_table *ops;
     struct queue *queue;
     struct step step;
-    /* The rows' tokens that the host has not read, and where sampling leaves its tokens and results. */
-    const int32_t *row_tokens;
-    int32_t *next_tokens;
     struct step_result *results;
-    bool is_mtp; /* the work is an MTP block's */
+    int32_t draft; /* that it samples, from 1; 0 in the model's own pass */
+    bool is_mtp;   /* the work is an MTP block's */
 };
 
 struct pass start_pass(const struct program *program, struct queue *queue, struct step step);
@@ -44,8 +42,10 @@ void add_product(const struct pass *p, enum operation role, const struct linear 
                  const float *norm, float *spare);
 
 void embed_tokens(const struct pass *p, float *out, const struct end_weights *w);
-/* Puts each row's embedding and the hidden state before it side by side. join_op says how x and the log give that. */
-void join_hidden(const struct pass *p, float *out, const float *embedded, const float *x, const float *norm, bool has_log);
+/* Puts each row's embedding and the hidden state before it side by side. join_op says how x and the log give
+ * that. */
+void join_hidden(const struct pass *p, float *out, const float *embedded, const float *x, const float *norm,
+                 bool has_log);
 /* Normalises and rotates q and k, and puts k and v into the layer's cache. q may be NULL. */
 void rope_and_store(const struct pass *p, const struct layer *l, float *q, const float *k, const float *v);
 void attend(const struct pass *p, const struct layer *l, float *out, const float *q);

@@ -13,8 +13,8 @@ static size_t larger(size_t a, size_t b)
 static struct widths measure_widths(const struct config *config, bool has_mtp)
 {
     struct widths w = {.joined = has_mtp ? 2 * config->n_embedding : 0};
-    for (const struct layer_config *layer = config->layers; layer < config->layers + config->n_layers + has_mtp;
-         layer++) {
+    for (const struct layer_config *layer = config->layers;
+         layer < config->layers + config->n_layers + has_mtp; layer++) {
         bool has_shared_expert = layer->has_experts && layer->n_hidden;
         w.q = larger(w.q, query_width(layer));
         w.kv = larger(w.kv, kv_width(layer));
@@ -94,7 +94,8 @@ void lay_out_scratch(struct arena *arena, struct scratch *s, const struct dimens
     const struct config *config = dims->config;
     struct step_shape most = dims->largest_step;
     struct widths w = measure_widths(config, dims->has_mtp && range.is_last);
-    size_t widest_input = larger(larger(larger(config->n_embedding, w.joined), w.hidden), larger(w.attended, w.delta));
+    size_t widest_input =
+        larger(larger(larger(config->n_embedding, w.joined), w.hidden), larger(w.attended, w.delta));
 
     s->descriptor = arena_take(arena, step_bytes(most));
     s->descriptor_inbox = arena_take(arena, step_bytes(most));
@@ -102,7 +103,8 @@ void lay_out_scratch(struct arena *arena, struct scratch *s, const struct dimens
     s->top_logprobs = arena_take(arena, sizeof *s->results * most.max_outputs * MAX_TOP_LOGPROBS);
     if (w.joined) {
         s->drafts = arena_take(arena, MAX_DRAFTS * sizeof *s->drafts);
-        s->draft_descriptor = arena_take(arena, step_bytes((struct step_shape){NARROW_ROWS, NARROW_ROWS, .max_outputs = NARROW_ROWS}));
+        s->draft_descriptor = arena_take(
+            arena, step_bytes((struct step_shape){NARROW_ROWS, NARROW_ROWS, .max_outputs = NARROW_ROWS}));
     }
     s->residual = take_rows(arena, most.max_rows, config->residual_width);
     s->inbox = range.is_first ? NULL : take_rows(arena, most.max_rows, config->residual_width);

@@ -310,17 +310,19 @@ void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_ran
             range.is_first ? ends->embedding : bind_tensor(binder, table, n_embedding, n_vocab, false);
 }
 
-void bind_mtp(struct binder *binder, struct mtp_weights *mtp, const struct gguf *file, const struct end_weights *ends,
-              struct stage_range range)
+void bind_mtp(struct binder *binder, struct mtp_weights *mtp, const struct gguf *file,
+              const struct end_weights *ends, struct stage_range range)
 {
-    int32_t block = binder->config->n_layers, n_embedding = binder->config->n_embedding, n_vocab = binder->config->n_vocab;
+    int32_t block = binder->config->n_layers, n_embedding = binder->config->n_embedding,
+            n_vocab = binder->config->n_vocab;
     const struct gguf *model_file = binder->file;
     struct name table = name_of(block, "nextn.embed_tokens", ".weight");
     mtp->ends = *ends;
     if (!range.is_first && !gguf_find_tensor(file, table.text))
-        mtp->ends.embedding = has_tensor(binder, name_of(NO_LAYER, "output", ".weight"))
-                                  ? bind_tensor(binder, name_of(NO_LAYER, "token_embd", ".weight"), n_embedding, n_vocab, false)
-                                  : ends->output.weight;
+        mtp->ends.embedding =
+            has_tensor(binder, name_of(NO_LAYER, "output", ".weight"))
+                ? bind_tensor(binder, name_of(NO_LAYER, "token_embd", ".weight"), n_embedding, n_vocab, false)
+                : ends->output.weight;
     binder->file = file;
     if (has_tensor(binder, table))
         mtp->ends.embedding = bind_tensor(binder, table, n_embedding, n_vocab, false);

@@ -97,8 +97,8 @@ void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_ran
 void bind_layer(struct binder *binder, struct layer *l, int32_t index);
 
 /* The last stage binds any MTP block after its layers, from the file that has it. */
-void bind_mtp(struct binder *binder, struct mtp_weights *mtp, const struct gguf *file, const struct end_weights *ends,
-              struct stage_range range);
+void bind_mtp(struct binder *binder, struct mtp_weights *mtp, const struct gguf *file,
+              const struct end_weights *ends, struct stage_range range);
 
 /* Succeeds if binding cannot fail on such a device, and would leave out no tensor that matters. */
 enum status check_weights(const struct gguf *file, const struct config *config, struct device *device,

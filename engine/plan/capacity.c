@@ -25,7 +25,8 @@ static int32_t usual_prefixes(const struct cache_list *list)
 int32_t count_prefixes(const struct config *config, const struct context_settings *settings)
 {
     struct cache_list list;
-    list_caches(&list, config, (struct cache_options){settings->key_type, .value_type = settings->value_type});
+    list_caches(&list, config,
+                (struct cache_options){settings->key_type, .value_type = settings->value_type});
     return settings->n_prefixes < 0 ? usual_prefixes(&list) : settings->n_prefixes;
 }
 
@@ -48,8 +49,9 @@ struct capacity size_capacity(struct dimensions *dims, const struct blueprint *m
     max_drafts = settings->uses_mtp || settings->looks_up ? max_drafts : 0;
     dims->max_logged = max(1, max_drafts); /* a row that runs ahead is logged too */
     dims->has_mtp = settings->uses_mtp;
-    list_caches(&dims->caches, config,
-                (struct cache_options){settings->key_type, settings->value_type, dims->max_logged, dims->has_mtp});
+    list_caches(
+        &dims->caches, config,
+        (struct cache_options){settings->key_type, settings->value_type, dims->max_logged, dims->has_mtp});
     int32_t logit_rows = min(max(USUAL_LOGIT_ROWS, settings->n_parallel),
                              MAX_LOGITS_BYTES / (int32_t)sizeof(float) / config->n_vocab);
     int32_t n_prefixes = settings->n_prefixes < 0 ? usual_prefixes(&dims->caches) : settings->n_prefixes;
@@ -60,7 +62,7 @@ struct capacity size_capacity(struct dimensions *dims, const struct blueprint *m
                                 .max_running = settings->n_parallel,
                                 .is_recurrent = dims->caches.has_state,
                                 .window = widest_window(config),
- .max_drafts = max_drafts};
+                                .max_drafts = max_drafts};
     /* Each further sequence may leave one more page partly empty. So may a snapshot's prefix, which should
      * survive a sequence that fills the whole context. */
     capacity.n_pages = capacity.pages_per_slot + settings->n_parallel - 1 +

@@ -57,10 +57,12 @@ struct drafters measure_drafters(const struct plan *plan, const struct dimension
     double n_weights = (double)config->n_vocab * config->n_embedding, key_bytes = 0;
     for (int32_t l = 0; l < config->n_layers; l++)
         n_weights += layer_work(config, &config->layers[l], 1);
-    for (const struct cache_entry *e = dims->caches.entries; e < dims->caches.entries + dims->caches.n_entries; e++)
+    for (const struct cache_entry *e = dims->caches.entries;
+         e < dims->caches.entries + dims->caches.n_entries; e++)
         key_bytes += e->kind == CACHE_PAGED && !e->window ? (double)e->item_bytes / PAGE_TOKENS : 0;
-    double n_mtp_weights = layer_work(config, &config->layers[config->n_layers], 1) +
-                           (2.0 * config->n_embedding + config->n_vocab - (rare.end - rare.first)) * config->n_embedding;
+    double n_mtp_weights =
+        layer_work(config, &config->layers[config->n_layers], 1) +
+        (2.0 * config->n_embedding + config->n_vocab - (rare.end - rare.first)) * config->n_embedding;
 
     /* Experts that a row must fetch from the host take the same time in any step. */
     double row = config->experts.n_experts ? mixture_row : dense_row;

@@ -54,7 +54,8 @@ static void offload_fewer(struct plan *plan, const struct blueprint *model, cons
     struct plan trial = *plan;
     bool has_choice = false;
     for (trial.n_offloaded = 1; trial.n_offloaded <= model->config->n_layers; trial.n_offloaded++) {
-        if (plan_model(&trial, model, &settings, split, &(struct error){0}) || has_fewer_drafters(&trial, model, &settings))
+        if (plan_model(&trial, model, &settings, split, &(struct error){0}) ||
+            has_fewer_drafters(&trial, model, &settings))
             continue;
         if (!has_choice || suits_host(&trial))
             *plan = trial;
@@ -71,7 +72,8 @@ enum status plan_or_offload(struct plan *plan, const struct blueprint *model,
     const struct config *config = model->config;
     enum status status = plan_model(plan, model, wanted, split, err);
     bool has_own_memory = plan->stages[0].device->is_card || plan->budget_bytes;
-    if (!lacks_memory(status, plan, config, wanted) || !plan->may_offload || !config->experts.n_experts || !has_own_memory)
+    if (!lacks_memory(status, plan, config, wanted) || !plan->may_offload || !config->experts.n_experts ||
+        !has_own_memory)
         return status;
 
     struct plan offloaded = *plan;

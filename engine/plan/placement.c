@@ -26,7 +26,8 @@ void measure_weights(struct planner *planner, bool has_mtp)
         bind_ends(&binder, &ends, plan->stages[s].range);
         size_t before = binder.arena.used;
         if (has_mtp && plan->stages[s].range.is_last)
-            bind_mtp(&binder, &(struct mtp_weights){0}, planner->model->mtp_file, &ends, plan->stages[s].range);
+            bind_mtp(&binder, &(struct mtp_weights){0}, planner->model->mtp_file, &ends,
+                     plan->stages[s].range);
         binder.latest = NULL;
         plan->stages[s].mtp_weight_bytes = binder.arena.used - before;
         planner->end_bytes[s] = binder.arena.used;

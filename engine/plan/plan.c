@@ -275,7 +275,8 @@ static enum status planner_open(struct planner **out, struct plan *plan, const s
 }
 
 static enum status plan_as_wanted(struct plan *plan, const struct blueprint *model,
-                       const struct context_settings *wanted, const float *split, struct error *err)
+                                  const struct context_settings *wanted, const float *split,
+                                  struct error *err)
 {
     struct planner *planner = NULL;
     if (planner_open(&planner, plan, model, wanted, err))
@@ -317,14 +318,17 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
     }
 }
 
-bool lacks_memory(enum status status, const struct plan *plan, const struct config *config, const struct context_settings *wanted)
+bool lacks_memory(enum status status, const struct plan *plan, const struct config *config,
+                  const struct context_settings *wanted)
 {
     return status ? status == ERR_MEMORY : !has_useful_context(plan, config, wanted);
 }
 
-bool has_fewer_drafters(const struct plan *plan, const struct blueprint *model, const struct context_settings *wanted)
+bool has_fewer_drafters(const struct plan *plan, const struct blueprint *model,
+                        const struct context_settings *wanted)
 {
-    return (wanted->uses_mtp && model->mtp_file && !plan->settings.uses_mtp) || wanted->looks_up > plan->settings.looks_up;
+    return (wanted->uses_mtp && model->mtp_file && !plan->settings.uses_mtp) ||
+           wanted->looks_up > plan->settings.looks_up;
 }
 
 bool has_useful_context(const struct plan *plan, const struct config *config,

@@ -18,8 +18,8 @@ struct stage_plan {
     struct stage_range range;
     size_t weight_bytes, cache_bytes, scratch_bytes;
     size_t mtp_weight_bytes, mtp_cache_bytes; /* the parts of those that an MTP block takes */
-    size_t host_bytes;                      /* of its offloaded experts */
-    struct expert_cache_shape expert_cache; /* which counts among the caches */
+    size_t host_bytes;                        /* of its offloaded experts */
+    struct expert_cache_shape expert_cache;   /* which counts among the caches */
 };
 
 /* What a stage needs of its device's memory. */
@@ -65,9 +65,11 @@ bool has_useful_context(const struct plan *plan, const struct config *config,
                         const struct context_settings *wanted);
 
 /* Whether plan_model failed for want of memory, or left no useful context. */
-bool lacks_memory(enum status status, const struct plan *plan, const struct config *config, const struct context_settings *wanted);
+bool lacks_memory(enum status status, const struct plan *plan, const struct config *config,
+                  const struct context_settings *wanted);
 
-bool has_fewer_drafters(const struct plan *plan, const struct blueprint *model, const struct context_settings *wanted);
+bool has_fewer_drafters(const struct plan *plan, const struct blueprint *model,
+                        const struct context_settings *wanted);
 
 /* Whether sequences or prefixes have yielded to the context. */
 bool has_fewer_slots(const struct plan *plan, const struct config *config,

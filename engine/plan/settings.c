@@ -102,7 +102,9 @@ enum status drafters_parse(struct context_settings *settings, const char *text, 
         else if (spells(item, length, "ngram-mod"))
             settings->looks_up = true;
         else
-            return fail(err, ERR_ARGUMENT, "the drafters are a list of draft-mtp and ngram-mod, or else none, and not \"%s\"", text);
+            return fail(err, ERR_ARGUMENT,
+                        "the drafters are a list of draft-mtp and ngram-mod, or else none, and not \"%s\"",
+                        text);
         item = item[length] ? item + length + 1 : NULL;
     }
     return STATUS_OK;

@@ -14,7 +14,8 @@ static bool need_same_memory(const struct context_settings *a, const struct cont
            a->n_prefixes == b->n_prefixes && a->expert_cache_bytes == b->expert_cache_bytes &&
            a->preferred_context == b->preferred_context && a->min_parallel == b->min_parallel &&
            a->max_prefixes == b->max_prefixes && a->key_type == b->key_type &&
-           a->value_type == b->value_type && a->uses_mtp == b->uses_mtp && a->looks_up == b->looks_up && a->draft_depth == b->draft_depth &&
+           a->value_type == b->value_type && a->uses_mtp == b->uses_mtp && a->looks_up == b->looks_up &&
+           a->draft_depth == b->draft_depth &&
            a->selection.values[SELECT_ROUTE] == b->selection.values[SELECT_ROUTE] &&
            is_on(&a->selection, SELECT_FUSION) == is_on(&b->selection, SELECT_FUSION);
 }
@@ -48,7 +49,8 @@ static enum status fill_tables(const voltaic_context *context, struct device *de
     if (logits)
         api->upload(queue, tables->common_logits, logits, n_logits * sizeof *logits);
     if (program->mtp) { /* a prefix without a snapshot has no hidden state of its own */
-        const struct cache_entry *hidden = &program->dims->caches.entries[program->dims->caches.n_entries - 1];
+        const struct cache_entry *hidden =
+            &program->dims->caches.entries[program->dims->caches.n_entries - 1];
         api->zero(queue, hidden->data, hidden->item_bytes * capacity->n_slots);
     }
     api->zero(queue, tables->counters, sizeof *tables->counters);
@@ -106,7 +108,7 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
                             .buffers = {scratch->descriptor_inbox, scratch->descriptor, scratch->inbox,
                                         scratch->residual, scratch->outbox},
                             .draft = draft_pass,
-.drafts = scratch->drafts,
+                            .drafts = scratch->drafts,
                             .results = scratch->results,
                             .top_logprobs = scratch->top_logprobs,
                             .logits = scratch->end.logits,
@@ -234,7 +236,7 @@ voltaic_status voltaic_context_describe(const voltaic_context *context, voltaic_
                                  .n_parallel = settings->n_parallel,
                                  .n_stages = plan->n_stages,
                                  .n_prefixes = context->capacity.n_slots - settings->n_parallel,
-.drafters = drafters_name(settings)};
+                                 .drafters = drafters_name(settings)};
     struct error err;
     return publish(error, write_result(info, &ours, &err), &err);
 }

@@ -12,18 +12,22 @@ struct source {
     struct gguf mtp_file;
 };
 
-/* A file that was named must serve. A model's own block is left out if it cannot, since the model runs without. */
-static enum status find_mtp(struct source *source, const voltaic_model *model, const voltaic_load_options *load,
-                            const struct context_settings *wanted, struct error *err)
+/* A file that was named must serve. A model's own block is left out if it cannot, since the model runs
+ * without. */
+static enum status find_mtp(struct source *source, const voltaic_model *model,
+                            const voltaic_load_options *load, const struct context_settings *wanted,
+                            struct error *err)
 {
     struct error cause = {.message = "the model has no MTP block, and no file with one was given"};
     if (load->mtp_path) {
         if (gguf_open(&source->mtp_file, load->mtp_path, err))
             return err->status;
-        if (check_mtp_file(&source->mtp_file, &model->file, &model->config, err) || check_mtp_weights(&source->mtp_file, &model->config, err))
+        if (check_mtp_file(&source->mtp_file, &model->file, &model->config, err) ||
+            check_mtp_weights(&source->mtp_file, &model->config, err))
             return blame_file(load->mtp_path, err);
         source->blueprint.mtp_file = &source->mtp_file;
-    } else if (wanted->uses_mtp && holds_mtp(&model->file, &model->config) && !check_mtp_weights(&model->file, &model->config, &cause)) {
+    } else if (wanted->uses_mtp && holds_mtp(&model->file, &model->config) &&
+               !check_mtp_weights(&model->file, &model->config, &cause)) {
         source->blueprint.mtp_file = &model->file;
     } else if (wanted->names_mtp && !wanted->looks_up) {
         return fail(err, ERR_UNSUPPORTED, "draft-mtp cannot draft: %s", cause.message);
@@ -34,15 +38,17 @@ static enum status find_mtp(struct source *source, const voltaic_model *model, c
 }
 
 /* The caller closes the source's file, even after a failure. */
-static enum status make_plan(struct plan *plan, struct source *source, const voltaic_model *model, const voltaic_load_options *load,
-                             const struct context_settings *wanted, struct error *err)
+static enum status make_plan(struct plan *plan, struct source *source, const voltaic_model *model,
+                             const voltaic_load_options *load, const struct context_settings *wanted,
+                             struct error *err)
 {
     if (model->unrunnable.status) {
         *err = model->unrunnable;
         return blame_file(model->path, err);
     }
     struct assumed_provider assumed;
-    if (find_mtp(source, model, load, wanted, err) || (load->n_assumed_cards && assume_cards(&assumed, load, err)))
+    if (find_mtp(source, model, load, wanted, err) ||
+        (load->n_assumed_cards && assume_cards(&assumed, load, err)))
         return err->status;
     if (devices_plan(plan, load->n_assumed_cards ? &assumed.provider : model->provider, &source->blueprint,
                      load, wanted, err))
@@ -53,7 +59,7 @@ static enum status make_plan(struct plan *plan, struct source *source, const vol
                  plan->settings.n_context, model->config.n_context);
     if (has_fewer_drafters(plan, &source->blueprint, wanted))
         log_line(load, VOLTAIC_LOG_WARNING, "memory is short, so the model runs without %s",
-                 plan->settings.looks_up < wanted->looks_up ? (source->blueprint.mtp_file && wanted->uses_mtp ? "its MTP block and any drafts" : "drafts") : "its MTP block");
+                 plan->settings.looks_up < wanted->looks_up ? "any drafts" : "its MTP block");
     if (has_fewer_slots(plan, &model->config, wanted))
         log_line(load, VOLTAIC_LOG_WARNING,
                  "memory is short, so a context of %d tokens comes with -np %d --prefixes %d",
@@ -81,8 +87,8 @@ static voltaic_stage_info describe_stage(const struct plan *plan, const struct s
                                .n_expert_slots = stage->expert_cache.n_frames,
                                .n_parallel = plan->settings.n_parallel,
                                .n_prefixes = count_prefixes(config, &plan->settings),
-.mtp_weight_bytes = stage->mtp_weight_bytes,
-.mtp_cache_bytes = stage->mtp_cache_bytes};
+                               .mtp_weight_bytes = stage->mtp_weight_bytes,
+                               .mtp_cache_bytes = stage->mtp_cache_bytes};
     snprintf(info.device, sizeof info.device, "%s", stage->device->name);
     snprintf(info.description, sizeof info.description, "%s", stage->device->description);
     return info;
@@ -164,19 +170,21 @@ static enum status place_weights(voltaic_model *model, struct binder *binder, co
     return STATUS_OK;
 }
 
-static enum status upload_weights(voltaic_model *model, const struct source *source, const voltaic_load_options *options,
-                                  struct error *err)
+static enum status upload_weights(voltaic_model *model, const struct source *source,
+                                  const voltaic_load_options *options, struct error *err)
 {
     /* A joined tensor makes several, and the embeddings can go to two stages. */
-    struct upload *uploads = calloc(MAX_JOINED * (model->file.n_tensors + source->mtp_file.n_tensors), sizeof *uploads);
+    struct upload *uploads =
+        calloc(MAX_JOINED * (model->file.n_tensors + source->mtp_file.n_tensors), sizeof *uploads);
     model->layers = calloc(model->config.n_layers, sizeof *model->layers);
     struct binder binder = {&model->file, &model->config, .n_offloaded = model->plan.n_offloaded,
                             .uploads = uploads};
     struct load_settings settings = {is_on(&model->selection, SELECT_PARALLEL_LOAD), options->progress,
                                      options->user};
 
-    enum status status = uploads && model->layers ? place_weights(model, &binder, source->blueprint.mtp_file, options, err)
-                                                  : fail(err, ERR_MEMORY, "out of memory for the load");
+    enum status status = uploads && model->layers
+                             ? place_weights(model, &binder, source->blueprint.mtp_file, options, err)
+                             : fail(err, ERR_MEMORY, "out of memory for the load");
     if (!status)
         status = load_tensors(uploads, binder.n_uploads, &settings, err);
     model->n_uploads = binder.n_uploads;
@@ -200,9 +208,9 @@ voltaic_status voltaic_model_load(voltaic_model *model, const voltaic_load_optio
                        &err);
     struct source source = {.blueprint = model->blueprint};
     bool has_failed = selection_parse(&model->selection, options.selectors, &err) ||
-        read_context_options(&model->planned_for, context, &err) ||
-        make_plan(&model->plan, &source, model, &options, &model->planned_for, &err) ||
-        upload_weights(model, &source, &options, &err);
+                      read_context_options(&model->planned_for, context, &err) ||
+                      make_plan(&model->plan, &source, model, &options, &model->planned_for, &err) ||
+                      upload_weights(model, &source, &options, &err);
     gguf_close(&source.mtp_file);
     if (!has_failed)
         return VOLTAIC_OK;

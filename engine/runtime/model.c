@@ -131,8 +131,8 @@ voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_
                                .n_experts = config->experts.n_experts,
                                .n_used_experts = config->experts.n_used,
                                .window = widest_window(config),
-.n_recurrent_layers = count_recurrent_layers(config),
-.n_mtp_blocks = holds_mtp(&model->file, config)};
+                               .n_recurrent_layers = count_recurrent_layers(config),
+                               .n_mtp_blocks = holds_mtp(&model->file, config)};
     for (const struct layer_config *layer = first; layer < first + config->n_layers; layer++)
         ours.n_local_layers += layer->attention.window > 0;
     for (size_t i = 0; i < model->file.n_tensors; i++) {

@@ -59,7 +59,8 @@ static void report_counts(const struct reporter *reporter)
     const struct scheduler_counts *counts = &reporter->counts;
     const struct expert_counts *experts = &reporter->counters.experts;
     const voltaic_report_line lines[] = {
-        {.name = "tokens_computed", .count = counts->pipeline.rows},
+        {.name = "tokens_computed",
+         .count = counts->pipeline.rows - (counts->drafts_made - counts->drafts_accepted)},
         {.name = "tokens_cached", .count = counts->tokens_cached},
         {.name = "steps", .count = counts->steps},
         {.name = "preemptions", .count = counts->preemptions},

@@ -25,8 +25,9 @@ static int32_t first_saved(int32_t window, int32_t n_tokens)
 static uint64_t expected_bytes(const struct config *config, const struct state_header *header)
 {
     struct cache_list list;
-    list_caches(&list, config, (struct cache_options){header->key_type, header->value_type,
- .has_mtp = header->version == STATE_WITH_MTP && config->may_have_mtp});
+    list_caches(&list, config,
+                (struct cache_options){header->key_type, header->value_type,
+                                       .has_mtp = header->version == STATE_WITH_MTP && config->may_have_mtp});
     int32_t n_tokens = (int32_t)header->n_tokens;
     uint64_t bytes = n_tokens * sizeof(int32_t);
     for (const struct cache_entry *entry = list.entries; entry < list.entries + list.n_entries; entry++)
@@ -97,7 +98,8 @@ static void move_state(const struct transfer *t, const struct cache_entry *entry
     size_t first_half = entry->item_bytes - 2 * entry->half_bytes;
     if (first_half)
         move_bytes(t, state, first_half);
-    move_bytes(t, state + first_half + t->slots->at[t->slot].parity * entry->half_bytes, entry->settled_bytes);
+    move_bytes(t, state + first_half + t->slots->at[t->slot].parity * entry->half_bytes,
+               entry->settled_bytes);
 }
 
 static void move_pages(const struct transfer *t, const struct cache_entry *entry)
@@ -199,7 +201,7 @@ voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept
 
     int32_t n_tokens = slots->at[found->slot].n_tokens;
     struct state_header header = {.version = context->dims.has_mtp ? STATE_WITH_MTP : STATE_WITHOUT_MTP,
-.n_tokens = n_tokens,
+                                  .n_tokens = n_tokens,
                                   .key_type = context->settings.key_type,
                                   .value_type = context->settings.value_type};
     if (find_fingerprint(&header.fingerprint, context->model, &err))

@@ -80,9 +80,10 @@ enum status cpu_check_log(struct cpu_device *device, const char *command, const 
 {
     if (!within(span->n_pending, span->position ? max_logged : 0) || span->n_drafts > span->n_logged ||
         span->n_logged > max_logged)
-        return fail(err, ERR_DEVICE, "%s: a span of slot %d disagrees with a log of %d rows", command, span->slot,
-                    max_logged);
-    return CHECK_REGIONS(device, command, err, {first_slot.name, first_slot.start, (span->slot + 1) * first_slot.bytes});
+        return fail(err, ERR_DEVICE, "%s: a span of slot %d disagrees with a log of %d rows", command,
+                    span->slot, max_logged);
+    return CHECK_REGIONS(device, command, err,
+                         {first_slot.name, first_slot.start, (span->slot + 1) * first_slot.bytes});
 }
 
 enum status cpu_check_cache(struct cpu_device *device, const char *command, const struct step *step,

@@ -12,14 +12,17 @@ static float *slot_state(const struct delta_net_op *op, const struct step_span *
 }
 
 /* Row t of a half of the log. Those that the state has taken in count back from 0. */
-static float *logged_qkv(const struct delta_net_op *op, const struct step_span *span, int32_t parity, int32_t t)
+static float *logged_qkv(const struct delta_net_op *op, const struct step_span *span, int32_t parity,
+                         int32_t t)
 {
     size_t size = op->shape.head_size;
     return slot_state(op, span) + op->shape.n_value_heads * size * size +
-           parity * delta_log_floats(&op->shape, op->max_logged) + delta_channels(&op->shape) * (HISTORY_ROWS + t);
+           parity * delta_log_floats(&op->shape, op->max_logged) +
+           delta_channels(&op->shape) * (HISTORY_ROWS + t);
 }
 
-static float *logged_gates(const struct delta_net_op *op, const struct step_span *span, int32_t parity, int32_t t)
+static float *logged_gates(const struct delta_net_op *op, const struct step_span *span, int32_t parity,
+                           int32_t t)
 {
     return logged_qkv(op, span, parity, op->max_logged) + (size_t)t * 2 * op->shape.n_value_heads;
 }
@@ -33,7 +36,8 @@ static const float *qkv_row(const struct delta_net_op *op, const struct step_spa
 }
 
 /* Likewise, of alpha or else beta. */
-static const float *gate_row(const struct delta_net_op *op, const struct step_span *span, int32_t t, bool is_beta)
+static const float *gate_row(const struct delta_net_op *op, const struct step_span *span, int32_t t,
+                             bool is_beta)
 {
     size_t n_heads = op->shape.n_value_heads;
     if (t >= 0)
@@ -94,7 +98,8 @@ static void run_head(const void *context, size_t task, float *workspace)
         scale_to_length(q, size, 1 / sqrtf((float)size), op->epsilon);
         scale_to_length(k, size, 1, op->epsilon);
 
-        float kept = expf(op->decay[head] * softplus(gate_row(op, span, t, false)[head] + op->alpha_bias[head]));
+        float kept =
+            expf(op->decay[head] * softplus(gate_row(op, span, t, false)[head] + op->alpha_bias[head]));
         float rate = sigmoid(gate_row(op, span, t, true)[head]);
         multiply_state(recalled, state, k, size);
         for (size_t i = 0; i < size; i++) {
@@ -118,8 +123,8 @@ static void write_log(const struct delta_net_op *op, const struct step_span *spa
             /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): op->state is never NULL */
             to[c] = from ? from[c] : 0;
         for (int is_beta = 0; t >= 0 && is_beta < 2; is_beta++)
-            memcpy(logged_gates(op, span, 1 - span->parity, t) + is_beta * n_heads, gate_row(op, span, first + t, is_beta),
-                   n_heads * sizeof(float));
+            memcpy(logged_gates(op, span, 1 - span->parity, t) + is_beta * n_heads,
+                   gate_row(op, span, first + t, is_beta), n_heads * sizeof(float));
     }
 }
 
@@ -140,11 +145,13 @@ static enum status run_delta_net(struct cpu_device *device, const void *args, st
     size_t n_spans = op->step.counts->n_spans;
     for (size_t i = 0; i < n_spans; i++) {
         const struct step_span *span = &op->step.spans[i];
-        if (cpu_check_log(device, "delta_net", span, op->max_logged, (struct region){"state", op->state, slot_bytes}, err))
+        if (cpu_check_log(device, "delta_net", span, op->max_logged,
+                          (struct region){"state", op->state, slot_bytes}, err))
             return err->status;
         write_log(op, span);
     }
-    return thread_pool_run(device->pool, run_head, op, n_spans * op->shape.n_value_heads, (4 + size) * size, err);
+    return thread_pool_run(device->pool, run_head, op, n_spans * op->shape.n_value_heads, (4 + size) * size,
+                           err);
 }
 
 void cpu_delta_net(struct queue *queue, const struct delta_net_op *op)

@@ -13,7 +13,8 @@ static enum status run_follow(struct cpu_device *device, const void *args, struc
                       {"from", op->from.counts, step_bytes(op->from.shape)}))
         return err->status;
     if (op->from.counts->n_spans > op->to.shape.max_spans)
-        return fail(err, ERR_DEVICE, "follow: a step of %d spans exceeds its shape", op->from.counts->n_spans);
+        return fail(err, ERR_DEVICE, "follow: a step of %d spans exceeds its shape",
+                    op->from.counts->n_spans);
     for (int32_t i = 0; i < op->from.counts->n_spans; i++)
         follow_span(op, i);
     return STATUS_OK;
@@ -34,7 +35,8 @@ static void hidden_before(float *h, const struct join_op *op, const struct step_
 {
     size_t width = op->width;
     if (t > 0 || !op->log)
-        normalize_rms(h, op->x + (span->first_row + t - (op->log != NULL)) * width, op->norm, width, op->epsilon);
+        normalize_rms(h, op->x + (span->first_row + t - (op->log != NULL)) * width, op->norm, width,
+                      op->epsilon);
     else if (span->position)
         memcpy(h, log_row(op, span, span->parity, span->n_pending), width * sizeof *h);
     else
@@ -51,9 +53,11 @@ static enum status run_join(struct cpu_device *device, const void *args, struct 
                       {"embedding_norm", op->embedding_norm, row_bytes},
                       {"hidden_norm", op->hidden_norm, row_bytes}))
         return err->status;
-    for (const struct step_span *span = op->step.spans; span < op->step.spans + op->step.counts->n_spans; span++) {
-        if (op->log && cpu_check_log(device, "join", span, op->max_logged,
-                                     (struct region){"log", op->log, row_bytes * 2 * (1 + op->max_logged)}, err))
+    for (const struct step_span *span = op->step.spans; span < op->step.spans + op->step.counts->n_spans;
+         span++) {
+        if (op->log &&
+            cpu_check_log(device, "join", span, op->max_logged,
+                          (struct region){"log", op->log, row_bytes * 2 * (1 + op->max_logged)}, err))
             return err->status;
         for (int32_t t = 0; t < span->n_rows; t++) {
             size_t row = span->first_row + t;
@@ -63,7 +67,8 @@ static enum status run_join(struct cpu_device *device, const void *args, struct 
             normalize_rms(out + width, out + width, op->hidden_norm, width, op->epsilon);
         }
         for (int32_t i = 0; op->x && op->log && i <= span->n_logged; i++)
-            hidden_before(log_row(op, span, 1 - span->parity, i), op, span, span->n_rows - span->n_logged + i);
+            hidden_before(log_row(op, span, 1 - span->parity, i), op, span,
+                          span->n_rows - span->n_logged + i);
     }
     return STATUS_OK;
 }

@@ -66,7 +66,8 @@ static enum status run_embed(struct cpu_device *device, const void *args, struct
         struct step_row row = op->step.rows[r];
         if (row.token < 0 && row.token >= -NARROW_ROWS) {
             size_t n_tokens = (size_t)row.slot * NARROW_ROWS - row.token;
-            if (CHECK_REGIONS(device, "embed", err, {"next_tokens", op->next_tokens, n_tokens * sizeof(int32_t)}))
+            if (CHECK_REGIONS(device, "embed", err,
+                              {"next_tokens", op->next_tokens, n_tokens * sizeof(int32_t)}))
                 return err->status;
             row.token = token_of_row(row, op->next_tokens);
         }

@@ -129,7 +129,7 @@ static void sample_output(const void *context, size_t index_in_piece, float *wor
     if (token == TARGET_SAMPLE) {
         token = isnan(normalizer) ? 0 : sample_token(op, output, logits, workspace);
         if (!op->step.shape.has_drafts)
-            op->next_tokens[(size_t)op->step.spans[output.span].slot * NARROW_ROWS] = token;
+            op->next_tokens[(size_t)op->step.spans[output.span].slot * NARROW_ROWS + op->draft] = token;
     }
     op->results[index] = (struct step_result){token, (float)(logits[token] - normalizer)};
     int32_t n_listed = op->step.spans[output.span].sampling.n_top_logprobs;
@@ -170,7 +170,8 @@ static enum status check_sample(struct cpu_device *device, const struct sample_o
         return err->status;
     for (int32_t i = 0; i < step->counts->n_spans; i++)
         if (CHECK_REGIONS(device, "sample", err,
-                          {"next_tokens", op->next_tokens, ((size_t)step->spans[i].slot * NARROW_ROWS + 1) * sizeof(int32_t)}))
+                          {"next_tokens", op->next_tokens,
+                           ((size_t)step->spans[i].slot + 1) * NARROW_ROWS * sizeof(int32_t)}))
             return err->status;
     for (int32_t i = 0; i < step->counts->n_outputs; i++)
         if (!output_is_sound(op, step->outputs[i]))
@@ -178,7 +179,8 @@ static enum status check_sample(struct cpu_device *device, const struct sample_o
                         "sample: output %d has a wrong row, span, target or count of alternatives", i);
     if (step->shape.has_drafts && (!is_narrow(step->shape) || count_pieces(step->shape) > 1 ||
                                    step->counts->n_outputs != step->counts->n_rows))
-        return fail(err, ERR_DEVICE, "sample: a step with drafts must be narrow, and sample at every row at once");
+        return fail(err, ERR_DEVICE,
+                    "sample: a step with drafts must be narrow, and sample at every row at once");
     for (int32_t i = 0; i < op->n_stop_tokens; i++)
         if (op->stop_tokens[i] < 0 || op->stop_tokens[i] >= op->n_vocab)
             return fail(err, ERR_DEVICE, "sample: stop token %d is not in the vocabulary",
@@ -195,7 +197,8 @@ static enum status run_sample(struct cpu_device *device, const void *args, struc
         struct step_row row = op->step.rows[r];
         op->tokens[paged_index(op->pages, row.slot, row.position)] = token_of_row(row, op->next_tokens);
     }
-    if (thread_pool_run(device->pool, sample_output, op, op->step.piece_counts[op->piece], (size_t)2 * op->n_vocab, err))
+    if (thread_pool_run(device->pool, sample_output, op, op->step.piece_counts[op->piece],
+                        (size_t)2 * op->n_vocab, err))
         return err->status;
     for (int32_t i = 0; op->step.shape.has_drafts && i < op->step.counts->n_spans; i++)
         accept_drafts(op, &op->step.spans[i]);

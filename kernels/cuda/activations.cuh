@@ -25,8 +25,9 @@ struct ActivationUnit {
 // Scratch memory holds [tile of rows][unit].
 using ActivationTile = ActivationUnit<TILE_ROWS>;
 
-// A narrow step's tiles hold its rows twice: rounded by slice, and from NARROW_ROWS on by unit. A norm's factor is
-// left out, as it is for a single row. The sums of squares for it follow the tiles, as [unit][NARROW_ROWS].
+// A narrow step's tiles hold its rows twice: rounded by slice, and from NARROW_ROWS on by unit. A norm's
+// factor is left out, as it is for a single row. The sums of squares for it follow the tiles, as
+// [unit][NARROW_ROWS].
 static_assert(2 * NARROW_ROWS <= TILE_ROWS);
 
 INLINE float *narrow_squares(void *scratch, int width)

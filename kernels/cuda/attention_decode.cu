@@ -1,9 +1,9 @@
-// Attention row by row, which is bound by reading the cache. A team of warps serves four query heads of one row
-// and KV head. Each warp keeps a softmax of its own over 8 KiB of the cache at a time, so the loop has no barrier,
-// and always has the next keys or values on their way.
+// Attention row by row, which is bound by reading the cache. A team of warps serves four query heads of one
+// row and KV head. Each warp keeps a softmax of its own over 8 KiB of the cache at a time, so the loop has no
+// barrier, and always has the next keys or values on their way.
 //
-// A round's rows read the same keys at the same time, so memory is read once for all: two teams share a block and
-// its L1, and neighbouring blocks the L2.
+// A round's rows read the same keys at the same time, so memory is read once for all: two teams share a block
+// and its L1, and neighbouring blocks the L2.
 #include "kernels/cuda/attention.cuh"
 
 namespace
@@ -243,7 +243,8 @@ __global__ void __launch_bounds__(TEAMS_PER_SM *THREADS, 1)
     Shared<Cache> &shared = reinterpret_cast<Shared<Cache> *>(teams)[threadIdx.y];
     const attention_op &op = args.op;
     int group = op.shape.n_heads / op.shape.n_kv_heads, group_blocks = ceil_div(group, HEADS);
-    int row = blockIdx.x / group_blocks * blockDim.y + threadIdx.y, first_head = blockIdx.x % group_blocks * HEADS;
+    int row = blockIdx.x / group_blocks * blockDim.y + threadIdx.y,
+        first_head = blockIdx.x % group_blocks * HEADS;
     int kv_head = blockIdx.y, split = blockIdx.z, n_heads = min(HEADS, group - first_head);
     int first_item = row * op.shape.n_heads + kv_head * group + first_head;
 
@@ -296,11 +297,12 @@ Attention run_attention_decode(queue *queue, const attention_op &op)
     int keys = warp_keys(op.shape.head_size);
     splits = min(splits, useful_splits(op, keys - 1, WARPS * keys));
     Attention args = split_attention(op, max_rows, splits, WARPS * keys);
-    int teams = max_rows > max_spans && max_rows % TEAMS_PER_SM == 0 && !getenv("ONE") ? TEAMS_PER_SM : 1;
+    int teams = max_rows > max_spans && max_rows % TEAMS_PER_SM == 0 ? TEAMS_PER_SM : 1;
     dim3 blocks(max_rows / teams * group_blocks, op.shape.n_kv_heads, splits);
     visit_cache(op.shape, [&](auto cache) {
         using Cache = decltype(cache);
-        launch(queue, attention_decode<Cache>, {blocks, dim3(THREADS, teams), teams * sizeof(Shared<Cache>)}, args);
+        launch(queue, attention_decode<Cache>, {blocks, dim3(THREADS, teams), teams * sizeof(Shared<Cache>)},
+               args);
     });
     queue->tallies[TALLY_attention_decode]++;
     return args;

@@ -37,7 +37,8 @@ struct Share {
     // Row t of a half of the log. Those that the state has taken in count back from 0.
     INLINE float *logged_qkv(const delta_net_op &op, int parity, int t) const
     {
-        return state + size_t(op.shape.n_value_heads) * S * S + parity * log_floats + (HISTORY + t) * channels;
+        return state + size_t(op.shape.n_value_heads) * S * S + parity * log_floats +
+               (HISTORY + t) * channels;
     }
     INLINE float *logged_gates(const delta_net_op &op, int parity, int t) const
     {
@@ -60,7 +61,8 @@ struct Share {
     INLINE Vector<float, N> input(const delta_net_op &op, int t, int channel) const
     {
         int own = t - span.n_pending;
-        const float *row = own >= 0 ? op.qkv + size_t(span.first_row + own) * channels : logged_qkv(op, span.parity, t);
+        const float *row =
+            own >= 0 ? op.qkv + size_t(span.first_row + own) * channels : logged_qkv(op, span.parity, t);
         bool exists = own < span.n_rows && (own >= 0 || span.position > 0);
         return exists ? load_vector<N>(row + channel) : Vector<float, N>();
     }
@@ -71,14 +73,16 @@ struct Share {
         size_t at = size_t(span.first_row + t - span.n_pending) * op.shape.n_value_heads + head;
         const float *logged = logged_gates(op, span.parity, t);
         bool is_own = t >= span.n_pending;
-        return {*(is_own ? op.alpha + at : logged), *(is_own ? op.beta + at : logged + op.shape.n_value_heads)};
+        return {*(is_own ? op.alpha + at : logged),
+                *(is_own ? op.beta + at : logged + op.shape.n_value_heads)};
     }
 
     // Row i of the next log, by a warp.
     INLINE void write_log(const delta_net_op &op, int i) const
     {
         float *row = logged_qkv(op, 1 - span.parity, i);
-        int t = n_tokens() - span.n_logged + i, q = q_channel(op.shape), k = k_channel(op.shape), v = v_channel(op.shape);
+        int t = n_tokens() - span.n_logged + i, q = q_channel(op.shape), k = k_channel(op.shape),
+            v = v_channel(op.shape);
         float of_v = input<1>(op, t, v)[0];
         float2 of_gates = i >= 0 ? gates(op, t) : float2();
         if (head < op.shape.n_key_heads && first_state_row == 0) {
@@ -88,7 +92,8 @@ struct Share {
         }
         row[v] = of_v;
         if (i >= 0 && first_state_row == 0 && lane_id() < 2)
-            logged_gates(op, 1 - span.parity, i)[lane_id() * op.shape.n_value_heads] = lane_id() ? of_gates.y : of_gates.x;
+            logged_gates(op, 1 - span.parity, i)[lane_id() * op.shape.n_value_heads] =
+                lane_id() ? of_gates.y : of_gates.x;
     }
 };
 
@@ -191,10 +196,9 @@ INLINE void run_recurrence(const Token (&batches)[2][BATCH], const delta_net_op 
 {
     int column_lane = lane_id() / FIRST_ROW_BIT,
         row = ROWS * (warp_id() * FIRST_ROW_BIT + lane_id() % FIRST_ROW_BIT);
-    size_t head_row = size_t(share.head) * S + share.first_state_row + row,
-           out_width = op.shape.n_value_heads * S;
-    Four *stored = reinterpret_cast<Four *>(share.state + head_row * S) + column_lane;
-    float *out = op.out + (share.span.first_row - share.span.n_pending) * ptrdiff_t(out_width) + head_row;
+    int head_row = share.head * S + share.first_state_row + row, out_width = op.shape.n_value_heads * S;
+    Four *stored = reinterpret_cast<Four *>(share.state + size_t(head_row) * S) + column_lane;
+    float *out = op.out + size_t(share.span.first_row) * out_width + head_row;
     Four state[ROWS][PARTS];
     UNROLL
     for (int i = 0; i < ROWS * PARTS; i++)
@@ -202,34 +206,46 @@ INLINE void run_recurrence(const Token (&batches)[2][BATCH], const delta_net_op 
     for (int i = warp_id() - HISTORY; i < share.span.n_logged; i += TEAM_WARPS)
         share.write_log(op, i); // while the first batch is being prepared
 
-    for (int first = 0; first < share.n_tokens(); first += BATCH) {
-        hand_over_batch();
-        int n_tokens = min(BATCH, share.n_tokens() - first);
-#pragma unroll 2
-        for (int t = 0; t < n_tokens; t++, out += out_width) {
-            const Token &token = batches[first / BATCH % 2][t];
-            Four k[PARTS], q[PARTS];
+    auto advance = [&](const Token &token, bool has_output) {
+        Four k[PARTS], q[PARTS];
+        UNROLL
+        for (int p = 0; p < PARTS; p++)
+            k[p] = token.k[p * ROW_LANES + column_lane], q[p] = token.q[p * ROW_LANES + column_lane];
+        Vector<float, ROWS> results;
+        UNROLL
+        for (int r = 0; r < ROWS; r++) {
+            float change = token.beta * fmaf(-token.decay, dot_row(state[r], k), token.v[row + r]);
             UNROLL
-            for (int p = 0; p < PARTS; p++)
-                k[p] = token.k[p * ROW_LANES + column_lane], q[p] = token.q[p * ROW_LANES + column_lane];
-            Vector<float, ROWS> results;
-            UNROLL
-            for (int r = 0; r < ROWS; r++) {
-                float change = token.beta * fmaf(-token.decay, dot_row(state[r], k), token.v[row + r]);
-                UNROLL
-                for (int i = 0; i < 4 * PARTS; i++)
-                    state[r][i / 4][i % 4] =
-                        fmaf(change, k[i / 4][i % 4], token.decay * state[r][i / 4][i % 4]);
-                results[r] = dot_row(state[r], q);
-            }
-            if (column_lane == 0 && first + t >= share.span.n_pending)
-                store_vector(out, results);
-            if (first + t + 1 == share.n_tokens() - share.span.n_logged) {
-                UNROLL
-                for (int i = 0; i < ROWS * PARTS; i++)
-                    stored[i * ROW_LANES] = state[i / PARTS][i % PARTS];
-            }
+            for (int i = 0; i < 4 * PARTS; i++)
+                state[r][i / 4][i % 4] = fmaf(change, k[i / 4][i % 4], token.decay * state[r][i / 4][i % 4]);
+            results[r] = has_output ? dot_row(state[r], q) : 0;
         }
+        if (has_output && column_lane == 0)
+            store_vector(out, results);
+        out += has_output ? out_width : 0;
+    };
+    // Each turn ends with its batch, or where the state is to be stored. The pending tokens are in the first
+    // batch.
+    static_assert(MAX_DRAFTS < BATCH);
+    hand_over_batch();
+    ROLLED
+    for (int t = 0; t < share.span.n_pending; t++)
+        advance(batches[0][t], false);
+    for (int t = share.span.n_pending, n_stored = share.n_tokens() - share.span.n_logged;;) {
+        if (t == n_stored) {
+            UNROLL
+            for (int i = 0; i < ROWS * PARTS; i++)
+                stored[i * ROW_LANES] = state[i / PARTS][i % PARTS];
+        }
+        if (t == share.n_tokens())
+            return;
+        if (t > 0 && t % BATCH == 0)
+            hand_over_batch();
+        const Token *token = &batches[t / BATCH % 2][t % BATCH];
+        int end = min(t - t % BATCH + BATCH, t < n_stored ? n_stored : share.n_tokens());
+#pragma unroll 2
+        for (; t < end; t++)
+            advance(*token++, true);
     }
 }
 
@@ -240,8 +256,8 @@ __global__ void __launch_bounds__(THREADS, 2) delta_net(const __grid_constant__ 
     step_span span = op.step.spans[blockIdx.x];
     if (blockIdx.x >= op.step.counts->n_spans)
         return;
-    Share share = {span, int(blockIdx.y), int(blockIdx.z) * BLOCK_ROWS, args.channels, args.log_floats,
-                   op.state + span.slot * args.state_floats};
+    Share share = {span,          int(blockIdx.y), int(blockIdx.z) * BLOCK_ROWS,
+                   args.channels, args.log_floats, op.state + span.slot * args.state_floats};
     if (warp_id() < TEAM_WARPS)
         run_recurrence(batches, op, share);
     else
@@ -262,6 +278,7 @@ void cuda_delta_net(queue *queue, const delta_net_op *op)
 {
     dim3 blocks(op->step.shape.max_spans, op->shape.n_value_heads, S / BLOCK_ROWS);
     launch(queue, delta_net, {blocks, THREADS},
-           {*op, int(delta_channels(&op->shape)), int(delta_log_floats(&op->shape, op->max_logged)), delta_state_floats(&op->shape, op->max_logged)});
+           {*op, int(delta_channels(&op->shape)), int(delta_log_floats(&op->shape, op->max_logged)),
+            delta_state_floats(&op->shape, op->max_logged)});
     queue->tallies[TALLY_delta_net]++;
 }

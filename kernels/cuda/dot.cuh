@@ -103,7 +103,8 @@ class DotProducts
                     if constexpr (Format::wide)
                         unit_sums[p][row] += dots[p] * weights[p].sub_scales[part];
                     else
-                        sums[p][row] = fmaf(float(dots[p]), weights[p].scale * scales[row].slice_scales[s], sums[p][row]);
+                        sums[p][row] = fmaf(float(dots[p]), weights[p].scale * scales[row].slice_scales[s],
+                                            sums[p][row]);
                 }
             }
         }

@@ -18,7 +18,10 @@ struct Row {
     const float *values, *weights; // no values: zeros
     float factor;
 
-    INLINE float operator[](int i) const { return values ? values[i] * factor * (weights ? weights[i] : 1) : 0; }
+    INLINE float operator[](int i) const
+    {
+        return values ? values[i] * factor * (weights ? weights[i] : 1) : 0;
+    }
 
     // By the whole block.
     INLINE float norm_factor(const join_op &op) const

@@ -128,7 +128,8 @@ void run_matmul_without_blas(queue *queue, const matmul_op &op, ExpertMap map)
 size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width)
 {
     size_t floats = size_t(max_rows) * width * sizeof(float);
-    size_t tiles = (ceil_div(max_rows, TILE_ROWS) * sizeof(ActivationTile) + NARROW_ROWS * sizeof(float)) * ceil_div(width, UNIT_COLUMNS);
+    size_t tiles = (ceil_div(max_rows, TILE_ROWS) * sizeof(ActivationTile) + NARROW_ROWS * sizeof(float)) *
+                   ceil_div(width, UNIT_COLUMNS);
     return floats > tiles ? floats : tiles;
 }
 

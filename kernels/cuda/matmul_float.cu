@@ -65,8 +65,7 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
         for (int i = 0; i < AHEAD * Rows; i++) {
             int row = i % Rows, a = i / Rows;
             bool exists = first + a * WARP * Width < in.width && (Rows == 1 || row < n_rows);
-            auto x = exists ? load_vector<Width>(rows[row] + column_at(a))
-                            : Vector<float, Width>();
+            auto x = exists ? load_vector<Width>(rows[row] + column_at(a)) : Vector<float, Width>();
             auto factors = norm ? load_vector<Width>(norm + column_at(a)) : Vector<float, Width>();
             UNROLL
             for (int j = 0; j < Width; j++) {
@@ -175,10 +174,12 @@ void multiply(queue *queue, const matmul_op &op, ExpertMap map)
     }
     if (narrow.n_products == 0)
         return;
-    // A router's few outputs would leave most of the card idle, so in a narrow step each row gets its own blocks.
+    // A router's few outputs would leave most of the card idle, so in a narrow step each row gets its own
+    // blocks.
     int n_groups = OutputGroups(narrow, NARROW_OUTPUTS).count;
-    bool by_row = map.experts ? map.group_rows == 1
-                              : in.max_rows == 1 || (in.max_rows <= NARROW_ROWS && n_groups <= queue->device->n_cores);
+    bool by_row =
+        map.experts ? map.group_rows == 1
+                    : in.max_rows == 1 || (in.max_rows <= NARROW_ROWS && n_groups <= queue->device->n_cores);
     auto ragged = by_row ? matvec_float<Float, 1, 1> : matvec_float<Float, 1, NARROW_ROWS>;
     auto aligned = by_row ? matvec_float<Float, WIDTH, 1> : matvec_float<Float, WIDTH, NARROW_ROWS>;
     FloatGemv args = {narrow, OutputGroups(narrow, NARROW_OUTPUTS),

@@ -4,8 +4,8 @@
 // weights at once, and prepares its activations while they arrive. Going row by row, it forms and rounds them
 // itself, which saves a launch.
 //
-// In a narrow step, a row's bits do not depend on the count of rows. The matrices' shapes alone set the count of
-// warps, and so the order of summing, and a norm's factor is always applied at the end.
+// In a narrow step, a row's bits do not depend on the count of rows. The matrices' shapes alone set the count
+// of warps, and so the order of summing, and a norm's factor is always applied at the end.
 #include "kernels/cuda/dot.cuh"
 #include "kernels/cuda/matmul.cuh"
 
@@ -25,22 +25,17 @@ struct Gemv {
     const int32_t *row_experts; // where it is routed: rows go one by one, each to its own expert
     Stacks stacks;
     int first_warming_block, warming_bytes; // of each block from that one on
-    int squares_offset; // in shared memory, of [unit][Rows] sums of squares; 0 unless a norm's factor is due
+    bool is_factor_due; // the input has a norm over the whole row, and is rounded without its factor
 };
 
 template <int Rows>
-union WarpMemory {
-    ActivationUnit<Rows> activations;
-    float results[Rows][PANEL_ROWS];
+struct WarpMemory {
+    union {
+        ActivationUnit<Rows> activations;
+        float results[Rows][PANEL_ROWS];
+    };
+    float sums_of_squares[Rows]; // over the warp's units; no register is spare for them
 };
-
-extern __shared__ uint4 shared[]; // each warp's memory, any codebook, and any sums of squares
-
-template <int Rows>
-INLINE float &squares_of(const Gemv &args, int unit, int row)
-{
-    return reinterpret_cast<float *>(shared)[args.squares_offset + unit * Rows + row];
-}
 
 // Fetches a unit of a warp's activations from the tiles in scratch memory.
 template <int Rows>
@@ -48,7 +43,7 @@ struct Fetch {
     static constexpr int VECTORS = sizeof(ActivationUnit<Rows>) / sizeof(uint4),
                          TURNS = ceil_div(VECTORS, WARP);
     uint4 vectors[TURNS];
-    float own_squares;
+    float own_squares = 0;
 
     INLINE Fetch(const matmul_op &op, int first_row, int unit, bool is_wide, bool has_squares)
     {
@@ -62,7 +57,8 @@ struct Fetch {
             if (turn * WARP + lane_id() < VECTORS)
                 vectors[turn] = __ldg(from + turn * WARP * TILE_ROWS / Rows);
         if (has_squares)
-            own_squares = __ldg(narrow_squares(op.scratch, op.input.width) + unit * NARROW_ROWS + lane_id() % Rows);
+            own_squares =
+                __ldg(narrow_squares(op.scratch, op.input.width) + unit * NARROW_ROWS + lane_id() % Rows);
     }
 
     // Of row lane % Rows.
@@ -111,49 +107,63 @@ INLINE void prefetch_unit(const matrix &weight, int panel, int unit)
     }
 }
 
+// The slices of weights that registers can hold while they are on their way.
+template <class Format, int Rows>
+__device__ constexpr int slices_ahead()
+{
+    constexpr int SLICE_WORDS = Format::Slice::panel_bytes / PANEL_ROWS / sizeof(uint32_t);
+    constexpr int FITTING = (Rows == 1 ? 48 : Format::codebook_words ? 12 : 24) / SLICE_WORDS;
+    if (Rows == MAX_ROWS)
+        return FITTING >= 4 ? 4 : 2;
+    return FITTING < UNIT_SLICES ? FITTING : UNIT_SLICES;
+}
+
 template <class Format, int Rows>
 INLINE void multiply_panel(WarpMemory<Rows> &memory, const Gemv &args, const matrix &weight, int panel,
                            int first_row, const uint32_t *codebook)
 {
     const matmul_op &op = args.op;
-    constexpr int SLICE_WORDS = Format::Slice::panel_bytes / PANEL_ROWS / sizeof(uint32_t);
-    // Looking codes up takes registers, and so do more rows.
-    constexpr int SPARE_REGISTERS = Rows == 1 ? 48 : Format::codebook_words ? 12 : Rows == MAX_ROWS && !Format::code_bits ? 8 : 24;
-    constexpr int FITTING = SPARE_REGISTERS / SLICE_WORDS,
-                  AHEAD = FITTING < UNIT_SLICES ? FITTING : UNIT_SLICES;
+    // With the most rows, a whole unit's code would fit neither the registers nor Volta's first instruction
+    // cache.
+    constexpr int AHEAD = slices_ahead<Format, Rows>(), UNROLLED = Rows == MAX_ROWS ? AHEAD : UNIT_SLICES;
     const int lane = lane_id(), n_slices = weight.n_in / SLICE_COLUMNS;
     DotProducts<Format, 1, Rows> products;
+    if (lane < Rows)
+        memory.sums_of_squares[lane] = 0;
 
     ROLLED
     for (int unit = uniform_warp_id(); unit * UNIT_SLICES < n_slices; unit += blockDim.x / WARP) {
         auto has_slice = [&](int s) { return Format::wide || unit * UNIT_SLICES + s < n_slices; };
-        Fetch<Rows> fetch(op, first_row, unit, Format::wide, args.squares_offset);
+        Fetch<Rows> fetch(op, first_row, unit, Format::wide, args.is_factor_due);
         const uint8_t *records = Panel<Format>::unit(weight, panel, unit);
         typename Format::Head head[1];
-        typename Format::Slice slices[UNIT_SLICES];
+        typename Format::Slice slices[AHEAD];
         head[0].template move<ReadOnce>(records, lane);
-        auto load_slice = [&](int s) {
+        auto load_slice = [&](typename Format::Slice &to, int s) {
             if (s < UNIT_SLICES && has_slice(s))
-                slices[s].template move<ReadOnce>(records + Panel<Format>::slice_offset(s), lane);
+                to.template move<ReadOnce>(records + Panel<Format>::slice_offset(s), lane);
         };
         UNROLL
         for (int s = 0; s < AHEAD; s++)
-            load_slice(s);
+            load_slice(slices[s], s);
         if (Rows == 1)
             prefetch_unit<Format>(weight, panel, unit + blockDim.x / WARP);
 
-        if (args.squares_offset)
-            if (float sum = fetch.squares(); lane < Rows)
-                squares_of<Rows>(args, unit, lane) = sum;
+        if (float squares = fetch.squares(); lane < Rows)
+            memory.sums_of_squares[lane] += squares;
         fetch.template store<Format>(memory.activations, op.input);
         __syncwarp(); // the activations are written
-        UNROLL
-        for (int s = 0; s < UNIT_SLICES; s++) {
-            load_slice(s + AHEAD);
-            UnpackedSlice<Format> weights[1];
-            weights[0].unpack(head[0], slices[s], s, codebook);
-            if (has_slice(s))
-                products.add_slice(weights, memory.activations.slices[s], memory.activations.scales, s);
+        ROLLED
+        for (int first = 0; first < UNIT_SLICES; first += UNROLLED) {
+            UNROLL
+            for (int i = 0; i < UNROLLED; i++) {
+                int s = first + i;
+                UnpackedSlice<Format> weights[1];
+                weights[0].unpack(head[0], slices[i % AHEAD], s, codebook);
+                load_slice(slices[i % AHEAD], s + AHEAD);
+                if (has_slice(s))
+                    products.add_slice(weights, memory.activations.slices[s], memory.activations.scales, s);
+            }
         }
         products.end_unit(head, memory.activations.scales);
         __syncwarp(); // and have been read
@@ -165,28 +175,17 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const Gemv &args, const mat
 }
 
 // In order, and with no branch, so that the reads overlap.
-template <int Rows>
-INLINE float sum_warps(const WarpMemory<Rows> *memory, int row)
+template <int Rows, class Term>
+INLINE float sum_warps(const WarpMemory<Rows> *memory, Term term)
 {
     int n_warps = blockDim.x / WARP;
     float sum = 0;
     UNROLL
     for (int warp = 0; warp < SM_WARPS; warp++) {
-        float value = memory[min(warp, n_warps - 1)].results[row][lane_id()];
+        float value = term(memory[min(warp, n_warps - 1)]);
         sum += warp < n_warps ? value : 0;
     }
     return sum;
-}
-
-template <int Rows>
-INLINE float row_norm_factor(const Gemv &args, int row)
-{
-    const input &in = args.op.input;
-    float sum = 0;
-    ROLLED
-    for (int unit = lane_id(); unit * UNIT_COLUMNS < in.width; unit += WARP)
-        sum += squares_of<Rows>(args, unit, row);
-    return norm_factor(in, reduce_lanes<Sum>(sum));
 }
 
 // Memory would idle from the end of one launch until the next is under way. So the last blocks start on its
@@ -210,31 +209,36 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
         return;
     bool has_output = output < to.weight.n_out;
     auto out = [&](int row) -> float & { return to.out[size_t(first_row + row) * to.weight.n_out + output]; };
-    bool has_earlier = has_output && to.accumulate;
-    bool reads_early = Rows < MAX_ROWS && warp_id() < min(Rows, op.input.max_rows - first_row); // nor for this
-    float earlier = has_earlier && reads_early ? out(warp_id()) : 0;
+    bool reads_early =
+        Rows < MAX_ROWS && warp_id() < min(Rows, op.input.max_rows - first_row); // nor for this
+    float earlier = has_output && to.accumulate && reads_early ? out(warp_id()) : 0;
 
     if (Rows == 1)
         prefetch_unit<Format>(weight, panel, warp_id());
     multiply_panel<Format>(memory[warp_id()], args, weight, panel, first_row,
-                                   stage_codebook<Format>(memory + blockDim.x / WARP));
+                           stage_codebook<Format>(memory + blockDim.x / WARP));
     if (!Routed && (Rows > 1 || first_row == 0))
         warm_upcoming(args);
     __syncthreads(); // every warp's results are written
-    for (int row = uniform_warp_id(); row < min(Rows, n_rows); row += blockDim.x / WARP) {
-        float bias = to.bias && has_output ? to.bias[output] : 0;
-        earlier = Rows > 1 && has_earlier && (Rows == MAX_ROWS || row != warp_id()) ? out(row) : earlier;
-        float sum = sum_warps(memory, row) * (args.squares_offset ? row_norm_factor<Rows>(args, row) : 1);
-        if (has_output)
-            out(row) = sum + bias + earlier;
+    n_rows = Rows == MAX_ROWS ? __ldg(op.input.n_rows) - first_row : n_rows; // rather than hold a register
+    for (int row = warp_id(); has_output && row < min(Rows, n_rows); row += blockDim.x / WARP) {
+        float bias = to.bias ? to.bias[output] : 0;
+        earlier = Rows > 1 && to.accumulate && (Rows == MAX_ROWS || row != warp_id()) ? out(row) : earlier;
+        float sum = sum_warps(memory, [&](auto &warp) { return warp.results[row][lane_id()]; });
+        if (args.is_factor_due)
+            sum *= norm_factor(op.input,
+                               sum_warps(memory, [&](auto &warp) { return warp.sums_of_squares[row]; }));
+        out(row) = sum + bias + earlier;
     }
 }
 
 template <int Rows, bool Routed>
 __global__ void __launch_bounds__(SM_WARPS *WARP, 1) matvec_dp4a(const __grid_constant__ Gemv args)
 {
+    extern __shared__ uint4 shared[];
     int n_row_groups = Rows == MAX_ROWS ? args.n_row_groups : 1, panel = blockIdx.x / n_row_groups;
-    int first_row = Rows == 1 ? blockIdx.y : blockIdx.x % n_row_groups * Rows, index = args.panels.find(panel);
+    int first_row = Rows == 1 ? blockIdx.y : blockIdx.x % n_row_groups * Rows,
+        index = args.panels.find(panel);
     int expert = Routed ? args.row_experts[first_row] : 0;
     if (expert == NO_EXPERT)
         return;
@@ -261,20 +265,20 @@ int count_warps(const device *device, const matmul_op &op, ExpertMap map)
 template <int Rows, bool Routed = false>
 void run(queue *queue, const matmul_op &op, ExpertMap map)
 {
-    static_assert(SM_WARPS * sizeof(WarpMemory<Rows>) + SM_WARPS / MIN_WARPS * MAX_CODEBOOK_BYTES <= VOLTA_SHARED_BYTES);
+    static_assert(SM_WARPS * sizeof(WarpMemory<Rows>) + SM_WARPS / MIN_WARPS * MAX_CODEBOOK_BYTES <=
+                  VOLTA_SHARED_BYTES);
     const input &in = op.input;
     Gemv args = {op, OutputGroups(op, PANEL_ROWS), ceil_div(in.max_rows, Rows), map.experts, Stacks(op, map)};
-    dim3 blocks = Rows == 1 ? dim3(args.panels.count, args.n_row_groups) : dim3(args.panels.count * args.n_row_groups);
+    dim3 blocks =
+        Rows == 1 ? dim3(args.panels.count, args.n_row_groups) : dim3(args.panels.count * args.n_row_groups);
     size_t upcoming_bytes = op.upcoming.data ? min(cuda_matrix_bytes(&op.upcoming), WARMED_BYTES) : 0;
-    int warming_blocks = min(int(blocks.x), queue->device->n_cores), warps = count_warps(queue->device, op, map);
+    int warming_blocks = min(int(blocks.x), queue->device->n_cores),
+        warps = count_warps(queue->device, op, map);
     args.first_warming_block = int(blocks.x) - warming_blocks;
     args.warming_bytes = int(upcoming_bytes / warming_blocks / LINE_BYTES * LINE_BYTES);
-    size_t shared_bytes = warps * sizeof(WarpMemory<Rows>) + codebook_bytes(op);
-    if (in.norm && in.norm_width == in.width && (Rows == 1 || in.max_rows <= NARROW_ROWS)) {
-        args.squares_offset = int(shared_bytes / sizeof(float));
-        shared_bytes += ceil_div(in.width, UNIT_COLUMNS) * Rows * sizeof(float);
-    }
-    launch(queue, matvec_dp4a<Rows, Routed>, {blocks, warps * WARP, shared_bytes}, args);
+    args.is_factor_due = in.norm && in.norm_width == in.width && (Rows == 1 || in.max_rows <= NARROW_ROWS);
+    launch(queue, matvec_dp4a<Rows, Routed>,
+           {blocks, warps * WARP, warps * sizeof(WarpMemory<Rows>) + codebook_bytes(op)}, args);
 }
 
 } // namespace
@@ -286,7 +290,8 @@ bool matvec_dp4a_goes_row_by_row(const device *device, const matmul_op &op, Expe
     int64_t units = int64_t(OutputGroups(op, PANEL_ROWS).count) * ceil_div(op.input.width, UNIT_COLUMNS);
     if (map.experts)
         return map.group_rows == 1;
-    return rows == 1 || (rows <= NARROW_ROWS && units * rows <= BY_ROW_UNITS_PER_SM * device->n_cores);
+    return rows == 1 ||
+           (rows <= NARROW_ROWS && !op.reads_once && units * rows <= BY_ROW_UNITS_PER_SM * device->n_cores);
 }
 
 void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map)

@@ -56,7 +56,8 @@ INLINE int position_of(const step_output &output, const step_span &span)
 constexpr int BANNED = 1 << 30;
 
 // How often each of the block's tokens is in the penalty window, and whether it is banned.
-INLINE void count_tokens(int (&counts)[BLOCK_TOKENS], const sample_op &op, const step_span &span, int end, int first)
+INLINE void count_tokens(int (&counts)[BLOCK_TOKENS], const sample_op &op, const step_span &span, int end,
+                         int first)
 {
     for (int i = threadIdx.x; i < BLOCK_TOKENS; i += RUN_THREADS)
         counts[i] = 0;
@@ -302,9 +303,11 @@ __global__ void __launch_bounds__(PICK_THREADS, 1) pick_tokens(const __grid_cons
     int token = output.target;
     if (token == TARGET_SAMPLE) {
         const step_span span = op.step.spans[output.span];
-        token = isnan(softmax.sum) ? 0 : sample_token(runs, args.n_runs, args.penalised_logits(output), span.sampling, position_of(output, span));
+        token = isnan(softmax.sum) ? 0
+                                   : sample_token(runs, args.n_runs, args.penalised_logits(output),
+                                                  span.sampling, position_of(output, span));
         if (threadIdx.x == 0 && !op.step.shape.has_drafts)
-            op.next_tokens[span.slot * NARROW_ROWS] = token;
+            op.next_tokens[span.slot * NARROW_ROWS + op.draft] = token;
     }
     if (threadIdx.x == 0)
         op.results[args.output()] = softmax.score(op.logits + size_t(blockIdx.x) * op.n_vocab, token);
@@ -352,7 +355,8 @@ __global__ void __launch_bounds__(NARROW_ROWS) check_drafts(const __grid_constan
 
 size_t penalised_floats(int max_spans, int max_outputs, int n_vocab)
 {
-    return size_t(max(max_spans, min(max_outputs, NARROW_ROWS))) * ceil_div(n_vocab, BLOCK_TOKENS) * BLOCK_TOKENS;
+    return size_t(max(max_spans, min(max_outputs, NARROW_ROWS))) * ceil_div(n_vocab, BLOCK_TOKENS) *
+           BLOCK_TOKENS;
 }
 
 } // namespace
@@ -372,7 +376,8 @@ void cuda_sample(queue *queue, const sample_op *op)
     if (max_outputs == 0)
         return;
     auto *penalised = static_cast<float *>(op->scratch);
-    auto *runs = reinterpret_cast<Run *>(penalised + penalised_floats(bounds.max_spans, max_outputs, op->n_vocab));
+    auto *runs =
+        reinterpret_cast<Run *>(penalised + penalised_floats(bounds.max_spans, max_outputs, op->n_vocab));
     Sample args = {*op, op->piece * bounds.max_logit_rows, ceil_div(op->n_vocab, RUN), runs, penalised};
     launch(queue, sum_up_runs, {dim3(max_outputs, ceil_div(op->n_vocab, BLOCK_TOKENS)), RUN_THREADS}, args);
     launch(queue, pick_tokens, {max_outputs, PICK_THREADS}, args);

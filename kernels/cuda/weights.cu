@@ -147,7 +147,8 @@ __global__ void __launch_bounds__(THREADS) embed_float(embed_op op)
     int row = blockIdx.x, width = op.table.n_in;
     if (row >= op.step.counts->n_rows)
         return;
-    const Float *values = static_cast<const Float *>(op.table.data) + size_t(token_of_row(op.step.rows[row], op.next_tokens)) * width;
+    const Float *values = static_cast<const Float *>(op.table.data) +
+                          size_t(token_of_row(op.step.rows[row], op.next_tokens)) * width;
     for (int i = threadIdx.x; i < width; i += THREADS)
         op.out[size_t(row) * width + i] = values[i];
 }

@@ -198,7 +198,8 @@ static struct prefix_copy start_after(struct slots *slots, struct sequence *sequ
         copy.to_slot = slot_take(slots);
     } else {
         sequence->parity = slots->at[prefix.slot].parity;
-        sequence->n_pending = max(0, slots->at[prefix.slot].n_pending - (slots->at[prefix.slot].n_tokens - prefix.n_tokens));
+        sequence->n_pending =
+            max(0, slots->at[prefix.slot].n_pending - (slots->at[prefix.slot].n_tokens - prefix.n_tokens));
         sequence->min_tokens = slots->at[prefix.slot].min_tokens;
         copy.from_page = n_copied ? pages_of(slots, prefix.slot)[n_shared] : -1;
         slots->at[prefix.slot].n_uses = min(slots->at[prefix.slot].n_uses + 1, SHARED);
@@ -311,7 +312,8 @@ void grow_ahead(struct cache_manager *manager, struct sequence *sequence, int32_
 void dismiss(struct cache_manager *manager, struct sequence *sequence)
 {
     struct slots *slots = &manager->slots;
-    if (sequence->n_pending && sequence->position == count_tokens(sequence)) { /* that row ran ahead of a stop */
+    if (sequence->n_pending &&
+        sequence->position == count_tokens(sequence)) { /* that row ran ahead of a stop */
         sequence->position--;
         sequence->n_pending--;
     }
@@ -322,7 +324,8 @@ void dismiss(struct cache_manager *manager, struct sequence *sequence)
         slot_release(slots, sequence->kept_slot);
     /* After a cancellation, recurrent state or a ring may have gone past the rows that count as computed.
      * Rows that were undone have overwritten a ring too. */
-    int32_t n_undone = sequence->n_sampled > 0 && !slots->capacity.is_recurrent ? MAX_DRAFTS : 0;
+    int32_t n_undone =
+        sequence->n_sampled && sequence->max_tokens > 1 && !slots->capacity.is_recurrent ? MAX_DRAFTS : 0;
     int32_t min_tokens = shortest_cut(&slots->capacity, sequence, sequence->position + n_undone);
     bool is_usable =
         !sequence->failure || (sequence->failure == ERR_CANCELLED && !slots->capacity.is_recurrent);

@@ -76,7 +76,8 @@ struct prefix find_prefix(const struct slots *slots, const struct sequence *sequ
             n_tokens >= entry->min_tokens)
             best = (struct prefix){.slot = slot, .n_tokens = n_tokens};
     }
-    /* A state file has no log. So a prefix that is to be kept gives up a logged row, whose step empties the log. */
+    /* A state file has no log. So a prefix that is to be kept gives up a logged row, whose step empties the
+     * log. */
     if (best.n_tokens && best.n_tokens == sequence->n_kept && slots->capacity.is_recurrent)
         best.n_tokens -= slots->at[best.slot].n_pending > 0;
     best.branch = skippable_rows(sequence, longest.n_tokens);

@@ -9,11 +9,11 @@
 struct slot {
     int32_t n_pages, n_holds;
     /* The rest describes the prefix in the slot. */
-    int32_t n_tokens;   /* 0 if the slot is not a prefix */
-    int32_t min_tokens; /* the prefix cannot be cut to fewer tokens than these; see shortest_cut */
+    int32_t n_tokens;          /* 0 if the slot is not a prefix */
+    int32_t min_tokens;        /* the prefix cannot be cut to fewer tokens than these; see shortest_cut */
     int32_t parity, n_pending; /* of its logs; see struct step_span */
-    bool is_explicit; /* the prefix was kept or loaded, and so serves however short it is */
-    int32_t n_uses;   /* the sequences that have started from it, or are expected to */
+    bool is_explicit;          /* the prefix was kept or loaded, and so serves however short it is */
+    int32_t n_uses;            /* the sequences that have started from it, or are expected to */
     uint64_t worth;
 };
 

@@ -9,12 +9,14 @@ static bool holds(const struct cached_graph *entry, pass_function *pass, struct 
     struct step_shape a = entry->shape;
     return entry->graph && entry->pass == pass && a.max_rows == b.max_rows && a.max_spans == b.max_spans &&
            a.max_outputs == b.max_outputs && a.has_decodes == b.has_decodes && a.has_chunks == b.has_chunks &&
-           a.has_top_logprobs == b.has_top_logprobs && a.has_sums == b.has_sums && a.has_drafts == b.has_drafts &&
-           a.drafts_common_tokens == b.drafts_common_tokens && a.draft_depth == b.draft_depth;
+           a.has_top_logprobs == b.has_top_logprobs && a.has_sums == b.has_sums &&
+           a.has_drafts == b.has_drafts && a.drafts_common_tokens == b.drafts_common_tokens &&
+           a.draft_depth == b.draft_depth;
 }
 
 /* Returns the entry that holds the pass for that shape, or else the one to replace. */
-static struct cached_graph *find_entry(struct graph_cache *cache, pass_function *pass, struct step_shape shape)
+static struct cached_graph *find_entry(struct graph_cache *cache, pass_function *pass,
+                                       struct step_shape shape)
 {
     struct cached_graph *oldest = cache->entries;
     for (struct cached_graph *entry = cache->entries; entry < cache->entries + MAX_GRAPHS; entry++) {

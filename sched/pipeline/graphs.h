@@ -1,4 +1,5 @@
-/* A stage caches its captured graphs by their pass and the shape of the step, and evicts the least recently used. */
+/* A stage caches its captured graphs by their pass and the shape of the step, and evicts the least recently
+ * used. */
 #pragma once
 
 #include "kernels/device.h"

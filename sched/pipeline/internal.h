@@ -12,7 +12,7 @@ struct submitter {
     struct stage stage;
     int index;
     struct queue *queue;
-    struct port port; /* zeroed unless steps overlap across stages */
+    struct port port;      /* zeroed unless steps overlap across stages */
     struct event *drafted; /* a lone stage goes on drafting after its batch has completed */
     pthread_t thread;
     bool has_thread;

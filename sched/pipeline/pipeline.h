@@ -43,7 +43,7 @@ struct batch {
     float *logits;               /* host memory for the outputs' logits, or NULL */
     struct step_result *results; /* [output] */
     struct step_result (*top_logprobs)[MAX_TOP_LOGPROBS];
-    float *sums; /* [span][n_embedding] */
+    float *sums;                   /* [span][n_embedding] */
     struct step_shape draft_shape; /* of the pass that drafts after the step, unless its draft_depth is 0 */
     struct step_result *drafts;    /* [draft][span], with several stages */
 

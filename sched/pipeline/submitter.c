@@ -54,7 +54,8 @@ static enum status take_over(struct submitter *submitter, const struct batch *ba
     return stage->device->api->queue_wait(submitter->queue, err);
 }
 
-static enum status run_pass(struct submitter *submitter, pass_function *pass, struct step_shape shape, struct error *err)
+static enum status run_pass(struct submitter *submitter, pass_function *pass, struct step_shape shape,
+                            struct error *err)
 {
     const struct stage *stage = &submitter->stage;
     struct step step = step_at(stage->buffers.descriptor, shape);
@@ -84,7 +85,8 @@ static void download_results(struct submitter *submitter, struct batch *batch)
     const struct step_counts *counts = batch->step.counts;
     download(submitter, batch->results, stage->results, counts->n_outputs * sizeof *batch->results);
     if (batch->step.shape.has_top_logprobs)
-        download(submitter, batch->top_logprobs, stage->top_logprobs, counts->n_outputs * sizeof *batch->top_logprobs);
+        download(submitter, batch->top_logprobs, stage->top_logprobs,
+                 counts->n_outputs * sizeof *batch->top_logprobs);
     if (batch->step.shape.has_sums)
         download(submitter, batch->sums, stage->sums, sums_bytes(pipeline, counts->n_spans));
     if (batch->logits)
@@ -92,8 +94,8 @@ static void download_results(struct submitter *submitter, struct batch *batch)
                  (size_t)counts->n_outputs * pipeline->settings.n_vocab * sizeof(float));
 }
 
-/* A lone stage keeps its drafts. So its batch completes before they are made, and the host packs the next round
- * meanwhile. With several stages, the first needs them. */
+/* A lone stage keeps its drafts. So its batch completes before they are made, and the host packs the next
+ * round meanwhile. With several stages, the first needs them. */
 static enum status finish_batch(struct submitter *submitter, struct batch *batch, struct error *err)
 {
     const struct stage *stage = &submitter->stage;
@@ -108,7 +110,8 @@ static enum status finish_batch(struct submitter *submitter, struct batch *batch
     if (run_pass(submitter, stage->draft, shape, err))
         return err->status;
     if (!is_alone)
-        download(submitter, batch->drafts, stage->drafts, sizeof *batch->drafts * shape.draft_depth * shape.max_spans);
+        download(submitter, batch->drafts, stage->drafts,
+                 sizeof *batch->drafts * shape.draft_depth * shape.max_spans);
     api->event_record(submitter->queue, is_alone ? submitter->drafted : batch->done[submitter->index]);
     return STATUS_OK;
 }

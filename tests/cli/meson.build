@@ -11,7 +11,7 @@ old_driver = shared_module('old_driver', 'old_driver.c')
 fs = import('fs')
 foreach path : ['api/bodies', 'api/replies', 'api/schema',
                 'api/openai/chat_bodies', 'api/openai/completions', 'api/openai/logprobs',
-                'common/report', 'common/sampling', 'common/state', 'common/streams', 'common/text',
+                'common/drafts', 'common/report', 'common/sampling', 'common/state', 'common/streams', 'common/text',
                 'args/usage',
                 'commands/bench', 'commands/doctor', 'commands/models', 'commands/run', 'commands/score',
                 'commands/batch/batch', 'commands/batch/changes', 'commands/batch/resume',

@@ -9,6 +9,7 @@ test_engine = executable('test_engine', case_support, cases,
   'model/test_files.c',
   'model/test_keys.c',
   'model/test_models.c',
+  'model/test_mtp.c',
   'model/test_numbers.c',
   'model/test_variants.c',
   'model/test_window.c',
@@ -25,6 +26,7 @@ test_engine = executable('test_engine', case_support, cases,
   'runtime/test_state.c',
   'runtime/test_text.c',
   link_with: simulated_cards,
+  link_args: '-Wl,--wrap=lookup_update,--wrap=lookup_drafts', # for a drafter that follows a script
   dependencies: test_deps)
 
 foreach place : ['host', 'cpu', 'cuda']

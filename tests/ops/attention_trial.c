@@ -141,7 +141,8 @@ static void check_row_by_row(struct attention_op op, const float *together, stru
         plan_step(&step, &plan);
         send_step(&step);
         op.step = step.device;
-        expect_same_bits("a row alone", run_attention(op, true, &(uint64_t){0}), together + r * n_values, n_values);
+        expect_same_bits("a row alone", run_attention(op, true, &(uint64_t){0}), together + r * n_values,
+                         n_values);
     }
 }
 

@@ -136,6 +136,7 @@ void try_matmul(struct matmul_plan plan)
     for (int i = 0; i < n_products; i++)
         made[i] = make_product(&op.products[i], &plan.products[i], &plan.input);
     op.input = t.input;
+    op.reads_once = random_below(2);
     op.scratch = device_output("scratch", tested.ops->matmul_scratch_bytes(t.input.max_rows, t.input.width));
     tested.ops->matmul(tested.queue, &op);
     for (int i = 0; i < n_products; i++)

@@ -291,7 +291,8 @@ void try_sample(const struct sample_plan *plan)
         .n_vocab = plan->n_vocab,
         .tokens = guarded_copy("tokens", t.tokens_before, n_tokens * sizeof(int32_t)),
         .pages = t.pages.device,
-        .next_tokens = guarded_copy("next_tokens", t.next_tokens, t.pages.n_slots * sizeof(int32_t[NARROW_ROWS])),
+        .next_tokens =
+            guarded_copy("next_tokens", t.next_tokens, t.pages.n_slots * sizeof(int32_t[NARROW_ROWS])),
         .stop_tokens = device_input(t.favourites, N_STOP_TOKENS * sizeof(int32_t)),
         .n_stop_tokens = N_STOP_TOKENS,
         .step = t.step.device,

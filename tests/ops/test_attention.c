@@ -255,7 +255,8 @@ static void test_narrow(int kind)
 {
     static const int32_t positions[] = {0, 60, 381, 4093};
     for (int i = 0; i < COUNT(positions) * 2; i++) {
-        struct attention_plan plan = plan_for(kind, &(struct step_plan){.spans = {{i % 3 ? 8 : 3, positions[i / 2], 1}}});
+        struct attention_plan plan =
+            plan_for(kind, &(struct step_plan){.spans = {{i % 3 ? 8 : 3, positions[i / 2], 1}}});
         plan.window = i % 2 ? 100 : 0;
         plan.row_by_row = true;
         try_attention(&plan);

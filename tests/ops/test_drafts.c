@@ -1,4 +1,5 @@
-/* What rounds add to the operations: checking drafts, undoing DeltaNet, and an MTP block's input and steps. */
+/* What rounds add to the operations: checking drafts, undoing DeltaNet, and an MTP block's input and steps.
+ */
 #include "tests/ops/compare.h"
 #include "tests/ops/harness.h"
 #include "tests/ops/memory.h"
@@ -28,11 +29,14 @@ static struct test_step send_span(struct step_span span)
     return step;
 }
 
-/* The next span of a sequence: a round, a row that runs ahead, or a chunk. Some of the last one's log stands. */
+/* The next span of a sequence: a round, a row that runs ahead, or a chunk. Some of the last one's log stands.
+ */
 static struct step_span next_span(struct step_span last)
 {
     int32_t n_pending = random_below(last.n_logged + 1), kind = random_below(5);
-    struct step_span span = {.n_rows = kind == 0 ? 1 : kind == 1 ? 14 : 1 + random_below(NARROW_ROWS),
+    struct step_span span = {.n_rows = kind == 0   ? 1
+                                       : kind == 1 ? 14
+                                                   : 1 + random_below(NARROW_ROWS),
                              .position = last.position + last.n_rows - last.n_logged + n_pending,
                              .slot = SLOT,
                              .parity = 1 - last.parity,
@@ -69,15 +73,18 @@ static void test_undoing(int n_value_heads)
     struct delta_shape shape = {n_value_heads > 3 ? 2 : 1, n_value_heads, 128};
     size_t n_channels = delta_channels(&shape), width = (size_t)n_value_heads * shape.head_size;
     const float *inputs = random_normals(MAX_TOKENS * (n_channels + (size_t)2 * n_value_heads), 1);
-    struct delta_net_op plain = {.conv = on_device(random_normals(n_channels * CONV_TAPS, 0.5F), n_channels * CONV_TAPS),
+    struct delta_net_op plain = {.conv = on_device(random_normals(n_channels * CONV_TAPS, 0.5F),
+                                                   n_channels * CONV_TAPS),
                                  .decay = on_device(random_range(n_value_heads, -0.1F, 0), n_value_heads),
                                  .alpha_bias = on_device(random_normals(n_value_heads, 1), n_value_heads),
                                  .epsilon = 1e-6F,
-                                 .state = device_output("state", N_SLOTS * delta_state_floats(&shape, 0) * sizeof(float)),
+                                 .state = device_output("state", N_SLOTS * delta_state_floats(&shape, 0) *
+                                                                     sizeof(float)),
                                  .shape = shape},
                         logged = plain;
     logged.max_logged = MAX_DRAFTS;
-    logged.state = device_output("logged state", N_SLOTS * delta_state_floats(&shape, MAX_DRAFTS) * sizeof(float));
+    logged.state =
+        device_output("logged state", N_SLOTS * delta_state_floats(&shape, MAX_DRAFTS) * sizeof(float));
 
     struct step_span span = next_span((struct step_span){0});
     for (int i = 0; i < N_SPANS; i++) {
@@ -85,7 +92,8 @@ static void test_undoing(int n_value_heads)
         const float *got = recur(logged, span, next.position - span.position, inputs);
         for (int32_t p = span.position; p < next.position; p++, got += width)
             expect_same_bits("a row that stands", got,
-                             recur(plain, (struct step_span){0, 1, p, SLOT, .parity = p % 2}, 1, inputs), width);
+                             recur(plain, (struct step_span){0, 1, p, SLOT, .parity = p % 2}, 1, inputs),
+                             width);
         span = next;
     }
 }
@@ -152,7 +160,9 @@ static void check_join(struct joining *j, struct step_span span, bool has_x, boo
         const double *halves[] = {normalised(embedded + at, j->norms + WIDTH), hidden};
         for (int i = 0; i < 2 * WIDTH; i++) {
             double want = halves[i / WIDTH][i % WIDTH];
-            compare(&c, (struct element){{t, i / WIDTH, i % WIDTH}, got[2 * at + i], want, 64 * FLOAT_ROUNDING * fabs(want)});
+            compare(&c,
+                    (struct element){
+                        {t, i / WIDTH, i % WIDTH}, got[2 * at + i], want, 64 * FLOAT_ROUNDING * fabs(want)});
         }
     }
     conclude(&c);
@@ -184,7 +194,8 @@ static void test_join(int variant)
 
 enum { N_VOCAB = 5000, FIRST_POSITION = 61 };
 
-static const struct sampling way = {7, .temperature = 1.5F, .top_p = 0.9F, .top_k = 30, .repeat_penalty = 4, .penalty_window = 3};
+static const struct sampling way = {7,           .temperature = 1.5F, .top_p = 0.9F,
+                                    .top_k = 30, .repeat_penalty = 4, .penalty_window = 3};
 
 struct round {
     struct sample_op op;
@@ -192,8 +203,8 @@ struct round {
 };
 
 /* Each span has n_rows from FIRST_POSITION + first on, with those tokens. */
-static const struct step_result *sample_rows(struct round *round, int32_t n_spans, int32_t first, int32_t n_rows,
-                                             const int32_t (*tokens)[NARROW_ROWS])
+static const struct step_result *sample_rows(struct round *round, int32_t n_spans, int32_t first,
+                                             int32_t n_rows, const int32_t (*tokens)[NARROW_ROWS])
 {
     struct step_plan plan = {0};
     for (int32_t s = 0; s < n_spans; s++)
@@ -202,20 +213,22 @@ static const struct step_result *sample_rows(struct round *round, int32_t n_span
     shape.has_drafts = n_rows > 1;
     struct test_step step = new_step(shape);
     plan_step(&step, &plan);
-    float *logits = HOST_ARRAY(float, (size_t)shape.max_rows * N_VOCAB);
+    float *logits = HOST_ARRAY(float, (size_t)shape.max_rows *N_VOCAB);
     for (int32_t r = 0; r < shape.max_rows; r++) {
         struct step_span *span = &step.host.spans[r / n_rows];
         span->sampling = way;
         span->n_drafts = span->n_logged = n_rows - 1;
         step.host.rows[r].token = tokens[r / n_rows][r % n_rows];
         step.host.outputs[step.host.counts->n_outputs++] = (struct step_output){r, r / n_rows, TARGET_SAMPLE};
-        memcpy(logits + (size_t)r * N_VOCAB, round->logits + (size_t)(first + r % n_rows) * N_VOCAB, sizeof(float[N_VOCAB]));
+        memcpy(logits + (size_t)r * N_VOCAB, round->logits + (size_t)(first + r % n_rows) * N_VOCAB,
+               sizeof(float[N_VOCAB]));
     }
     send_step(&step);
     round->op.step = step.device;
     round->op.logits = on_device(logits, (size_t)shape.max_rows * N_VOCAB);
     round->op.results = device_output("results", shape.max_rows * sizeof(struct step_result));
-    round->op.scratch = device_output("scratch", tested.ops->sample_scratch_bytes(n_spans, shape.max_rows, N_VOCAB));
+    round->op.scratch =
+        device_output("scratch", tested.ops->sample_scratch_bytes(n_spans, shape.max_rows, N_VOCAB));
     tested.ops->sample(tested.queue, &round->op);
     return read_device(round->op.results, shape.max_rows * sizeof(struct step_result));
 }
@@ -230,13 +243,13 @@ static void check_following(struct step from, int32_t n_spans, const int32_t *n_
         int32_t position = FIRST_POSITION + 1 + n_accepted[s] + 2;
         struct step_span span = {s, 1, position, s, .parity = 1, .n_pending = n_accepted[s], .sampling = way};
         expect_same_bits("a span", &got.spans[s], &span, sizeof span / sizeof(int32_t));
-        expect_same_bits("a row", &got.rows[s], &(struct step_row){TOKEN_LAST_SAMPLED, position, s}, 3);
+        expect_same_bits("a row", &got.rows[s], &(struct step_row){TOKEN_LAST_SAMPLED - 2, position, s}, 3);
         expect_same_bits("an output", &got.outputs[s], &(struct step_output){s, s, TARGET_SAMPLE}, 3);
     }
 }
 
-/* The reply is sampled row by row first. Rounds then get it as drafts, spoilt at one place. The likeliest tokens
- * are the same in every row, so that penalties decide. */
+/* The reply is sampled row by row first. Rounds then get it as drafts, spoilt at one place. The likeliest
+ * tokens are the same in every row, so that penalties decide. */
 static void test_checking(int n_spans)
 {
     begin_trial("%d spans", n_spans);
@@ -246,8 +259,10 @@ static void test_checking(int n_spans)
     float *logits = random_normals((size_t)NARROW_ROWS * N_VOCAB, 1);
     for (int i = 0; i < NARROW_ROWS * 5; i++)
         logits[i / 5 * N_VOCAB + i % 5 * 1001] += 12;
-    struct round round = {{.n_vocab = N_VOCAB, .tokens = device_input(host_zeros(tokens_bytes), tokens_bytes),
-                           .pages = pages.device, .next_tokens = device_output("next_tokens", sizeof(int32_t[2][NARROW_ROWS]))},
+    struct round round = {{.n_vocab = N_VOCAB,
+                           .tokens = device_input(host_zeros(tokens_bytes), tokens_bytes),
+                           .pages = pages.device,
+                           .next_tokens = device_output("next_tokens", sizeof(int32_t[2][NARROW_ROWS]))},
                           logits};
     struct step_result want[NARROW_ROWS];
     for (int32_t r = 0; r < n_rows; r++) {
@@ -262,7 +277,8 @@ static void test_checking(int n_spans)
             given[s][r] = (r + n_right) % 2 ? held[s][r] : TOKEN_LAST_SAMPLED - r;
         }
         write_device(round.op.next_tokens, held, sizeof held);
-        const struct step_result *got = sample_rows(&round, n_spans, 0, n_rows, (const int32_t(*)[NARROW_ROWS])given);
+        const struct step_result *got =
+            sample_rows(&round, n_spans, 0, n_rows, (const int32_t(*)[NARROW_ROWS])given);
         const int32_t *next = read_device(round.op.next_tokens, sizeof held);
         for (int32_t s = 0; s < n_spans; s++, got += n_rows, next += NARROW_ROWS) {
             expect_same_bits("the results that stand", got, want, (size_t)2 * (n_accepted[s] + 1));

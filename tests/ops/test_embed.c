@@ -28,7 +28,8 @@ static void try_table(enum tensor_type type, int32_t width, int32_t n_tokens, bo
     struct test_step step = new_step(shape_of(&plan, 0));
     plan_step(&step, &plan);
     int32_t n_rows = step.host.counts->n_rows, max_rows = step.host.shape.max_rows;
-    const int32_t next_tokens[N_SLOTS][NARROW_ROWS] = {[1] = {0, n_tokens - 1}, [3] = {n_tokens / 2}}, *order = random_order(n_tokens);
+    const int32_t next_tokens[N_SLOTS][NARROW_ROWS] = {[1] = {0, n_tokens - 1}, [3] = {n_tokens / 2}},
+                  *order = random_order(n_tokens);
     for (int r = 0; r < n_rows; r++)
         step.host.rows[r].token = r < 2 ? TOKEN_LAST_SAMPLED - r : order[r % n_tokens];
     send_step(&step);

@@ -52,13 +52,17 @@ static void try_matmul_widths(enum tensor_type type, struct input_plan input, in
     input.n_rows = NARROW_ROWS;
     begin_trial("%s; %d %s", describe_input(&input), n_out, type_info(type)->name);
     struct matmul_op op = {.input = random_input(&input).input, .n_products = 2};
-    op.products[0] = (struct product){NULL, random_weights(type, input.width, n_out, false).matrix,
-                                      device_input(random_normals(n_out, 1), n_out * sizeof(float)), input.gated};
+    op.products[0] =
+        (struct product){NULL, random_weights(type, input.width, n_out, false).matrix,
+                         device_input(random_normals(n_out, 1), n_out * sizeof(float)), input.gated};
     /* Its input is rounded in the other form, as with DeltaNet's gates. */
     enum tensor_type other = type_info(type)->block_values > 32 ? TYPE_Q8_0 : TYPE_Q4_K;
     op.products[1] = (struct product){device_output("out", sizeof(float[NARROW_ROWS][40])),
                                       .weight = random_weights(other, input.width, 40, false).matrix};
     compare_widths(multiply_rows, &op, n_out);
+    op.reads_once = true;
+    if (n_out < 100)
+        compare_widths(multiply_rows, &op, n_out);
 }
 
 static void try_inputs(enum tensor_type type, int32_t width, int32_t n_out)
@@ -94,18 +98,22 @@ static const float *mix_rows(const void *whole, int32_t first, int32_t n_rows, c
     op.out = device_input(before, bytes);
     op.choices = device_output("choices", tested.ops->choices_bytes(&op.shape, n_rows));
     op.scratch = device_output("scratch", tested.ops->experts_scratch_bytes(&op.shape, n_rows));
-    tested.ops->choose_experts(tested.queue, &(struct choose_op){op.choices, mixture->scores + (size_t)first * op.shape.n_experts,
-                                                                 op.shape, n_rows, op.input.n_rows});
+    tested.ops->choose_experts(
+        tested.queue, &(struct choose_op){op.choices, mixture->scores + (size_t)first * op.shape.n_experts,
+                                          op.shape, n_rows, op.input.n_rows});
     tested.ops->experts(tested.queue, &op);
     return read_device(op.out, bytes);
 }
 
 static void try_experts_widths(enum tensor_type type, struct experts_shape shape)
 {
-    begin_trial("%d of %d %s experts of %d x %d", shape.n_used, shape.n_experts, type_info(type)->name, shape.n_hidden, shape.width);
+    begin_trial("%d of %d %s experts of %d x %d", shape.n_used, shape.n_experts, type_info(type)->name,
+                shape.n_hidden, shape.width);
     size_t n_scores = (size_t)NARROW_ROWS * shape.n_experts;
     struct mixture mixture = {
-        {.input = random_input(&(struct input_plan){NARROW_ROWS, .width = shape.width, .norm_width = shape.width}).input,
+        {.input =
+             random_input(&(struct input_plan){NARROW_ROWS, .width = shape.width, .norm_width = shape.width})
+                 .input,
          .gate = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix,
          .up = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix,
          .down = random_stack(type, shape.n_hidden, shape.width, shape.n_experts)->matrix,
@@ -127,8 +135,10 @@ static void test_large_experts(int type)
 void add_narrow_cases(void)
 {
     for (int i = 0; i < COUNT(tensor_types); i++) {
-        add_case(ON_BOTH, test_small_matrices, tensor_types[i], "narrow/%s/small", type_info(tensor_types[i])->name);
-        add_case(ON_CARD, test_large_matrices, tensor_types[i], "narrow/%s/large", type_info(tensor_types[i])->name);
+        add_case(ON_BOTH, test_small_matrices, tensor_types[i], "narrow/%s/small",
+                 type_info(tensor_types[i])->name);
+        add_case(ON_CARD, test_large_matrices, tensor_types[i], "narrow/%s/large",
+                 type_info(tensor_types[i])->name);
     }
     add_case(ON_BOTH, test_experts, TYPE_Q4_K, "narrow/experts/Q4_K");
     add_case(ON_BOTH, test_experts, TYPE_F16, "narrow/experts/F16");

@@ -1,5 +1,6 @@
 /* Prefixes that are found and reused unasked. */
 #include "engine/runtime/context.h"
+#include "tests/support/mtp.h"
 #include "tests/support/session.h"
 
 enum { END_OF_TURN = 300 };
@@ -405,9 +406,14 @@ static void expect_nothing_held(const struct session *session)
     assert_int_equal(slots->n_spare_pages, slots->capacity.n_pages);
 }
 
+static voltaic_model *open_for_crowd(const struct fixture *fixture)
+{
+    return fixture == QWEN35MOE ? edited(with_mtp(fixture, MTP_GOOD)) : open_fixture(fixture);
+}
+
 static void try_crowds(const struct fixture *fixture, const char *device, int n_crowds)
 {
-    struct session judge = START(fixture, "CPU", 0);
+    struct session judge = start(open_for_crowd(fixture), "CPU", (struct setup){.drafters = "none"});
     uint64_t n_cached = 0;
     for (int number = 0; number < n_crowds; number++) {
         struct crowd *crowd = temporary(sizeof *crowd);
@@ -418,18 +424,21 @@ static void try_crowds(const struct fixture *fixture, const char *device, int n_
                               .chunk_rows = 8 + below(crowd, 60),
                               .n_parallel = 1 + below(crowd, 5),
                               .n_prefixes = 1 + below(crowd, 5),
-                              .reuses = true};
+                              .reuses = true,
+                              .draft_depth = fixture == QWEN35MOE ? 3 : 0};
         crowd->has_long_replies = number == 1 && fixture != GEMMA3;
         if (crowd->has_long_replies)
             setup.n_context = 320, setup.n_parallel = 5, setup.n_prefixes = 2;
         if (fixture == GEMMA3) /* room for rings, which the prompts go round */
             setup.n_context = 2048;
-        struct session session = start(open_fixture(fixture), device, setup);
+        struct session session = start(open_for_crowd(fixture), device, setup);
         assert_int_equal(session.context->capacity.ring_pages, fixture == GEMMA3 ? 2 : 0);
         run_crowd(&session, crowd);
         expect_nothing_held(&session);
         if (crowd->has_long_replies && !is_card(device))
             assert_true(reported(&session, VOLTAIC_REPORT_COUNT, "preemptions") > 0);
+        if (fixture == QWEN35MOE)
+            assert_true(reported(&session, VOLTAIC_REPORT_COUNT, "drafts_accepted") > 0);
         for (int i = 0; i < N_CROWD; i++) {
             const struct outcome *outcome = &crowd->outcomes[i];
             if (outcome->failure.status == VOLTAIC_ERROR_CANCELLED)
@@ -450,6 +459,11 @@ CASE(ON_BOTH | HEAVY, crowds_that_share_and_evict_match_cold_runs)
     int n_crowds = SANITIZED ? 2 : 4;
     try_crowds(QWEN35, device, n_crowds);
     try_crowds(QWEN2, device, n_crowds);
+}
+
+CASE(ON_BOTH | HEAVY, crowds_that_draft_match_cold_runs)
+{
+    try_crowds(QWEN35MOE, device, SANITIZED ? 2 : 6);
 }
 
 CASE(ON_BOTH, crowds_that_go_round_their_rings_match_cold_runs)

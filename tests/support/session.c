@@ -9,6 +9,7 @@ voltaic_load_options load_options(const char *device, struct setup setup)
         load.devices = text_of("%s,%s", load.devices, device);
     load.selectors = setup.selectors;
     load.n_threads = 2;
+    load.mtp_path = setup.mtp_path;
     if (setup.n_offloaded)
         load.n_offloaded_layers = setup.n_offloaded;
     return load;
@@ -25,6 +26,8 @@ voltaic_context_options context_options(struct setup setup)
                                 setup.selectors ? setup.selectors : "");
     if (setup.n_prefixes)
         options.n_prefixes = setup.n_prefixes < 0 ? 0 : setup.n_prefixes;
+    options.drafters = setup.drafters;
+    options.draft_depth = setup.draft_depth;
     options.expert_pool_bytes = setup.expert_cache_bytes;
     options.key_type = options.value_type = setup.cache_type;
     return options;
@@ -141,6 +144,8 @@ static void note_event(struct outcome *outcome, const voltaic_event *event)
     outcome->finish = event->finish;
     outcome->n_prompt = event->n_prompt;
     outcome->n_cached = event->n_cached;
+    outcome->n_rounds = event->n_rounds;
+    outcome->n_accepted_drafts = event->n_accepted_drafts;
     if (event->failure)
         outcome->failure = *event->failure;
 }

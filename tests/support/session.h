@@ -22,6 +22,8 @@ struct setup {
     int32_t n_prefixes; /* -1: none */
     int32_t n_offloaded;
     uint64_t expert_cache_bytes;
+    const char *drafters, *mtp_path;
+    int32_t draft_depth;
 };
 
 voltaic_load_options load_options(const char *device, struct setup setup);
@@ -42,7 +44,7 @@ float *last_logits(const struct session *session, const voltaic_token *tokens, s
 struct outcome {
     voltaic_request request;
     bool is_kept;
-    int32_t finish, n_prompt, n_cached, n_generated, n_scores;
+    int32_t finish, n_prompt, n_cached, n_generated, n_scores, n_rounds, n_accepted_drafts;
     voltaic_token tokens[MAX_OUTCOME_TOKENS];
     float logprobs[MAX_OUTCOME_TOKENS], scores[MAX_OUTCOME_TOKENS];
     /* Of each score and then each token: the likeliest, and the last that was listed. */

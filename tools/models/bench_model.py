@@ -2,9 +2,14 @@
 """Writes a benchmark model: a real model's shape and mix of tensor types, with seeded random weights.
 
 It takes as long to run as the real one, and says nothing about quality.
+
+A random MTP block would never guess right. So with --mtp the embeddings are so large that the layers barely
+change them, and the block passes a token's embedding on with some noise. About three drafts in four are then
+right, as with a trained block on mixed text.
 """
 
 import argparse
+import dataclasses
 import functools
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,6 +23,8 @@ from random_model import Model, random_values
 N_CONTEXT = 262144
 N_VOCAB = {"qwen35": 248320, "qwen35moe": 248320, "llama": 128256}
 POOL_BYTES = 16 << 20
+# With an MTP block: the embeddings' deviation, the block's noise beside that, and the tokens that are likely.
+EMBEDDING_SIZE, DRAFT_NOISE, N_COMMON_TOKENS = 400.0, 0.1, 65536
 
 # fmt: off
 MODELS = {
@@ -43,7 +50,7 @@ def recipe(role: str, layer: int) -> Format:
         return Format.Q6_K
     if role in ("attn_qkv", "ssm_out"):
         return Format.Q5_K
-    return Format.Q8_0 if role in ("ssm_alpha", "ssm_beta") or role.endswith("_shexp") else Format.Q4_K
+    return Format.Q8_0 if role in ("ssm_alpha", "ssm_beta", "nextn") or role.endswith("_shexp") else Format.Q4_K
 
 
 def rms(values: Array) -> float:
@@ -76,19 +83,48 @@ def random_blocks(rng: np.random.Generator, block_format: Format, deviation: flo
     return blocks
 
 
+def noisy_identity(rng: np.random.Generator, width: int) -> Array:
+    """An MTP block's projection in Q8_0: the embedding as it was, and noise from the hidden state."""
+    blocks_a_half = width // Format.Q8_0.block_values
+    noise = random_blocks(rng, Format.Q8_0, EMBEDDING_SIZE * DRAFT_NOISE * width**-0.5)
+    of_hidden = noise[rng.integers(len(noise), size=width * blocks_a_half)]
+    of_embedding = np.zeros_like(of_hidden)
+    of_embedding[:, 2:] = np.eye(width, dtype=np.uint8).reshape(len(of_hidden), -1)
+    set_half(of_embedding, 0, EMBEDDING_SIZE)
+    return np.hstack([of_embedding.reshape(width, -1), of_hidden.reshape(width, -1)])
+
+
 def write_model(path: Path, model: Model, seed: int, has_tokenizer: bool) -> None:
     rng = np.random.default_rng(seed)
 
     # Drawing gigabytes would take minutes, so matrices are windows into a few pools of blocks.
     @functools.cache
-    def pool(block_format: Format, row_length: int) -> Array:
-        return random_blocks(rng, block_format, row_length**-0.5)
+    def pool(block_format: Format, deviation: float) -> Array:
+        return random_blocks(rng, block_format, deviation)
+
+    def distinct_rows(tensor: Tensor, n_rows: int, deviation: float) -> Iterator[Array]:
+        blocks = pool(tensor.format, deviation)
+        for _ in range(tensor.shape[0] // tensor.format.block_values):
+            yield blocks[rng.integers(len(blocks), size=n_rows)]
 
     def contents(tensor: Tensor) -> Iterator[Array]:
-        if tensor.format is Format.F32:
+        width, n_rows = tensor.shape[0], tensor.shape[-1]
+        if tensor.name.endswith("eh_proj.weight"):
+            yield noisy_identity(rng, n_rows)
+        elif ".nextn." in tensor.name:
+            yield np.ones(width, "<f4")
+        elif model.has_mtp and tensor.name == "token_embd.weight":
+            yield from distinct_rows(tensor, n_rows, EMBEDDING_SIZE)
+        elif model.has_mtp and tensor.name == "output.weight":
+            yield from distinct_rows(tensor, N_COMMON_TOKENS, width**-0.5)
+            yield from distinct_rows(tensor, n_rows - N_COMMON_TOKENS, width**-0.5 / 2)
+        elif tensor.format is Format.F32:
             yield random_values(rng, tensor)
-            return
-        blocks = pool(tensor.format, tensor.shape[0])
+        else:
+            yield from windows(tensor)
+
+    def windows(tensor: Tensor) -> Iterator[Array]:
+        blocks = pool(tensor.format, tensor.shape[0] ** -0.5)
         n_blocks, window = tensor.n_bytes // tensor.format.block_bytes, len(blocks) // 2
         for done in range(0, n_blocks, window):
             start = int(rng.integers(window))
@@ -106,8 +142,12 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--tokenizer", action="store_true", help="add a made-up one, so that there is text")
+    parser.add_argument("--mtp", action="store_true", help="add an MTP block that mostly guesses right")
     args = parser.parse_args()
-    write_model(args.output, MODELS[args.model], args.seed, args.tokenizer)
+    model = dataclasses.replace(MODELS[args.model], has_mtp=args.mtp)
+    if model.has_mtp and not model.is_hybrid:
+        parser.error(f"{args.model} has no MTP block")
+    write_model(args.output, model, args.seed, args.tokenizer)
 
 
 if __name__ == "__main__":

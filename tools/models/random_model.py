@@ -33,6 +33,7 @@ class Model:
     fused_layers: tuple[int, ...] = ()  # those whose experts have gate and up in one tensor
     rope_base: float
     tied: bool = False
+    has_mtp: bool = False  # a block for multi-token prediction, after the last layer
 
     @property
     def is_hybrid(self) -> bool:
@@ -40,7 +41,7 @@ class Model:
 
     def metadata(self, n_context: int, n_vocab: int) -> dict[str, Value]:
         keys: dict[str, Value] = {
-            "block_count": self.n_layers,
+            "block_count": self.n_layers + self.has_mtp,
             "context_length": n_context,
             "vocab_size": n_vocab,
             "embedding_length": self.n_embedding,
@@ -63,6 +64,8 @@ class Model:
                 "ssm.time_step_rank": self.n_delta_value_heads,
                 "ssm.inner_size": self.n_delta_value_heads * DELTA_HEAD_SIZE,
             }
+        if self.has_mtp:
+            keys["nextn_predict_layers"] = 1
         if self.n_experts:
             keys |= {"expert_count": self.n_experts, "expert_used_count": self.n_used_experts}
         if self.architecture.endswith("moe"):
@@ -78,14 +81,23 @@ class Model:
         yield Tensor("output_norm.weight", (width,))
         if not self.tied:
             yield Tensor("output.weight", (width, n_vocab), recipe("output", 0))
-        for layer in range(self.n_layers):
+        for layer in range(self.n_layers + self.has_mtp):
             is_recurrent = self.is_hybrid and (layer + 1) % self.attention_interval != 0
             mixer = self._delta_net() if is_recurrent else self._attention()
+            if layer == self.n_layers:
+                mixer = self._mtp_input() | self._attention()
             ffn = self._experts(layer) if self.n_experts else self._feed_forward(self.n_feed_forward)
             for name, shape in ({"attn_norm.weight": (width,)} | mixer | self._later_norms() | ffn).items():
                 role = name.partition(".")[0]
                 is_matrix = len(shape) > 1 and role not in ("ssm_conv1d", "ffn_gate_inp")
                 yield Tensor(f"blk.{layer}.{name}", shape, recipe(role, layer) if is_matrix else Format.F32)
+
+    def _mtp_input(self) -> Shapes:
+        return {
+            "nextn.eh_proj.weight": (2 * self.n_embedding, self.n_embedding),
+            "nextn.enorm.weight": (self.n_embedding,),
+            "nextn.hnorm.weight": (self.n_embedding,),
+        }
 
     def _attention(self) -> Shapes:
         queries, keys = self.n_heads * self.head_size, self.n_kv_heads * self.head_size

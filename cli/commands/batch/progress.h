@@ -12,7 +12,7 @@ struct progress {
     int64_t n_cut, n_cut_before;             /* replies that hit a limit */
     int64_t n_prompt, n_cached, n_generated; /* tokens */
     struct rounds rounds;
-    double start, last_shown;                /* 0 until the model is loaded */
+    double start, last_shown; /* 0 until the model is loaded */
     int32_t n_parallel;
     bool redraws;
 };

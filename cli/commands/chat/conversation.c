@@ -42,7 +42,7 @@ static void say_turn(const struct generator *generator, const struct generation 
     double rate = done->n_generated > 1 ? (done->n_generated - 1) / generation->decode_seconds : 0;
     say("[prompt: %d new, %d cached, %.2f s; reply: %d, %.1f t/s%s; context: %d of %d]",
         done->n_prompt - done->n_cached, done->n_cached, generation->prompt_seconds, done->n_generated, rate,
- format_rounds((struct rounds){done->n_rounds, done->n_accepted_drafts}).text,       n_used, n_context);
+        format_rounds((struct rounds){done->n_rounds, done->n_accepted_drafts}).text, n_used, n_context);
     if (done->finish == VOLTAIC_FINISH_LENGTH && done->n_generated != generator->options.max_tokens)
         say("the context is full; /undo or /clear makes room, and -c sets its size");
 }

@@ -124,6 +124,13 @@ static void sample(struct queue *queue, const struct sample_op *op)
         queue->device->api->copy(queue, op->top_logprobs + 1, op->top_logprobs, sizeof *op->top_logprobs);
 }
 
+static void join(struct queue *queue, const struct join_op *op)
+{
+    struct join_op changed = *op;
+    changed.hidden_norm = has(queue, WRONG_KERNELS) ? op->norm : op->hidden_norm;
+    cpu_operations()->join(queue, &changed);
+}
+
 static void sum_rows(struct queue *queue, const struct sum_rows_op *op)
 {
     struct sum_rows_op changed = *op;
@@ -211,6 +218,7 @@ static enum status open_card(const struct device_provider *base, struct device *
     card->ops.attention = attention;
     card->ops.delta_net = delta_net;
     card->ops.sample = sample;
+    card->ops.join = join;
     card->ops.sum_rows = sum_rows;
     card->ops.card = &card_ops;
     (*device)->ops = &card->ops;
@@ -229,7 +237,7 @@ static enum status count_cards(const struct device_provider *base, int *n_cards,
 
 /* ---- The findings ---- */
 
-enum { N_CHECKS = 222, N_TENSOR_CHECKS = 22, TEXT_BYTES = 1 << 15 };
+enum { N_CHECKS = 243, N_TENSOR_CHECKS = 22, TEXT_BYTES = 1 << 15 };
 
 struct findings {
     enum status status;
@@ -305,9 +313,10 @@ CASE(ON_CPU | LENGTHY, doctor_sees_one_wrong_code_and_says_what_it_could_not_che
 {
     const struct findings *found = examine(&CARDS(1, THROTTLED | NO_GEMM | WRONG_WEIGHT).base, NULL);
     assert_string_equal(found->cards, "CUDA0\n");
-    assert_string_equal(found->checks[VOLTAIC_CHECK_FAILED],
-                        "CUDA0 matvec_dp4a Q8_0 rows=1\nCUDA0 matvec_dp4a Q8_0 rows=4\n"
-                        "CUDA0 matvec_dp4a Q8_0 rows=8\nCUDA0 matmul_dp4a Q8_0 rows=500\n");
+    assert_string_equal(
+        found->checks[VOLTAIC_CHECK_FAILED],
+        "CUDA0 matvec_dp4a Q8_0 rows=1\nCUDA0 matvec_dp4a Q8_0 rows=2\nCUDA0 matvec_dp4a Q8_0 rows=4\n"
+        "CUDA0 matvec_dp4a Q8_0 rows=8\nCUDA0 matmul_dp4a Q8_0 rows=500\n");
     const char *skipped = found->checks[VOLTAIC_CHECK_SKIPPED];
     expect_phrase(skipped, "matmul_dp4a Q4_K rows=500: this card runs another kernel");
     expect_phrase(skipped, "matmul_tensor Q4_K rows=500: the tensor cores are throttled");

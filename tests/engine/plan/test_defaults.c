@@ -43,7 +43,8 @@ static voltaic_context_options fixed(int32_t n_context, int32_t n_parallel, int3
     return context_options((struct setup){.n_context = n_context,
                                           .chunk_rows = N_PARALLEL,
                                           .n_parallel = n_parallel,
-                                          .n_prefixes = n_prefixes});
+                                          .n_prefixes = n_prefixes,
+                                          .drafters = "none"});
 }
 
 static voltaic_context_options yielding(int32_t n_context)

@@ -96,7 +96,7 @@ CASE(ON_BOTH, parallel_decodes_share_their_steps)
 
 CASE(ON_BOTH, the_next_step_is_queued_before_a_token_is_read)
 {
-    struct session session = START(LLAMA, device, 0);
+    struct session session = START(LLAMA, device, .drafters = "none");
     struct outcome *outcome = temporary(sizeof *outcome);
     submit(&session, outcome, fixture_tokens(4), 4, greedy(10));
     for (uint64_t n_read = 1; n_read < 10; n_read++) {
