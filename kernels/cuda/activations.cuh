@@ -25,15 +25,7 @@ struct ActivationUnit {
 // Scratch memory holds [tile of rows][unit].
 using ActivationTile = ActivationUnit<TILE_ROWS>;
 
-// A narrow step's tiles hold its rows twice: rounded by slice, and from NARROW_ROWS on by unit. A norm's
-// factor is left out, as it is for a single row. The sums of squares for it follow the tiles, as
-// [unit][NARROW_ROWS].
 static_assert(2 * NARROW_ROWS <= TILE_ROWS);
-
-INLINE float *narrow_squares(void *scratch, int width)
-{
-    return reinterpret_cast<float *>(static_cast<ActivationTile *>(scratch) + ceil_div(width, UNIT_COLUMNS));
-}
 
 INLINE const float *source_row(const input &in, int row)
 {
@@ -67,6 +59,15 @@ INLINE float run_norm_factor(const input &in, const float *run)
     return norm_factor(in, reduce_block<Sum, Threads>(sum));
 }
 
+INLINE float sum_of_squares(const Vector<float, 8> &x)
+{
+    float sum = 0;
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        sum = fmaf(x[i], x[i], sum);
+    return sum;
+}
+
 // A lane's eight columns. Loading is apart from forming, so that other loads can be issued in between.
 struct InputColumns {
     Vector<float, 8> x = {}, norm = {}, gate = {};
@@ -83,15 +84,6 @@ struct InputColumns {
             gate = load_vector<8>(in.gate + size_t(row) * in.width + column);
     }
 
-    INLINE float sum_of_squares() const
-    {
-        float sum = 0;
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            sum = fmaf(x[i], x[i], sum);
-        return sum;
-    }
-
     // The input, but for the factor of a norm over the whole row, which the caller applies.
     INLINE Vector<float, 8> form(const input &in) const
     {
@@ -99,7 +91,7 @@ struct InputColumns {
         if (in.norm) {
             float factor = 1;
             if (!normalises_rows(in))
-                factor = norm_factor(in, reduce_lanes<Sum, 1, DELTA_HEAD_SIZE / 8>(sum_of_squares()));
+                factor = norm_factor(in, reduce_lanes<Sum, 1, DELTA_HEAD_SIZE / 8>(sum_of_squares(x)));
             UNROLL
             for (int i = 0; i < 8; i++)
                 values[i] *= factor * norm[i];

@@ -29,29 +29,6 @@ __global__ void __launch_bounds__(THREADS) quantize_rows(Quantize args)
                             columns.form(in), factor);
 }
 
-struct QuantizeNarrow {
-    void *scratch;
-    input in;
-    bool by_slice, by_unit;
-};
-
-// Likewise for a narrow step, where a block has one unit.
-__global__ void __launch_bounds__(NARROW_ROWS *WARP) quantize_narrow(QuantizeNarrow args)
-{
-    const input &in = args.in;
-    int row = uniform_warp_id(), unit = blockIdx.x;
-    InputColumns columns(in, row, unit); // a padding row is rounded too, which saves waiting for the count
-    ActivationTile &tile = static_cast<ActivationTile *>(args.scratch)[unit];
-    Vector<float, 8> values = columns.form(in);
-    float squares = reduce_lanes<Sum>(columns.sum_of_squares());
-    if (args.by_slice)
-        quantize_unit<false>(tile, row, values, 1);
-    if (args.by_unit)
-        quantize_unit<true>(tile, NARROW_ROWS + row, values, 1);
-    if (lane_id() == 0)
-        narrow_squares(args.scratch, in.width)[unit * NARROW_ROWS + row] = squares;
-}
-
 enum class Form { FLOAT, INT8_BY_SLICE, INT8_BY_UNIT };
 
 Form form_for(const product &product)
@@ -111,26 +88,20 @@ void run_matmul_without_blas(queue *queue, const matmul_op &op, ExpertMap map)
     };
 
     for_each_type(of_form(Form::FLOAT), [&](const matmul_op &alike) { run_matmul_float(queue, alike, map); });
-    matmul_op quantized = select(op, [](const product &p) { return form_for(p) != Form::FLOAT; });
-    matmul_op by_slice = of_form(Form::INT8_BY_SLICE), by_unit = of_form(Form::INT8_BY_UNIT);
-    if (quantized.n_products == 0 || matvec_dp4a_goes_row_by_row(queue->device, quantized, map)) {
-        run_matvec_dp4a(queue, quantized, map);
-    } else if (op.input.max_rows <= NARROW_ROWS) {
-        launch(queue, quantize_narrow, {ceil_div(op.input.width, UNIT_COLUMNS), op.input.max_rows * WARP},
-               {op.scratch, op.input, by_slice.n_products > 0, by_unit.n_products > 0});
-        run_matvec_dp4a(queue, quantized, map);
+    if (has_few_rows(op, map)) {
+        run_matvec_dp4a(queue, select(op, [](const product &p) { return form_for(p) != Form::FLOAT; }), map);
     } else {
-        multiply_rounded(queue, by_slice, map, quantize_rows<false>);
-        multiply_rounded(queue, by_unit, map, quantize_rows<true>);
+        multiply_rounded(queue, of_form(Form::INT8_BY_SLICE), map, quantize_rows<false>);
+        multiply_rounded(queue, of_form(Form::INT8_BY_UNIT), map, quantize_rows<true>);
     }
 }
 
 size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width)
 {
     size_t floats = size_t(max_rows) * width * sizeof(float);
-    size_t tiles = (ceil_div(max_rows, TILE_ROWS) * sizeof(ActivationTile) + NARROW_ROWS * sizeof(float)) *
-                   ceil_div(width, UNIT_COLUMNS);
-    return floats > tiles ? floats : tiles;
+    size_t tiles =
+        size_t(ceil_div(max_rows, TILE_ROWS)) * ceil_div(width, UNIT_COLUMNS) * sizeof(ActivationTile);
+    return max(floats, tiles + NARROW_ROWS * sizeof(float)); // a narrow step's factors follow its tiles
 }
 
 void cuda_matmul(queue *queue, const matmul_op *op)

@@ -1,5 +1,5 @@
 // The kinds of kernel behind the matmul operation. Each DP4A kernel runs all of op's products in one
-// launch, and finds ActivationTiles in op.scratch; only the GEMV that goes row by row forms its own input.
+// launch, and finds ActivationTiles in op.scratch, unless it has few rows.
 #pragma once
 
 #include "kernels/cuda/backend.cuh"
@@ -15,10 +15,15 @@ struct ExpertMap {
     int n_used;   // the choices of one of the step's rows
 };
 
+// The GEMV then forms its own input.
+inline bool has_few_rows(const matmul_op &op, ExpertMap map)
+{
+    return map.experts ? map.group_rows == 1 : op.input.max_rows <= NARROW_ROWS;
+}
+
 // Experts always go this way, since cuBLAS would need their counts of rows on the host.
 void run_matmul_without_blas(queue *queue, const matmul_op &op, ExpertMap map);
 
-bool matvec_dp4a_goes_row_by_row(const device *device, const matmul_op &op, ExpertMap map);
 void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map);
 
 // The products are of one type.

@@ -193,8 +193,7 @@ void run_matmul_float(queue *queue, matmul_op op, ExpertMap map)
 {
     // With few rows the GEMV applies a whole row's norm itself, which saves a router a launch.
     input &in = op.input;
-    bool is_few = map.experts ? map.group_rows == 1 : in.max_rows <= NARROW_ROWS;
-    if (!is_few || in.gate || (in.norm && in.norm_width != in.width)) {
+    if (!has_few_rows(op, map) || in.gate || (in.norm && in.norm_width != in.width)) {
         auto *formed = static_cast<float *>(op.scratch);
         cuda_form_input(queue, formed, &in);
         in = {.x = formed, .width = in.width, .max_rows = in.max_rows, .n_rows = in.n_rows};

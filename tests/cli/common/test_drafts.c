@@ -54,7 +54,7 @@ TEST(jobs_and_the_server_give_the_same_bodies)
 static double benched_round(const char *flags)
 {
     const char *out = output_of(shell(
-        "voltaic bench -m " DATA "pycoder.gguf" ON_CPU "-p 0 -n 12 -r 1 --no-warmup -o json %s", flags));
+        "voltaic bench -m " DATA "pycoder.gguf" ON_CPU "-p 0 -n 48 -r 1 --no-warmup -o json %s", flags));
     return json_number_value(at(kept_json(json_loads(out, 0, NULL)), "0.tokens_per_round"));
 }
 
@@ -62,7 +62,7 @@ TEST(bench_drafts_as_a_run_does)
 {
     need_outside_data();
     assert_true(benched_round("--spec-type none") == 1);
-    assert_true(benched_round("") > 1);
+    assert_true(benched_round(FIXED) > 1);
 }
 
 TEST(info_shows_the_block_that_it_plans_for)
