@@ -64,10 +64,14 @@ struct drafters measure_drafters(const struct plan *plan, const struct dimension
         layer_work(config, &config->layers[config->n_layers], 1) +
         (2.0 * config->n_embedding + config->n_vocab - (rare.end - rare.first)) * config->n_embedding;
 
-    /* Experts that a row must fetch from the host take the same time in any step. */
+    /* Experts that a row must fetch from the host take the same time in any step. They are about a third of a
+     * decode's bytes, and the best link is 70 times slower than a V100's memory. */
     double row = config->experts.n_experts ? mixture_row : dense_row;
-    if (plan->n_offloaded)
-        row += (1 - row) * count_missing_experts(plan, config) / config->experts.n_experts / config->n_layers;
+    if (plan->n_offloaded) {
+        double fetch =
+            70.0 / 3 * count_missing_experts(plan, config) / config->experts.n_experts / config->n_layers;
+        row = (row + fetch) / (1 + fetch);
+    }
     return (struct drafters){.uses_mtp = plan->settings.uses_mtp,
                              .looks_up = plan->settings.looks_up,
                              .is_fixed = plan->settings.draft_depth > 0,

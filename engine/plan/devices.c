@@ -1,5 +1,6 @@
 #include "engine/plan/devices.h"
 
+#include "engine/plan/drafters.h"
 #include "engine/plan/offload.h"
 #include "engine/plan/routes.h"
 
@@ -171,11 +172,10 @@ static enum status plan_best_offload(struct plan *plan, const struct blueprint *
     return has_choice ? STATUS_OK : err->status;
 }
 
-static bool is_as_preferred(const struct plan *plan, const struct blueprint *model,
+static bool is_as_preferred(const struct plan *plan, const struct config *config,
                             const struct context_settings *wanted)
 {
-    const struct config *config = model->config;
-    return !has_fewer_slots(plan, config, wanted) && !has_fewer_drafters(plan, model, wanted) &&
+    return !has_fewer_slots(plan, config, wanted) &&
            (wanted->n_context ||
             plan->settings.n_context >= min(wanted->preferred_context, config->n_context));
 }
@@ -204,7 +204,7 @@ static enum status plan_enough_cards(struct plan *plan, const struct blueprint *
             return status;
         if (status || !has_useful_context(plan, config, wanted) || count_missing_experts(plan, config))
             continue;
-        if (is_as_preferred(plan, model, wanted))
+        if (is_as_preferred(plan, config, wanted))
             return STATUS_OK;
         if (total_cache_bytes(plan) > total_cache_bytes(&best))
             best = *plan;
@@ -251,11 +251,15 @@ enum status devices_plan(struct plan *plan, const struct device_provider *provid
         log_line(load, VOLTAIC_LOG_WARNING, "running on the CPU, which is slow, because %s",
                  why_none.message);
 
-    enum status status = plan->n_stages ? plan_fewest(plan, model, load, wanted, err)
+    struct context_settings plain = without_drafters(wanted), possible = *wanted;
+    possible.uses_mtp &= model->mtp_file != NULL;
+    enum status status = plan->n_stages ? plan_fewest(plan, model, load, &plain, err)
                                         : plan_named(plan, provider, load->devices ? load->devices : "CPU",
-                                                     model, load, wanted, err);
-    if (!status)
-        status = review_offload(plan, model, load, wanted, err);
+                                                     model, load, &plain, err);
+    if (!status) {
+        add_drafters(plan, model, &possible, load->n_split ? LAYERS_ARE_SPLIT : LAYERS_MAY_MOVE);
+        status = review_offload(plan, model, load, &plain, err);
+    }
     if (status)
         devices_close(plan);
     else

@@ -2,6 +2,7 @@ sources += files(
   'capacity.c',
   'costs.c',
   'devices.c',
+  'drafters.c',
   'offload.c',
   'placement.c',
   'plan.c',

@@ -54,8 +54,7 @@ static void offload_fewer(struct plan *plan, const struct blueprint *model, cons
     struct plan trial = *plan;
     bool has_choice = false;
     for (trial.n_offloaded = 1; trial.n_offloaded <= model->config->n_layers; trial.n_offloaded++) {
-        if (plan_model(&trial, model, &settings, split, &(struct error){0}) ||
-            has_fewer_drafters(&trial, model, &settings))
+        if (plan_model(&trial, model, &settings, split, &(struct error){0}))
             continue;
         if (!has_choice || suits_host(&trial))
             *plan = trial;

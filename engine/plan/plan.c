@@ -274,12 +274,23 @@ static enum status planner_open(struct planner **out, struct plan *plan, const s
     return STATUS_OK;
 }
 
-static enum status plan_as_wanted(struct plan *plan, const struct blueprint *model,
-                                  const struct context_settings *wanted, const float *split,
-                                  struct error *err)
+static enum status size_plan(struct planner *planner, const struct context_settings *wanted,
+                             struct error *err)
+{
+    if (size_slots_and_context(planner, wanted, err))
+        return err->status;
+    if (planner->places_layers)
+        balance_time(planner);
+    add_prefixes(planner, wanted);
+    return settle_expert_caches(planner, err);
+}
+
+enum status plan_model(struct plan *plan, const struct blueprint *model,
+                       const struct context_settings *wanted, const float *split, struct error *err)
 {
     struct planner *planner = NULL;
-    if (planner_open(&planner, plan, model, wanted, err))
+    if (check_weights(model->file, model->config, plan->stages[0].device, err) ||
+        planner_open(&planner, plan, model, wanted, err))
         return err->status;
     for (int s = 0; s < plan->n_stages; s++)
         plan->stages[s].range = (struct stage_range){.is_first = s == 0, .is_last = s == plan->n_stages - 1};
@@ -287,48 +298,15 @@ static enum status plan_as_wanted(struct plan *plan, const struct blueprint *mod
     if (split)
         split_layers(planner, split);
     measure_weights(planner, wanted->uses_mtp);
-    enum status status = size_slots_and_context(planner, wanted, err);
-    if (!status && planner->places_layers)
-        balance_time(planner);
-    if (!status)
-        add_prefixes(planner, wanted);
-    if (!status)
-        status = settle_expert_caches(planner, err);
+    enum status status = size_plan(planner, wanted, err);
     free(planner);
     return status;
-}
-
-enum status plan_model(struct plan *plan, const struct blueprint *model,
-                       const struct context_settings *wanted, const float *split, struct error *err)
-{
-    if (check_weights(model->file, model->config, plan->stages[0].device, err))
-        return err->status;
-    struct context_settings settings = *wanted;
-    settings.uses_mtp &= model->mtp_file != NULL;
-    for (;;) {
-        enum status status = plan_as_wanted(plan, model, &settings, split, err);
-        if (!lacks_memory(status, plan, model->config, wanted))
-            return status;
-        if (settings.uses_mtp)
-            settings.uses_mtp = false;
-        else if (settings.looks_up && count_recurrent_layers(model->config)) /* whose logs take memory */
-            settings.looks_up = false;
-        else
-            return status;
-    }
 }
 
 bool lacks_memory(enum status status, const struct plan *plan, const struct config *config,
                   const struct context_settings *wanted)
 {
     return status ? status == ERR_MEMORY : !has_useful_context(plan, config, wanted);
-}
-
-bool has_fewer_drafters(const struct plan *plan, const struct blueprint *model,
-                        const struct context_settings *wanted)
-{
-    return (wanted->uses_mtp && model->mtp_file && !plan->settings.uses_mtp) ||
-           wanted->looks_up > plan->settings.looks_up;
 }
 
 bool has_useful_context(const struct plan *plan, const struct config *config,
@@ -347,28 +325,27 @@ bool has_fewer_slots(const struct plan *plan, const struct config *config,
 }
 
 enum status plan_context(struct plan *plan, const struct blueprint *model,
-                         const struct context_settings *wanted, bool as_planned, struct error *err)
+                         const struct context_settings *wanted, struct error *err)
 {
     struct planner *planner = NULL;
     if (planner_open(&planner, plan, model, wanted, err))
         return err->status;
-    const struct context_settings promised = plan->settings;
-    struct context_settings settings = *wanted;
-    settings.uses_mtp &= promised.uses_mtp; /* or the block was not loaded */
-    settings.looks_up = as_planned ? promised.looks_up : settings.looks_up;
-    wanted = &settings;
-    plan->settings = settings;
-    plan->settings.n_parallel = promised.n_parallel;
-    plan->settings.n_prefixes = promised.n_prefixes;
-    /* The load has used some of the reserve, which must not undo what the plan promised. */
-    measure_room(planner, RESERVE_BYTES / 2);
-    bool keeps_promise = as_planned && place_layers(planner, promised.n_context, promised.chunk_rows);
-    measure_room(planner, 0);
-    enum status status = keeps_promise ? STATUS_OK : size_slots_and_context(planner, wanted, err);
-    if (!status && !keeps_promise)
-        add_prefixes(planner, wanted);
-    if (!status)
-        status = settle_expert_caches(planner, err);
+    enum status status = size_plan(planner, wanted, err);
     free(planner);
     return status;
+}
+
+bool keep_plan(struct plan *plan, const struct blueprint *model)
+{
+    struct planner *planner = NULL;
+    struct error err;
+    if (planner_open(&planner, plan, model, &plan->settings, &err))
+        return false;
+    /* The load has used some of the reserve, which must not undo what the plan promised. */
+    measure_room(planner, RESERVE_BYTES / 2);
+    bool fits = place_layers(planner, plan->settings.n_context, plan->settings.chunk_rows);
+    measure_room(planner, 0);
+    fits = fits && !settle_expert_caches(planner, &err);
+    free(planner);
+    return fits;
 }

@@ -54,8 +54,7 @@ static inline size_t whole_mib(size_t bytes)
 }
 
 /* Takes each stage's device and free bytes, and fills in the rest. `split` is NULL, or has a share for each
- * stage. With too little memory, the message gives the largest context that fits. Drafters are dropped,
- * the MTP block first, if only that gives the model a useful context. */
+ * stage. With too little memory, the message gives the largest context that fits. */
 enum status plan_model(struct plan *plan, const struct blueprint *model,
                        const struct context_settings *wanted, const float *split, struct error *err);
 
@@ -68,14 +67,12 @@ bool has_useful_context(const struct plan *plan, const struct config *config,
 bool lacks_memory(enum status status, const struct plan *plan, const struct config *config,
                   const struct context_settings *wanted);
 
-bool has_fewer_drafters(const struct plan *plan, const struct blueprint *model,
-                        const struct context_settings *wanted);
-
 /* Whether sequences or prefixes have yielded to the context. */
 bool has_fewer_slots(const struct plan *plan, const struct config *config,
                      const struct context_settings *wanted);
 
-/* Takes the plan of a model that has been loaded, with the bytes that are free now, and sizes a context for
- * it. `as_planned` says that the plan was made for these very settings. */
+/* These take the plan of a model that has been loaded, with the bytes that are free now. The first sizes a
+ * context for it, and the second says whether the one that was planned still fits. */
 enum status plan_context(struct plan *plan, const struct blueprint *model,
-                         const struct context_settings *wanted, bool as_planned, struct error *err);
+                         const struct context_settings *wanted, struct error *err);
+bool keep_plan(struct plan *plan, const struct blueprint *model);

@@ -3,6 +3,7 @@
 
 #include "engine/plan/costs.h"
 #include "engine/plan/devices.h"
+#include "engine/plan/drafters.h"
 #include "engine/plan/routes.h"
 
 #include <stdlib.h>
@@ -116,6 +117,22 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
     return fill_tables(context, device, program, err);
 }
 
+/* Takes the load's plan, which serves as it is if it was made for these very settings. */
+static enum status size_context(struct plan *plan, const voltaic_model *model,
+                                const struct context_settings *wanted, struct error *err)
+{
+    struct context_settings possible = *wanted, plain = without_drafters(wanted);
+    possible.uses_mtp &= plan->settings.uses_mtp; /* or the block was not loaded */
+    plan->settings.selection = wanted->selection;
+    plan->settings.time_operations = wanted->time_operations;
+    if (need_same_memory(wanted, &model->planned_for) && keep_plan(plan, &model->blueprint))
+        return STATUS_OK;
+    if (plan_context(plan, &model->blueprint, &plain, err))
+        return err->status;
+    add_drafters(plan, &model->blueprint, &possible, LAYERS_ARE_LOADED);
+    return STATUS_OK;
+}
+
 /* Sizes the context, and charges it to the model's budget. */
 static enum status claim_memory(voltaic_context *context, struct plan *plan,
                                 const struct context_settings *wanted, struct error *err)
@@ -124,8 +141,7 @@ static enum status claim_memory(voltaic_context *context, struct plan *plan,
     pthread_mutex_lock(&model->budget_lock);
     for (int s = 0; s < plan->n_stages; s++)
         plan->stages[s].held_bytes = plan->stages[s].weight_bytes + model->context_bytes[s];
-    enum status status =
-        plan_context(plan, &model->blueprint, wanted, need_same_memory(wanted, &model->planned_for), err);
+    enum status status = size_context(plan, model, wanted, err);
     for (int s = 0; !status && s < plan->n_stages; s++) {
         context->memory_bytes[s] = plan->stages[s].cache_bytes + plan->stages[s].scratch_bytes;
         model->context_bytes[s] += context->memory_bytes[s];

@@ -26,6 +26,8 @@ static enum status find_mtp(struct source *source, const voltaic_model *model,
             check_mtp_weights(&source->mtp_file, &model->config, err))
             return blame_file(load->mtp_path, err);
         source->blueprint.mtp_file = &source->mtp_file;
+        if (!wanted->uses_mtp)
+            log_line(load, VOLTAIC_LOG_WARNING, "draft-mtp is not among the drafters, so -md has no effect");
     } else if (wanted->uses_mtp && holds_mtp(&model->file, &model->config) &&
                !check_mtp_weights(&model->file, &model->config, &cause)) {
         source->blueprint.mtp_file = &model->file;
@@ -57,7 +59,8 @@ static enum status make_plan(struct plan *plan, struct source *source, const vol
         log_line(load, VOLTAIC_LOG_WARNING,
                  "a context of %d tokens is more than the %d that the model was trained for",
                  plan->settings.n_context, model->config.n_context);
-    if (has_fewer_drafters(plan, &source->blueprint, wanted))
+    if (plan->settings.uses_mtp < (wanted->uses_mtp && source->blueprint.mtp_file) ||
+        plan->settings.looks_up < wanted->looks_up)
         log_line(load, VOLTAIC_LOG_WARNING, "memory is short, so the model runs without %s",
                  plan->settings.looks_up < wanted->looks_up ? "any drafts" : "its MTP block");
     if (has_fewer_slots(plan, &model->config, wanted))
@@ -189,7 +192,10 @@ static enum status upload_weights(voltaic_model *model, const struct source *sou
         status = load_tensors(uploads, binder.n_uploads, &settings, err);
     model->n_uploads = binder.n_uploads;
     free(uploads);
-    return status == ERR_IO ? blame_file(model->path, err) : status;
+    if (status != ERR_IO)
+        return status;
+    bool may_be_mtp_file = options->mtp_path && model->plan.settings.uses_mtp;
+    return blame_file(may_be_mtp_file ? "the model's file or its MTP block's" : model->path, err);
 }
 
 voltaic_status voltaic_model_load(voltaic_model *model, const voltaic_load_options *load,

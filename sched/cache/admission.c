@@ -305,7 +305,7 @@ bool grow(struct cache_manager *manager, struct sequence *sequence)
 void grow_ahead(struct cache_manager *manager, struct sequence *sequence, int32_t n_rows)
 {
     int32_t end = sequence->position + min(n_rows, sequence_rows(sequence) - sequence->position);
-    if (pages_for(end) > sequence->n_pages && manager->slots.n_spare_pages >= manager->n_running)
+    if (pages_for(end) > sequence->n_pages && manager->slots.n_free_pages >= manager->n_running)
         slot_grow(&manager->slots, sequence->slot, ++sequence->n_pages);
 }
 

@@ -26,7 +26,8 @@ enum verdict admit(struct cache_manager *manager, struct prefix_copy *copy, stru
  * Returns false if only preempting another would free one. */
 bool grow(struct cache_manager *manager, struct sequence *sequence);
 
-/* Gives it a page for n_rows more, which only drafts need, if it lacks one and no other sequence would. */
+/* Gives it a page for n_rows more, which only drafts need, if every sequence can get a free one. A
+ * prefix is never evicted for rows that may not run. */
 void grow_ahead(struct cache_manager *manager, struct sequence *sequence, int32_t n_rows);
 
 /* Notes that the first n_computed rows have completed, unless the sequence has failed. The checkpoints within

@@ -213,6 +213,50 @@ CASE(ON_BOTH | HEAVY, a_stop_in_mid_round_leaves_the_prefix_of_plain_decoding)
     }
 }
 
+/* The rows beyond the stop have overwritten keys that the shortest cuts of the prefix would need. */
+CASE(ON_CPU | HEAVY, a_ring_is_not_cut_back_to_keys_that_drafts_overwrote)
+{
+    enum { N_PROMPT = 150, RING = 128, WINDOW = 40 };
+    const voltaic_token *prompt = fixture_tokens(N_PROMPT);
+    struct setup setup = {.n_context = 4096, .chunk_rows = 16, .reuses = true, .draft_depth = 7};
+    struct session session = start(open_fixture(GEMMA3), device, setup);
+    assert_int_equal(session.context->capacity.ring_pages * PAGE_TOKENS, RING);
+    voltaic_request_options options = sampled(30, 1);
+    options.temperature = 10; /* or the model repeats one token */
+    options.top_k = 0;
+    options.top_p = 1;
+    options.min_p = 0;
+    const struct outcome *whole = run_one(&session, prompt, N_PROMPT, options);
+    options.stops = (const char *[]){stop_within(&session, whole, 2)};
+    options.n_stops = 1;
+    for (int32_t margin = 0; margin <= MAX_DRAFTS; margin += MAX_DRAFTS) {
+        restart(&session, setup);
+        int32_t n_rows = N_PROMPT + run_scripted(&session, prompt, whole, options, 0)->n_generated - 1;
+        int32_t cut = n_rows - RING + WINDOW - 1 + margin;
+        const struct outcome *got = run_one(&session, prompt, cut + 1, sampled(2, 1));
+        assert_int_equal(got->n_cached, margin ? cut : 0);
+        restart(&session, setup);
+        expect_same_outcome(got, run_one(&session, prompt, cut + 1, sampled(2, 1)));
+    }
+    stop(&session);
+}
+
+/* Of four pages, the prefix has three. The second request stops before it needs another than the fourth. */
+CASE(ON_CPU | HEAVY, drafts_evict_no_prefix)
+{
+    const voltaic_token *first = fixture_tokens(152), *second = fixture_tokens(60) + 5;
+    struct setup setup = {.n_context = 192, .n_prefixes = 1, .reuses = true};
+    struct session session = start(open_fixture(QWEN35), device, setup);
+    voltaic_request_options options = sampled(40, 3);
+    options.stops = (const char *[]){stop_within(&session, run_one(&session, second, 52, options), 1)};
+    options.n_stops = 1;
+    restart(&session, setup);
+    run_one(&session, first, 150, greedy(1));
+    assert_in_range(run_one(&session, second, 52, options)->n_generated, 2, 10);
+    assert_int_equal(run_one(&session, first, 152, greedy(1))->n_cached, 150);
+    stop(&session);
+}
+
 /* The prefix that a reply leaves has rows in its log, which a file cannot hold. */
 CASE(ON_BOTH | HEAVY, a_reply_that_ended_in_a_round_can_be_kept_and_saved)
 {

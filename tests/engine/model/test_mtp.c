@@ -214,8 +214,10 @@ static void take_stage(void *user, const voltaic_stage_info *stage)
 
 static void take_warning(void *user, int32_t level, const char *line)
 {
-    if (level == VOLTAIC_LOG_WARNING)
-        snprintf(((struct planned *)user)->warnings, sizeof((struct planned *)user)->warnings, "%s", line);
+    struct planned *planned = user;
+    size_t length = strlen(planned->warnings);
+    if (level == VOLTAIC_LOG_WARNING && !strstr(line, "no CUDA back end"))
+        snprintf(planned->warnings + length, sizeof planned->warnings - length, "%s", line);
 }
 
 static struct planned plan_on(const voltaic_model *model, const char *drafters, uint64_t card_bytes,
@@ -253,10 +255,57 @@ CASE(ON_HOST, drafters_are_dropped_if_the_model_fits_only_without_them)
     assert_string_equal(plan_on(model, NULL, with_lookup - 1, 1).warnings,
                         "memory is short, so the model runs without any drafts");
 
-    struct planned two = plan_on(model, NULL, with_both - 1, 2); /* the last stage needs the embeddings too */
-    assert_int_equal(two.n_stages, 2);
-    assert_true(two.last.mtp_weight_bytes > whole.last.mtp_weight_bytes);
+    struct planned two = plan_on(model, NULL, with_both - 1, 2);
+    assert_int_equal(two.n_stages, 1); /* another card would change the chunk */
+    assert_string_equal(two.warnings, tight.warnings);
     voltaic_model_close(model);
+}
+
+static void take_plan(struct planned *planned, const voltaic_model *model, voltaic_load_options load,
+                      voltaic_context_options options)
+{
+    if (voltaic_model_plan(model, &load, &options, take_stage, planned, &error))
+        assert_int_equal(error.status, VOLTAIC_ERROR_MEMORY);
+}
+
+/* The cards grow from too small for the model to large enough for everything. */
+static void sweep_cards(const struct fixture *fixture, size_t n_cards)
+{
+    struct edit *edit = with_mtp(fixture, MTP_GOOD);
+    set_integer(edit, text_of("%s.context_length", fixture->name), 65536);
+    voltaic_model *model = edited(edit);
+    int n_plans[2] = {0}; /* without the block, and with it */
+    for (uint64_t spare = 1 << 20; spare < 1 << 30; spare += spare / 4) {
+        uint64_t bytes = DRIVER_BYTES + (256 << 20) + spare;
+        voltaic_load_options load = load_options(NULL, (struct setup){0});
+        load.assumed_cards = (uint64_t[]){bytes, bytes};
+        load.n_assumed_cards = n_cards;
+        load.n_offloaded_layers = -1;
+        voltaic_context_options options;
+        voltaic_context_defaults(&options, sizeof options);
+        options.n_parallel = 16;
+        options.min_parallel = 1;
+        options.preferred_context = 8192;
+        struct planned with = {0}, without = {0};
+        take_plan(&with, model, load, options);
+        options.drafters = "none";
+        take_plan(&without, model, load, options);
+
+        assert_int_equal(with.n_stages, without.n_stages);
+        assert_int_equal(with.last.chunk_rows, without.last.chunk_rows);
+        assert_int_equal(with.last.n_parallel, without.last.n_parallel);
+        assert_int_equal(with.last.n_expert_slots, without.last.n_expert_slots);
+        assert_in_range(with.last.n_context, without.last.n_context / 2, without.last.n_context);
+        n_plans[with.last.mtp_weight_bytes > 0] += with.n_stages > 0;
+    }
+    assert_true(n_plans[0] > 0 && n_plans[1] > 0);
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, drafters_cost_no_card_chunk_sequence_or_cached_expert)
+{
+    sweep_cards(QWEN35, 2);
+    sweep_cards(QWEN35MOE, 1);
 }
 
 /* ---- Files ---- */
