@@ -1,4 +1,4 @@
-sources += files('capture.c', 'stopwatch.c')
+sources += files('capture.c', 'kv_blocks.c', 'stopwatch.c')
 subdir('cpu')
 
 nvcc_path = ''

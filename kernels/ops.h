@@ -89,29 +89,23 @@ struct experts_shape {
     int32_t n_experts, n_used, width, n_hidden;
 };
 
-/* Gives each row r its choices: the n_used experts T of greatest scores[r], in that order and the lower index
- * first among equals, with the weights w = softmax_T(scores[r]). A score that is NaN makes the weights NaN.
- */
-struct choose_op {
-    void *choices;       /* choices_bytes, in the back end's own layout; they serve one experts_op */
-    const float *scores; /* [row][n_experts] */
-    struct experts_shape shape;
-    int32_t max_rows;
-    const int32_t *n_rows;
-};
-
-/* With u = input[r], and that row's choices, which were made for the same shape and rows:
+/* Row r chooses the n_used experts T of greatest scores[r], in that order and the lower index first among
+ * equals, with the weights w = softmax_T(scores[r]). A score that is NaN makes them NaN. With u = input[r]:
  *   out[r] += Σ_{e ∈ T} w_e · down_e (silu(gate_e u) ⊙ up_e u), summed in T's order
- *   out[r] += σ(shared_scores[r]) · shared[r]        if shared is set
+ *   out[r] += σ(shared_scores[r]) · the same of the shared expert        if shared_scores is set
  * out may be the input's x. */
 struct experts_op {
     float *out;
-    struct input input; /* with no picks or gate */
-    void *choices;
+    struct input input;           /* with no picks or gate */
+    const float *scores;          /* [row][n_experts] */
+    void *choices;                /* choices_bytes of scratch */
     struct matrix gate, up, down; /* expert 0's; each heads a stack */
-    const float *shared, *shared_scores;
+    const float *shared_scores;
+    struct product shared_gate, shared_up, shared_down; /* their outs are scratch too */
     struct experts_shape shape;
-    void *scratch; /* experts_scratch_bytes */
+    void *scratch;          /* experts_scratch_bytes, and no less than the shared expert's matmuls need */
+    struct blas *blas;      /* for the shared expert, as in a matmul */
+    struct matrix upcoming; /* likewise */
     /* The cache is for stacks on the host. It has a frame for each expert that a step can choose, or with
      * FETCH_AHEAD for all those of this layer and the one before. */
     struct expert_cache cache;
@@ -131,8 +125,14 @@ struct rescale_op {
 struct attention_shape {
     int32_t n_heads, n_kv_heads, head_size;
     bool gated; /* each query head in q is followed by head_size values of its gate */
-    enum tensor_type key_type, value_type; /* F16 or Q8_0 */
+    enum tensor_type key_type, value_type; /* F16, Q8_0 or Q4_0 */
 };
+
+/* A quantized cache holds each head after hadamard(), which spreads an outlier over all its dimensions. */
+static inline bool is_spread(enum tensor_type cache_type)
+{
+    return cache_type != TYPE_F16;
+}
 
 /* One layer's cache. A page of n bytes = kv_page_bytes(…) is at keys + page * n, and likewise for values. */
 struct kv_cache {
@@ -155,8 +155,8 @@ struct page_conversion {
 /* Each head of q and k is normalised, if q_norm and k_norm are set, and rotated: pair i < n_pairs, which is
  * (2i, 2i + 1), or (i, i + n_pairs) with `halves`, turns by position · frequencies[i] / 2^64 of a circle and
  * is multiplied by `magnitude`. With a temperature, all of q is multiplied by 1 + temperature · ln(1 +
- * ⌊position / temperature_period⌋). q changes in place; k and v go to the cache at each row's position.
- * With a shape of no query heads, there is no q. */
+ * ⌊position / temperature_period⌋). q changes in place, and is spread if the keys are; k and v go to the
+ * cache at each row's position. With a shape of no query heads, there is no q. */
 struct rope_store_op {
     float *q;
     const float *k, *v;
@@ -326,7 +326,6 @@ struct op_table {
     void (*add_input)(struct queue *queue, float *out, const struct input *input); /* onto out */
     void (*rescale)(struct queue *queue, const struct rescale_op *op);
     void (*matmul)(struct queue *queue, const struct matmul_op *op);
-    void (*choose_experts)(struct queue *queue, const struct choose_op *op);
     void (*experts)(struct queue *queue, const struct experts_op *op);
     /* Later work waits for the fetch that the last call began. Then, unless op is NULL, one for its layer
      * begins, beside that work. A graph, and any work that is waited for, must end with none under way. */

@@ -20,7 +20,8 @@
 #define OR_BIT(name, id, values, bytes) | BIT(name)
 #define FLOATS (0 FLOAT_TYPES(OR_BIT))
 #define QUANTIZED (0 QUANTIZED_TYPES(OR_BIT))
-#define CACHES (BIT(F16) | BIT(Q8_0))
+#define QUANTIZED_CACHES (BIT(Q4_0) | BIT(Q8_0))
+#define CACHES (BIT(F16) | QUANTIZED_CACHES)
 #define EVERY_TYPE (QUANTIZED FLOAT_TYPES(OR_BIT))
 
 #define COUNTED(kernel) #kernel, TALLY_##kernel
@@ -60,11 +61,11 @@ static const struct family {
     {"pooled experts", TALLY_experts, try_expert_cache, BIT(F16), 40, FP32_SUMS, false},
     {UNCOUNTED("rope_store"), try_rope_store, BIT(F16), 9, ROUNDED_ONCE, true},
     {COUNTED(attention_decode), try_attention, BIT(F16), 1, FP16_SUMS, true},
-    {COUNTED(attention_decode), try_attention, BIT(Q8_0), 1, INT8_INPUTS, true},
+    {COUNTED(attention_decode), try_attention, QUANTIZED_CACHES, 1, INT8_INPUTS, true},
     {COUNTED(attention_prefill), try_attention, BIT(F16), 70, FP16_SUMS, true},
-    {COUNTED(attention_prefill), try_attention, BIT(Q8_0), 70, INT8_INPUTS, true},
+    {COUNTED(attention_prefill), try_attention, QUANTIZED_CACHES, 70, INT8_INPUTS, true},
     {COUNTED(attention_mma), try_attention, BIT(F16), 70, FP16_SCORES, true},
-    {COUNTED(attention_mma), try_attention, BIT(Q8_0), 70, INT8_INPUTS, true},
+    {COUNTED(attention_mma), try_attention, QUANTIZED_CACHES, 70, INT8_INPUTS, true},
     {"mixed attention_decode", TALLY_attention_decode, try_mixed_cache, CACHES, 1, INT8_INPUTS, true},
     {"mixed attention_prefill", TALLY_attention_prefill, try_mixed_cache, CACHES, 70, INT8_INPUTS, true},
     {"mixed attention_mma", TALLY_attention_mma, try_mixed_cache, CACHES, 70, INT8_INPUTS, true},

@@ -227,10 +227,8 @@ static struct experts_op plan_experts(struct site *site, struct trial trial, int
     struct experts_op op = {.input = lossless_input(site, trial.n_rows),
                             .shape = {N_EXPERTS, 2, WIDTH, n_hidden}};
     const struct op_table *ops = site->device->ops;
-    const float *scores = place_between(site, (size_t)trial.n_rows * N_EXPERTS, -1, 1);
+    op.scores = place_between(site, (size_t)trial.n_rows * N_EXPERTS, -1, 1);
     op.choices = take(site, ops->choices_bytes(&op.shape, trial.n_rows));
-    ops->choose_experts(site->queue,
-                        &(struct choose_op){op.choices, scores, op.shape, trial.n_rows, op.input.n_rows});
     op.gate = place_stack(site, trial.type, WIDTH, n_hidden, N_EXPERTS);
     op.up = place_stack(site, trial.type, WIDTH, n_hidden, N_EXPERTS);
     op.down = place_stack(site, trial.type, n_hidden, WIDTH, N_EXPERTS);

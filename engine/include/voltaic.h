@@ -169,7 +169,7 @@ typedef struct voltaic_context_options {
     int32_t chunk_rows;      /* the most tokens in one step; 0 lets the planner choose */
     int32_t n_parallel;      /* sequences that hold state at once; default 1 */
     int32_t time_operations; /* nonzero: measure each kind of operation for the report, at some cost */
-    const char *key_type, *value_type; /* of the KV cache: "f16" (also for NULL) or "q8_0" */
+    const char *key_type, *value_type; /* of the KV cache: "f16" (also for NULL), "q8_0" or "q4_0" */
     const char *selectors;             /* as for a load; those of a model are checked and ignored */
     /* With n_context 0: the least that the planner may choose; it takes more cards for it. */
     int64_t min_context;

@@ -54,8 +54,8 @@ struct dimensions {
 
 void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer);
 
-/* What the report times. A matmul's time includes forming its input, and the router's the first half of a
- * shared expert. Scaling counts with the embedding or the logits, and all of an MTP block's work as mtp. */
+/* What the report times. A matmul's time includes forming its input, and the experts' any shared one. Scaling
+ * counts with the embedding or the logits, and all of an MTP block's work as mtp. */
 #define OPERATIONS(X)                                                                                        \
     X(embed)                                                                                                 \
     X(matmul_qkv)                                                                                            \

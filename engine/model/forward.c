@@ -2,19 +2,25 @@
  * norm, and adds its result to the residual. Outputs come before inputs. */
 #include "engine/model/pass.h"
 
-static void add_attention(const struct pass *p, const struct layer *l)
+static void store_keys(const struct pass *p, const struct layer *l)
 {
     const struct attention_weights *w = &l->attention;
-    float *q = p->scratch->attention.q;         /* [row][n_heads][head_size], each with its gate if gated */
-    float *k = p->scratch->attention.k;         /* [row][n_kv_heads][head_size] */
-    float *v = p->scratch->attention.v;         /* [row][n_kv_heads][head_size] */
-    float *mixed = p->scratch->attention.mixed; /* [row][n_heads][head_size] */
+    float *q = p->scratch->attention.q; /* [row][n_heads][head_size], each with its gate if gated */
+    float *k = p->scratch->attention.k; /* [row][n_kv_heads][head_size] */
+    float *v = p->scratch->attention.v; /* [row][n_kv_heads][head_size] */
 
     MULTIPLY(p, matmul_qkv, normed_residual(p, l->mixer_norm), {q, &w->q}, {k, &w->k}, {v, &w->v});
     rope_and_store(p, l, q, k, v);
-    attend(p, l, mixed, q);
-    add_product(p, OPERATION_matmul_attention_out, &w->out, rows_of(p, mixed, attention_width(l->config)),
-                l->post_mixer_norm, p->scratch->attention.out);
+}
+
+static void add_attention(const struct pass *p, const struct layer *l)
+{
+    float *mixed = p->scratch->attention.mixed; /* [row][n_heads][head_size] */
+
+    store_keys(p, l);
+    attend(p, l, mixed, p->scratch->attention.q);
+    add_product(p, OPERATION_matmul_attention_out, &l->attention.out,
+                rows_of(p, mixed, attention_width(l->config)), l->post_mixer_norm, p->scratch->attention.out);
 }
 
 static void add_feed_forward(const struct pass *p, const struct layer *l)
@@ -49,21 +55,13 @@ static void add_delta_net(const struct pass *p, const struct layer *l)
 static void add_experts(const struct pass *p, const struct layer *l)
 {
     const struct experts_weights *w = &l->experts;
-    float *scores = p->scratch->ffn.scores;                           /* [row][n_experts] */
-    float *shared_scores = p->scratch->ffn.shared_scores;             /* [row] */
-    float *gate = p->scratch->ffn.gate, *up = p->scratch->ffn.up;     /* [row][n_hidden] */
-    float *shared = l->config->n_hidden ? p->scratch->ffn.out : NULL; /* [row][n_embedding] */
+    float *scores = p->scratch->ffn.scores;                                            /* [row][n_experts] */
+    float *shared_scores = l->config->n_hidden ? p->scratch->ffn.shared_scores : NULL; /* [row] */
 
     struct input x = normed_residual(p, l->ffn_norm);
-    if (shared) {
-        MULTIPLY(p, matmul_router, x, {scores, &w->router}, {shared_scores, &w->shared_router},
-                 {gate, &l->gate}, {up, &l->up});
-        MULTIPLY(p, matmul_ffn_down, activated(p, l, gate, up), {shared, &l->down});
-    } else {
-        MULTIPLY(p, matmul_router, x, {scores, &w->router});
-    }
+    MULTIPLY(p, matmul_router, x, {scores, &w->router}, {shared_scores, &w->shared_router});
     fetch_ahead(p, l->index + 1);
-    add_chosen_experts(p, l, x, scores, shared, shared_scores);
+    add_chosen_experts(p, l, x, scores, shared_scores);
 }
 
 static void add_layer(const struct pass *p, const struct layer *l)
@@ -144,6 +142,15 @@ static void finish(const struct pass *p, const struct end_weights *w)
         sum_spans(p, sums, normed, normed_residual(p, w->output_norm));
 }
 
+/* Most steps of a long prompt have no outputs, so only the cache needs their last layer. Offloaded experts
+ * are on their way by then, and must be waited for. */
+static bool is_unread(const struct pass *p, const struct layer *l)
+{
+    return l->index == p->config->n_layers - 1 && l->config->mixer == MIXER_ATTENTION &&
+           !p->step.shape.max_outputs && !p->step.shape.has_sums && !p->program->mtp &&
+           !l->experts.gate.is_on_host;
+}
+
 void forward_pass(const void *program, struct queue *queue, struct step step)
 {
     const struct program *stage = program;
@@ -152,7 +159,7 @@ void forward_pass(const void *program, struct queue *queue, struct step step)
     if (stage->range.is_first)
         embed_tokens(&p, p.scratch->residual, stage->ends);
     for (int32_t i = stage->range.first_layer; i < stage->range.end_layer; i++)
-        add_layer(&p, &stage->layers[i]);
+        (is_unread(&p, &stage->layers[i]) ? store_keys : add_layer)(&p, &stage->layers[i]);
     if (stage->mtp)
         store_mtp_keys(p);
     if (stage->range.is_last)

@@ -69,6 +69,11 @@ struct input outputs_of(const struct pass *p, int32_t piece, struct input input)
     return input;
 }
 
+static struct blas *blas_for(const struct pass *p, struct input input)
+{
+    return input.max_rows >= p->program->route.tensor_rows ? p->program->blas : NULL;
+}
+
 static void multiply_unfused(const struct pass *p, const struct matmul_op *op)
 {
     struct matmul_op single = {.input = op->input, .n_products = 1, .scratch = op->scratch, .blas = op->blas};
@@ -89,7 +94,7 @@ void multiply(const struct pass *p, enum operation role, struct input input, con
               bool accumulate)
 {
     struct matmul_op op = {.input = input, .scratch = p->scratch->workspace};
-    op.blas = input.max_rows >= p->program->route.tensor_rows ? p->program->blas : NULL;
+    op.blas = blas_for(p, input);
     if (targets->linear->successor)
         op.upcoming = *targets->linear->successor;
     for (const struct target *t = targets; t < targets + MAX_PRODUCTS && t->out; t++)
@@ -227,17 +232,20 @@ void fetch_ahead(const struct pass *p, int32_t layer)
 }
 
 void add_chosen_experts(const struct pass *p, const struct layer *l, struct input input, const float *scores,
-                        const float *shared, const float *shared_scores)
+                        const float *shared_scores)
 {
     struct experts_op op = experts_of(p, l);
     op.out = p->scratch->residual;
     op.input = input;
     op.choices = p->scratch->choices;
-    op.shared = shared;
+    op.shared_gate = (struct product){p->scratch->ffn.gate, l->gate.weight, .bias = l->gate.bias};
+    op.shared_up = (struct product){p->scratch->ffn.up, l->up.weight, .bias = l->up.bias};
+    op.shared_down = (struct product){p->scratch->ffn.out, l->down.weight, .bias = l->down.bias};
+    op.blas = blas_for(p, input);
+    op.upcoming = l->down.successor ? *l->down.successor : (struct matrix){0};
     op.shared_scores = shared_scores;
     op.scratch = p->scratch->workspace;
-    p->ops->choose_experts(p->queue,
-                           &(struct choose_op){op.choices, scores, op.shape, input.max_rows, input.n_rows});
+    op.scores = scores;
     p->ops->experts(p->queue, &op);
     book_time(p, OPERATION_experts);
 }

@@ -27,7 +27,7 @@ struct input activated(const struct pass *p, const struct layer *l, const float 
 /* Those rows of an input that are the outputs of one piece. */
 struct input outputs_of(const struct pass *p, int32_t piece, struct input input);
 
-/* out = linear · input for each {out, linear}, in one operation. */
+/* out = linear · input for each {out, linear} up to the first with no out, in one operation. */
 struct target {
     float *out;
     const struct linear *linear;
@@ -53,9 +53,10 @@ void recur(const struct pass *p, const struct layer *l, float *out, const float 
            const float *beta);
 /* In a wide step: waits for the experts of the layer before, and starts on those of this one, if any. */
 void fetch_ahead(const struct pass *p, int32_t layer);
-/* residual += the experts that the scores choose, and σ(shared_scores) · shared unless that is NULL. */
+/* residual += the experts that the scores choose, and σ(shared_scores) · the shared one unless that is NULL.
+ */
 void add_chosen_experts(const struct pass *p, const struct layer *l, struct input input, const float *scores,
-                        const float *shared, const float *shared_scores);
+                        const float *shared_scores);
 /* The logits of a lone row, for all but the rare tokens. */
 void multiply_common(const struct pass *p, float *logits, const struct linear *output, struct input input);
 void cap_logits(const struct pass *p, float *logits, struct input outputs);

@@ -285,10 +285,9 @@ void bind_layer(struct binder *binder, struct layer *l, int32_t index)
         bind_experts(binder, &l->experts, index, config->n_hidden);
 
     chain(binder, config->has_experts ? &l->experts.router : &l->gate);
-    if (config->n_hidden)
-        chain(binder, &l->down);
-    if (config->has_experts) /* only the scores say which weights come next */
+    if (config->has_experts) /* only the scores say which weights follow the router */
         binder->latest = NULL;
+    chain(binder, &l->down);
 }
 
 void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_range range)

@@ -251,13 +251,12 @@ enum status devices_plan(struct plan *plan, const struct device_provider *provid
         log_line(load, VOLTAIC_LOG_WARNING, "running on the CPU, which is slow, because %s",
                  why_none.message);
 
-    struct context_settings plain = without_drafters(wanted), possible = *wanted;
-    possible.uses_mtp &= model->mtp_file != NULL;
+    struct context_settings plain = without_drafters(wanted);
     enum status status = plan->n_stages ? plan_fewest(plan, model, load, &plain, err)
                                         : plan_named(plan, provider, load->devices ? load->devices : "CPU",
                                                      model, load, &plain, err);
     if (!status) {
-        add_drafters(plan, model, &possible, load->n_split ? LAYERS_ARE_SPLIT : LAYERS_MAY_MOVE);
+        add_drafters(plan, model, wanted, load->n_split ? LAYERS_ARE_SPLIT : LAYERS_MAY_MOVE);
         status = review_offload(plan, model, load, &plain, err);
     }
     if (status)

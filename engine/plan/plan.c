@@ -297,8 +297,10 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
     planner->places_layers = !split;
     if (split)
         split_layers(planner, split);
-    measure_weights(planner, wanted->uses_mtp);
-    enum status status = size_plan(planner, wanted, err);
+    struct context_settings possible = *wanted;
+    possible.uses_mtp &= model->mtp_file != NULL;
+    measure_weights(planner, possible.uses_mtp);
+    enum status status = size_plan(planner, &possible, err);
     free(planner);
     return status;
 }

@@ -135,12 +135,19 @@ static enum status check_real(const char *name, float real, float min, float max
     return fail(err, ERR_ARGUMENT, "%s is %g, but must be from %g to %g", name, real, min, max);
 }
 
+const char *cache_type_name(uint32_t type)
+{
+    return type == TYPE_F16 ? "f16" : type == TYPE_Q8_0 ? "q8_0" : type == TYPE_Q4_0 ? "q4_0" : NULL;
+}
+
 static enum status read_cache_type(enum tensor_type *type, const char *name, struct error *err)
 {
-    *type = name && strcasecmp(name, "q8_0") == 0 ? TYPE_Q8_0 : TYPE_F16;
-    if (name && *type == TYPE_F16 && strcasecmp(name, "f16") != 0)
-        return fail(err, ERR_ARGUMENT, "the KV cache's type is f16 or q8_0, not \"%s\"", name);
-    return STATUS_OK;
+    for (uint32_t id = 0; id <= TYPE_Q8_0; id++) {
+        *type = id;
+        if (cache_type_name(id) && strcasecmp(name ? name : "f16", cache_type_name(id)) == 0)
+            return STATUS_OK;
+    }
+    return fail(err, ERR_ARGUMENT, "the KV cache's type is f16, q8_0 or q4_0, not \"%s\"", name);
 }
 
 enum status read_load_options(voltaic_load_options *options, const voltaic_load_options *given,

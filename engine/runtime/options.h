@@ -25,3 +25,6 @@ enum status write_result(void *theirs, const void *ours, struct error *err);
 /* Ends a public call. `err` is read only if the status is a failure. */
 voltaic_status publish(voltaic_error *error, enum status status, const struct error *err);
 voltaic_status refuse_null(voltaic_error *error, const char *function);
+
+/* NULL for a type that no KV cache can have. */
+const char *cache_type_name(uint32_t type);

@@ -1,7 +1,9 @@
 /* Moves a prefix between the stages' caches and a state file, which knows neither stages nor back ends. */
 #include "engine/model/digest.h"
 #include "engine/runtime/context.h"
+#include "engine/runtime/options.h"
 #include "engine/runtime/state_file.h"
+#include "kernels/kv_blocks.h"
 
 #include <stdlib.h>
 
@@ -35,11 +37,6 @@ static uint64_t expected_bytes(const struct config *config, const struct state_h
                      ? entry->item_bytes - 2 * entry->half_bytes + entry->settled_bytes
                      : entry->item_bytes / PAGE_TOKENS * (n_tokens - first_saved(entry->window, n_tokens));
     return state_file_bytes(bytes);
-}
-
-static const char *cache_type_name(uint32_t type)
-{
-    return type == TYPE_F16 ? "f16" : type == TYPE_Q8_0 ? "q8_0" : NULL;
 }
 
 static void open_for_model(struct state_file *file, const char *path, const voltaic_model *model)
@@ -102,6 +99,19 @@ static void move_state(const struct transfer *t, const struct cache_entry *entry
                entry->settled_bytes);
 }
 
+/* Version 1 has quantized heads that were not spread. The native page is free to decode them into. */
+static void spread_heads(const struct transfer *t, const struct cache_entry *entry, char *heads,
+                         size_t n_bytes)
+{
+    enum tensor_type type = entry->holds_values ? entry->shape.value_type : entry->shape.key_type;
+    size_t size = entry->shape.head_size;
+    for (size_t at = 0; is_spread(type) && at < n_bytes; at += type_bytes(type, size)) {
+        decode_blocks(t->native, type, heads + at, size);
+        hadamard(t->native, size);
+        encode_head(heads + at, type, t->native, size);
+    }
+}
+
 static void move_pages(const struct transfer *t, const struct cache_entry *entry)
 {
     struct page_conversion conversion = {t->native, t->plain, entry->shape, entry->holds_values,
@@ -119,6 +129,8 @@ static void move_pages(const struct transfer *t, const struct cache_entry *entry
             cross_link(t, page, t->native, page_bytes);
         else
             state_file_read(t->file, used, n_used);
+        if (!t->is_saving && t->file->header.version == STATE_UNSPREAD)
+            spread_heads(t, entry, used, n_used);
         t->queue->device->ops->convert_page(&conversion);
         if (t->is_saving)
             state_file_write(t->file, used, n_used);
@@ -188,6 +200,14 @@ static struct slots *pause_context(voltaic_context *context, struct error *err)
 
 /* ---- Saving ---- */
 
+static uint32_t earliest_version(const voltaic_context *context)
+{
+    if (context->dims.has_mtp)
+        return STATE_WITH_MTP;
+    return is_spread(context->settings.key_type) || is_spread(context->settings.value_type) ? STATE_SPREAD
+                                                                                            : STATE_UNSPREAD;
+}
+
 voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept, const char *path,
                                   voltaic_error *error)
 {
@@ -200,7 +220,7 @@ voltaic_status voltaic_state_save(voltaic_context *context, voltaic_request kept
         return publish(error, err.status, &err);
 
     int32_t n_tokens = slots->at[found->slot].n_tokens;
-    struct state_header header = {.version = context->dims.has_mtp ? STATE_WITH_MTP : STATE_WITHOUT_MTP,
+    struct state_header header = {.version = earliest_version(context),
                                   .n_tokens = n_tokens,
                                   .key_type = context->settings.key_type,
                                   .value_type = context->settings.value_type};

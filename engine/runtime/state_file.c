@@ -80,10 +80,10 @@ void state_file_open(struct state_file *file, const char *path)
     uint64_t n_bytes = read_header(file);
     if (n_bytes < state_file_bytes(0))
         refuse(file, ERR_FORMAT, "the state file is incomplete: it has only %" PRIu64 " bytes", n_bytes);
-    if (file->header.version != STATE_WITHOUT_MTP && file->header.version != STATE_WITH_MTP)
+    if (file->header.version < STATE_UNSPREAD || file->header.version > STATE_WITH_MTP)
         refuse(file, ERR_UNSUPPORTED,
-               "the state file has version %u, and this voltaic knows only %d and %d; use a later one",
-               file->header.version, STATE_WITHOUT_MTP, STATE_WITH_MTP);
+               "the state file has version %u, and this voltaic knows only %d to %d; use a later one",
+               file->header.version, STATE_UNSPREAD, STATE_WITH_MTP);
     if (n_bytes != file->header.file_bytes)
         refuse(file, ERR_FORMAT, "the state file is %s: it has %" PRIu64 " bytes instead of %" PRIu64,
                n_bytes < file->header.file_bytes ? "incomplete" : "damaged", n_bytes,

@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <xxhash.h>
 
-/* The later version ends with the caches of an MTP block. */
-enum { STATE_WITHOUT_MTP = 1, STATE_WITH_MTP = 2 };
+/* Version 2 has quantized heads as the cache does, and version 3 also ends with an MTP block's caches. */
+enum { STATE_UNSPREAD = 1, STATE_SPREAD, STATE_WITH_MTP };
 
 struct state_header {
     char magic[8];

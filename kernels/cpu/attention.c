@@ -2,6 +2,7 @@
  * the span's pages with a running softmax, so that each page is decoded once for all those queries. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/vectors.h"
+#include "kernels/kv_blocks.h"
 
 #include <string.h>
 
@@ -141,6 +142,8 @@ static void attend(struct tile *t)
         attend_to_page(t, start);
     for (size_t query = 0; query < t->n_queries; query++) {
         size_t head = step_head(t, query);
+        if (is_spread(op->shape.value_type))
+            hadamard(t->sums + query * size, size);
         for (size_t d = 0; d < size; d++) {
             float gate = op->shape.gated ? sigmoid(op->q[head * pitch + size + d]) : 1;
             op->out[head * size + d] = t->sums[query * size + d] / t->mass[query] * gate;

@@ -120,7 +120,6 @@ void cpu_form_input(struct queue *queue, float *out, const struct input *input);
 void cpu_add_input(struct queue *queue, float *out, const struct input *input);
 void cpu_rescale(struct queue *queue, const struct rescale_op *op);
 void cpu_matmul(struct queue *queue, const struct matmul_op *op);
-void cpu_choose_experts(struct queue *queue, const struct choose_op *op);
 void cpu_experts(struct queue *queue, const struct experts_op *op);
 void cpu_fetch_ahead(struct queue *queue, const struct experts_op *op);
 void cpu_rope_store(struct queue *queue, const struct rope_store_op *op);

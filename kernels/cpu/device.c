@@ -14,11 +14,11 @@ static enum status check_attention(const struct attention_shape *shape, struct e
                     shape->n_kv_heads, shape->head_size, shape->n_heads);
     const enum tensor_type types[] = {shape->key_type, shape->value_type};
     for (int i = 0; i < 2; i++) {
-        if (types[i] != TYPE_F16 && types[i] != TYPE_Q8_0)
-            return fail(err, ERR_UNSUPPORTED, "the KV cache must be F16 or Q8_0");
+        if (types[i] != TYPE_F16 && types[i] != TYPE_Q8_0 && types[i] != TYPE_Q4_0)
+            return fail(err, ERR_UNSUPPORTED, "the KV cache must be F16, Q8_0 or Q4_0");
         if (shape->head_size % type_info(types[i])->block_values)
             return fail(err, ERR_UNSUPPORTED,
-                        "a Q8_0 cache needs a head size that is a multiple of 32, not %d; use F16",
+                        "a quantized cache needs a head size that is a multiple of 32, not %d; use F16",
                         shape->head_size);
     }
     return STATUS_OK;
@@ -134,7 +134,6 @@ static const struct op_table cpu_ops = {
     .add_input = cpu_add_input,
     .rescale = cpu_rescale,
     .matmul = cpu_matmul,
-    .choose_experts = cpu_choose_experts,
     .experts = cpu_experts,
     .fetch_ahead = cpu_fetch_ahead,
     .rope_store = cpu_rope_store,

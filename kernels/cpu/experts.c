@@ -14,7 +14,7 @@ struct work {
     float *formed;               /* [row][width] */
     float *gathered, *gate, *up; /* the rows of one expert */
     float *results;              /* [choice][width] */
-    const struct choice *choices;
+    struct choice *choices;
     size_t bytes;
 };
 
@@ -65,25 +65,16 @@ static void choose(struct choice *choices, const float *scores, const struct exp
         choices[k].weight /= total;
 }
 
-static enum status run_choose(struct cpu_device *device, const void *args, struct error *err)
+/* The products are the gate, up and down. */
+static enum status feed_forward(struct cpu_device *device, const struct product products[3], const float *x,
+                                size_t n_rows, struct error *err)
 {
-    const struct choose_op *op = args;
-    if (CHECK_REGIONS(device, "choose_experts", err, {"n_rows", op->n_rows, sizeof *op->n_rows},
-                      {"scores", op->scores, sizeof(float) * op->max_rows * op->shape.n_experts},
-                      {"choices", op->choices, cpu_choices_bytes(&op->shape, op->max_rows)}))
+    if (cpu_multiply(device, products[0], x, n_rows, err) ||
+        cpu_multiply(device, products[1], x, n_rows, err))
         return err->status;
-    if (*op->n_rows > op->max_rows)
-        return fail(err, ERR_DEVICE, "choose_experts: %d rows pass the bound of %d", *op->n_rows,
-                    op->max_rows);
-    for (size_t row = 0; row < (size_t)*op->n_rows; row++)
-        choose((struct choice *)op->choices + row * op->shape.n_used, op->scores + row * op->shape.n_experts,
-               &op->shape);
-    return STATUS_OK;
-}
-
-void cpu_choose_experts(struct queue *queue, const struct choose_op *op)
-{
-    cpu_enqueue(queue, run_choose, op, sizeof *op);
+    for (size_t i = 0; i < n_rows * products[1].weight.n_out; i++)
+        products[1].out[i] *= silu(products[0].out[i]);
+    return cpu_multiply(device, products[2], products[1].out, n_rows, err);
 }
 
 static enum status run_expert(struct cpu_device *device, const struct experts_op *op, const struct work *work,
@@ -97,13 +88,10 @@ static enum status run_expert(struct cpu_device *device, const struct experts_op
                    width * sizeof(float));
 
     struct expert weights = cpu_find_expert(op, expert);
-    if (cpu_multiply(device, (struct product){work->gate, .weight = weights.gate}, work->gathered, n_rows,
-                     err) ||
-        cpu_multiply(device, (struct product){work->up, .weight = weights.up}, work->gathered, n_rows, err))
-        return err->status;
-    for (size_t i = 0; i < n_rows * op->shape.n_hidden; i++)
-        work->up[i] *= silu(work->gate[i]);
-    if (cpu_multiply(device, (struct product){work->gathered, .weight = weights.down}, work->up, n_rows, err))
+    const struct product products[] = {{work->gate, .weight = weights.gate},
+                                       {work->up, .weight = weights.up},
+                                       {work->gathered, .weight = weights.down}};
+    if (feed_forward(device, products, work->gathered, n_rows, err))
         return err->status;
 
     for (size_t c = 0, row = 0; c < n_choices; c++)
@@ -115,12 +103,13 @@ static enum status run_expert(struct cpu_device *device, const struct experts_op
 static void add_results(const struct experts_op *op, const struct work *work, size_t row)
 {
     size_t width = op->shape.width, n_used = op->shape.n_used;
-    float *out = op->out + row * width, shared_weight = op->shared ? sigmoid(op->shared_scores[row]) : 0;
+    float *out = op->out + row * width,
+          shared_weight = op->shared_scores ? sigmoid(op->shared_scores[row]) : 0;
     for (size_t c = row * n_used; c < (row + 1) * n_used; c++)
         for (size_t i = 0; i < width; i++)
             out[i] += work->choices[c].weight * work->results[c * width + i];
-    for (size_t i = 0; op->shared && i < width; i++)
-        out[i] += shared_weight * op->shared[row * width + i];
+    for (size_t i = 0; op->shared_scores && i < width; i++)
+        out[i] += shared_weight * op->shared_down.out[row * width + i];
 }
 
 static struct region stack_region(const char *name, const struct matrix *stack, const struct experts_op *op)
@@ -134,12 +123,15 @@ static enum status run_experts(struct cpu_device *device, const void *args, stru
 {
     const struct experts_op *op = args;
     size_t max_rows = op->input.max_rows;
-    size_t column_bytes = max_rows * sizeof(float), shared_bytes = op->shared ? column_bytes : 0;
+    size_t column_bytes = max_rows * sizeof(float), shared_bytes = op->shared_scores ? column_bytes : 0;
     struct work work = lay_out((uintptr_t)op->scratch, &op->shape, max_rows);
     work.choices = op->choices;
     if (CHECK_REGIONS(device, "experts", err, {"out", op->out, column_bytes * op->shape.width},
+                      {"scores", op->scores, column_bytes * op->shape.n_experts},
                       {"choices", op->choices, cpu_choices_bytes(&op->shape, op->input.max_rows)},
-                      {"shared", op->shared, shared_bytes * op->shape.width},
+                      {"shared gate", op->shared_gate.out, shared_bytes * op->shared_gate.weight.n_out},
+                      {"shared up", op->shared_up.out, shared_bytes * op->shared_up.weight.n_out},
+                      {"shared down", op->shared_down.out, shared_bytes * op->shape.width},
                       {"shared_scores", op->shared_scores, shared_bytes},
                       {"scratch", op->scratch, work.bytes}, stack_region("gate", &op->gate, op),
                       stack_region("up", &op->up, op), stack_region("down", &op->down, op)) ||
@@ -147,6 +139,11 @@ static enum status run_experts(struct cpu_device *device, const void *args, stru
         return err->status;
 
     size_t n_rows = *op->input.n_rows;
+    for (size_t row = 0; row < n_rows; row++)
+        choose(work.choices + row * op->shape.n_used, op->scores + row * op->shape.n_experts, &op->shape);
+    const struct product shared[] = {op->shared_gate, op->shared_up, op->shared_down};
+    if (op->shared_scores && feed_forward(device, shared, work.formed, n_rows, err))
+        return err->status;
     bool is_needed[MAX_EXPERTS] = {0};
     for (size_t c = 0; c < n_rows * op->shape.n_used; c++)
         is_needed[work.choices[c].expert] = true;

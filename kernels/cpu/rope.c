@@ -1,37 +1,15 @@
 /* Rotates queries and keys, and stores keys and values in the cache. */
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/vectors.h"
+#include "kernels/kv_blocks.h"
 
 #include <string.h>
 
-enum { Q8_VALUES = 32 };
-
-struct q8_block {
-    uint16_t scale;
-    int8_t codes[Q8_VALUES];
-};
-
-static struct q8_block encode_q8(const float *x)
+static void store_head(void *to, enum tensor_type type, float *head, size_t head_size)
 {
-    float largest = 0;
-    for (int i = 0; i < Q8_VALUES; i++)
-        if (fabsf(x[i]) > largest || isnan(x[i])) /* a NaN must reach the scale, or it would vanish */
-            largest = fabsf(x[i]);
-    struct q8_block block = {.scale = float_to_half(largest / 127)};
-    if (largest > 0 && isfinite(largest))
-        for (int i = 0; i < Q8_VALUES; i++)
-            block.codes[i] = (int8_t)lrintf(x[i] / largest * 127);
-    return block;
-}
-
-static void store_head(void *to, enum tensor_type type, const float *head, size_t head_size)
-{
-    if (type == TYPE_F16)
-        for (size_t i = 0; i < head_size; i++)
-            ((uint16_t *)to)[i] = float_to_half(head[i]);
-    else
-        for (size_t i = 0; i < head_size / Q8_VALUES; i++)
-            ((struct q8_block *)to)[i] = encode_q8(head + i * Q8_VALUES);
+    if (is_spread(type))
+        hadamard(head, head_size);
+    encode_head(to, type, head, head_size);
 }
 
 static void rotate_head(float *head, const float *norm, const float *cosines, const float *sines,
@@ -59,7 +37,7 @@ static void store_row(const void *context, size_t r, float *workspace)
     const struct attention_shape *shape = &op->shape;
     struct step_row row = op->step.rows[r];
     size_t head_size = shape->head_size;
-    float *key = workspace, *cosines = key + head_size, *sines = cosines + op->n_pairs;
+    float *head = workspace, *cosines = head + head_size, *sines = cosines + op->n_pairs;
 
     for (int32_t i = 0; i < op->n_pairs; i++) {
         /* Whole circles fall off the top of the product, so no position loses precision. */
@@ -73,17 +51,20 @@ static void store_row(const void *context, size_t r, float *workspace)
         rotate_head(query, op->q_norm, cosines, sines, op);
         for (size_t d = 0; d < head_size; d++)
             query[d] *= gain;
+        if (is_spread(shape->key_type))
+            hadamard(query, head_size);
     }
 
     size_t index = paged_index(op->cache.pages, row.slot, row.position);
     for (int32_t h = 0; h < shape->n_kv_heads; h++) {
         size_t from = (r * shape->n_kv_heads + h) * head_size;
-        memcpy(key, op->k + from, head_size * sizeof(float));
-        rotate_head(key, op->k_norm, cosines, sines, op);
-        store_head((char *)op->cache.keys + kv_offset(shape, shape->key_type, index, h), shape->key_type, key,
-                   head_size);
+        memcpy(head, op->k + from, head_size * sizeof(float));
+        rotate_head(head, op->k_norm, cosines, sines, op);
+        store_head((char *)op->cache.keys + kv_offset(shape, shape->key_type, index, h), shape->key_type,
+                   head, head_size);
+        memcpy(head, op->v + from, head_size * sizeof(float));
         store_head((char *)op->cache.values + kv_offset(shape, shape->value_type, index, h),
-                   shape->value_type, op->v + from, head_size);
+                   shape->value_type, head, head_size);
     }
 }
 

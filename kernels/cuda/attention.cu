@@ -57,6 +57,32 @@ void combine(queue *queue, const Attention &from, bool decodes)
         });
 }
 
+// Transforms the outputs of spread values back, and gates them. A thread has eight dimensions.
+template <int D>
+__global__ void __launch_bounds__(THREADS) attention_unspread(attention_op op)
+{
+    int index = blockIdx.x * THREADS + threadIdx.x, item = index / (D / 8), first = index % (D / 8) * 8;
+    bool is_real = item < op.step.counts->n_rows * op.shape.n_heads;
+    item = min(item, op.step.shape.max_rows * op.shape.n_heads - 1);
+    float *out = op.out + size_t(item) * D + first;
+    Vector<float, 8> gate =
+        op.shape.gated ? load_vector<8>(query_of<D>(op, item) + D + first) : Vector<float, 8>();
+    Vector<float, 8> x = hadamard<D>(is_real ? load_vector<8>(out) : Vector<float, 8>());
+    UNROLL
+    for (int i = 0; op.shape.gated && i < 8; i++)
+        x[i] *= sigmoid(gate[i]);
+    if (is_real)
+        store_vector(out, x);
+}
+
+void unspread(queue *queue, const attention_op &op)
+{
+    int n_threads = op.step.shape.max_rows * op.shape.n_heads * (op.shape.head_size / 8);
+    visit_cache(op.shape, [&](auto cache) {
+        launch(queue, attention_unspread<cache.D>, {ceil_div(n_threads, THREADS), THREADS}, op);
+    });
+}
+
 } // namespace
 
 status cuda_check_attention(const attention_shape *shape, error *err)
@@ -66,8 +92,9 @@ status cuda_check_attention(const attention_shape *shape, error *err)
         return fail(err, ERR_UNSUPPORTED,
                     "attention with head size %d cannot run on a card, which has 64, 128 and 256", size);
     for (tensor_type type : {shape->key_type, shape->value_type})
-        if (type != TYPE_F16 && type != TYPE_Q8_0)
-            return fail(err, ERR_UNSUPPORTED, "a KV cache can be F16 or Q8_0, not %s", type_info(type)->name);
+        if (type != TYPE_F16 && type != TYPE_Q8_0 && type != TYPE_Q4_0)
+            return fail(err, ERR_UNSUPPORTED, "a KV cache can be F16, Q8_0 or Q4_0, not %s",
+                        type_info(type)->name);
     return STATUS_OK;
 }
 
@@ -98,4 +125,6 @@ void cuda_attention(queue *queue, const attention_op *op)
         combine(queue, run_attention_decode(queue, *op), true);
     if (op->step.shape.has_chunks && !is_narrow(op->step.shape))
         combine(queue, (op->on_tensor_cores ? run_attention_mma : run_attention_prefill)(queue, *op), false);
+    if (is_spread(op->shape.value_type))
+        unspread(queue, *op);
 }

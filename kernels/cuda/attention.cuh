@@ -61,10 +61,11 @@ using Four = Vector<float, 4>;
 template <int D>
 INLINE void store_output(const attention_op &op, int item, int first, Four values, float sum)
 {
-    Four gate = op.shape.gated ? load_vector<4>(query_of<D>(op, item) + D + first) : Four();
+    bool is_gated = op.shape.gated && op.shape.value_type == TYPE_F16; // or else once it is transformed back
+    Four gate = is_gated ? load_vector<4>(query_of<D>(op, item) + D + first) : Four();
     UNROLL
     for (int i = 0; i < 4; i++)
-        values[i] *= reciprocal(sum) * (op.shape.gated ? sigmoid(gate[i]) : 1);
+        values[i] *= reciprocal(sum) * (is_gated ? sigmoid(gate[i]) : 1);
     store_vector(op.out + size_t(item) * D + first, values);
 }
 

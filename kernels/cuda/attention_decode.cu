@@ -19,8 +19,59 @@ constexpr __host__ __device__ int warp_keys(int head_size)
 }
 
 // A lane's share of Q·K. `query` is the same dimensions of each head, in shared memory.
-template <int D, bool Int8>
+template <int D, int Bits>
 struct KeyPart {
+    static constexpr int GROUPS = LANE_DIMS / SCALE_DIMS, CHUNKS = GROUPS * Bits / 4;
+    struct Query {
+        Vector<int, 4> codes[HEADS][2 * GROUPS];
+        Four scales[GROUPS];
+
+        INLINE void store(int head, int first, const Vector<float, 8> &q)
+        {
+            Int8Group rounded = round_to_int8<SCALE_DIMS / 8>(q);
+            reinterpret_cast<uint2 *>(codes[head])[first / 8] = rounded.codes;
+            if (first % SCALE_DIMS == 0)
+                scales[first / SCALE_DIMS][head] = rounded.scale * code_worth(Bits);
+        }
+    };
+    uint4 chunks[CHUNKS];
+    half scales[GROUPS];
+
+    INLINE void load(const KeyPage<D, Bits> &page, int part, int token)
+    {
+        UNROLL
+        for (int c = 0; c < CHUNKS; c++)
+            chunks[c] = __ldg(&page.chunks[part * CHUNKS][token] + c * PAGE_TOKENS);
+        UNROLL
+        for (int g = 0; g < GROUPS; g++)
+            scales[g] = __ldg(&page.scales[part * GROUPS + g][token]);
+    }
+    INLINE Four dot(const Query &query) const
+    {
+        Four sums = {};
+        UNROLL
+        for (int g = 0; g < GROUPS; g++) {
+            Four query_scales = query.scales[g];
+            UNROLL
+            for (int h = 0; h < HEADS; h++) {
+                int dot = 0;
+                UNROLL
+                for (int c = 2 * g; c < 2 * g + 2; c++) {
+                    Vector<int, 4> q = query.codes[h][c],
+                                   k = bit_cast<Vector<int, 4>>(KeyPage<D, Bits>::codes(chunks, c));
+                    UNROLL
+                    for (int i = 0; i < 4; i++)
+                        dot = __dp4a(q[i], k[i], dot);
+                }
+                sums[h] = fmaf(float(dot), query_scales[h] * __half2float(scales[g]), sums[h]);
+            }
+        }
+        return sums;
+    }
+};
+
+template <int D>
+struct KeyPart<D, 16> {
     struct Query {
         Four values[HEADS][LANE_DIMS / 4];
         Four to_other_banks;
@@ -32,7 +83,7 @@ struct KeyPart {
     };
     uint4 chunks[LANE_DIMS / CHUNK];
 
-    INLINE void load(const KeyPage<D, false> &page, int part, int token)
+    INLINE void load(const KeyPage<D, 16> &page, int part, int token)
     {
         UNROLL
         for (int c = 0; c < LANE_DIMS / CHUNK; c++)
@@ -56,60 +107,10 @@ struct KeyPart {
     }
 };
 
-template <int D>
-struct KeyPart<D, true> {
-    static constexpr int GROUPS = LANE_DIMS / SCALE_DIMS;
-    struct Query {
-        Vector<int, 4> codes[HEADS][2 * GROUPS];
-        Four scales[GROUPS];
-
-        INLINE void store(int head, int first, const Vector<float, 8> &q)
-        {
-            Int8Group rounded = round_to_int8<SCALE_DIMS / 8>(q);
-            reinterpret_cast<uint2 *>(codes[head])[first / 8] = rounded.codes;
-            if (first % SCALE_DIMS == 0)
-                scales[first / SCALE_DIMS][head] = rounded.scale;
-        }
-    };
-    uint4 chunks[2 * GROUPS];
-    half scales[GROUPS];
-
-    INLINE void load(const KeyPage<D, true> &page, int part, int token)
-    {
-        UNROLL
-        for (int c = 0; c < 2 * GROUPS; c++)
-            chunks[c] = __ldg(&page.chunks[part * 2 * GROUPS][token] + c * PAGE_TOKENS);
-        UNROLL
-        for (int g = 0; g < GROUPS; g++)
-            scales[g] = __ldg(&page.scales[part * GROUPS + g][token]);
-    }
-    INLINE Four dot(const Query &query) const
-    {
-        Four sums = {};
-        UNROLL
-        for (int g = 0; g < GROUPS; g++) {
-            Four query_scales = query.scales[g];
-            UNROLL
-            for (int h = 0; h < HEADS; h++) {
-                int dot = 0;
-                UNROLL
-                for (int c = 2 * g; c < 2 * g + 2; c++) {
-                    Vector<int, 4> q = query.codes[h][c], k = bit_cast<Vector<int, 4>>(chunks[c]);
-                    UNROLL
-                    for (int i = 0; i < 4; i++)
-                        dot = __dp4a(q[i], k[i], dot);
-                }
-                sums[h] = fmaf(float(dot), query_scales[h] * __half2float(scales[g]), sums[h]);
-            }
-        }
-        return sums;
-    }
-};
-
 template <class Cache>
 struct Shared {
     static constexpr int D = Cache::D;
-    typename KeyPart<D, Cache::int8_keys>::Query queries[D / LANE_DIMS];
+    typename KeyPart<D, Cache::KEY_BITS>::Query queries[D / LANE_DIMS];
     Four probabilities[WARPS][warp_keys(D)]; // [head]
     alignas(16) float results[WARPS][HEADS][D];
     Four greatest[WARPS], sums[WARPS];
@@ -123,7 +124,7 @@ class WarpAttention
     const int key = lane_id() % KEYS, part = lane_id() / KEYS;
     const int dim_lane = lane_id() % DIM_LANES, chunk = lane_id() / DIM_LANES;
 
-    KeyPart<D, Cache::int8_keys> keys;
+    KeyPart<D, Cache::KEY_BITS> keys;
     typename Cache::Values::Chunk values[8];
     Four results[8] = {}; // [dimension][head]
     Four greatest = {NO_SCORE, NO_SCORE, NO_SCORE, NO_SCORE}, sums = {};
@@ -181,7 +182,7 @@ class WarpAttention
         Halves halves[8];
         UNROLL
         for (int i = 0; i < 8; i++)
-            halves[i] = values[i].halves();
+            halves[i] = values[i].halves(i);
         if (n_keys < KEYS || n_keys > op.window) {
             UNROLL
             for (int i = 0; i < 8; i++)

@@ -55,7 +55,7 @@ struct Softmax {
                 for (int i = 0; i < CHUNK; i++)
                     probabilities[i] = scores[r][first + i] * reciprocal(worth[r]);
                 shared.probabilities[Math::query(r)][(Math::first_key() + first) / CHUNK] =
-                    bit_cast<uint4>(to_halves(probabilities));
+                    as_left_operand<Math>(to_halves(probabilities));
             }
         }
     }

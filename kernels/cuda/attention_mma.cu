@@ -1,5 +1,6 @@
 // Flash attention on Volta's tensor cores, with FP32 sums. A warp's four groups of lanes take the same eight
-// queries against different keys or dimensions. Q8_0 keys and values become FP16 on their way into a stage.
+// queries against different keys or dimensions. Quantized keys and values become FP16 on their way into a
+// stage.
 #include "kernels/cuda/attention_flash.cuh"
 #include "kernels/cuda/mma.cuh"
 
@@ -9,7 +10,7 @@ namespace
 template <class CacheLayout>
 struct TensorMath {
     using Cache = CacheLayout;
-    static constexpr int ROWS = 2, KEYS = 16, ROW_LANES_END = 16;
+    static constexpr int ROWS = 2, KEYS = 16, ROW_LANES_END = 16, LEFT_SWAP = 0;
     static constexpr int FOURS = pass_dimensions(Cache::D) / 32;
     static constexpr bool int8_products = false, shifts_keys = false;
     using ValueSums = float[FOURS][MMA_SUMS];

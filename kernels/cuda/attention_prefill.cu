@@ -1,5 +1,5 @@
 // Flash attention without tensor cores. Products are packed FP16, which reach FP32 sums after at most 64
-// terms, or DP4A for Q8_0 keys.
+// terms, or DP4A for quantized keys.
 #include "kernels/cuda/attention_flash.cuh"
 
 namespace
@@ -10,9 +10,12 @@ struct PackedMath {
     using Cache = CacheLayout;
     static constexpr int ROWS = 4, KEYS = 8, COLUMN_LANES = 16, ROW_LANES_END = WARP;
     static constexpr int FOURS = pass_dimensions(Cache::D) / 4 / COLUMN_LANES;
-    static constexpr bool int8_products = Cache::int8_keys;
+    static constexpr bool int8_products = Cache::has_key_codes;
     // A shift of all keys changes no softmax. It takes out a large bias, which would swamp FP16 sums.
     static constexpr bool shifts_keys = !int8_products;
+    // Word i of one 16-byte load would meet word i of another, in the same bank of registers. So the left
+    // operand's words are swapped in pairs.
+    static constexpr int LEFT_SWAP = 1;
     using ValueSums = half2[ROWS][4 * FOURS];
 
     // Neighbouring lanes read the same column, which halves the cost of a 16-byte read.
@@ -37,7 +40,8 @@ struct PackedMath {
                 Halves right = bit_cast<Halves>(uint4(column(c)[chunk * Stage::CHUNK_STRIDE]));
                 UNROLL
                 for (int i = 0; i < CHUNK / 2 * ROWS; i++)
-                    sums[i % ROWS][c] = __hfma2(left[i % ROWS][i / ROWS], right[i / ROWS], sums[i % ROWS][c]);
+                    sums[i % ROWS][c] =
+                        __hfma2(left[i % ROWS][i / ROWS ^ LEFT_SWAP], right[i / ROWS], sums[i % ROWS][c]);
             }
         }
     }
@@ -86,7 +90,8 @@ struct PackedMath {
                         uint4(stage.key(column_lane(), c)[(2 * g + chunk) * Stage::CHUNK_STRIDE]));
                     UNROLL
                     for (int i = 0; i < 4 * ROWS; i++)
-                        dots[i % ROWS][c] = __dp4a(q[i % ROWS][i / ROWS], k[i / ROWS], dots[i % ROWS][c]);
+                        dots[i % ROWS][c] =
+                            __dp4a(q[i % ROWS][i / ROWS ^ LEFT_SWAP], k[i / ROWS], dots[i % ROWS][c]);
                 }
             }
             Halves key_scales = *reinterpret_cast<const Halves *>(&stage.key_scales[g][first_key()]);

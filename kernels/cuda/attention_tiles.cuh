@@ -33,6 +33,14 @@ struct Shared {
     };
 };
 
+// Queries and probabilities are the left operands.
+template <class Math>
+INLINE uint4 as_left_operand(const Halves &halves)
+{
+    auto words = bit_cast<uint4>(halves);
+    return Math::LEFT_SWAP ? uint4{words.y, words.x, words.w, words.z} : words;
+}
+
 constexpr __host__ __device__ int pass_dimensions(int head_size)
 {
     return head_size < STAGE_COLUMNS ? head_size : STAGE_COLUMNS;
@@ -87,7 +95,7 @@ class Stager
     static constexpr int D = Cache::D, CHUNKS = Shared<Math>::CHUNKS;
     static constexpr int KEY_CHUNKS = CHUNKS < STAGE_CHUNKS ? CHUNKS : STAGE_CHUNKS;
     static constexpr int KEY_TURNS = KEY_CHUNKS * TILE_KEYS / FLASH_THREADS;
-    static constexpr int WIDENING = CHUNKS / Cache::Keys::CHUNKS; // 2 where int8 keys become FP16
+    static constexpr int WIDENING = CHUNKS / Cache::Keys::CHUNKS; // of codes, to bytes or FP16
     static constexpr int GROUP_CHUNKS = CHUNKS * SCALE_DIMS / D, KEY_GROUPS = KEY_TURNS / GROUP_CHUNKS;
     static constexpr int VALUE_TURNS = STAGE_CHUNKS * pass_dimensions(D) / FLASH_THREADS;
     const int key = threadIdx.x % TILE_KEYS, key_chunk = threadIdx.x / TILE_KEYS * KEY_TURNS;
@@ -112,7 +120,7 @@ class Stager
         UNROLL
         for (int i = 0; i < KEY_TURNS / WIDENING; i++)
             keys[i] = __ldg(&page.chunks[first / WIDENING][token] + i * PAGE_TOKENS);
-        if constexpr (Cache::int8_keys) {
+        if constexpr (Cache::has_key_codes) {
             UNROLL
             for (int g = 0; g < KEY_GROUPS; g++)
                 key_scales[g] = __ldg(&page.scales[first / GROUP_CHUNKS + g][token]);
@@ -124,11 +132,13 @@ class Stager
         UNROLL
         for (int i = 0; i < KEY_TURNS; i++) {
             Halves chunk = bit_cast<Halves>(keys[i / WIDENING]);
-            if constexpr (WIDENING > 1) {
-                uint2 codes = bit_cast<Vector<uint2, 2>>(chunk)[i % 2];
+            if constexpr (Math::int8_products) {
+                chunk = bit_cast<Halves>(Cache::Keys::codes(keys, i));
+            } else if constexpr (Cache::has_key_codes) {
+                uint2 codes = bit_cast<Vector<uint2, 2>>(Cache::Keys::codes(keys, i / 2))[i % 2];
                 half2 scale = __half2half2(key_scales[0]);
-                chunk =
-                    widen_biased({codes.x ^ 0x80808080, codes.y ^ 0x80808080}, {scale, scale, scale, scale});
+                chunk = widen_biased<Cache::KEY_BITS>({codes.x ^ 0x80808080, codes.y ^ 0x80808080},
+                                                      {scale, scale, scale, scale});
             }
             if constexpr (Math::shifts_keys) {
                 Halves reference = shared.reference_key[index * KEY_CHUNKS + key_chunk + i];
@@ -157,7 +167,7 @@ class Stager
         Halves halves[VALUE_TURNS];
         UNROLL
         for (int i = 0; i < VALUE_TURNS; i++)
-            halves[i] = values[i].halves();
+            halves[i] = values[i].halves(i);
         if (n_tokens < PAGE_TOKENS || n_tokens > tile.n_valid) {
             UNROLL
             for (int i = 0; i < VALUE_TURNS; i++)
@@ -187,11 +197,13 @@ INLINE void stage_queries(Shared<Math> &shared, const attention_op &op, const Ti
         Vector<float, 8> q = load_query<D>(op, tile.item(op, query), 8 * lane);
         if constexpr (Math::int8_products) {
             Int8Group rounded = round_to_int8<SCALE_DIMS / 8>(q);
-            reinterpret_cast<uint2 *>(shared.queries[query])[lane] = rounded.codes;
+            reinterpret_cast<uint2 *>(shared.queries[query])[lane] =
+                Math::LEFT_SWAP ? uint2{rounded.codes.y, rounded.codes.x} : rounded.codes;
             if (8 * lane % SCALE_DIMS == 0)
-                shared.query_scales[8 * lane / SCALE_DIMS][query] = rounded.scale;
+                shared.query_scales[8 * lane / SCALE_DIMS][query] =
+                    rounded.scale * code_worth(Cache::KEY_BITS);
         } else {
-            shared.queries[query][lane] = bit_cast<uint4>(to_halves(q));
+            shared.queries[query][lane] = as_left_operand<Math>(to_halves(q));
         }
     }
     if (Math::shifts_keys && threadIdx.x < LANES) {

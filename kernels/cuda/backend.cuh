@@ -22,14 +22,18 @@ struct cuda_device : device {
 
 constexpr cudaError_t BLAS_FAILED = cudaErrorApiFailureBase; // which CUDA itself no longer returns
 
+// A branch runs beside the queue's own stream. One copies the next layer's experts, and one has small kernels
+// that would leave most of the card idle, or can fill the last wave of a large one.
+enum Branch { FETCH_BRANCH, SIDE_BRANCH, N_BRANCHES };
+
 struct cuda_queue : queue {
     cudaStream_t stream;
     cudaError_t failure; // the first
     cudaError_t failure_before_capture;
     // Made at their first use, since few queues fork, and streams share the card's few hardware queues.
-    cudaStream_t branch;
+    cudaStream_t branches[N_BRANCHES];
     cudaEvent_t junction;
-    bool is_forked;
+    bool is_forked[N_BRANCHES];
 };
 
 // Synchronizing a whole card spoils every capture on it, and fails too. So captures share this lock, and such
@@ -55,9 +59,20 @@ struct Grid {
 };
 
 void launch_kernel(queue *queue, const void *kernel, Grid grid, const void *args);
-// The kernel follows the queue's work so far, and runs beside what comes before the join.
-void launch_on_branch(queue *queue, const void *kernel, Grid grid, const void *args);
-void join_branch(queue *queue); // if there is one
+cudaStream_t fork_branch(queue *queue, Branch branch);
+void join_branch(queue *queue, Branch branch); // if it is forked
+
+// What `work` enqueues follows the queue's work so far, and runs beside what comes before the join. Within a
+// branch's own work, forking and joining it do nothing.
+template <class Work>
+void run_on_branch(queue *base, Branch branch, Work work)
+{
+    auto *queue = static_cast<cuda_queue *>(base);
+    cudaStream_t stream = queue->stream;
+    queue->stream = fork_branch(queue, branch);
+    work();
+    queue->stream = stream;
+}
 
 template <class Args>
 void launch(queue *queue, void (*kernel)(Args), Grid grid, const Args &args)
@@ -87,7 +102,6 @@ void cuda_form_input(queue *queue, float *out, const input *input);
 void cuda_add_input(queue *queue, float *out, const input *input);
 void cuda_rescale(queue *queue, const rescale_op *op);
 void cuda_matmul(queue *queue, const matmul_op *op);
-void cuda_choose_experts(queue *queue, const choose_op *op);
 void cuda_experts(queue *queue, const experts_op *op);
 void cuda_fetch_ahead(queue *queue, const experts_op *op);
 void cuda_rope_store(queue *queue, const rope_store_op *op);

@@ -100,8 +100,9 @@ void queue_close(queue *base)
     Current current(queue->device);
     cudaStreamSynchronize(queue->stream);
     cudaStreamDestroy(queue->stream);
-    if (queue->branch)
-        cudaStreamDestroy(queue->branch);
+    for (cudaStream_t branch : queue->branches)
+        if (branch)
+            cudaStreamDestroy(branch);
     if (queue->junction)
         cudaEventDestroy(queue->junction);
     free(queue);
@@ -278,7 +279,6 @@ const op_table OPS = {
     .add_input = cuda_add_input,
     .rescale = cuda_rescale,
     .matmul = cuda_matmul,
-    .choose_experts = cuda_choose_experts,
     .experts = cuda_experts,
     .fetch_ahead = cuda_fetch_ahead,
     .rope_store = cuda_rope_store,
@@ -354,20 +354,6 @@ status open_card(cuda_device *card, int index, error *err)
     return check(card, cudaError_t(code), "opening it", err); // the two APIs number their errors alike
 }
 
-cudaError_t launch_on(cudaStream_t stream, const device *device, const void *kernel, Grid grid,
-                      const void *args)
-{
-    // Attributes belong to a device, so they are set here. A replay doesn't come this way.
-    int carveout = static_cast<const cuda_device *>(device)->carveout_percent;
-    cudaError_t code = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
-    if (code == cudaSuccess && grid.shared_bytes > 48 << 10)
-        code =
-            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(grid.shared_bytes));
-    void *arguments[] = {const_cast<void *>(args)};
-    return code ? code
-                : cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes, stream);
-}
-
 cudaError_t order_streams(cudaStream_t first, cudaStream_t second, cudaEvent_t event)
 {
     cudaError_t code = cudaEventRecord(event, first);
@@ -378,32 +364,47 @@ cudaError_t order_streams(cudaStream_t first, cudaStream_t second, cudaEvent_t e
 
 void launch_kernel(queue *queue, const void *kernel, Grid grid, const void *args)
 {
-    enqueue(queue, [&](cudaStream_t stream) { return launch_on(stream, queue->device, kernel, grid, args); });
-}
-
-void launch_on_branch(queue *base, const void *kernel, Grid grid, const void *args)
-{
-    auto *queue = static_cast<cuda_queue *>(base);
     enqueue(queue, [&](cudaStream_t stream) {
-        cudaError_t code = cudaSuccess;
-        if (!queue->branch)
-            code = cudaStreamCreateWithFlags(&queue->branch, cudaStreamNonBlocking);
-        if (!code && !queue->junction)
-            code = cudaEventCreateWithFlags(&queue->junction, cudaEventDisableTiming);
-        if (!code)
-            code = order_streams(stream, queue->branch, queue->junction);
-        queue->is_forked = !code;
-        return code ? code : launch_on(queue->branch, queue->device, kernel, grid, args);
+        // Attributes belong to a device, so they are set here. A replay doesn't come this way.
+        int carveout = static_cast<const cuda_device *>(queue->device)->carveout_percent;
+        cudaError_t code =
+            cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, carveout);
+        if (code == cudaSuccess && grid.shared_bytes > 48 << 10)
+            code = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                        int(grid.shared_bytes));
+        void *arguments[] = {const_cast<void *>(args)};
+        return code ? code
+                    : cudaLaunchKernel(kernel, grid.blocks, grid.threads, arguments, grid.shared_bytes,
+                                       stream);
     });
 }
 
-void join_branch(queue *base)
+cudaStream_t fork_branch(queue *base, Branch branch)
 {
     auto *queue = static_cast<cuda_queue *>(base);
-    if (queue->is_forked)
-        enqueue(queue,
-                [&](cudaStream_t stream) { return order_streams(queue->branch, stream, queue->junction); });
-    queue->is_forked = false;
+    cudaStream_t &forked = queue->branches[branch];
+    if (queue->stream == forked)
+        return forked;
+    enqueue(queue, [&](cudaStream_t stream) {
+        cudaError_t code = forked ? cudaSuccess : cudaStreamCreateWithFlags(&forked, cudaStreamNonBlocking);
+        if (!code && !queue->junction)
+            code = cudaEventCreateWithFlags(&queue->junction, cudaEventDisableTiming);
+        if (!code)
+            code = order_streams(stream, forked, queue->junction);
+        queue->is_forked[branch] = !code;
+        return code;
+    });
+    return queue->is_forked[branch] ? forked : queue->stream;
+}
+
+void join_branch(queue *base, Branch branch)
+{
+    auto *queue = static_cast<cuda_queue *>(base);
+    cudaStream_t forked = queue->branches[branch];
+    if (!queue->is_forked[branch] || queue->stream == forked)
+        return;
+    enqueue(queue, [&](cudaStream_t stream) { return order_streams(forked, stream, queue->junction); });
+    queue->is_forked[branch] = false;
 }
 
 status cuda_count(int *n_cards, error *err)

@@ -159,12 +159,13 @@ void map_to_frames(queue *queue, experts_op &op, ExpertMap &map, const int32_t *
 
 void cuda_fetch_ahead(queue *queue, const experts_op *op)
 {
-    join_branch(queue);
+    join_branch(queue, FETCH_BRANCH);
     if (!op)
         return;
     // The lookup stays before the fork, so that the copy has its SMs before a GEMM fills the card.
     Layer layer(*op);
     launch(queue, look_up_experts, {1, THREADS}, {layer});
-    launch_on_branch(queue, reinterpret_cast<const void *>(fetch_experts), {FETCH_BLOCKS, FETCH_THREADS},
-                     &layer);
+    run_on_branch(queue, FETCH_BRANCH, [&] {
+        launch(queue, fetch_experts, {FETCH_BLOCKS, FETCH_THREADS}, layer);
+    });
 }

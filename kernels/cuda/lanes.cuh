@@ -55,6 +55,17 @@ INLINE T reduce_lanes(T value)
     return value;
 }
 
+// The sum over the lanes up to and including this one.
+template <class T>
+INLINE T sum_through_lane(T value)
+{
+    UNROLL
+    for (int step = 1; step < WARP; step *= 2)
+        if (T before = __shfl_up_sync(ALL_LANES, value, step); lane_id() >= step)
+            value += before;
+    return value;
+}
+
 // Every thread gets the result. The block has a power of two of warps.
 template <class Op, int Threads, class T>
 INLINE T reduce_block(T value)

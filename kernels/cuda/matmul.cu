@@ -64,6 +64,13 @@ void for_each_type(matmul_op left, Visit visit)
     }
 }
 
+size_t tiles_bytes(int max_rows, int width)
+{
+    return size_t(ceil_div(max_rows, TILE_ROWS)) * ceil_div(width, UNIT_COLUMNS) * sizeof(ActivationTile);
+}
+
+// Each type that suits the GEMM is a launch, and all the others are one. All but the last go on the side
+// branch.
 void multiply_rounded(queue *queue, matmul_op op, ExpertMap map, void (*quantize)(Quantize))
 {
     if (op.n_products == 0)
@@ -71,12 +78,26 @@ void multiply_rounded(queue *queue, matmul_op op, ExpertMap map, void (*quantize
     dim3 blocks(op.input.max_rows, ceil_div(op.input.width, WARPS * UNIT_COLUMNS));
     launch(queue, quantize, {blocks, THREADS}, {static_cast<ActivationTile *>(op.scratch), op.input});
     for_each_type(op, [&](const matmul_op &alike) {
-        if (!map.experts && !matmul_dp4a_is_faster(queue->device, alike))
+        if (map.experts ? map.group_rows < TILE_ROWS : !matmul_dp4a_is_faster(queue->device, alike))
             return;
-        run_matmul_dp4a(queue, alike, map);
         op = select(op, [&](const product &p) { return !is_like(alike, p); });
+        auto run = [&] { run_matmul_dp4a(queue, alike, map); };
+        op.n_products ? run_on_branch(queue, SIDE_BRANCH, run) : run();
     });
     run_matvec_dp4a(queue, op, map);
+}
+
+void multiply_quantized(queue *queue, matmul_op by_slice, const matmul_op &by_unit, ExpertMap map)
+{
+    auto run_by_slice = [&] { multiply_rounded(queue, by_slice, map, quantize_rows<false>); };
+    if (by_slice.n_products && by_unit.n_products) {
+        const input &in = by_slice.input;
+        by_slice.scratch = static_cast<char *>(by_slice.scratch) + tiles_bytes(in.max_rows, in.width);
+        run_on_branch(queue, SIDE_BRANCH, run_by_slice);
+    } else {
+        run_by_slice();
+    }
+    multiply_rounded(queue, by_unit, map, quantize_rows<true>);
 }
 
 } // namespace
@@ -88,20 +109,19 @@ void run_matmul_without_blas(queue *queue, const matmul_op &op, ExpertMap map)
     };
 
     for_each_type(of_form(Form::FLOAT), [&](const matmul_op &alike) { run_matmul_float(queue, alike, map); });
-    if (has_few_rows(op, map)) {
+    if (has_few_rows(op, map))
         run_matvec_dp4a(queue, select(op, [](const product &p) { return form_for(p) != Form::FLOAT; }), map);
-    } else {
-        multiply_rounded(queue, of_form(Form::INT8_BY_SLICE), map, quantize_rows<false>);
-        multiply_rounded(queue, of_form(Form::INT8_BY_UNIT), map, quantize_rows<true>);
-    }
+    else
+        multiply_quantized(queue, of_form(Form::INT8_BY_SLICE), of_form(Form::INT8_BY_UNIT), map);
+    // One type forks nothing, and leaves a shared expert on the branch to run on.
+    if (select(op, [&](const product &p) { return !is_like(op, p); }).n_products)
+        join_branch(queue, SIDE_BRANCH);
 }
 
 size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width)
 {
-    size_t floats = size_t(max_rows) * width * sizeof(float);
-    size_t tiles =
-        size_t(ceil_div(max_rows, TILE_ROWS)) * ceil_div(width, UNIT_COLUMNS) * sizeof(ActivationTile);
-    return max(floats, tiles + NARROW_ROWS * sizeof(float)); // a narrow step's factors follow its tiles
+    // There are tiles in both forms, or else a narrow step's factors follow them.
+    return max(size_t(max_rows) * width * sizeof(float), 2 * tiles_bytes(max_rows, width));
 }
 
 void cuda_matmul(queue *queue, const matmul_op *op)

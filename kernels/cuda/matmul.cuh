@@ -7,7 +7,8 @@
 constexpr int NO_EXPERT = -1;
 
 // If `experts` is set, each weight heads a stack, and rows take matrix experts[row / group_rows] of it. A
-// group is a tile, or else a row, and then padding has NO_EXPERT.
+// group is a tile of the GEMM. Or else it is one or two rows for the GEMV, and padding has
+// NO_EXPERT.
 struct ExpertMap {
     int32_t *experts;
     int group_rows;

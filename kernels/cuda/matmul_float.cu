@@ -42,7 +42,7 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     const int32_t *experts = args.map.experts;
     int first_row = blockIdx.x % args.n_row_tiles * Rows, n_rows = *in.n_rows - first_row;
     int group = blockIdx.x / args.n_row_tiles, index = args.groups.find(group);
-    int output = group * NARROW_OUTPUTS + warp_id();
+    int output = group * (blockDim.x / WARP) + warp_id();
     const product &to = args.op.products[index];
     if (output >= to.weight.n_out || ((Rows > 1 || experts) && n_rows <= 0))
         return;
@@ -165,26 +165,29 @@ void multiply(queue *queue, const matmul_op &op, ExpertMap map)
     narrow.n_products = 0;
     for (int i = 0; i < op.n_products; i++) {
         const product &to = op.products[i];
-        int n_row_tiles = ceil_div(in.max_rows, TILE);
-        if (map.experts || in.max_rows <= 2 * NARROW_ROWS || to.weight.n_out < TILE)
+        int n_row_tiles = ceil_div(in.max_rows, TILE),
+            n_tiles = n_row_tiles * ceil_div(to.weight.n_out, TILE);
+        bool has_few_tiles =
+            to.weight.n_out < TILE || n_tiles <= queue->device->n_cores / 4; // as a router may
+        if (map.experts || in.max_rows <= 2 * NARROW_ROWS || has_few_tiles)
             narrow.products[narrow.n_products++] = to;
         else
-            launch(queue, matmul_float<Float>, {n_row_tiles * ceil_div(to.weight.n_out, TILE), THREADS},
-                   {to, in.x, in.n_rows, n_row_tiles});
+            launch(queue, matmul_float<Float>, {n_tiles, THREADS}, {to, in.x, in.n_rows, n_row_tiles});
     }
     if (narrow.n_products == 0)
         return;
-    // A router's few outputs would leave most of the card idle, so in a narrow step each row gets its own
-    // blocks.
+    // A router's few outputs would leave most of the card idle, so each row gets blocks of its own while
+    // there is room.
     int n_groups = OutputGroups(narrow, NARROW_OUTPUTS).count;
-    bool by_row =
-        map.experts ? map.group_rows == 1
-                    : in.max_rows == 1 || (in.max_rows <= NARROW_ROWS && n_groups <= queue->device->n_cores);
+    bool by_row = map.experts ? map.group_rows < NARROW_ROWS
+                              : in.max_rows == 1 || n_groups * in.max_rows <= 8 * queue->device->n_cores;
     auto ragged = by_row ? matvec_float<Float, 1, 1> : matvec_float<Float, 1, NARROW_ROWS>;
     auto aligned = by_row ? matvec_float<Float, WIDTH, 1> : matvec_float<Float, WIDTH, NARROW_ROWS>;
-    FloatGemv args = {narrow, OutputGroups(narrow, NARROW_OUTPUTS),
-                      ceil_div(in.max_rows, by_row ? 1 : NARROW_ROWS), map, Stacks(narrow, map)};
-    launch(queue, in.width % WIDTH ? ragged : aligned, {args.n_row_tiles * n_groups, THREADS}, args);
+    int n_row_tiles = ceil_div(in.max_rows, by_row ? 1 : NARROW_ROWS), warps = NARROW_OUTPUTS;
+    while (warps > 1 && n_row_tiles * OutputGroups(narrow, warps).count * 2 <= queue->device->n_cores)
+        warps /= 2;
+    FloatGemv args = {narrow, OutputGroups(narrow, warps), n_row_tiles, map, Stacks(narrow, map)};
+    launch(queue, in.width % WIDTH ? ragged : aligned, {n_row_tiles * args.groups.count, warps * WARP}, args);
 }
 
 } // namespace

@@ -34,7 +34,7 @@ cuda_objects = [compile_cuda.process(
 )]
 
 # These have several copies of one row's arithmetic, which must round alike. So only an fmaf() is fused.
-cuda_objects += compile_cuda.process('delta_net.cu', 'matmul.cu', 'matmul_float.cu', 'matvec_dp4a.cu',
+cuda_objects += compile_cuda.process('delta_net.cu', 'experts_narrow.cu', 'matmul.cu', 'matmul_float.cu', 'matvec_dp4a.cu',
   extra_args: '-fmad=false')
 
 fs = import('fs')

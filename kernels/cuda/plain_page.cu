@@ -4,6 +4,11 @@
 namespace
 {
 
+struct Nibble {
+    uint8_t *byte;
+    int shift;
+};
+
 // Walks the plain form in order, and is told where the card keeps each part of it.
 struct Walk {
     uint8_t *plain;
@@ -21,31 +26,53 @@ struct Walk {
         else
             *native = *plain++ + VALUE_BIAS;
     }
+    // A block's 32 codes of 4 bits. place(i) gives the card's byte and shift for one.
+    template <class Place>
+    void pass_nibbles(Place place)
+    {
+        for (int i = 0; i < SCALE_DIMS; i++) {
+            Nibble native = place(i), own = {plain + i % 16, i / 16 * 4};
+            Nibble from = to_plain ? native : own, to = to_plain ? own : native;
+            *to.byte = (*to.byte & ~(15 << to.shift)) | (*from.byte >> from.shift & 15) << to.shift;
+        }
+        plain += SCALE_DIMS / 2;
+    }
 };
 
-template <int D, bool Int8>
-void walk_token(Walk &walk, KeyPage<D, Int8> &page, int token)
+template <int D, int Bits>
+void walk_block(Walk &walk, KeyPage<D, Bits> &page, int token, int block)
 {
-    for (int chunk = 0; chunk < page.CHUNKS; chunk++) {
-        if constexpr (Int8)
-            if (int d = chunk * sizeof(uint4); d % SCALE_DIMS == 0)
-                walk.pass(&page.scales[d / SCALE_DIMS][token], sizeof(half));
-        walk.pass(&page.chunks[chunk][token], sizeof(uint4));
+    auto *bytes = reinterpret_cast<uint8_t *>(&page.chunks[block][token]);
+    if (Bits == 4)
+        walk.pass_nibbles([&](int i) { return Nibble{bytes + i / 8 * 4 + i % 4, i % 8 / 4 * 4}; });
+    for (int i = 0; Bits > 4 && i < Bits / 4; i++)
+        walk.pass(&page.chunks[block * Bits / 4 + i][token], sizeof(uint4));
+}
+
+template <int D, int Bits>
+void walk_block(Walk &walk, ValuePage<D, Bits> &page, int token, int block)
+{
+    auto at = [&](int i) {
+        int d = block * SCALE_DIMS + i;
+        return &page.chunks[token / CHUNK][d / 8 + (d % 8 >> (Bits == 4)) * (D / 8)].at[token % CHUNK];
+    };
+    if constexpr (Bits == 4)
+        walk.pass_nibbles([&](int i) { return Nibble{at(i), i % 2 * 4}; });
+    for (int i = 0; Bits > 4 && i < SCALE_DIMS; i++) {
+        if constexpr (Bits == 8)
+            walk.pass_biased(at(i));
+        else
+            walk.pass(at(i), sizeof(half));
     }
 }
 
-template <int D, bool Int8>
-void walk_token(Walk &walk, ValuePage<D, Int8> &page, int token)
+template <template <int, int> class Page, int D, int Bits>
+void walk_token(Walk &walk, Page<D, Bits> &page, int token)
 {
-    for (int d = 0; d < D; d++) {
-        auto *value = &page.chunks[token / CHUNK][d / 8 + d % 8 * (D / 8)].at[token % CHUNK];
-        if constexpr (Int8) {
-            if (d % SCALE_DIMS == 0)
-                walk.pass(&page.scales[d / SCALE_DIMS][token], sizeof(half));
-            walk.pass_biased(value);
-        } else {
-            walk.pass(value, sizeof *value);
-        }
+    for (int block = 0; block < D / SCALE_DIMS; block++) {
+        if constexpr (Bits < 16)
+            walk.pass(&page.scales[block][token], sizeof(half));
+        walk_block(walk, page, token, block);
     }
 }
 

@@ -36,31 +36,59 @@ INLINE void rotate(Eight &x, const float *head, int first, const float2 *angles,
     }
 }
 
-template <int D, bool Int8>
-INLINE void store_key(KeyPage<D, Int8> &page, int token, int lane, const Eight &x, const Int8Group &rounded)
+// As encode_head() on the host, with a code in each byte. As integers, a NaN is the greatest magnitude.
+INLINE Int8Group round_to_int4(const Eight &x)
 {
-    if constexpr (Int8) {
-        reinterpret_cast<uint2 *>(&page.chunks[lane / 2][token])[lane % 2] = rounded.codes;
-        if (lane * 8 % SCALE_DIMS == 0)
-            page.scales[lane * 8 / SCALE_DIMS][token] = rounded.scale;
-    } else {
-        page.chunks[lane][token] = bit_cast<uint4>(to_halves(x));
-    }
+    int above = 0, below = 0;
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        above = max(above, __float_as_int(x[i])), below = max(below, __float_as_int(x[i]) ^ INT32_MIN);
+    above = reduce_lanes<Max, 1, SCALE_DIMS / 8>(above), below = reduce_lanes<Max, 1, SCALE_DIMS / 8>(below);
+    auto share = [](int bits, float part) { return __float_as_int(__int_as_float(bits) * part); };
+    float step = __int_as_float(max(share(max(above, below), 1.0F / 8), share(min(above, below), 1.0F / 7)));
+    Int8Group rounded = {{}, above > below ? -step : step};
+    float inverse = step > 1e-36F ? reciprocal(rounded.scale) : 0;
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        (i < 4 ? rounded.codes.x : rounded.codes.y) |= (__float2int_rn(x[i] * inverse) + 8 & 15) << i % 4 * 8;
+    return rounded;
 }
 
-template <int D, bool Int8>
-INLINE void store_value(ValuePage<D, Int8> &page, int token, int lane, const Eight &x,
+// By a whole warp.
+template <int Bits>
+INLINE Int8Group round_codes(const Eight &x)
+{
+    return Bits == 8 ? round_to_int8<SCALE_DIMS / 8>(x) : Bits == 4 ? round_to_int4(x) : Int8Group();
+}
+
+template <int D, int Bits>
+INLINE void store_key(KeyPage<D, Bits> &page, int token, int lane, const Eight &x, const Int8Group &rounded)
+{
+    if constexpr (Bits == 16)
+        page.chunks[lane][token] = bit_cast<uint4>(to_halves(x));
+    else if constexpr (Bits == 8)
+        reinterpret_cast<uint2 *>(&page.chunks[lane / 2][token])[lane % 2] = rounded.codes;
+    else
+        (&page.chunks[lane / 4][token].x)[lane % 4] = rounded.codes.x | rounded.codes.y << 4;
+    if constexpr (Bits < 16)
+        if (lane * 8 % SCALE_DIMS == 0)
+            page.scales[lane * 8 / SCALE_DIMS][token] = rounded.scale;
+}
+
+template <int D, int Bits>
+INLINE void store_value(ValuePage<D, Bits> &page, int token, int lane, const Eight &x,
                         const Int8Group &rounded)
 {
+    auto code = [&](int i) { return (i < 4 ? rounded.codes.x : rounded.codes.y) >> i % 4 * 8; };
     UNROLL
-    for (int i = 0; i < 8; i++) {
+    for (int i = 0; i < min(Bits, 8); i++) {
         auto &to = page.chunks[token / CHUNK][lane + i * (D / 8)][token % CHUNK];
-        if constexpr (Int8)
-            to = ((i < 4 ? rounded.codes.x : rounded.codes.y) >> i % 4 * 8) + VALUE_BIAS;
-        else
+        if constexpr (Bits == 16)
             to = x[i];
+        else
+            to = Bits == 8 ? code(i) + VALUE_BIAS : code(2 * i) | code(2 * i + 1) << 4;
     }
-    if constexpr (Int8)
+    if constexpr (Bits < 16)
         if (lane * 8 % SCALE_DIMS == 0)
             page.scales[lane * 8 / SCALE_DIMS][token] = rounded.scale;
 }
@@ -110,15 +138,20 @@ __global__ void __launch_bounds__(THREADS) rope_store(rope_store_op op)
             x[i] *= gain;
     }
 
-    Int8Group rounded = {};
-    if constexpr (Cache::int8_keys || Cache::int8_values)
-        rounded = round_to_int8<SCALE_DIMS / 8>(x);
+    if constexpr (Cache::KEY_BITS < 16 || Cache::VALUE_BITS < 16) {
+        Eight spread = hadamard<D>(x); // a warp may have heads of both kinds
+        if (is_value ? Cache::VALUE_BITS < 16 : Cache::KEY_BITS < 16)
+            x = spread;
+    }
+    Int8Group key_codes = round_codes<Cache::KEY_BITS>(x);
+    Int8Group value_codes =
+        Cache::VALUE_BITS == Cache::KEY_BITS ? key_codes : round_codes<Cache::VALUE_BITS>(x);
     if (is_query)
         store_vector(query + 8 * lane, x);
     else if (!is_value)
-        store_key(Cache::keys(op, page, key_head), token, lane, x, rounded);
+        store_key(Cache::keys(op, page, key_head), token, lane, x, key_codes);
     else if (key_head < 2 * n_kv)
-        store_value(Cache::values(op, page, key_head - n_kv), token, lane, x, rounded);
+        store_value(Cache::values(op, page, key_head - n_kv), token, lane, x, value_codes);
 }
 
 } // namespace

@@ -147,11 +147,7 @@ INLINE float find_threshold(uint32_t wanted, ForEach for_each)
         UNROLL
         for (int i = 0; i < LANE_BINS; i++)
             own[i] = own_sum += own[i];
-        uint32_t through = own_sum;
-        UNROLL
-        for (int step = 1; step < WARP; step *= 2)
-            if (uint32_t before = __shfl_up_sync(ALL_LANES, through, step); lane_id() >= step)
-                through += before;
+        uint32_t through = sum_through_lane(own_sum);
         uint32_t passed = 0, passed_weight = 0;
         UNROLL
         for (int i = 0; i < LANE_BINS; i++)

@@ -1,5 +1,6 @@
 #include "tests/ops/attention.h"
 
+#include "kernels/kv_blocks.h"
 #include "kernels/noise.h"
 #include "tests/ops/memory.h"
 #include "tests/ops/random.h"
@@ -74,8 +75,8 @@ void make_key(float *key, const struct attention_inputs *in, int slot, int posit
     if (plan->data == RISING)
         *last = 0.04F * (float)position * per_score;
     if (plan->data == KEY_BIAS) {
-        /* More than this would leave too little of a Q8_0 block's other values to test. */
-        float bias = plan->shape.key_type == TYPE_Q8_0 ? 40 : 200;
+        /* More than this would leave too little of a quantized head's other values to test. */
+        float bias = is_spread(plan->shape.key_type) ? 40 : 200;
         last[0] += bias;
         last[-6] -= bias;
     }
@@ -96,6 +97,11 @@ void make_value(float *value, const struct attention_inputs *in, int slot, int p
         return;
     }
     copy_window(value, in, offset, position);
-    for (int d = 0; in->plan->data == LARGE_VALUES && d < size; d++)
-        value[d] = (55000 + 3000 * value[d]) * (d % 3 ? 1.0F : -1.0F);
+    if (in->plan->data != LARGE_VALUES)
+        return;
+    float most = in->plan->shape.value_type == TYPE_Q4_0 ? 7.0F / 8 : 1; /* its rounding may add a seventh */
+    for (int d = 0; d < size; d++)
+        value[d] = (55000 + 3000 * value[d]) * (d % 3 ? most : -most);
+    if (is_spread(in->plan->shape.value_type)) /* so that those are what the cache gets */
+        hadamard(value, size);
 }

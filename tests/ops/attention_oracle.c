@@ -2,9 +2,10 @@
  *
  * Beside each output goes the variance of the error that it may have. Errors e_t in the scores move it by
  * Σ p_t e_t (v_t − out), and errors in the values by their mean under p. They come from:
- *   - the cache: F16, or int8 with an F16 scale for each 32 values;
+ *   - the cache: F16, or int8 with an F16 scale for each 32 values. Q4_0's errors are too large for such a
+ *     sum, so its rounding is repeated here, and only its scales and its near ties count as errors;
  *   - on the tensor route, both operands rounded to FP16;
- *   - on the DP4A route, queries rounded to int8 for Q8_0 keys, with one scale a head at the coarsest;
+ *   - on the DP4A route, queries rounded to int8 for quantized keys, with one scale a head at the coarsest;
  *   - on the DP4A route, sums kept in FP16 for up to HALF_RUN terms, each of which rounds the partial sum. */
 #include "tests/ops/attention.h"
 
@@ -15,7 +16,7 @@
 #include <math.h>
 #include <stdio.h>
 
-enum { HALF_RUN = 64, Q8_VALUES = 32 };
+enum { HALF_RUN = 64, BLOCK_VALUES = 32 };
 /* Queries are sampled, so that a span costs about this many products of a query's value with a key's. */
 enum { SPAN_BUDGET = 3 << 20, LEAST_QUERIES = 3 };
 static const double HALF_ROUNDING = 0x1p-11, HALF_VARIANCE = 0x1p-22 / 3;
@@ -61,6 +62,21 @@ static void rotate(double *out, const float *head, const float *norm, const stru
     }
 }
 
+/* In FP64, and by halves, so that it shares nothing with the back ends. */
+static void spread(double *x, int size)
+{
+    int n = size & -size, half = n / 2;
+    for (double *run = x; half && run < x + size; run += n) {
+        spread(run, half);
+        spread(run + half, half);
+        for (int i = 0; i < half; i++) {
+            double a = run[i], b = run[half + i];
+            run[i] = (a + b) * M_SQRT1_2;
+            run[half + i] = (a - b) * M_SQRT1_2;
+        }
+    }
+}
+
 static void rotate_query(double *out, const float *head, int position, const struct rotation *r,
                          const struct attention_inputs *in)
 {
@@ -68,6 +84,8 @@ static void rotate_query(double *out, const float *head, int position, const str
     rotate(out, head, in->q_norm, r, in);
     for (int d = 0; plan->temperature != 0 && d < plan->shape.head_size; d++)
         out[d] *= 1 + plan->temperature * log1p(floor((double)position / plan->temperature_period));
+    if (is_spread(plan->shape.key_type))
+        spread(out, plan->shape.head_size);
 }
 
 void check_rotated_queries(const float *got, const struct attention_inputs *in, const struct step *step)
@@ -115,16 +133,48 @@ static bool sums_in_half(void)
     return tested.device->is_card && !tested.on_tensor_cores;
 }
 
-static void fill_variances(double *variances, const double *x, int size, enum tensor_type type, bool lossless)
+static void round_to_q4(double *variances, double *x)
 {
+    double above = 0, below = 0;
+    for (int d = 0; d < BLOCK_VALUES; d++) {
+        above = fmax(above, x[d]);
+        below = fmax(below, -x[d]);
+    }
+    double step = fmax(fmax(above, below) / 8, fmin(above, below) / 7);
+    for (int d = 0; step > 0 && d < BLOCK_VALUES; d++) {
+        double code = rint(x[d] / step);
+        variances[d] += fabs(x[d] / step - code) > 0.499 ? step * step / 9 : 0;
+        x[d] = code * step;
+        variances[d] += BLOCK_VALUES * HALF_VARIANCE * x[d] * x[d]; /* a block shares its scale's error */
+    }
+}
+
+/* Makes x what the cache holds. */
+static void store(double *variances, double *x, int size, enum tensor_type type, bool lossless)
+{
+    if (is_spread(type))
+        spread(x, size);
     double relative = HALF_VARIANCE * (tested.on_tensor_cores ? 3 : sums_in_half() ? 1 + HALF_RUN : 1);
     for (int d = 0; d < size; d++)
         variances[d] = relative * x[d] * x[d];
-    for (int first = 0; type == TYPE_Q8_0 && !lossless && first < size; first += Q8_VALUES) {
-        double variance = int8_rounding_variance(x + first, Q8_VALUES);
-        for (int d = first; d < first + Q8_VALUES; d++)
+    for (int first = 0; is_spread(type) && !lossless && first < size; first += BLOCK_VALUES) {
+        double variance = int8_rounding_variance(x + first, BLOCK_VALUES);
+        for (int d = first; type == TYPE_Q8_0 && d < first + BLOCK_VALUES; d++)
             variances[d] += variance;
+        if (type == TYPE_Q4_0)
+            round_to_q4(variances + first, x + first);
     }
+}
+
+/* Transforming back gives every dimension an equal share of each error. */
+static void unspread(double *variances, double *x, int size)
+{
+    spread(x, size);
+    double sum = 0;
+    for (int d = 0; d < size; d++)
+        sum += variances[d];
+    for (int d = 0; d < size; d++)
+        variances[d] = sum / size;
 }
 
 static void load_token(struct token *token, const struct attention_inputs *in,
@@ -142,8 +192,10 @@ static void load_token(struct token *token, const struct attention_inputs *in,
         squares += token->key[d] * token->key[d];
     }
     token->key_squares = squares;
-    fill_variances(token->key_variance, token->key, size, shape->key_type, false);
-    fill_variances(token->value_variance, token->value, size, shape->value_type, in->plan->data == CENSUS);
+    store(token->key_variance, token->key, size, shape->key_type, false);
+    store(token->value_variance, token->value, size, shape->value_type, in->plan->data == CENSUS);
+    if (is_spread(shape->value_type))
+        unspread(token->value_variance, token->value, size);
 }
 
 static void attend(struct query *restrict query, const struct token *restrict token, int size)
@@ -177,7 +229,7 @@ static void start_query(struct query *query, const struct attention_inputs *in, 
                  query->position, &rotation, in);
     for (int d = 0; d < shape->head_size; d++)
         query->q[d] *= in->scale;
-    if (sums_in_half() && shape->key_type == TYPE_Q8_0)
+    if (shape->key_type == TYPE_Q4_0 ? tested.device->is_card : sums_in_half() && is_spread(shape->key_type))
         query->q_variance = int8_rounding_variance(query->q, shape->head_size);
 }
 
@@ -192,9 +244,16 @@ static void compare_query(struct comparison *c, const float *got, const struct q
     /* Errors that all terms may share: of equal weights, or scales, rounded alike, and of a long FP32 sum. */
     int n_earlier = query->position - first_seen(in->plan, query->position);
     double shared = (is_card ? 2 * HALF_ROUNDING : 0) + (32 + sqrt(n_earlier)) * FLOAT_ROUNDING;
+    /* Spread values are summed in other dimensions, whose errors of both kinds reach all of these. */
+    double spread_variance = 0;
+    for (size_t d = 0; is_spread(shape->value_type) && d < size; d++)
+        spread_variance +=
+            query->pv[d] * query->pv[d] / (double)size * (drift / query->p / query->p + shared * shared / 3);
+    shared += is_spread(shape->value_type) ? HALF_ROUNDING : 0; /* of equal scales */
     for (size_t d = 0; d < size; d++) {
         double out = query->pv[d] / query->p;
-        double variance = query->nvv[d] - 2 * out * query->nv[d] + out * out * (query->n + drift);
+        double variance =
+            query->nvv[d] - 2 * out * query->nv[d] + out * out * (query->n + drift) + spread_variance;
         double bound = DEVIATIONS * sqrt(variance) / query->p + shared * fabs(out) + 0x1p-24;
         double gate = shape->gated ? 1 / (1 + exp(-(double)in->q[(2 * head + 1) * size + d])) : 1;
         compare(c, (struct element){

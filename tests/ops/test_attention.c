@@ -2,20 +2,17 @@
 
 #include "tests/ops/harness.h"
 
+#include <stdio.h>
+
 struct cache_kind {
-    const char *name;
     int32_t head_size;
     enum tensor_type key_type, value_type;
 };
 
-static const struct cache_kind kinds[] = {
-    {"D64_f16", 64, TYPE_F16, TYPE_F16},         {"D64_q8_0", 64, TYPE_Q8_0, TYPE_Q8_0},
-    {"D64_f16+q8_0", 64, TYPE_F16, TYPE_Q8_0},   {"D64_q8_0+f16", 64, TYPE_Q8_0, TYPE_F16},
-    {"D128_f16", 128, TYPE_F16, TYPE_F16},       {"D128_q8_0", 128, TYPE_Q8_0, TYPE_Q8_0},
-    {"D128_f16+q8_0", 128, TYPE_F16, TYPE_Q8_0}, {"D128_q8_0+f16", 128, TYPE_Q8_0, TYPE_F16},
-    {"D256_f16", 256, TYPE_F16, TYPE_F16},       {"D256_q8_0", 256, TYPE_Q8_0, TYPE_Q8_0},
-    {"D256_f16+q8_0", 256, TYPE_F16, TYPE_Q8_0}, {"D256_q8_0+f16", 256, TYPE_Q8_0, TYPE_F16},
-};
+enum { N_TYPES = 3, N_KINDS = 3 * N_TYPES * N_TYPES };
+static const enum tensor_type types[N_TYPES] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
+static const char *const type_names[N_TYPES] = {"f16", "q8_0", "q4_0"};
+static struct cache_kind kinds[N_KINDS];
 
 static const struct step_plan mixed_step = {{{1, 5, 2}, {1, 200, 0}, {33, 31, 3}, {7, 150, 1}}, 3};
 
@@ -275,12 +272,18 @@ static void test_any_head_size(int size)
 
 void add_attention_cases(void)
 {
-    for (int kind = 0; kind < COUNT(kinds); kind++) {
-        const char *name = kinds[kind].name;
-        add_case(ON_BOTH, test_decodes, kind, "attention/%s/decodes", name);
-        add_case(ON_BOTH, test_chunks, kind, "attention/%s/chunks", name);
+    for (int kind = 0; kind < N_KINDS; kind++) {
+        int keys = kind / N_TYPES % N_TYPES, values = kind % N_TYPES;
+        kinds[kind] = (struct cache_kind){64 << kind / N_TYPES / N_TYPES, types[keys], types[values]};
+        char name[32];
+        snprintf(name, sizeof name, keys == values ? "D%d_%s" : "D%d_%s+%s", kinds[kind].head_size,
+                 type_names[keys], type_names[values]);
         add_case(ON_BOTH, test_mixed, kind, "attention/%s/mixed", name);
         add_case(ON_BOTH, test_narrow, kind, "attention/%s/narrow", name);
+        if (keys != values && (types[keys] == TYPE_Q4_0 || types[values] == TYPE_Q4_0))
+            continue;
+        add_case(ON_BOTH, test_decodes, kind, "attention/%s/decodes", name);
+        add_case(ON_BOTH, test_chunks, kind, "attention/%s/chunks", name);
         add_case(ON_BOTH, test_deep, kind, "attention/%s/large_depths", name);
         add_case(ON_BOTH, test_deep_windows, kind, "attention/%s/deep_windows", name);
         if (kinds[kind].key_type != kinds[kind].value_type)

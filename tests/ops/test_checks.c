@@ -28,7 +28,7 @@ static void test_attention(int unused)
         refuse_attention((struct attention_shape){8, 2, 512, false, TYPE_F16, TYPE_F16}, "512");
     } else {
         refuse_attention((struct attention_shape){7, 2, 64, false, TYPE_F16, TYPE_F16}, "7");
-        refuse_attention((struct attention_shape){8, 2, 64, false, TYPE_Q4_0, TYPE_F16}, "F16 or Q8_0");
+        refuse_attention((struct attention_shape){8, 2, 64, false, TYPE_Q5_0, TYPE_F16}, "F16, Q8_0 or Q4_0");
     }
 }
 

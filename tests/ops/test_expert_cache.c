@@ -99,9 +99,8 @@ static struct expert_counts run_layers(struct mixture *m, struct visit visit)
     float *scores = random_normals(n_scores, 1);
     for (size_t i = visit.expert; visit.expert >= 0 && i < n_scores; i += m->shape.n_experts)
         scores[i] = 9;
-    struct choose_op choose = {device_output("choices", tested.ops->choices_bytes(&m->shape, input.max_rows)),
-                               device_input(scores, n_scores * sizeof(float)), m->shape, input.max_rows,
-                               input.n_rows};
+    const float *on_device = device_input(scores, n_scores * sizeof(float));
+    void *choices = device_output("choices", tested.ops->choices_bytes(&m->shape, input.max_rows));
     void *scratch = device_output("scratch", tested.ops->experts_scratch_bytes(&m->shape, input.max_rows));
 
     const void *sums[2];
@@ -116,11 +115,11 @@ static struct expert_counts run_layers(struct mixture *m, struct visit visit)
             struct experts_op op = is_cached ? m->cached[l] : m->resident[l];
             op.out = out;
             op.input = input;
-            op.choices = choose.choices;
+            op.scores = on_device;
+            op.choices = choices;
             op.scratch = scratch;
             if (fetches_ahead)
                 tested.ops->fetch_ahead(tested.queue, l + 1 < visit.end_layer ? &m->cached[l + 1] : NULL);
-            tested.ops->choose_experts(tested.queue, &choose);
             tested.ops->experts(tested.queue, &op);
         }
         sums[is_cached] = read_device(out, bytes);

@@ -33,6 +33,7 @@ struct oracle {
     const struct experts_plan *plan;
     struct test_input input;
     struct weights *gate, *up, *down;  /* [expert] */
+    struct weights shared[3];          /* likewise */
     const struct estimate **of_expert; /* [input pattern][expert], or NULL until it is needed */
 };
 
@@ -57,24 +58,27 @@ static struct estimate *multiply(const struct weights *w, const double *x, const
     return out;
 }
 
+/* The shared expert follows the others. */
 static const struct estimate *expert_result(const struct oracle *oracle, int row, int expert)
 {
     const struct experts_shape *shape = &oracle->plan->shape;
+    bool is_shared = expert == shape->n_experts;
+    int n_hidden = is_shared ? oracle->shared[0].matrix.n_out : shape->n_hidden;
     size_t pattern = oracle->input.pattern_of[row];
-    const struct estimate **known = &oracle->of_expert[pattern * shape->n_experts + expert];
+    const struct estimate **known = &oracle->of_expert[pattern * (shape->n_experts + 1) + expert];
     if (*known)
         return *known;
     const double *x = oracle->input.formed + pattern * shape->width;
-    const struct estimate *gate = multiply(&oracle->gate[expert], x, NULL),
-                          *up = multiply(&oracle->up[expert], x, NULL);
-    double *hidden = HOST_ARRAY(double, shape->n_hidden), *variances = HOST_ARRAY(double, shape->n_hidden);
-    for (int i = 0; i < shape->n_hidden; i++) {
+    const struct estimate *gate = multiply(is_shared ? &oracle->shared[0] : &oracle->gate[expert], x, NULL),
+                          *up = multiply(is_shared ? &oracle->shared[1] : &oracle->up[expert], x, NULL);
+    double *hidden = HOST_ARRAY(double, n_hidden), *variances = HOST_ARRAY(double, n_hidden);
+    for (int i = 0; i < n_hidden; i++) {
         double sigmoid = 1 / (1 + exp(-gate[i].value)), silu = gate[i].value * sigmoid;
         double slope = (sigmoid + silu * (1 - sigmoid)) * up[i].value;
         hidden[i] = silu * up[i].value;
         variances[i] = slope * slope * gate[i].variance + silu * silu * up[i].variance;
     }
-    return *known = multiply(&oracle->down[expert], hidden, variances);
+    return *known = multiply(is_shared ? &oracle->shared[2] : &oracle->down[expert], hidden, variances);
 }
 
 /* Adds a row's routed experts to `sums`. */
@@ -118,7 +122,7 @@ static float *make_scores(const struct experts_plan *plan)
 
 /* What an operation is given, on the host. */
 struct operands {
-    const float *before, *scores, *shared, *shared_scores;
+    const float *before, *scores, *shared_scores;
 };
 
 static void check_rows(const float *got, const struct oracle *oracle, struct operands in)
@@ -131,8 +135,11 @@ static void check_rows(const float *got, const struct oracle *oracle, struct ope
         memset(sums, 0, width * sizeof *sums);
         add_routed(sums, oracle, r, in.scores + (size_t)r * plan->shape.n_experts);
         double shared_weight = plan->has_shared / (1 + exp(-(double)in.shared_scores[r]));
+        const struct estimate *of_shared =
+            plan->has_shared ? expert_result(oracle, r, plan->shape.n_experts) : NULL;
         for (size_t i = 0, at = r * width; i < width; i++, at++) {
-            double shared = shared_weight * in.shared[at];
+            double shared = of_shared ? shared_weight * of_shared[i].value : 0;
+            sums[i].variance += of_shared ? shared_weight * shared_weight * of_shared[i].variance : 0;
             double sums_bound =
                 (8 + plan->shape.n_used) * FLOAT_ROUNDING * (fabsf(in.before[at]) + fabs(shared));
             compare(&c, (struct element){{r, (int)i},
@@ -158,15 +165,22 @@ static void try_experts(struct experts_plan plan)
     oracle.gate = random_stack(plan.gate, shape.width, shape.n_hidden, shape.n_experts);
     oracle.up = random_stack(plan.up, shape.width, shape.n_hidden, shape.n_experts);
     oracle.down = random_stack(plan.down, shape.n_hidden, shape.width, shape.n_experts);
-    oracle.of_expert = HOST_ARRAY(const struct estimate *, INPUT_PATTERNS *shape.n_experts);
+    oracle.of_expert = HOST_ARRAY(const struct estimate *, INPUT_PATTERNS *(shape.n_experts + 1));
+    int32_t n_shared = 2 * shape.n_hidden; /* in other types than the stacks, where their blocks allow */
+    bool are_alike = type_info(plan.gate)->block_values > type_info(plan.down)->block_values;
+    oracle.shared[0] = random_weights(plan.up, shape.width, n_shared, false);
+    oracle.shared[1] = random_weights(plan.gate, shape.width, n_shared, false);
+    oracle.shared[2] = random_weights(are_alike ? plan.down : plan.gate, n_shared, shape.width, false);
     if (plan.scores == LOPSIDED)
         poison_device(oracle.down->matrix.data, tested.ops->matrix_bytes(&oracle.down->matrix));
 
     size_t max_rows = oracle.input.input.max_rows, n_values = max_rows * shape.width,
            bytes = n_values * sizeof(float);
     struct operands in = {.before = read_device(oracle.input.input.x, bytes), .scores = make_scores(&plan)};
-    in.shared = random_normals(n_values, 1);
     in.shared_scores = random_normals(max_rows, 2);
+    size_t scratch_bytes = tested.ops->experts_scratch_bytes(&shape, (int32_t)max_rows),
+           matmul_bytes = tested.ops->matmul_scratch_bytes((int32_t)max_rows, n_shared);
+    scratch_bytes = plan.has_shared && matmul_bytes > scratch_bytes ? matmul_bytes : scratch_bytes;
     struct experts_op op = {
         .out = device_output("out", bytes),
         .input = oracle.input.input,
@@ -174,20 +188,19 @@ static void try_experts(struct experts_plan plan)
         .gate = oracle.gate->matrix,
         .up = oracle.up->matrix,
         .down = oracle.down->matrix,
-        .shared = plan.has_shared ? device_input(in.shared, bytes) : NULL,
+        .shared_gate = {device_output("gate", max_rows * n_shared * sizeof(float)), oracle.shared[0].matrix},
+        .shared_up = {device_output("up", max_rows * n_shared * sizeof(float)), oracle.shared[1].matrix},
+        .shared_down = {device_output("down", bytes), oracle.shared[2].matrix},
         .shared_scores = plan.has_shared ? device_input(in.shared_scores, max_rows * sizeof(float)) : NULL,
         .shape = shape,
-        .scratch = device_output("scratch", tested.ops->experts_scratch_bytes(&shape, (int32_t)max_rows)),
+        .scratch = device_output("scratch", scratch_bytes),
     };
     op.input.x = op.out;
-    struct choose_op choose = {op.choices,
-                               device_input(in.scores, max_rows * shape.n_experts * sizeof(float)), shape,
-                               op.input.max_rows, op.input.n_rows};
+    op.scores = device_input(in.scores, max_rows * shape.n_experts * sizeof(float));
 
     const char *runs[2];
     for (int run = 0; run < 2; run++) {
         write_device(op.out, in.before, bytes);
-        tested.ops->choose_experts(tested.queue, &choose);
         tested.ops->experts(tested.queue, &op);
         runs[run] = read_device(op.out, bytes);
     }
@@ -207,16 +220,17 @@ static void test_type(int type)
                                   block == 256  ? 256
                                   : block == 32 ? 96
                                                 : 40};
-    static const int32_t counts[][2] = {{1, 0}, {1, 1}, {45, 3}};
+    static const int32_t counts[][2] = {{1, 0}, {1, 1}, {45, 3}, {11, 1}};
     for (int i = 0; i < COUNT(counts); i++)
         try_experts(
             (struct experts_plan){shape, type, type, type, counts[i][0], counts[i][1], .has_shared = i % 2});
 }
 
-/* 4 rows are the most that a card takes one by one. */
+/* A card takes up to 8 rows as they come, up to 24 in pairs, and more in tiles. */
 static void test_scores(int scores)
 {
-    static const int32_t counts[][2] = {{1, 0}, {4, 0}, {5, 0}, {0, 2}, {0, 16}, {16, 0}, {17, 15}, {130, 0}};
+    static const int32_t counts[][2] = {{1, 0}, {5, 3},  {8, 0},  {9, 3},   {12, 0}, {0, 12},
+                                        {0, 2}, {0, 16}, {16, 0}, {17, 15}, {130, 0}};
     for (int i = 0; i < COUNT(counts); i++)
         try_experts((struct experts_plan){
             {12, 3, 64, 32}, TYPE_Q8_0, TYPE_Q8_0, TYPE_Q4_0, counts[i][0], counts[i][1], scores, i % 2});
@@ -229,6 +243,8 @@ static void test_counts(int n_rows)
     for (int i = 0; i < COUNT(counts); i++)
         try_experts((struct experts_plan){
             {counts[i][0], counts[i][1], 8, 8}, TYPE_F32, TYPE_F32, TYPE_F32, .n_rows = n_rows});
+    try_experts(
+        (struct experts_plan){{MAX_EXPERTS, 15, 32, 32}, TYPE_Q8_0, TYPE_Q8_0, TYPE_Q8_0, .n_rows = n_rows});
 }
 
 static void test_mixed_types(int n_rows)
@@ -264,7 +280,9 @@ void add_experts_cases(void)
         add_case(ON_BOTH, test_counts, n_rows, "experts/counts_rows_%d", n_rows);
         add_case(ON_BOTH, test_mixed_types, n_rows, "experts/mixed_rows_%d", n_rows);
     }
+    add_case(ON_BOTH, test_mixed_types, 10, "experts/mixed_rows_10");
     add_case(ON_CARD, test_model_shape, 1, "experts/large_model_rows_1");
+    add_case(ON_CARD, test_model_shape, 32, "experts/large_model_rows_32");
     add_case(ON_CARD, test_model_shape, 512, "experts/large_model_rows_512");
     add_case(ON_CARD, test_many_tiles, 66000, "experts/large_66000_tiles");
 }

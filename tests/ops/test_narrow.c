@@ -96,13 +96,18 @@ static const float *mix_rows(const void *whole, int32_t first, int32_t n_rows, c
     size_t bytes = (size_t)n_rows * op.shape.width * sizeof(float);
     op.input = some_rows(op.input, first, n_rows);
     op.out = device_input(before, bytes);
+    op.shared_scores += first;
     op.choices = device_output("choices", tested.ops->choices_bytes(&op.shape, n_rows));
     op.scratch = device_output("scratch", tested.ops->experts_scratch_bytes(&op.shape, n_rows));
-    tested.ops->choose_experts(
-        tested.queue, &(struct choose_op){op.choices, mixture->scores + (size_t)first * op.shape.n_experts,
-                                          op.shape, n_rows, op.input.n_rows});
+    op.scores = mixture->scores + (size_t)first * op.shape.n_experts;
     tested.ops->experts(tested.queue, &op);
     return read_device(op.out, bytes);
+}
+
+static struct product random_product(int32_t n_in, int32_t n_out)
+{
+    return (struct product){device_output("out", sizeof(float) * NARROW_ROWS * n_out),
+                            .weight = random_weights(TYPE_Q8_0, n_in, n_out, false).matrix};
 }
 
 static void try_experts_widths(enum tensor_type type, struct experts_shape shape)
@@ -117,6 +122,10 @@ static void try_experts_widths(enum tensor_type type, struct experts_shape shape
          .gate = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix,
          .up = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix,
          .down = random_stack(type, shape.n_hidden, shape.width, shape.n_experts)->matrix,
+         .shared_scores = device_input(random_normals(NARROW_ROWS, 1), sizeof(float[NARROW_ROWS])),
+         .shared_gate = random_product(shape.width, shape.n_hidden),
+         .shared_up = random_product(shape.width, shape.n_hidden),
+         .shared_down = random_product(shape.n_hidden, shape.width),
          .shape = shape},
         device_input(random_normals(n_scores, 1), n_scores * sizeof(float))};
     compare_widths(mix_rows, &mixture, shape.width);

@@ -1,4 +1,5 @@
 /* What rope_store writes to a page must be, in the plain form, what GGUF's blocks decode to. */
+#include "kernels/kv_blocks.h"
 #include "tests/ops/compare.h"
 #include "tests/ops/harness.h"
 #include "tests/ops/memory.h"
@@ -9,17 +10,27 @@
 
 enum { N_KV_HEADS = 3, BLOCK_VALUES = 32 };
 
-/* Both types of cache hold these exactly: whole numbers up to 127, times a block's power of two. */
-static const float *exact_values(int count)
+/* The type holds these exactly: whole codes, with the least among them, times a block's power of two. */
+static const float *exact_values(enum tensor_type type, int count)
 {
+    int least = type == TYPE_Q4_0 ? -8 : -127, n_codes = type == TYPE_Q4_0 ? 16 : 255;
     float *values = HOST_ARRAY(float, count);
     for (float *block = values; block < values + count; block += BLOCK_VALUES) {
-        float scale = (float)(1 << random_below(6)) / 64;
+        float scale = (float)(1 << random_below(6)) / (random_below(2) ? 64 : -64);
         for (int i = 0; i < BLOCK_VALUES; i++)
-            block[i] = (float)(random_below(255) - 127) * scale;
-        block[random_below(BLOCK_VALUES)] = -127 * scale;
+            block[i] = (float)(least + random_below(n_codes)) * scale;
+        block[random_below(BLOCK_VALUES)] = (float)least * scale;
     }
     return values;
+}
+
+/* The input that leaves `stored` in the cache. */
+static const void *input_for(const float *stored, enum tensor_type type, int head_size, int count)
+{
+    float *heads = memcpy(HOST_ARRAY(float, count), stored, count * sizeof(float));
+    for (int first = 0; is_spread(type) && first < count; first += head_size)
+        hadamard(heads + first, head_size);
+    return device_input(heads, count * sizeof(float));
 }
 
 static void check_page(struct page_conversion conversion, const char *pages, int32_t page, const float *want)
@@ -55,11 +66,11 @@ static void try_page(struct attention_shape shape)
     plan_step(&step, &plan);
     send_step(&step);
     int count = PAGE_TOKENS * N_KV_HEADS * shape.head_size;
-    const float *keys = exact_values(count), *values = exact_values(count);
+    const float *keys = exact_values(shape.key_type, count), *values = exact_values(shape.value_type, count);
     struct rope_store_op op = {
         .q = device_input(keys, count * sizeof(float)),
-        .k = device_input(keys, count * sizeof(float)),
-        .v = device_input(values, count * sizeof(float)),
+        .k = input_for(keys, shape.key_type, shape.head_size, count),
+        .v = input_for(values, shape.value_type, shape.head_size, count),
         .shape = shape,
         .cache = {device_output("keys", pages.n_pages * kv_page_bytes(&shape, shape.key_type)),
                   device_output("values", pages.n_pages * kv_page_bytes(&shape, shape.value_type)),
@@ -74,7 +85,8 @@ static void try_page(struct attention_shape shape)
 static void test_head_size(int head_size)
 {
     try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_F16, TYPE_Q8_0});
-    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_Q8_0, TYPE_F16});
+    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_Q8_0, TYPE_Q4_0});
+    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_Q4_0, TYPE_F16});
 }
 
 void add_plain_page_cases(void)

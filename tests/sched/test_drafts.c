@@ -122,7 +122,7 @@ CASE(ON_BOTH | LENGTHY, spoilt_drafts_change_nothing_in_any_model)
         try_mistakes(&fixtures[i], device,
                      (struct setup){.n_stages = i % 2 ? 1 : 3,
                                     .draft_depth = depths[i % COUNT(depths)],
-                                    .cache_type = i % 3 == 2 ? "q8_0" : "f16"});
+                                    .cache_type = (const char *[]){"f16", "q4_0", "q8_0"}[i % 3]});
     try_mistakes(QWEN35MOE, device, (struct setup){.draft_depth = 7, .n_offloaded = 2});
     try_mistakes(QWEN35, device, (struct setup){.draft_depth = 3, .selectors = "graphs=off,fusion=off"});
 }

@@ -24,15 +24,24 @@ static struct llama_context *open_context(struct llama_model *model, int32_t n_i
     params.n_batch = params.n_ubatch = CHUNK_ROWS;
     params.n_threads = params.n_threads_batch = 1;
     params.type_k = params.type_v = kv_type;
-    params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_DISABLED;
+    params.flash_attn_type = /* which quantized values need */
+        kv_type > GGML_TYPE_F16 ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
     params.op_offload = false;
     return llama_init_from_model(model, params);
 }
 
 int main(int argc, char **argv)
 {
-    if (argc != 3 || (strcmp(argv[2], "f32") != 0 && strcmp(argv[2], "f16") != 0))
-        errx(2, "usage: llama-logits MODEL f32|f16 <IDS >LOGITS, with the type of the KV cache");
+    static const char *const names[] = {[GGML_TYPE_F32] = "f32",
+                                        [GGML_TYPE_F16] = "f16",
+                                        [GGML_TYPE_Q4_0] = "q4_0",
+                                        [GGML_TYPE_Q8_0] = "q8_0"};
+    enum ggml_type kv_type = 0;
+    while (argc == 3 && kv_type <= GGML_TYPE_Q8_0 &&
+           (!names[kv_type] || strcmp(argv[2], names[kv_type]) != 0))
+        kv_type++;
+    if (argc != 3 || kv_type > GGML_TYPE_Q8_0)
+        errx(2, "usage: llama-logits MODEL f32|f16|q8_0|q4_0 <IDS >LOGITS, with the type of the KV cache");
     static int32_t ids[MAX_IDS];
     int32_t n_ids = read_ids(ids);
 
@@ -41,7 +50,6 @@ int main(int argc, char **argv)
     struct llama_model_params params = llama_model_default_params();
     params.n_gpu_layers = 0;
     struct llama_model *model = llama_model_load_from_file(argv[1], params);
-    enum ggml_type kv_type = strcmp(argv[2], "f32") == 0 ? GGML_TYPE_F32 : GGML_TYPE_F16;
     struct llama_context *context = model ? open_context(model, n_ids, kv_type) : NULL;
     if (!context)
         errx(1, "llama.cpp cannot run %s", argv[1]);

@@ -63,7 +63,7 @@ TEST(wrong_usage_is_status_2_and_precedes_opening_the_model)
         {"run -m absent -r 'a\\x00' -e", "a stop string cannot hold a NUL"},
         {"run -ts 1,,2", "-ts takes a list of shares such as 3,1, not '1,,2'"},
         {"run -fa -n 3", "-fa takes on|auto|1, not '-n'"},
-        {"run -ctk q4_0", "-ctk takes f16|q8_0, not 'q4_0'"},
+        {"run -ctk q5_0", "-ctk takes f16|q8_0|q4_0, not 'q5_0'"},
         {"run --set graphs", "--set takes NAME=VALUE, not 'graphs'"},
         {"run --set graph=on", "unknown selector 'graph'; 'voltaic run --help' lists them"},
         {"run --set graphs=o", "graphs takes on|off, not 'o'"},

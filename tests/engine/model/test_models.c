@@ -131,12 +131,13 @@ CASE(ON_CARD | OWN_ROUTE, quantized_models_run_on_the_dp4a_kernels)
     stop(&session);
 }
 
+/* The first step has no output, so its last layer only stores its keys and values. */
 CASE(ON_BOTH, a_mixtures_layer_takes_one_operation_for_all_its_experts)
 {
     struct session session = START(QWEN35MOE, device, .chunk_rows = 32);
     run_one(&session, fixture_tokens(40), 40, greedy(5));
     assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "steps"), 2 + 4);
-    assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "experts"), 2 * (2 + 4));
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_KERNEL, "experts"), 2 * (2 + 4) - 1);
     stop(&session);
 }
 

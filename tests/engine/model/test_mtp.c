@@ -169,7 +169,7 @@ CASE(ON_CPU | HEAVY, prefixes_and_state_files_have_the_blocks_caches)
     OK(voltaic_state_save(session.context, run_one(&session, tokens, 71, keeping())->request, without,
                           &error));
     assert_int_equal(want->n_cached, 70);
-    assert_int_equal(read_file(with)[8], 2);
+    assert_int_equal(read_file(with)[8], 3);
     assert_int_equal(read_file(without)[8], 1);
     setup.draft_depth = 2;
     restart(&session, setup);

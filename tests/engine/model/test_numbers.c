@@ -158,20 +158,23 @@ CASE(ON_BOTH, pages_past_65535_match)
 }
 
 /* The bounds are a quarter above the figures in docs/limits.md, so that those stay true. */
-CASE(ON_BOTH | HEAVY, a_q8_0_cache_diverges_as_documented)
+CASE(ON_BOTH | HEAVY, a_quantized_cache_diverges_as_documented)
 {
-    static const double documented[N_BASIC_FIXTURES] = {0.036, 0.221, 0.038, 0.009};
+    static const double documented[][N_BASIC_FIXTURES] = {{0.034, 0.081, 0.032, 0.009},
+                                                          {0.48, 1.02, 0.50, 0.14}};
     const voltaic_token *tokens = fixture_tokens(N_REFERENCE_TOKENS);
     for (const struct fixture *fixture = fixtures; fixture < fixtures + N_BASIC_FIXTURES; fixture++) {
         struct session session = START(fixture, device, 0);
         const float *with_f16 = score(&session, tokens, N_REFERENCE_TOKENS);
-        restart(&session, (struct setup){.cache_type = "q8_0"});
-        double moved =
-            mean_difference(score(&session, tokens, N_REFERENCE_TOKENS), with_f16, N_REFERENCE_TOKENS - 1);
-        assert_true(moved > 0);
-        /* On a card, any change also rounds the later activations differently. */
-        double noise = is_card(device) ? tolerance(fixture, device).mean_logprob : 0;
-        expect_within(fixture->name, moved, 1.25 * documented[fixture - fixtures] + noise);
+        for (size_t i = 0; i < COUNT(documented); i++) {
+            restart(&session, (struct setup){.cache_type = i ? "q4_0" : "q8_0"});
+            double moved = mean_difference(score(&session, tokens, N_REFERENCE_TOKENS), with_f16,
+                                           N_REFERENCE_TOKENS - 1);
+            assert_true(moved > 0);
+            /* On a card, any change also rounds the later activations differently. */
+            double noise = is_card(device) ? tolerance(fixture, device).mean_logprob : 0;
+            expect_within(fixture->name, moved, 1.25 * documented[i][fixture - fixtures] + noise);
+        }
         stop(&session);
     }
 }

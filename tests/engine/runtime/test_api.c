@@ -140,7 +140,7 @@ CASE(ON_HOST, bad_context_options_are_refused)
         {{.n_context = -1}, "n_context"},
         {{.chunk_rows = 16385}, "from 0 to 16384"},
         {{.n_parallel = 4097}, "from 1 to 4096"},
-        {{.cache_type = "q4_0"}, "f16 or q8_0, not \"q4_0\""},
+        {{.cache_type = "q5_0"}, "f16, q8_0 or q4_0, not \"q5_0\""},
         {{.selectors = "graph=on"}, "no selector \"graph\""},
         {{.selectors = "graphs"}, "takes on|off"},
         {{.selectors = "graphs=on,route=scenic"}, "takes auto|dp4a|tensor, not \"scenic\""},

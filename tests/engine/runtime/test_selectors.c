@@ -79,8 +79,8 @@ CASE(ON_BOTH, fusion_is_counted)
     run_one(&session, tokens, 5, greedy(1));
     /* Three in each of three layers, and the logits. */
     assert_int_equal(reported(&session, VOLTAIC_REPORT_SELECTOR, "fusion"), 10);
-    run_one(&session, tokens, 5, greedy(0));
-    assert_int_equal(reported(&session, VOLTAIC_REPORT_SELECTOR, "fusion"), 10 + 9);
+    run_one(&session, tokens, 5, greedy(0)); /* with no output, the last layer has no FFN */
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_SELECTOR, "fusion"), 10 + 7);
     restart(&session, (struct setup){.selectors = "fusion=off"});
     run_one(&session, tokens, 5, greedy(1));
     assert_int_equal(reported(&session, VOLTAIC_REPORT_SELECTOR, "fusion"), 0);
@@ -164,7 +164,6 @@ static void expect_timing(const struct fixture *fixture, const char *device, con
 
 CASE(ON_BOTH | HEAVY, timing_covers_each_operation_and_changes_no_bit)
 {
-    expect_timing(QWEN35MOE, device,
-                  "matmul_delta_in delta_net matmul_delta_out matmul_ffn_down matmul_router experts");
+    expect_timing(QWEN35MOE, device, "matmul_delta_in delta_net matmul_delta_out matmul_router experts");
     expect_timing(GEMMA3, device, "matmul_ffn_up matmul_ffn_down post_norm");
 }

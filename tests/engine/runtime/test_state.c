@@ -66,7 +66,7 @@ CASE(ON_BOTH | HEAVY, a_saved_state_resumes_on_another_split_and_changes_no_bit)
         const struct fixture *fixture;
         const char *cache_type;
         int32_t chunk_rows;
-    } runs[] = {{LLAMA, "f16", 64}, {QWEN3, "q8_0", 64}, {QWEN35, "f16", 64}, {QWEN35, "q8_0", 32}};
+    } runs[] = {{LLAMA, "f16", 64}, {QWEN3, "q8_0", 64}, {QWEN35, "f16", 64}, {QWEN35, "q4_0", 32}};
     const voltaic_token *tokens = fixture_tokens(100);
     const char *path = new_path();
     for (size_t i = 0; i < COUNT(runs); i++) {
@@ -118,6 +118,21 @@ CASE(ON_BOTH, a_state_of_version_1_opens)
     expect_to_resume(fixture_path("qwen35.v1", ".state"), device);
 }
 
+/* Its blocks are spread as it loads. They are then rounded twice, and a cold run's once. */
+CASE(ON_BOTH, a_q8_0_state_of_version_1_opens)
+{
+    const voltaic_token *tokens = fixture_tokens(N_SAVED);
+    struct session session = START(QWEN3, device, 0);
+    const float *want = last_logits(&session, tokens, N_SAVED, 1);
+    restart(&session, (struct setup){.cache_type = "q8_0"});
+    double cold = mean_difference(last_logits(&session, tokens, N_SAVED, 1), want, QWEN3->n_vocab);
+    OK(voltaic_state_load(session.context, fixture_path("qwen3.q8_0.v1", ".state"), NULL, &error));
+    const float *got = last_logits(&session, tokens, N_SAVED, 1);
+    assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "tokens_cached"), N_SAVED - 1);
+    expect_within("the logits", mean_difference(got, want, QWEN3->n_vocab), 2 * cold);
+    stop(&session);
+}
+
 CASE(ON_CARD, a_cards_state_opens_on_the_cpu)
 {
     const char *path = new_path();
@@ -159,12 +174,12 @@ CASE(ON_CPU, a_cut_or_damaged_state_is_refused_and_left_as_it_is)
         expect_refusal(&session, path, bytes, lengths[i], VOLTAIC_ERROR_FORMAT, "incomplete");
     expect_refusal(&session, path, bytes, n_bytes + 1, VOLTAIC_ERROR_FORMAT, "damaged");
     for (size_t at = 0; at < n_bytes; at += at < 64 || at > n_bytes - 200 ? 1 : 97) {
-        bytes[at] ^= 2;
+        bytes[at] ^= 4;
         bool is_version = at >= 8 && at < 12;
         expect_refusal(&session, path, bytes, n_bytes,
                        is_version ? VOLTAIC_ERROR_UNSUPPORTED : VOLTAIC_ERROR_FORMAT,
                        is_version ? "version" : "state file");
-        bytes[at] ^= 2;
+        bytes[at] ^= 4;
     }
 
     /* A right checksum over a header that promises more than there is. */

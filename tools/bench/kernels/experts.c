@@ -8,17 +8,11 @@ static const struct experts_shape shape = {.n_experts = 256, .n_used = 8, .width
 /* One row reads few enough experts to find them in L2, so launches take turns on sets of scores. */
 enum { N_SCORE_SETS = 32 };
 
-struct layer {
-    struct choose_op choose;
-    struct experts_op experts;
-};
-
 static void enqueue_experts(struct queue *queue, const void *context, int copy)
 {
-    struct layer layer = *(const struct layer *)context;
-    layer.choose.scores += (size_t)copy * layer.choose.max_rows * shape.n_experts;
-    queue->device->ops->choose_experts(queue, &layer.choose);
-    queue->device->ops->experts(queue, &layer.experts);
+    struct experts_op op = *(const struct experts_op *)context;
+    op.scores += (size_t)copy * op.input.max_rows * shape.n_experts;
+    queue->device->ops->experts(queue, &op);
 }
 
 static struct matrix make_stack(struct bench *bench, struct matrix matrix)
@@ -57,11 +51,10 @@ static void run(struct bench *bench, enum tensor_type type, int32_t n_rows)
         .shape = shape,
         .scratch = device_zeros(bench, bench->device->ops->experts_scratch_bytes(&shape, n_rows)),
     };
-    const float *scores = device_normals(bench, (size_t)N_SCORE_SETS * n_rows * shape.n_experts, 1);
-    struct layer layer = {{op.choices, scores, shape, n_rows, op.input.n_rows}, op};
+    op.scores = device_normals(bench, (size_t)N_SCORE_SETS * n_rows * shape.n_experts, 1);
     double n_read =
         shape.n_experts * (1 - pow(1 - (double)shape.n_used / shape.n_experts, n_rows)); /* expected */
-    measure(bench, &(struct work){enqueue_experts, &layer, N_SCORE_SETS,
+    measure(bench, &(struct work){enqueue_experts, &op, N_SCORE_SETS,
                                   2.0 * (double)n_weights * shape.n_used * n_rows,
                                   n_read * (double)type_bytes(type, n_weights), UNIT_DP4A});
 }

@@ -1,0 +1,165 @@
+// A narrow step's experts, whose time is mostly that of starting and ending kernels. So there are only two.
+// The shared expert counts as one more choice of each row.
+#include "kernels/cuda/experts.cuh"
+#include "kernels/cuda/matvec_dp4a.cuh"
+
+namespace
+{
+
+constexpr int UP_WARPS = 8;
+
+struct Narrow {
+    experts_op op;
+    int32_t *experts;        // [choice]
+    float *weights, *hidden; // [choice], and [choice][n_hidden]
+    size_t gate_pitch, up_pitch, down_pitch;
+    int codebook_words; // the most that any matrix has
+    Warming warming;
+};
+
+INLINE matrix of_expert(matrix stack, size_t pitch, int expert)
+{
+    stack.data = static_cast<char *>(stack.data) + expert * pitch;
+    return stack;
+}
+
+// A block's warps have matrices of two types, and their codebooks follow the warps' memory.
+INLINE const uint32_t *stage_codebooks(WarpMemory<1> *memory, const Narrow &args, tensor_type first,
+                                       tensor_type second, bool wants_second)
+{
+    auto *codebooks = reinterpret_cast<uint32_t *>(memory + blockDim.x / WARP);
+    ROLLED
+    for (int i = 0; args.codebook_words && i < 2; i++)
+        visit_quantized(i ? second : first, [&](auto format) {
+            stage_codebook<decltype(format)>(codebooks + i * args.codebook_words);
+        });
+    return codebooks + wants_second * args.codebook_words;
+}
+
+INLINE void multiply(WarpMemory<1> &memory, const input &in, int row, const matrix &weight, int panel,
+                     int unit, int n_warps, const uint32_t *codebook)
+{
+    visit_quantized(weight.type, [&](auto format) {
+        multiply_panel<decltype(format)>(memory, in, nullptr, row, weight, panel, unit, n_warps, codebook);
+    });
+}
+
+// A block has one panel of one choice: half of its warps the gate's, and half the up matrix's. The shared
+// expert's blocks come first, since they need not choose.
+__global__ void __launch_bounds__(SM_WARPS *WARP, 1) experts_up(const __grid_constant__ Narrow args)
+{
+    extern __shared__ WarpMemory<1> memory[];
+    const experts_op &op = args.op;
+    int panel = blockIdx.x, row = blockIdx.y, k = blockIdx.z - (op.shared_scores != nullptr);
+    int warp = uniform_warp_id(), each = blockDim.x / WARP / 2, n_used = op.shape.n_used;
+    const matrix &gate = k < 0 ? op.shared_gate.weight : op.gate, &up = k < 0 ? op.shared_up.weight : op.up;
+    if (panel * PANEL_ROWS >= gate.n_out)
+        return;
+    int n_rows = *op.input.n_rows, expert = 0;
+    if (k >= 0 && op.scores) {
+        auto &ranking = *reinterpret_cast<Ranking *>(memory);
+        ranking.rank(op, row);
+        expert = ranking.expert(k);
+        if (panel == 0 && k == 0 && warp == 0) {
+            float weight = ranking.weight(n_used);
+            if (int choice = row * n_used + lane_id(); lane_id() < n_used)
+                args.weights[choice] = weight, args.experts[choice] = ranking.expert(lane_id());
+        }
+        __syncthreads(); // the ranking has been read
+    } else if (k >= 0) {
+        expert = args.experts[row * n_used + k];
+    }
+    if (row >= n_rows)
+        return;
+
+    bool is_up = warp >= each;
+    multiply(memory[warp], op.input, row,
+             of_expert(is_up ? up : gate, is_up ? args.up_pitch : args.gate_pitch, expert), panel,
+             warp - is_up * each, each, stage_codebooks(memory, args, gate.type, up.type, is_up));
+    __syncthreads(); // every warp's results are written
+    int output = panel * PANEL_ROWS + lane_id();
+    if (warp > 0 || output >= gate.n_out)
+        return;
+    float factor = normalises_rows(op.input) ? row_norm_factor(memory, each, op.input) : 1;
+    auto result = [](auto &of_warp) { return of_warp.results[0][lane_id()]; };
+    float *hidden =
+        k < 0 ? op.shared_up.out + row * gate.n_out : args.hidden + (row * n_used + k) * gate.n_out;
+    hidden[output] =
+        silu(sum_warps(memory, each, result) * factor) * (sum_warps(memory + each, each, result) * factor);
+}
+
+// A block has one panel of one row, and each choice gets one or more of its warps.
+__global__ void __launch_bounds__(SM_WARPS *WARP, 1) experts_down(const __grid_constant__ Narrow args)
+{
+    extern __shared__ WarpMemory<1> memory[];
+    const experts_op &op = args.op;
+    int panel = blockIdx.x, row = blockIdx.y, warp = uniform_warp_id(), n_warps = blockDim.x / WARP;
+    int each = n_warps / (op.shape.n_used + (op.shared_scores != nullptr));
+    int k = warp / each, choice = row * op.shape.n_used + min(k, op.shape.n_used - 1);
+    int expert = args.experts[choice], output = panel * PANEL_ROWS + lane_id();
+    bool is_shared = k == op.shape.n_used, has_output = output < op.shape.width;
+    if (row >= *op.input.n_rows)
+        return;
+    float &out = op.out[size_t(row) * op.shape.width + output], before = warp == 0 && has_output ? out : 0;
+    float weight = is_shared ? op.shared_scores[row] : args.weights[choice];
+
+    matrix down = is_shared ? op.shared_down.weight : of_expert(op.down, args.down_pitch, expert);
+    input hidden = {.x = is_shared ? op.shared_up.out : args.hidden, .width = down.n_in};
+    multiply(memory[warp], hidden, is_shared ? row : choice, down, panel, warp % each, each,
+             stage_codebooks(memory, args, op.down.type, op.shared_down.weight.type, is_shared));
+    memory[warp].results[0][lane_id()] *= is_shared ? sigmoid(weight) : weight;
+    if (row == 0)
+        args.warming.prefetch(panel);
+    __syncthreads(); // every warp's results are written
+    if (warp == 0 && has_output)
+        out =
+            before + sum_warps(memory, n_warps, [](auto &of_warp) { return of_warp.results[0][lane_id()]; });
+}
+
+matmul_op list_matrices(const experts_op &op, bool of_shared)
+{
+    return of_shared ? matmul_op{{}, {op.shared_gate, op.shared_up, op.shared_down}, op.shared_scores ? 3 : 0}
+                     : matmul_op{{}, {{nullptr, op.gate}, {nullptr, op.up}, {nullptr, op.down}}, 3};
+}
+
+} // namespace
+
+bool suits_narrow_experts(const experts_op &op)
+{
+    bool suits = op.input.max_rows <= NARROW_ROWS && op.shape.n_used < SM_WARPS;
+    for (const matmul_op &list : {list_matrices(op, false), list_matrices(op, true)})
+        for (int i = 0; i < list.n_products; i++)
+            suits &= !list.products[i].bias && visit_quantized(list.products[i].weight.type, [](auto) {});
+    return suits;
+}
+
+void run_narrow_experts(queue *queue, const experts_op &op, ExpertMap map, float *weights, float *hidden)
+{
+    const experts_shape &shape = op.shape;
+    int n_choices = shape.n_used + (op.shared_scores != nullptr),
+        n_panels = ceil_div(shape.width, PANEL_ROWS);
+    size_t codebook = max(codebook_bytes(list_matrices(op, false)), codebook_bytes(list_matrices(op, true)));
+    auto pitch_of = [&](const matrix &stack) {
+        return map.pitch ? map.pitch : stack_pitch(cuda_matrix_bytes(&stack));
+    };
+    Narrow args = {op,
+                   map.experts,
+                   weights,
+                   hidden,
+                   pitch_of(op.gate),
+                   pitch_of(op.up),
+                   pitch_of(op.down),
+                   int(codebook / sizeof(uint32_t)),
+                   Warming(queue->device, op.upcoming, n_panels)};
+
+    int widest = max(shape.n_hidden, op.shared_scores ? op.shared_up.weight.n_out : 0), warps = UP_WARPS;
+    launch(queue, experts_up,
+           {dim3(ceil_div(widest, PANEL_ROWS), op.input.max_rows, n_choices), warps * WARP,
+            max(sizeof(Ranking), warps * sizeof(WarpMemory<1>) + 2 * codebook)},
+           args);
+    warps = n_choices * min(SM_WARPS / n_choices, ceil_div(shape.n_hidden, UNIT_COLUMNS));
+    launch(queue, experts_down,
+           {dim3(n_panels, op.input.max_rows), warps * WARP, warps * sizeof(WarpMemory<1>) + 2 * codebook},
+           args);
+    queue->tallies[TALLY_matvec_dp4a] += 2;
+}
