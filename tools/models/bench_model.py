@@ -50,7 +50,8 @@ def recipe(role: str, layer: int) -> Format:
         return Format.Q6_K
     if role in ("attn_qkv", "ssm_out"):
         return Format.Q5_K
-    return Format.Q8_0 if role in ("ssm_alpha", "ssm_beta", "nextn") or role.endswith("_shexp") else Format.Q4_K
+    is_small = role in ("ssm_alpha", "ssm_beta", "nextn") or role.endswith("_shexp")
+    return Format.Q8_0 if is_small else Format.Q4_K
 
 
 def rms(values: Array) -> float:
