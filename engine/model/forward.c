@@ -147,7 +147,7 @@ static void finish(const struct pass *p, const struct end_weights *w)
 static bool is_unread(const struct pass *p, const struct layer *l)
 {
     return l->index == p->config->n_layers - 1 && l->config->mixer == MIXER_ATTENTION &&
-           !p->step.shape.max_outputs && !p->step.shape.has_sums && !p->program->mtp &&
+           !p->step.shape.max_outputs && !p->step.shape.has_sums && !p->program->dims->has_mtp &&
            !l->experts.gate.is_on_host;
 }
 

@@ -38,9 +38,23 @@ static bool try_drafters(struct plan *plan, const struct blueprint *model,
     return true;
 }
 
+/* Otherwise a layer's bits depend on the stage that runs it. */
+static bool has_like_stages(const struct plan *plan)
+{
+    const struct stage_plan *first = plan->stages;
+    for (const struct stage_plan *stage = first; stage < first + plan->n_stages; stage++)
+        if (stage->device->n_cores != first->device->n_cores ||
+            stage->route.tensor_rows != first->route.tensor_rows ||
+            stage->route.tensor_attention != first->route.tensor_attention)
+            return false;
+    return true;
+}
+
 void add_drafters(struct plan *plan, const struct blueprint *model, const struct context_settings *wanted,
                   enum layer_freedom freedom)
 {
+    if (freedom == LAYERS_MAY_MOVE && !has_like_stages(plan))
+        freedom = LAYERS_ARE_SPLIT;
     struct context_settings settings = *wanted;
     settings.chunk_rows = plan->settings.chunk_rows;
     settings.n_parallel = plan->settings.n_parallel;

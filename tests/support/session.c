@@ -8,6 +8,8 @@ voltaic_load_options load_options(const char *device, struct setup setup)
     for (int s = 1; s < setup.n_stages; s++)
         load.devices = text_of("%s,%s", load.devices, device);
     load.selectors = setup.selectors;
+    load.split = setup.split;
+    load.n_split = setup.split ? setup.n_stages : 0;
     load.n_threads = 2;
     load.mtp_path = setup.mtp_path;
     if (setup.n_offloaded)

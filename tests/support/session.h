@@ -24,6 +24,7 @@ struct setup {
     uint64_t expert_cache_bytes;
     const char *drafters, *mtp_path;
     int32_t draft_depth;
+    const float *split; /* NULL, or a share for each stage */
 };
 
 voltaic_load_options load_options(const char *device, struct setup setup);

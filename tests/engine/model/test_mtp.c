@@ -182,6 +182,21 @@ CASE(ON_CPU | HEAVY, prefixes_and_state_files_have_the_blocks_caches)
     assert_int_equal(remove(with) || remove(without) || remove(folder), 0);
 }
 
+/* The block reads the last layer's result even in steps with no outputs, and even from another stage. */
+CASE(ON_CPU, a_last_stage_with_no_layers_drafts_alike)
+{
+    const voltaic_token *tokens = fixture_tokens(40);
+    struct setup setup = {.chunk_rows = 16};
+    struct session session = start(edited(with_mtp(QWEN35MOE, MTP_GOOD)), device, setup);
+    const float *want = draft_logits(&session, tokens, 40, 5);
+    stop(&session);
+    setup.n_stages = 2;
+    setup.split = (float[]){100, 1};
+    session = start(edited(with_mtp(QWEN35MOE, MTP_GOOD)), device, setup);
+    expect_same_drafts(draft_logits(&session, tokens, 40, 5), want, session.n_vocab);
+    stop(&session);
+}
+
 /* Rounds leave the block's caches as a prompt of the same tokens does. */
 CASE(ON_CPU | HEAVY, rounds_keep_the_blocks_caches_true)
 {

@@ -1,6 +1,8 @@
 /* The planner, on devices whose names and free memory are made up. */
+#include "engine/plan/drafters.h"
 #include "engine/runtime/model.h"
 #include "tests/support/edit.h"
+#include "tests/support/mtp.h"
 #include "tests/support/session.h"
 
 enum { RESERVE = 256 << 20, KIB = 1024 };
@@ -175,6 +177,32 @@ CASE(ON_HOST, layers_are_shared_by_time_as_far_as_memory_allows)
     const struct stage_plan *fast = &plan->stages[1];
     plan->stages[1].free_bytes = RESERVE + fast->weight_bytes + fast->cache_bytes + fast->scratch_bytes - 1;
     expect_first_layers(plan, model, 2);
+    voltaic_model_close(model);
+}
+
+/* The last card has room for its layers, but not for the block too. */
+CASE(ON_HOST, a_block_moves_layers_only_between_like_cards)
+{
+    voltaic_model *model = edited(with_mtp(QWEN35, MTP_GOOD));
+    struct blueprint with_block = model->blueprint;
+    with_block.mtp_file = &model->file;
+    voltaic_context_options options = context_options((struct setup){.n_context = 512, .chunk_rows = 16});
+    struct context_settings wanted;
+    assert_int_equal(read_context_options(&wanted, &options, &(struct error){0}), STATUS_OK);
+    for (int are_alike = 0; are_alike < 2; are_alike++) {
+        struct plan *plan = cards_with((size_t[]){GIB, GIB}, 2);
+        struct stage_plan *last = &plan->stages[1];
+        last->route.tensor_attention = !are_alike;
+        OK(try_plan(plan, model, (struct setup){.n_context = 512, .chunk_rows = 16, .drafters = "none"},
+                    NULL));
+        int32_t before = last->range.first_layer;
+        struct plan roomy = *plan;
+        add_drafters(&roomy, &with_block, &wanted, LAYERS_ARE_SPLIT);
+        last->free_bytes = RESERVE + needed_bytes(&roomy.stages[1]) - 1;
+        add_drafters(plan, &with_block, &wanted, LAYERS_MAY_MOVE);
+        assert_int_equal(plan->settings.uses_mtp, are_alike);
+        assert_int_equal(last->range.first_layer > before, are_alike);
+    }
     voltaic_model_close(model);
 }
 
