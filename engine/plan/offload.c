@@ -70,9 +70,9 @@ enum status plan_or_offload(struct plan *plan, const struct blueprint *model,
 {
     const struct config *config = model->config;
     enum status status = plan_model(plan, model, wanted, split, err);
+    bool lacks_memory = status ? status == ERR_MEMORY : !has_useful_context(plan, config, wanted);
     bool has_own_memory = plan->stages[0].device->is_card || plan->budget_bytes;
-    if (!lacks_memory(status, plan, config, wanted) || !plan->may_offload || !config->experts.n_experts ||
-        !has_own_memory)
+    if (!lacks_memory || !plan->may_offload || !config->experts.n_experts || !has_own_memory)
         return status;
 
     struct plan offloaded = *plan;

@@ -305,12 +305,6 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
     return status;
 }
 
-bool lacks_memory(enum status status, const struct plan *plan, const struct config *config,
-                  const struct context_settings *wanted)
-{
-    return status ? status == ERR_MEMORY : !has_useful_context(plan, config, wanted);
-}
-
 bool has_useful_context(const struct plan *plan, const struct config *config,
                         const struct context_settings *wanted)
 {

@@ -63,10 +63,6 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
 bool has_useful_context(const struct plan *plan, const struct config *config,
                         const struct context_settings *wanted);
 
-/* Whether plan_model failed for want of memory, or left no useful context. */
-bool lacks_memory(enum status status, const struct plan *plan, const struct config *config,
-                  const struct context_settings *wanted);
-
 /* Whether sequences or prefixes have yielded to the context. */
 bool has_fewer_slots(const struct plan *plan, const struct config *config,
                      const struct context_settings *wanted);
