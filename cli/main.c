@@ -36,6 +36,16 @@ static enum outcome check_gpu_layers(const struct settings *settings, int32_t n_
                     settings->gpu_layers, n_layers);
 }
 
+static enum outcome add_adapters(const struct settings *settings, voltaic_model *model)
+{
+    voltaic_error error;
+    for (size_t i = 0; i < settings->n_adapters; i++)
+        if (voltaic_model_add_adapter(model, settings->adapters[i].path, settings->adapters[i].strength,
+                                      &error))
+            return library_failure(&error);
+    return SUCCEEDED;
+}
+
 /* Before the load, so that a malformed key is found at once. bench does the same work for every file. */
 static enum outcome resolve_sampling(struct settings *settings, const voltaic_model *model)
 {
@@ -61,6 +71,8 @@ static enum outcome execute_command(struct settings *settings)
         outcome = library_failure(&error);
     else
         outcome = check_gpu_layers(settings, facts.n_layers);
+    if (!outcome)
+        outcome = add_adapters(settings, model);
     if (!outcome)
         outcome = resolve_sampling(settings, model);
     if (!outcome)

@@ -129,6 +129,29 @@ static enum outcome set_shard(struct shard *shard, struct argument argument)
     return SUCCEEDED;
 }
 
+static enum outcome add_adapters(struct settings *settings, struct argument argument)
+{
+    for (const char *item = argument.value;; item++) {
+        const char *end = strchrnul(item, ',');
+        bool is_scaled = argument.flag->kind == FLAG_SCALED_ADAPTERS;
+        const char *path_end = is_scaled ? memrchr(item, ':', (size_t)(end - item)) : end;
+        float strength = 1;
+        if (!path_end || path_end == item ||
+            (is_scaled && !read_real(&strength, path_end + 1, (size_t)(end - path_end - 1), -1e30, 1e30)))
+            return expected(argument,
+                            is_scaled ? "files with strengths, such as a.gguf:0.5" : "files' names");
+        if (settings->n_adapters == MAX_LIST_LENGTH)
+            return too_many(argument);
+        char *path = strndup(item, (size_t)(path_end - item));
+        if (!path)
+            return out_of_memory();
+        settings->adapters[settings->n_adapters++] = (struct adapter_choice){path, strength};
+        item = end;
+        if (!*item)
+            return SUCCEEDED;
+    }
+}
+
 static enum outcome add_stop(struct settings *settings, struct argument argument)
 {
     if (!*argument.value)
@@ -227,6 +250,9 @@ static enum outcome apply_value(struct settings *settings, struct argument argum
         break;
     case FLAG_LIST:
         return extend_list(field, argument);
+    case FLAG_ADAPTERS:
+    case FLAG_SCALED_ADAPTERS:
+        return add_adapters(settings, argument);
     case FLAG_SEED:
         if (!read_integer(&settings->seed, value, strlen(value), -1, INT64_MAX))
             return expected(argument, "a whole number from -1 to 9223372036854775807");
@@ -538,6 +564,8 @@ void settings_free(struct settings *settings)
 {
     for (size_t i = 0; i < settings->request.n_stops; i++)
         free(settings->stops[i]);
+    for (size_t i = 0; i < settings->n_adapters; i++)
+        free(settings->adapters[i].path);
     free(settings->selectors);
     free(settings->serve.api_keys);
     free(settings->serve.origins);

@@ -36,6 +36,8 @@ const struct flag flags[] = {
     {{"-hft", "--hf-token"}, "TOKEN", OPENERS | DOCTOR, "the hub's token (default: $HF_TOKEN, or the saved one)",
      TEXT(hub.token)},
     {{"--offline"}, NULL, OPENERS | DOCTOR, "take it from the cache, and never ask the hub", SWITCH(hub.is_offline, 1)},
+    {{"--lora"}, "FILE,...", PLANNERS, "LoRA adapters to apply; may repeat", .kind = FLAG_ADAPTERS},
+    {{"--lora-scaled"}, "FILE:X,...", PLANNERS, "the same, each at X times its strength", .kind = FLAG_SCALED_ADAPTERS},
     {{"-p", "--prompt"}, "TEXT", READERS, "the text; with neither -p nor -f, standard input", TEXT(prompt)},
     {{"-f", "--file"}, "FILE", READERS, "a UTF-8 file that holds the text", TEXT(prompt_path)},
     {{"-p", "--prompt"}, "TEXT", CHAT, "the user's message; by default standard input, or a conversation",

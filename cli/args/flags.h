@@ -14,6 +14,8 @@ enum flag_kind {
     FLAG_LIST,    /* integers from `min` to `max`, added to a count_list */
 
     /* One flag each. */
+    FLAG_ADAPTERS,
+    FLAG_SCALED_ADAPTERS,
     FLAG_SEED,
     FLAG_STOP,
     FLAG_BIAS,

@@ -55,7 +55,7 @@ static const struct foreign_flags table[] = {
      "--control-vector-scaled", true, from_file, NULL},
     {"-mm|--mmproj|-mmu|--mmproj-url|--media-path|--image-min-tokens|--image-max-tokens", true,
      "voltaic reads text only; the model runs without its projector", NULL},
-    {"--lora|--lora-scaled", true, "adapters are not applied; merge it into the model with llama-export-lora", NULL},
+    {"--lora-init-without-apply", false, "adapters are fixed at the start, and apply to every request", NULL},
     {"-hfd|-hfrd|--hf-repo-draft|--spec-draft-hf|-mu|--model-url|-dr|--docker-repo", true,
      "only -hf downloads; give the file with -m or -md", NULL},
     {"--rerank|--reranking", false, "there is no reranking", NULL},

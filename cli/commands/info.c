@@ -49,6 +49,16 @@ static void print_facts(const voltaic_model_info *facts)
         print("%-18s%d\n", "EOS token:", facts->eos);
 }
 
+static void print_adapters(const struct settings *settings)
+{
+    for (size_t i = 0; i < settings->n_adapters; i++) {
+        char text[1024];
+        snprintf(text, sizeof text, "%s, at strength %g", settings->adapters[i].path,
+                 settings->adapters[i].strength);
+        print_text("adapter:", text);
+    }
+}
+
 static void print_sampling(const voltaic_model *model)
 {
     voltaic_request_options options;
@@ -121,6 +131,7 @@ enum outcome command_info(const struct settings *settings, voltaic_model *model,
                           const voltaic_model_info *facts)
 {
     print_facts(facts);
+    print_adapters(settings);
     print_sampling(model);
     enum outcome outcome = print_tensor_types(model, facts->n_tensors);
     if (!outcome)

@@ -95,6 +95,7 @@ static void name_flags(char *text, size_t capacity)
     static const char *const names[][2] = {{"`devices`", "-dev"},
                                            {"`split`", "-ts"},
                                            {"`mtp_path`", "-md"},
+                                           {"`voltaic_model_add_adapter`", "--lora"},
                                            {"`n_context`", "-c"},
                                            {"`chunk_rows`", "-ub"},
                                            {"`n_parallel`", "-np"},

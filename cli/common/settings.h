@@ -39,6 +39,11 @@ struct count_list {
     size_t length;
 };
 
+struct adapter_choice {
+    char *path;
+    float strength;
+};
+
 struct shard {
     int32_t number, count; /* number is from 1 */
 };
@@ -53,6 +58,8 @@ struct settings {
 
     const char *model_path, *prompt, *prompt_path;
     int32_t escape, special_tokens, no_bos, per_token;
+    struct adapter_choice adapters[MAX_LIST_LENGTH];
+    size_t n_adapters;
 
     voltaic_load_options load;
     voltaic_context_options context;

@@ -6,8 +6,8 @@
  *          option of a load or a context in backquotes, which a program can replace with its own word.
  * Structs. Those that begin with `size` can grow in later releases. Fill options with their defaults
  *          function; before asking for a result, set its `size` to its sizeof. NULL options mean defaults.
- * Threads. Threads may share a model, except while it loads. A context belongs to one thread at a time,
- *          except for voltaic_cancel. Callbacks run on the thread that made the call.
+ * Threads. Threads may share a model, except while it loads or gets an adapter. A context belongs to
+ *          one thread at a time, except for voltaic_cancel. Callbacks run on the thread that made the call.
  * Text.    UTF-8 with a length in bytes, in which NUL is a character like any other. Strings without a
  *          length end at a NUL, and paths are the system's bytes. No call keeps a string or an array. */
 #ifndef VOLTAIC_H
@@ -316,6 +316,12 @@ VOLTAIC_API voltaic_status voltaic_model_describe(const voltaic_model *model, vo
                                                   voltaic_error *error);
 VOLTAIC_API voltaic_status voltaic_model_tensor(const voltaic_model *model, int32_t index,
                                                 voltaic_tensor_info *info, voltaic_error *error);
+
+/* Applies a LoRA adapter's GGUF file to all that the model computes; a strength of 1 is as it was trained.
+ * Several add up. Call it before the plan and the load, which check the adapter's tensors. From then on the
+ * adapter and its strength count in the model's digest, and in which state files fit. */
+VOLTAIC_API voltaic_status voltaic_model_add_adapter(voltaic_model *model, const char *path, float strength,
+                                                     voltaic_error *error);
 
 /* Tells models apart without a load, and is the same in every release. It covers the metadata, each tensor's
  * name, type and shape, and the weights: past 64 MiB, about that much, evenly spread over every tensor.

@@ -89,3 +89,15 @@ enum status model_digest(uint64_t *digest, const struct gguf *file, struct error
     size_t stride = n_bytes / SAMPLE_PIECES;
     return hash_tensors(digest, &hash, file, stride > PIECE_BYTES ? stride : PIECE_BYTES, err);
 }
+
+enum status hash_adapters(uint64_t *hash, const struct adapters *adapters, struct error *err)
+{
+    for (int32_t i = 0; i < adapters->count; i++) {
+        const struct adapter *adapter = &adapters->list[i];
+        uint64_t own = 0;
+        if (model_fingerprint(&own, &adapter->file, "adapter", err))
+            return blame_file(adapter->path, err);
+        *hash += XXH3_64bits_withSeed(&adapter->strength, sizeof adapter->strength, own);
+    }
+    return STATUS_OK;
+}

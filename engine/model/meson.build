@@ -1,5 +1,6 @@
 subdir('arch')
 sources += files(
+  'adapters.c',
   'caches.c',
   'config.c',
   'digest.c',

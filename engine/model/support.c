@@ -55,7 +55,8 @@ enum status check_is_model(const struct gguf *file, const struct config *config,
                     "without \"mmproj\" in its name");
     if (gguf_key_is(file, "general.type", "adapter"))
         return fail(err, ERR_FORMAT,
-                    "this is a LoRA adapter; get a GGUF of the model with the adapter merged in");
+                    "this is a LoRA adapter; get the GGUF of the model that it was made for, and add this "
+                    "one with `voltaic_model_add_adapter`");
     if (gguf_key_is(file, "general.type", "imatrix"))
         return fail(err, ERR_FORMAT,
                     "this is an importance matrix, an aid to quantizing; get the model's GGUF");

@@ -187,9 +187,11 @@ static enum status place_weights(voltaic_model *model, struct binder *binder, co
 static enum status upload_weights(voltaic_model *model, const struct source *source,
                                   const voltaic_load_options *options, struct error *err)
 {
+    size_t n_tensors = model->file.n_tensors + source->mtp_file.n_tensors;
+    for (int32_t i = 0; i < model->adapters.count; i++)
+        n_tensors += model->adapters.list[i].file.n_tensors;
     /* A joined tensor makes several, and the embeddings can go to two stages. */
-    struct upload *uploads =
-        calloc(MAX_JOINED * (model->file.n_tensors + source->mtp_file.n_tensors), sizeof *uploads);
+    struct upload *uploads = calloc(MAX_JOINED * n_tensors, sizeof *uploads);
     model->layers = calloc(model->config.n_layers, sizeof *model->layers);
     struct binder binder = {&model->file, &model->config, .n_offloaded = model->plan.n_offloaded,
                             .uploads = uploads};
@@ -205,6 +207,8 @@ static enum status upload_weights(voltaic_model *model, const struct source *sou
     free(uploads);
     if (status != ERR_IO)
         return status;
+    if (model->adapters.count)
+        return blame_file("one of the model's files, or an adapter's", err);
     bool may_be_mtp_file = options->mtp_path && model->plan.settings.uses_mtp;
     return blame_file(may_be_mtp_file ? "the model's file or its MTP block's" : model->path, err);
 }

@@ -96,6 +96,7 @@ void voltaic_model_close(voltaic_model *model)
     model_unload(model);
     grammar_vocabulary_close(model->vocabulary);
     tokenizer_close(model->tokenizer);
+    adapters_close(&model->adapters);
     gguf_close(&model->file);
     pthread_mutex_destroy(&model->budget_lock);
     pthread_mutex_destroy(&model->vocabulary_lock);
@@ -104,6 +105,18 @@ void voltaic_model_close(voltaic_model *model)
     free(model->name);
     free(model->path);
     free(model);
+}
+
+voltaic_status voltaic_model_add_adapter(voltaic_model *model, const char *path, float strength,
+                                         voltaic_error *error)
+{
+    if (!model || !path)
+        return refuse_null(error, __func__);
+    struct error err;
+    if (model->plan.n_stages)
+        return publish(error, fail(&err, ERR_ARGUMENT, "an adapter must be added before the load"), &err);
+    model->fingerprint = 0;
+    return publish(error, adapters_add(&model->adapters, path, strength, model->architecture, &err), &err);
 }
 
 voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_info *info,
@@ -178,8 +191,9 @@ voltaic_status voltaic_model_digest(const voltaic_model *model, uint64_t *digest
     if (!model || !digest)
         return refuse_null(error, __func__);
     struct error err;
-    return model_digest(digest, &model->file, &err) ? publish(error, blame_file(model->path, &err), &err)
-                                                    : VOLTAIC_OK;
+    if (model_digest(digest, &model->file, &err))
+        return publish(error, blame_file(model->path, &err), &err);
+    return publish(error, hash_adapters(digest, &model->adapters, &err), &err);
 }
 
 enum status need_tokenizer(const voltaic_model *model, struct error *err)

@@ -2,6 +2,7 @@
  * context_bytes change. */
 #pragma once
 
+#include "engine/model/adapters.h"
 #include "engine/plan/plan.h"
 #include "engine/plan/provider.h"
 #include "engine/runtime/options.h"
@@ -14,6 +15,7 @@
 struct voltaic_model {
     char *path, *name, *architecture;
     struct gguf file;
+    struct adapters adapters;
     struct tokenizer *tokenizer; /* or NULL */
     int32_t *stop_tokens;        /* those of the tokenizer's that have a logit */
     struct config config;

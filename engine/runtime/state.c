@@ -12,8 +12,12 @@ static enum status find_fingerprint(uint64_t *fingerprint, const voltaic_model *
     /* Threads that race here store the same value. */
     _Atomic uint64_t *known = (_Atomic uint64_t *)&model->fingerprint;
     *fingerprint = *known;
-    if (!*fingerprint && model_fingerprint(fingerprint, &model->file, model->architecture, err))
+    if (*fingerprint)
+        return STATUS_OK;
+    if (model_fingerprint(fingerprint, &model->file, model->architecture, err))
         return blame_file(model->path, err);
+    if (hash_adapters(fingerprint, &model->adapters, err))
+        return err->status;
     *known = *fingerprint;
     return STATUS_OK;
 }
@@ -48,7 +52,7 @@ static void open_for_model(struct state_file *file, const char *path, const volt
         return;
     if (model->unrunnable.status || header->fingerprint != fingerprint)
         error_set(&file->failure, ERR_FORMAT,
-                  "the state is from another model, or another quantization of it");
+                  "the state is from another model, or another quantization of it, or had other adapters");
     else if (!header->n_tokens || header->n_tokens > INT32_MAX || !cache_type_name(header->key_type) ||
              !cache_type_name(header->value_type) ||
              header->file_bytes != expected_bytes(&model->config, header))

@@ -15,6 +15,7 @@ static const struct known_field known_fields[] = {
     {.name = "cache_salt"},
     {.name = "cache_prompt"},
     {"embd_normalize", "2"},
+    {"lora", "[]"},
     {"truncate_prompt_tokens", "null"},
     {"add_special_tokens", "true"},
     {0},

@@ -14,10 +14,11 @@ static enum outcome check_origin(const struct earlier *earlier, const struct rec
                                  const char *shard)
 {
     if (!record->is_error && record->has_digest && record->digest.model != earlier->model)
-        return complain(FAILED,
-                        "line %" PRId64 " of %s was made by another model; give that model, or name another "
-                        "output",
-                        record->place, earlier->name);
+        return complain(
+            FAILED,
+            "line %" PRId64
+            " of %s was made by another model, or with other adapters; give those, or name another output",
+            record->place, earlier->name);
     /* A batch without shards does every line once, whatever its output was joined from. */
     if (shard && earlier->shard.count > 1 && strcmp(shard, shard_name(earlier->shard).text) != 0)
         return complain(FAILED, "line %" PRId64 " of %s was made with --shard %.24s; " RESHARDING,

@@ -97,7 +97,7 @@ TEST(flags_that_ask_for_what_we_lack_give_the_reason)
         {"-fa off", "-fa off is not supported: flash attention"},
         {"-ot exps=CPU", "-ot is not supported: whole layers"},
         {"--mmproj p.gguf", "--mmproj is not supported: voltaic reads text only"},
-        {"--lora a.gguf", "--lora is not supported: adapters"},
+        {"--lora-init-without-apply", "--lora-init-without-apply is not supported: adapters"},
         {"--mirostat 2", "--mirostat is not supported: the samplers are"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
