@@ -138,15 +138,22 @@ enum status accept_token(struct request *request, int32_t token, bool *is_comple
 
 /* ---- Setting up ---- */
 
-/* The scheduler wants each token once, so its biases are added up. */
+/* The tokens that the file suppresses are banned as if by the request. The scheduler wants each token once,
+ * so its biases are added up. */
 static enum status copy_biases(struct request *request, const voltaic_request_options *options,
-                               int32_t n_vocab, struct error *err)
+                               const voltaic_model *model, struct error *err)
 {
-    if (options->n_biases > VOLTAIC_MAX_BIASES)
-        return fail(err, ERR_LIMIT, "%zu biases pass the limit of %d", options->n_biases, VOLTAIC_MAX_BIASES);
-    if (!options->biases)
-        return fail(err, ERR_ARGUMENT, "n_biases is %zu, but biases is NULL", options->n_biases);
-    struct bias *biases = request->biases = calloc(options->n_biases, sizeof *biases);
+    const struct tokenizer_facts *facts = model->tokenizer ? tokenizer_facts(model->tokenizer) : NULL;
+    int32_t n_vocab = model->config.n_vocab,
+            n_suppressed = facts && options->max_tokens ? facts->n_suppressed : 0;
+    size_t n_biases = options->n_biases;
+    if (!n_biases && !n_suppressed)
+        return STATUS_OK;
+    if (n_biases > (size_t)(MAX_BIASES - n_suppressed))
+        return fail(err, ERR_LIMIT, "%zu biases pass the limit of %d", n_biases, MAX_BIASES - n_suppressed);
+    if (n_biases && !options->biases)
+        return fail(err, ERR_ARGUMENT, "n_biases is %zu, but biases is NULL", n_biases);
+    struct bias *biases = request->biases = calloc(n_biases + n_suppressed, sizeof *biases);
     if (!biases)
         return fail(err, ERR_MEMORY, "out of memory for the biases");
     for (size_t i = 0; i < options->n_biases; i++) {
@@ -160,15 +167,18 @@ static enum status copy_biases(struct request *request, const voltaic_request_op
                         given.value);
         biases[i] = (struct bias){given.token, given.value};
     }
-    qsort(biases, options->n_biases, sizeof *biases, compare_biases);
+    for (int32_t i = 0; i < n_suppressed; i++)
+        if (facts->suppressed[i] < n_vocab)
+            biases[n_biases++] = (struct bias){facts->suppressed[i], -INFINITY};
+    qsort(biases, n_biases, sizeof *biases, compare_biases);
     int32_t last = 0;
-    for (size_t i = 1; i < options->n_biases; i++)
+    for (size_t i = 1; i < n_biases; i++)
         if (biases[i].token == biases[last].token)
             biases[last].value += biases[i].value;
         else
             biases[++last] = biases[i];
     request->sequence.biases = biases;
-    request->sequence.n_biases = last + 1;
+    request->sequence.n_biases = n_biases ? last + 1 : 0;
     return STATUS_OK;
 }
 
@@ -178,7 +188,7 @@ enum status constrain(struct request *request, const voltaic_model *model, enum 
     _Static_assert((int)VOLTAIC_MAX_BIASES == (int)MAX_BIASES, "a filter holds a request's biases");
     static const struct constraint constraint = {write_mask, write_forced};
     const voltaic_guide *guide = request->guide;
-    if (options->n_biases && copy_biases(request, options, model->config.n_vocab, err))
+    if (copy_biases(request, options, model, err))
         return err->status;
     if (!guide || (!guide->grammar.grammar && guide->reasoning_budget < 0))
         return STATUS_OK;

@@ -74,12 +74,13 @@ static struct sampling sampling_of(const voltaic_request_options *options, int32
                              .n_top_logprobs = min(options->n_alternatives, n_vocab)};
 }
 
-/* A turn ends with a token that would end generation. */
+/* A turn ends with a token that would end generation, or with gpt-oss's end of a message. */
 static void find_turns(struct sequence *sequence, const voltaic_model *model)
 {
     int n_turns = 0;
+    int32_t message_end = model->tokenizer ? tokenizer_facts(model->tokenizer)->message_end : -1;
     for (int32_t end = sequence->n_prompt; end > 0 && n_turns < MAX_TURNS; end--)
-        if (ends_generation(model, sequence->tokens[end - 1]))
+        if (ends_generation(model, sequence->tokens[end - 1]) || sequence->tokens[end - 1] == message_end)
             sequence->turns[n_turns++] = end;
 }
 

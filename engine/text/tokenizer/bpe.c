@@ -1,9 +1,6 @@
 /* Byte-level BPE. A word starts as one symbol a byte, and a ranked list of rules joins neighbours. */
 #include "engine/text/tokenizer/internal.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 /* Spellings give each byte a visible character. Those visible in Latin-1 stand for themselves; the other
  * 68 (0 to 32, 127 to 160, and 173) take the code points from 256 on, in that order. */
 static int byte_to_code_point(int byte)
@@ -65,74 +62,11 @@ static int32_t find_normal_token(const struct tokenizer *t, struct gguf_string t
     return id != NO_TOKEN && t->tokens[id].type == TOKEN_NORMAL ? id : NO_TOKEN;
 }
 
-/* The slot that holds the pair's rule, or the empty one where it belongs. */
-static struct merge_rule *find_rule(const struct tokenizer *t, int32_t left, int32_t right)
-{
-    uint64_t pair = (uint64_t)(uint32_t)left * MAX_TOKENS + (uint32_t)right;
-    for (uint64_t hash = pair * 0x9e3779b97f4a7c15 >> 32;; hash++) {
-        struct merge_rule *rule = &t->rule_slots[hash & (t->n_rule_slots - 1)];
-        if (!rule->rank || (rule->left == left && rule->right == right))
-            return rule;
-    }
-}
-
-/* Reads "left right". False unless both, and the two together, are tokens. */
-static bool parse_rule(struct merge_rule *rule, const struct tokenizer *t, struct gguf_string entry)
-{
-    char joined[MAX_SPELLING_BYTES];
-    const char *space = memchr(entry.bytes, ' ', entry.length);
-    if (!space || entry.length - 1 > sizeof joined)
-        return false;
-    struct gguf_string left = {entry.bytes, (size_t)(space - entry.bytes)};
-    struct gguf_string right = {space + 1, entry.length - left.length - 1};
-    memcpy(joined, left.bytes, left.length);
-    memcpy(joined + left.length, right.bytes, right.length);
-    rule->left = vocabulary_find(t, left);
-    rule->right = vocabulary_find(t, right);
-    rule->joined = vocabulary_find(t, (struct gguf_string){joined, entry.length - 1});
-    return rule->left != NO_TOKEN && rule->right != NO_TOKEN && rule->joined != NO_TOKEN;
-}
-
 enum status bpe_load(struct tokenizer *t, const struct gguf *file, struct error *err)
 {
     for (int byte = 0; byte < 256; byte++)
         t->byte_tokens[byte] = find_normal_token(t, (struct gguf_string){&(char){(char)byte}, 1});
-
-    const struct gguf_value *merges;
-    if (find_array(&merges, file, TOKENIZER_KEY("merges"), err))
-        return err->status;
-    if (merges->kind != GGUF_STRING)
-        return fail(err, ERR_FORMAT, TOKENIZER_KEY("merges") " holds no strings");
-    if (merges->count > MAX_MERGES)
-        return fail(err, ERR_LIMIT, TOKENIZER_KEY("merges") " has %zu entries, over the limit of %d",
-                    merges->count, MAX_MERGES);
-    t->n_rule_slots = hash_table_slots(merges->count);
-    t->rule_slots = calloc(t->n_rule_slots, sizeof *t->rule_slots);
-    if (!t->rule_slots)
-        return fail(err, ERR_MEMORY, "out of memory for %zu merges", merges->count);
-
-    const uint8_t *cursor = merges->data;
-    for (size_t i = 0; i < merges->count; i++) {
-        struct gguf_string entry = gguf_next_string(&cursor);
-        struct merge_rule rule = {.rank = (int32_t)i + 1};
-        if (!parse_rule(&rule, t, entry))
-            return fail(
-                err, ERR_FORMAT,
-                TOKENIZER_KEY("merges") ": entry %zu, \"%.*s\", does not join two tokens into a third", i,
-                GGUF_PRINT(entry));
-        struct merge_rule *slot = find_rule(t, rule.left, rule.right);
-        if (!slot->rank && t->tokens[rule.joined].type == TOKEN_NORMAL)
-            *slot = rule;
-    }
-    return STATUS_OK;
-}
-
-static struct join join_by_rule(const struct tokenizer *t, int32_t left, int32_t right,
-                                struct gguf_string joined)
-{
-    (void)joined;
-    const struct merge_rule *rule = find_rule(t, left, right);
-    return (struct join){rule->rank ? rule->joined : NO_TOKEN, (float)rule->rank};
+    return rules_load(t, file, err);
 }
 
 static enum status encode_word(struct encoder *e, struct gguf_string word)
@@ -160,12 +94,5 @@ static enum status encode_word(struct encoder *e, struct gguf_string word)
 
 enum status bpe_encode(struct encoder *e, struct gguf_string fragment)
 {
-    while (fragment.length) {
-        struct gguf_string word;
-        if (words_next(e, &word, fragment) || encode_word(e, word))
-            return e->err->status;
-        fragment.bytes += word.length;
-        fragment.length -= word.length;
-    }
-    return STATUS_OK;
+    return words_cut(e, fragment, encode_word);
 }

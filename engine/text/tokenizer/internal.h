@@ -4,7 +4,7 @@
  *   special.c  cuts it into special tokens and the fragments between them
  *   bpe.c      cuts a fragment into words (words.c), and a word into bytes;
  *              or sentencepiece.c cuts it into characters
- *   merge.c    joins those symbols into tokens
+ *   merge.c    joins those symbols into tokens, by scores or by the rules of rules.c
  *
  * A token's *spelling* is its string in the file; its *piece* is the text that it stands for. */
 #pragma once
@@ -22,10 +22,11 @@ enum {
     MAX_TOKENS = 1 << 22,
     MAX_MERGES = 1 << 24, /* so that every rank is exact as a float */
     MAX_SPELLING_BYTES = 1 << 12,
+    MAX_SUPPRESSED = 256,     /* each takes the place of one of a request's biases */
     MAX_TEXT_BYTES = 1 << 28, /* so that offsets fit an int32_t after spaces have tripled in size */
 };
 
-enum { NO_TOKEN = -1, MAX_STOP_TOKENS = 256 };
+enum { NO_TOKEN = -1, MAX_STOP_TOKENS = 256, MAX_PATTERNS = 6 };
 
 enum token_type {
     TOKEN_NORMAL = 1,
@@ -50,10 +51,10 @@ struct special_token {
 };
 
 struct pre_tokenizer {
-    const char *names; /* separated by spaces */
-    const char *pattern;
-    bool adds_bos;          /* unless the file says otherwise */
-    bool takes_whole_words; /* a word that is a token skips the merges */
+    const char *names;                  /* separated by spaces */
+    const char *patterns[MAX_PATTERNS]; /* each cuts what the one before it gave, around its matches */
+    bool adds_bos;                      /* unless the file says otherwise */
+    bool takes_whole_words;             /* a word that is a token skips the merges */
 };
 
 struct merge_rule {
@@ -74,7 +75,7 @@ typedef struct join find_join_fn(const struct tokenizer *t, int32_t left, int32_
 struct tokenizer {
     struct tokenizer_facts facts;
     char name[32];
-    int32_t stop_tokens[MAX_STOP_TOKENS];
+    int32_t stop_tokens[MAX_STOP_TOKENS], suppressed[MAX_SUPPRESSED];
     bool adds_bos, adds_eos;
 
     struct token *tokens;
@@ -87,12 +88,13 @@ struct tokenizer {
     int32_t n_specials;
     bool begins_special[256];
 
-    /* Byte-level BPE */
-    const struct pre_tokenizer *pre; /* NULL for SentencePiece */
-    pcre2_code *word_pattern;
-    pcre2_match_context *match_limits;
-    struct merge_rule *rule_slots; /* a hash table, by pair of ids */
+    struct merge_rule *rule_slots; /* a hash table, by pair of ids; NULL where scores decide */
     size_t n_rule_slots;
+
+    /* Byte-level BPE */
+    const struct pre_tokenizer *pre; /* NULL for SentencePiece and Gemma 4 */
+    pcre2_code *patterns[MAX_PATTERNS];
+    pcre2_match_context *match_limits;
 
     /* SentencePiece */
     bool adds_space_prefix;
@@ -143,7 +145,12 @@ enum status special_encode(struct encoder *e, struct gguf_string text);
 
 /* words.c */
 enum status words_load(struct tokenizer *t, const struct gguf *file, struct error *err);
-enum status words_next(struct encoder *e, struct gguf_string *word, struct gguf_string rest);
+typedef enum status word_fn(struct encoder *e, struct gguf_string word);
+enum status words_cut(struct encoder *e, struct gguf_string fragment, word_fn *take_word);
+
+/* rules.c */
+enum status rules_load(struct tokenizer *t, const struct gguf *file, struct error *err);
+find_join_fn join_by_rule;
 
 /* bpe.c and sentencepiece.c. A decoder writes at most spelling.length bytes, and returns their count. */
 enum status bpe_load(struct tokenizer *t, const struct gguf *file, struct error *err);

@@ -3,6 +3,7 @@ sources += files(
   'encode.c',
   'merge.c',
   'open.c',
+  'rules.c',
   'sentencepiece.c',
   'special.c',
   'stop.c',

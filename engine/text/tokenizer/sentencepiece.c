@@ -1,5 +1,8 @@
 /* SentencePiece. A fragment starts as one symbol a character, and neighbours join if together they spell a
- * token, the highest score first. A character that is left without a token becomes byte tokens. */
+ * token, the highest score first. A character that is left without a token becomes byte tokens.
+ *
+ * Gemma 4 is spelt the same, but joins by rules. Those keep line feeds apart from all else, and make one
+ * token of any run of them that has one, so its text need not be cut into lines first. */
 #include "engine/text/tokenizer/internal.h"
 
 #include <math.h>
@@ -96,7 +99,7 @@ static enum status encode_spelled(struct encoder *e, struct gguf_string spelled,
         e->symbols[at].next = (int32_t)(at + character.length);
         at += character.length;
     }
-    merge_symbols(e, spelled, join_by_score);
+    merge_symbols(e, spelled, e->tokenizer->rule_slots ? join_by_rule : join_by_score);
     for (int32_t at = 0; at < (int32_t)spelled.length; at = e->symbols[at].next) {
         struct symbol symbol = e->symbols[at];
         struct gguf_string text = {spelled.bytes + at, (size_t)(symbol.next - at)};

@@ -19,8 +19,8 @@ static const struct {
 };
 
 enum { N_ROLES = sizeof roles / sizeof *roles };
-_Static_assert(sizeof end_spellings / 2 + N_ROLES + 2 <= MAX_STOP_TOKENS,
-               "room for these, each a byte and a space at least, and for EOS and </s>");
+_Static_assert(sizeof end_spellings / 2 + N_ROLES + 4 <= MAX_STOP_TOKENS,
+               "room for these, each a byte and a space at least, and for EOS, </s> and GLM's two");
 
 static bool has(const struct tokenizer *t, const char *spelling)
 {
@@ -72,6 +72,10 @@ enum status stop_load(struct tokenizer *t, const struct gguf *file, struct error
     }
     for (const char *rest = end_spellings; *rest;)
         add_stop_token(t, make_control(t, vocabulary_find(t, next_name(&rest))));
+    /* GLM's turns have no end of their own, and early files do not name the tokens that begin the next. */
+    for (const char *rest = has(t, "[gMASK]") ? "<|user|> <|observation|>" : ""; *rest;)
+        add_stop_token(t, make_control(t, vocabulary_find(t, next_name(&rest))));
+    t->facts.message_end = vocabulary_find(t, whole_string("<|end|>"));
     /* "</s>" keeps its type: in Qwen's vocabulary, a prompt that spells it means ordinary text. */
     add_stop_token(t, vocabulary_find(t, whole_string("</s>")));
     return STATUS_OK;

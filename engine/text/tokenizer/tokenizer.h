@@ -10,11 +10,14 @@ enum status tokenizer_open(struct tokenizer **out, const struct gguf *file, stru
 void tokenizer_close(struct tokenizer *tokenizer); /* accepts NULL */
 
 struct tokenizer_facts {
-    const char *name; /* "sentencepiece", or "bpe/" and the pre-tokenizer */
+    const char *name; /* "sentencepiece", "gemma4", or "bpe/" and the pre-tokenizer */
     int32_t n_tokens;
     int32_t bos, eos;           /* -1 if there is none */
     const int32_t *stop_tokens; /* every id that ends generation */
     int32_t n_stop_tokens;
+    int32_t message_end;       /* gpt-oss's, which ends a turn but not generation; or -1 */
+    const int32_t *suppressed; /* the ids that must never be sampled */
+    int32_t n_suppressed;
 };
 const struct tokenizer_facts *tokenizer_facts(const struct tokenizer *tokenizer);
 

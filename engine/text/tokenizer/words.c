@@ -16,36 +16,59 @@
 #define SPACE_RUN SPACE "+(?![^" SPACES "])|" SPACE "+"
 #define LINES_OR_SPACE_RUN SPACE "*[\\r\\n]+|" SPACE_RUN
 
-/* Each pattern matches at every position. Wherever one backtracks over a run, that match or the next few
+/* Each of these matches at every position. Wherever one backtracks over a run, that match or the next few
  * consume the run, so the time is linear. */
 #define QWEN2 "(?i:" SUFFIX ")|" LEADER "\\p{L}+|\\p{N}|" SIGNS "[\\r\\n]*|" LINES_OR_SPACE_RUN
 #define QWEN35                                                                                               \
     "(?i:" SUFFIX ")|" LEADER "[\\p{L}\\p{M}]+|\\p{N}| ?[^" SPACES                                           \
     "\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" LINES_OR_SPACE_RUN
 #define LLAMA3 "(?i:" SUFFIX ")|" LEADER "\\p{L}+|\\p{N}{1,3}|" SIGNS "[\\r\\n]*|" LINES_OR_SPACE_RUN
-#define TEKKEN                                                                                               \
-    LEADER UPPER "*" LOWER "+|" LEADER UPPER "+" LOWER "*|\\p{N}|" SIGNS "[\\r\\n/]*|" LINES_OR_SPACE_RUN
+#define CASED(ending, number)                                                                                \
+    LEADER UPPER "*" LOWER "+" ending "|" LEADER UPPER "+" LOWER "*" ending "|" number "|" SIGNS             \
+                 "[\\r\\n/]*|" LINES_OR_SPACE_RUN
+#define TEKKEN CASED("", "\\p{N}")
+#define GPT4O CASED("(?i:" SUFFIX ")?", "\\p{N}{1,3}")
 #define GPT2 SUFFIX "| ?\\p{L}+| ?\\p{N}+|" SIGNS "|" SPACE_RUN
 /* The original cuts out each digit and gives the rest to GPT2, so a digit acts as the end of the text. */
 #define SMOLLM SUFFIX "| ?\\p{L}+|\\p{N}|" SIGNS "|" SPACE "+(?![^" SPACES "\\p{N}])|" SPACE "+"
 
+/* DeepSeek's are chains. Its first models list the cased letters one by one, and leave out these. */
+#define LISTED_LETTER                                                                                        \
+    "[^\\P{L&}\\x{560}-\\x{588}\\x{10C7}-\\x{10FF}\\x{1C80}-\\x{1C8F}\\x{2D00}-\\x{2D2D}\\x{A790}-\\x{AB68}" \
+    "\\x{10500}-\\x{10C7F}\\x{10D00}-\\x{1189F}\\x{11900}-\\x{1E8FF}]"
+#define LISTED_SIGN "[!-/:-~\\x{FF01}-\\x{FF0F}\\x{FF1A}-\\x{FF5E}\\x{2018}-\\x{201F}\\x{3000}-\\x{3002}]"
+#define ASIAN_RUN "[\\x{800}-\\x{9FA5}\\x{AC00}-\\x{D7FF}]+"
+#define LAST_SPACES SPACE "++(*SKIP)\\z" /* without the skip, the search would be quadratic */
+#define DEEPSEEK_LLM                                                                                         \
+    "[\\r\\n]", SPACE "?" LISTED_LETTER "+", SPACE "?" LISTED_SIGN "+", LAST_SPACES, ASIAN_RUN, "\\p{N}+"
+#define DEEPSEEK_CODER "[\\r\\n]", SPACE "?\\p{L}+", SPACE "?\\p{P}+", ASIAN_RUN, "\\p{N}"
+#define DEEPSEEK_V3                                                                                          \
+    "\\p{N}{1,3}", "[\\x{3040}-\\x{30FF}\\x{4E00}-\\x{9FA5}]+",                                              \
+        "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| "                            \
+        "?[\\p{P}\\p{S}]+[\\r\\n]*|" LINES_OR_SPACE_RUN
+
 /* docs/models.md repeats the names. */
 static const struct pre_tokenizer pre_tokenizers[] = {
-    {.names = "qwen35", .pattern = QWEN35},
+    {.names = "qwen35", .patterns = {QWEN35}},
     {.names = "qwen2 bailingmoe bailingmoe2 deepseek-r1-qwen domyn-edge f2llmv2 grok-2 hunyuan kormo "
               "llada-moe megrez solar-open stablelm2",
-     .pattern = QWEN2},
+     .patterns = {QWEN2}},
     {.names = "llama-bpe falcon-h1 falcon3 jina-v5-nano lfm2 llama-v3 llama3 midm-2.0",
-     .pattern = LLAMA3,
+     .patterns = {LLAMA3},
      .adds_bos = true,
      .takes_whole_words = true},
-    {.names = "glm4 glm5", .pattern = LLAMA3, .takes_whole_words = true},
-    {.names = "smaug-bpe chatglm-bpe dbrx", .pattern = LLAMA3},
-    {.names = "tekken pixtral", .pattern = TEKKEN, .adds_bos = true, .takes_whole_words = true},
+    {.names = "glm4 glm5", .patterns = {LLAMA3}, .takes_whole_words = true},
+    {.names = "smaug-bpe chatglm-bpe dbrx", .patterns = {LLAMA3}},
+    {.names = "tekken pixtral", .patterns = {TEKKEN}, .adds_bos = true, .takes_whole_words = true},
+    {.names = "gpt-4o kanana2 llama4 minimax-m2 talkie", .patterns = {GPT4O}},
+    {.names = "inkling2 granite-embed-multi-97m", .patterns = {GPT4O}, .takes_whole_words = true},
+    {.names = "deepseek-llm", .patterns = {DEEPSEEK_LLM}},
+    {.names = "deepseek-coder", .patterns = {DEEPSEEK_CODER}},
+    {.names = "deepseek-v3 hunyuan-dense hy_v4 joyai-llm", .patterns = {DEEPSEEK_V3}},
     {.names = "gpt-2 a.x-4.0 exaone4 gigachat granite-docling jais jina-de jina-es jina-v1-en jina-v2-code "
               "jina-v2-de jina-v2-es mellum modern-bert mpt olmo phi-2 roberta-bpe trillion",
-     .pattern = GPT2},
-    {.names = "smollm codeshell command-r exaone mellum2 minerva-7b refact starcoder", .pattern = SMOLLM},
+     .patterns = {GPT2}},
+    {.names = "smollm codeshell command-r exaone mellum2 minerva-7b refact starcoder", .patterns = {SMOLLM}},
 };
 enum { N_PRE_TOKENIZERS = sizeof pre_tokenizers / sizeof *pre_tokenizers };
 
@@ -111,12 +134,14 @@ enum status words_load(struct tokenizer *t, const struct gguf *file, struct erro
         return refuse_pre_tokenizer(name, err);
     snprintf(t->name, sizeof t->name, "bpe/%.*s", GGUF_PRINT(name));
 
-    int code;
-    PCRE2_SIZE offset;
-    t->word_pattern = pcre2_compile((PCRE2_SPTR)t->pre->pattern, PCRE2_ZERO_TERMINATED,
-                                    PCRE2_UTF | PCRE2_ANCHORED, &code, &offset, NULL);
-    if (!t->word_pattern)
-        return pcre2_failure(code, err);
+    for (int i = 0; i < MAX_PATTERNS && t->pre->patterns[i]; i++) {
+        int code;
+        PCRE2_SIZE offset;
+        t->patterns[i] = pcre2_compile((PCRE2_SPTR)t->pre->patterns[i], PCRE2_ZERO_TERMINATED, PCRE2_UTF,
+                                       &code, &offset, NULL);
+        if (!t->patterns[i])
+            return pcre2_failure(code, err);
+    }
     t->match_limits = pcre2_match_context_create(NULL);
     if (!t->match_limits)
         return pcre2_failure(PCRE2_ERROR_NOMEMORY, err);
@@ -125,18 +150,31 @@ enum status words_load(struct tokenizer *t, const struct gguf *file, struct erro
     return STATUS_OK;
 }
 
-enum status words_next(struct encoder *e, struct gguf_string *word, struct gguf_string rest)
+static enum status cut(struct encoder *e, int link, struct gguf_string text, word_fn *take_word)
 {
     const struct tokenizer *t = e->tokenizer;
+    if (link == MAX_PATTERNS || !t->patterns[link])
+        return text.length ? take_word(e, text) : STATUS_OK;
+    while (text.length) {
+        /* The text was validated once. PCRE2 would check all the rest of it for each word. */
+        int code = pcre2_match(t->patterns[link], (PCRE2_SPTR)text.bytes, text.length, 0, PCRE2_NO_UTF_CHECK,
+                               e->match, t->match_limits);
+        if (code == PCRE2_ERROR_NOMATCH)
+            return cut(e, link + 1, text, take_word);
+        if (code < 0)
+            return pcre2_failure(code, e->err);
+        size_t start = pcre2_get_ovector_pointer(e->match)[0], end = pcre2_get_ovector_pointer(e->match)[1];
+        if (cut(e, link + 1, (struct gguf_string){text.bytes, start}, take_word) ||
+            cut(e, link + 1, (struct gguf_string){text.bytes + start, end - start}, take_word))
+            return e->err->status;
+        text = (struct gguf_string){text.bytes + end, text.length - end};
+    }
+    return STATUS_OK;
+}
+
+enum status words_cut(struct encoder *e, struct gguf_string fragment, word_fn *take_word)
+{
     if (!e->match)
         e->match = pcre2_match_data_create(1, NULL);
-    if (!e->match)
-        return pcre2_failure(PCRE2_ERROR_NOMEMORY, e->err);
-    /* The text was validated once. PCRE2 would check all the rest of it for each word. */
-    int code = pcre2_match(t->word_pattern, (PCRE2_SPTR)rest.bytes, rest.length, 0, PCRE2_NO_UTF_CHECK,
-                           e->match, t->match_limits);
-    if (code < 0)
-        return pcre2_failure(code, e->err);
-    *word = (struct gguf_string){rest.bytes, pcre2_get_ovector_pointer(e->match)[1]};
-    return STATUS_OK;
+    return e->match ? cut(e, 0, fragment, take_word) : pcre2_failure(PCRE2_ERROR_NOMEMORY, e->err);
 }

@@ -188,6 +188,25 @@ CASE(ON_BOTH, biases_add_up_and_ban)
     stop(&session);
 }
 
+CASE(ON_BOTH, no_bias_brings_back_a_token_that_the_file_suppresses)
+{
+    struct session plain = START(QWEN2, device, .n_context = 256);
+    int32_t favourite = run_one(&plain, fixture_tokens(3), 3, greedy(1))->tokens[0];
+    stop(&plain);
+    struct edit *edit = edit_fixture(QWEN2->name);
+    set_integers(edit, "tokenizer.ggml.suppress_tokens", (int32_t[]){favourite, 'a', -1, 9999}, 4);
+    struct session session = start(edited(edit), device, (struct setup){.n_context = 256});
+    voltaic_request_options options = greedy(4);
+    assert_int_not_equal(run_one(&session, fixture_tokens(3), 3, options)->tokens[0], favourite);
+    options.biases = (voltaic_bias[]){{'a', 1000}, {'b', 100}};
+    options.n_biases = 2;
+    assert_string_equal(run_one(&session, fixture_tokens(3), 3, options)->text, "bbbb");
+    options.n_biases = VOLTAIC_MAX_BIASES;
+    REFUSED(voltaic_submit(session.context, fixture_tokens(1), 1, &options, &(voltaic_request){0}, &error),
+            VOLTAIC_ERROR_LIMIT, "limit of 1022");
+    stop(&session);
+}
+
 CASE(ON_BOTH, a_request_whose_biases_ban_all_that_its_grammar_allows_fails_alone)
 {
     struct session session = START(QWEN2, device, .n_context = 256, .n_parallel = 2);

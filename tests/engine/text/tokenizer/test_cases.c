@@ -2,7 +2,7 @@
 #include "tests/engine/text/tokenizer/vocabulary.h"
 
 struct suite {
-    const char *cases, *vocabulary;
+    const char *folder, *cases, *vocabulary;
     size_t n_cases;
 };
 
@@ -44,9 +44,9 @@ static void cases_match(void **state)
     static const char separator[] = "\n__ggml_vocab_test__\n";
     const struct suite *suite = *state;
     size_t n_bytes, n_cases = 0;
-    char *inputs = read_test_data(&n_bytes, "tokenizer", suite->cases, ".inp");
-    char *outputs = read_test_data(&n_bytes, "tokenizer", suite->cases, ".out");
-    char *vocabulary = read_test_data(&n_bytes, "tokenizer", suite->vocabulary, ".gguf.xz");
+    char *inputs = read_test_data(&n_bytes, suite->folder, suite->cases, ".inp");
+    char *outputs = read_test_data(&n_bytes, suite->folder, suite->cases, ".out");
+    char *vocabulary = read_test_data(&n_bytes, suite->folder, suite->vocabulary, ".gguf.xz");
     struct opened opened = open_bytes(vocabulary, n_bytes);
     if (strcmp(suite->cases, "qwen35") == 0)
         switch_to_qwen35(&opened);
@@ -62,19 +62,50 @@ static void cases_match(void **state)
     free(inputs);
 }
 
-#define SUITE(cases, vocabulary, n_cases)                                                                    \
+#define SUITE(folder, cases, vocabulary, n_cases)                                                            \
     {                                                                                                        \
         (cases), cases_match, NULL, NULL, &(struct suite)                                                    \
         {                                                                                                    \
-            (cases), (vocabulary), (n_cases)                                                                 \
+            folder "tokenizer", (cases), (vocabulary), (n_cases)                                             \
         }                                                                                                    \
     }
+
+static void gemma4_begins_with_bos_whatever_its_file_says(void **state)
+{
+    (void)state;
+    size_t n_bytes, n_tokens;
+    char *vocabulary = read_test_data(&n_bytes, "next/tokenizer", "gemma-4", ".gguf.xz");
+    char *key = memmem(vocabulary, n_bytes, "add_bos_token", strlen("add_bos_token"));
+    key[strlen("add_bos_token") + sizeof(uint32_t)] = false;
+    struct opened opened = open_bytes(vocabulary, n_bytes);
+    const struct tokenizer_facts *facts = tokenizer_facts(opened.tokenizer);
+    assert_int_equal(facts->n_stop_tokens, 3);
+    assert_memory_equal(facts->stop_tokens, ((int32_t[]){1, 106, 50}), 3 * sizeof(int32_t));
+    for (size_t n_lines = 1; n_lines <= 31; n_lines++) { /* each of these runs is a token */
+        char text[31];
+        int32_t *tokens;
+        assert_int_equal(tokenizer_encode(opened.tokenizer, &tokens, &n_tokens, memset(text, '\n', n_lines),
+                                          n_lines, (struct encode_options){.add_special = true},
+                                          &(struct error){0}),
+                         STATUS_OK);
+        assert_int_equal(n_tokens, 2);
+        assert_int_equal(tokens[0], 2);
+        free(tokens);
+    }
+    close_opened(&opened);
+    free(vocabulary);
+}
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        SUITE("gpt-2", "gpt-2", 46), SUITE("llama-bpe", "llama-bpe", 46), SUITE("llama-spm", "llama-spm", 46),
-        SUITE("qwen2", "qwen2", 46), SUITE("qwen35", "qwen2", 50),
+        SUITE("", "gpt-2", "gpt-2", 46),
+        SUITE("", "llama-bpe", "llama-bpe", 46),
+        SUITE("", "llama-spm", "llama-spm", 46),
+        SUITE("", "qwen2", "qwen2", 46),
+        SUITE("", "qwen35", "qwen2", 50),
+        SUITE("next/", "gemma-4", "gemma-4", 45),
+        cmocka_unit_test(gemma4_begins_with_bos_whatever_its_file_says),
     };
     enum { SKIPPED = 77 }; /* as Meson reads it */
     int n_failed = cmocka_run_group_tests(tests, NULL, NULL);

@@ -57,8 +57,7 @@ static void keys_that_ask_for_other_tokens_are_named(void **state)
     static const char *const flags[] = {"tokenizer.ggml.normalizer.lowercase",
                                         "tokenizer.ggml.normalizer.strip_accents",
                                         "tokenizer.ggml.remove_extra_whitespaces"};
-    const char *scheme = "tokenizer.ggml.metaspace.prepend_scheme",
-               *suppress = "tokenizer.ggml.suppress_tokens";
+    const char *scheme = "tokenizer.ggml.metaspace.prepend_scheme";
     struct builder b, harmless;
     build_bpe(&harmless, "qwen2");
     for (size_t i = 0; i < COUNT(flags); i++) {
@@ -70,17 +69,26 @@ static void keys_that_ask_for_other_tokens_are_named(void **state)
     build_bpe(&b, "qwen2");
     put_string_key(&b, scheme, "first");
     expect_refusal(&b, ERR_UNSUPPORTED, scheme);
-    build_bpe(&b, "qwen2");
-    put_array_key(&b, suppress, GGUF_I32, 1);
-    put_integer(&b, 7, 4);
-    expect_refusal(&b, ERR_UNSUPPORTED, suppress);
 
     put_string_key(&harmless, scheme, "never");
-    put_array_key(&harmless, suppress, GGUF_I32, 0);
     put_u32_key(&harmless, "tokenizer.ggml.normalizer.nfc", 1);
     struct opened opened = open_bytes(harmless.bytes, harmless.n_bytes);
     assert_non_null(opened.tokenizer);
     close_opened(&opened);
+}
+
+static void suppressed_tokens_are_a_short_list_of_ids(void **state)
+{
+    (void)state;
+    const char *key = "tokenizer.ggml.suppress_tokens";
+    struct builder b;
+    build_bpe(&b, "qwen2");
+    put_string_key(&b, key, "7");
+    expect_refusal(&b, ERR_FORMAT, "suppress_tokens: entry 0 is not an integer");
+    build_bpe(&b, "qwen2");
+    put_array_key(&b, key, GGUF_U8, 257);
+    put_bytes(&b, (char[257]){0}, 257);
+    expect_refusal(&b, ERR_LIMIT, "suppress_tokens has 257 entries");
 }
 
 /* A vocabulary of `n_fillers` empty tokens and then the spellings, all normal, in a block that the caller
@@ -151,6 +159,7 @@ static void each_vocabulary_has_its_own_stop_tokens(void **state)
         const char *spellings[8];
     } cases[] = {
         {"-xx-", NULL, {"<|user|>", "<|end|>", "</s>", "<|observation|>"}},
+        {"-xx-", NULL, {"[gMASK]", "<|user|>", "<|observation|>", "<|assistant|>"}},
         {"xx", NULL, {"<|end|>", "<|call|>"}},
         {"-xx", "tokenizer.ggml.eot_token_id", {"<|end|>", "<|call|>", "<|return|>"}},
         {"-xx", NULL, {"<|end|>", "<|calls|>", "<|flush|>"}},
@@ -306,6 +315,7 @@ int main(void)
         cmocka_unit_test(a_model_may_have_no_tokenizer),
         cmocka_unit_test(unknown_kinds_are_named_and_never_guessed),
         cmocka_unit_test(keys_that_ask_for_other_tokens_are_named),
+        cmocka_unit_test(suppressed_tokens_are_a_short_list_of_ids),
         cmocka_unit_test(an_early_llama3_is_known_by_its_end_of_turn),
         cmocka_unit_test(each_vocabulary_has_its_own_stop_tokens),
         cmocka_unit_test(stop_tokens_come_from_ids_and_spellings),

@@ -29,50 +29,65 @@ static const struct {
     {"starcoder", "a|  |1|2"},
     {"tekken", "parse|HTTPServer|Now| I|'ll| USA|1|2| ;\n/\n|a|/b"},
     {"tekken", "Cafe" ACUTE "s漢字|ABC| | ǅa|Éé|\n\n| x"},
+    {"gpt-4o", "parse|HTTPServer| I'll| USA'S|'x|123|4| ;\n/\n|a"},
+    {"llama4", "it's|123|4"},
+    {"deepseek-llm", "I|'|m| Éé|a| ա|1234|漢字| ?!|  |\n|\n|a| | b| |7|  "},
+    {"deepseek-coder", "I|'|m| Éaա|1|2|漢字| ?!| +|\r|\n|a| | b"},
+    {"deepseek-v3", "I|'m| a|漢かカ|한| |123|4|.x| ?+\n\n| | b|\1\2"},
 };
+
+static FILE *barred;
+
+static enum status write_word(struct encoder *e, struct gguf_string word)
+{
+    if (word.bytes != e->text)
+        fputc('|', barred);
+    fwrite(word.bytes, 1, word.length, barred);
+    return STATUS_OK;
+}
+
+static void expect_words(const char *pre, const char *words)
+{
+    char *text = strdup(words), *got = NULL;
+    size_t length = 0, n_got;
+    barred = open_memstream(&got, &n_got);
+    if (!text || !barred)
+        abort();
+    for (const char *c = words; *c; c++)
+        if (*c != '|')
+            text[length++] = *c;
+
+    struct builder b;
+    struct error err;
+    build_bpe(&b, pre);
+    struct opened opened = open_bytes(b.bytes, b.n_bytes);
+    struct encoder encoder = {.tokenizer = opened.tokenizer, .text = text, .err = &err};
+    assert_int_equal(words_cut(&encoder, (struct gguf_string){text, length}, write_word), STATUS_OK);
+    assert_int_equal(fclose(barred), 0);
+    assert_string_equal(got, words);
+    pcre2_match_data_free(encoder.match);
+    close_opened(&opened);
+    free(got);
+    free(text);
+}
 
 static void words_end_at_the_bars(void **state)
 {
     (void)state;
-    for (size_t i = 0; i < COUNT(cases); i++) {
-        char text[128], got[256];
-        struct gguf_string rest = {text, 0}, word;
-        for (const char *c = cases[i].words; *c; c++)
-            if (*c != '|')
-                text[rest.length++] = *c;
-
-        struct builder b;
-        struct error err;
-        build_bpe(&b, cases[i].pre);
-        struct opened opened = open_bytes(b.bytes, b.n_bytes);
-        struct encoder encoder = {.tokenizer = opened.tokenizer, .err = &err};
-        for (char *end = got; rest.length; rest.bytes += word.length, rest.length -= word.length) {
-            assert_int_equal(words_next(&encoder, &word, rest), STATUS_OK);
-            end = mempcpy(end, word.bytes, word.length);
-            *end++ = word.length < rest.length ? '|' : '\0';
-        }
-        assert_string_equal(got, cases[i].words);
-        pcre2_match_data_free(encoder.match);
-        close_opened(&opened);
-    }
+    for (size_t i = 0; i < COUNT(cases); i++)
+        expect_words(cases[i].pre, cases[i].words);
 }
 
-/* Looking for a line break backtracks over the whole run, which passes PCRE2's default limit. */
+/* Looking for a line break backtracks over the whole run, which passes PCRE2's default limit. DeepSeek looks
+ * for the text's end from each of the spaces. */
 static void a_vast_run_of_spaces_is_one_word(void **state)
 {
     (void)state;
     static char spaces[12 << 20];
-    memset(spaces, ' ', sizeof spaces);
-    struct builder b;
-    struct error err;
-    struct gguf_string word;
-    build_bpe(&b, "qwen2");
-    struct opened opened = open_bytes(b.bytes, b.n_bytes);
-    struct encoder encoder = {.tokenizer = opened.tokenizer, .err = &err};
-    assert_int_equal(words_next(&encoder, &word, (struct gguf_string){spaces, sizeof spaces}), STATUS_OK);
-    assert_int_equal(word.length, sizeof spaces);
-    pcre2_match_data_free(encoder.match);
-    close_opened(&opened);
+    char *end = (char *)memset(spaces, ' ', sizeof spaces - 3) + sizeof spaces - 3;
+    expect_words("qwen2", spaces);
+    memcpy(end, "|7", 3);
+    expect_words("deepseek-llm", spaces);
 }
 
 int main(void)
