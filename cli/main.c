@@ -36,6 +36,16 @@ static enum outcome check_gpu_layers(const struct settings *settings, int32_t n_
                     settings->gpu_layers, n_layers);
 }
 
+/* The library would refuse too, but only after the load. */
+static enum outcome check_purpose(const struct settings *settings, const voltaic_model_info *facts)
+{
+    if (!facts->is_reranker || !(settings->command->bit & (RUN | CHAT | SCORE | BENCH)))
+        return SUCCEEDED;
+    return complain(FAILED,
+                    "%s is a reranker, which %s cannot use; send /v1/rerank requests to batch or serve",
+                    settings->model_path, settings->command->name);
+}
+
 static enum outcome add_adapters(const struct settings *settings, voltaic_model *model)
 {
     voltaic_error error;
@@ -71,6 +81,8 @@ static enum outcome execute_command(struct settings *settings)
         outcome = library_failure(&error);
     else
         outcome = check_gpu_layers(settings, facts.n_layers);
+    if (!outcome)
+        outcome = check_purpose(settings, &facts);
     if (!outcome)
         outcome = add_adapters(settings, model);
     if (!outcome)

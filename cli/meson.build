@@ -11,6 +11,7 @@ api_sources = files(
   'api/job.c',
   'api/json.c',
   'api/llama/completion.c',
+  'api/llama/rerank.c',
   'api/llama/tokens.c',
   'api/openai/chat_completions.c',
   'api/openai/chat_prompt.c',

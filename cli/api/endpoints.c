@@ -15,6 +15,8 @@ static const struct row {
     {&chat_endpoint, &openai_protocol, true},
     {&completions_endpoint, &openai_protocol, true},
     {&embeddings_endpoint, &openai_protocol, true},
+    {&rerank_endpoint, &openai_protocol, true},
+    {&reranking_endpoint, &openai_protocol, false},
     {&responses_endpoint, &responses_protocol, false},
     {&messages_endpoint, &anthropic_protocol, false},
     {&count_tokens_endpoint, &anthropic_protocol, false},
@@ -57,7 +59,8 @@ voltaic_status job_open_line(struct job **job, struct service *service, const ch
     if (row->is_for_batches && !strcmp(row->endpoint->url, url))
         return job_open(job, service, row->endpoint, body, identity, error);
     *job = NULL;
-    return api_refuse(error, "invalid_url", "url",
-                      "%.100s is not supported; use /v1/chat/completions, /v1/completions or /v1/embeddings",
-                      url);
+    return api_refuse(
+        error, "invalid_url", "url",
+        "%.100s is not supported; use /v1/chat/completions, /v1/completions, /v1/embeddings or /v1/rerank",
+        url);
 }

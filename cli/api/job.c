@@ -25,6 +25,27 @@ uint64_t narrow_scope(uint64_t scope, const char *bytes, size_t n_bytes)
 
 /* ---- Parsing ---- */
 
+void job_pool(struct job *job, int32_t pooling)
+{
+    voltaic_request_defaults(&job->options, sizeof job->options);
+    job->options.skips_cache = job->service->defaults.skips_cache;
+    job->options.max_tokens = 0;
+    job->options.pooling = pooling;
+}
+
+voltaic_status job_make_prompts(struct job *job, size_t n_prompts, const char *field, struct api_error *error)
+{
+    size_t n_choices = n_prompts * (size_t)job->n_samples;
+    if (n_choices > MAX_CHOICES)
+        return api_refuse(error, "limit_exceeded", field, "a request for %zu results passes the limit of %d",
+                          n_choices, MAX_CHOICES);
+    job->prompts = calloc(n_prompts, sizeof *job->prompts);
+    if (!job->prompts)
+        return api_out_of_memory(error);
+    job->n_prompts = n_prompts;
+    return VOLTAIC_OK;
+}
+
 bool job_keep(struct job *job, const json_t *value)
 {
     if (!job->kept)
@@ -299,8 +320,7 @@ static void note_end(struct choice *choice, const voltaic_event *event)
     choice->finish = event->finish;
     choice->stop = event->stop_number ? job->options.stops[event->stop_number - 1] : NULL;
     if (event->embedding)
-        buffer_append(&choice->embedding, event->embedding,
-                      (size_t)job->service->facts->n_embedding * sizeof *event->embedding);
+        buffer_append(&choice->embedding, event->embedding, event->n_embedding * sizeof *event->embedding);
     if (event->finish == VOLTAIC_FINISH_FAILURE)
         note_failure(job, event);
     else if (choice->text.is_incomplete || choice->reply.is_incomplete || choice->logprobs.is_incomplete ||

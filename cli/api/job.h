@@ -147,6 +147,13 @@ static inline void job_lift_limit(struct job *job)
         job->options.max_tokens = -1;
 }
 
+/* For a reader: each prompt gives an embedding, and the service's defaults for replies do not apply. */
+void job_pool(struct job *job, int32_t pooling);
+
+/* For a reader, once n_samples is settled: allocates the prompts that `field` holds, or refuses so many. */
+voltaic_status job_make_prompts(struct job *job, size_t n_prompts, const char *field,
+                                struct api_error *error);
+
 /* For a reader: makes a part of the body live as long as the job. Returns false without memory. */
 bool job_keep(struct job *job, const json_t *value);
 

@@ -169,6 +169,9 @@ static voltaic_status read_state_path(struct job *job, struct api_error *error)
 
 voltaic_status read_parameters(struct job *job, const struct known_field *own_fields, struct api_error *error)
 {
+    if (job->service->facts->is_reranker)
+        return api_refuse(error, "invalid_value", "model",
+                          "the model is a reranker, and cannot generate; use /v1/rerank");
     if (check_fields(job->service, job->body, own_fields, common_fields, error) ||
         read_sampling(&job->options, job->body, error) || read_samplers(&job->options, job->body, error) ||
         read_stops(job, "stop", error) ||

@@ -12,7 +12,7 @@ static const struct foreign_flags table[] = {
      "--embedding|--embeddings|--ui|--webui|--no-slots|--prefill-assistant|--no-skip-chat-parsing|"
      "-kvo|--kv-offload|--no-mmproj|--no-mmproj-auto|-bs|--backend-sampling|--spec-default|-no-cnv|"
      "--no-conversation|--no-display-prompt|--no-cors-credentials|--no-ui-mcp-proxy|--no-webui-mcp-proxy|"
-     "-no-ag|--no-agent"},
+     "-no-ag|--no-agent|--rerank|--reranking"},
     /* What tunes memory, loading, threads or the log. */
     {.spellings = "-no-kvu|--no-kv-unified|-nocb|--no-cont-batching|--swa-full|--cache-idle-slots|"
      "--no-cache-idle-slots|--mmap|--no-mmap|--mlock|--warmup|--no-warmup|--check-tensors|--repack|-nr|"
@@ -58,7 +58,6 @@ static const struct foreign_flags table[] = {
     {"--lora-init-without-apply", false, "adapters are fixed at the start, and apply to every request", NULL},
     {"-hfd|-hfrd|--hf-repo-draft|--spec-draft-hf|-mu|--model-url|-dr|--docker-repo", true,
      "only -hf downloads; give the file with -m or -md", NULL},
-    {"--rerank|--reranking", false, "there is no reranking", NULL},
     {"--embd-normalize", true, "embeddings always have a length of 1", "2"},
     {"--reasoning-format", true, "reasoning always comes apart from the answer", "auto|deepseek"},
     {"--reasoning-budget-message", true, "the budget closes the reasoning with no message", NULL},

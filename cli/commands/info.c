@@ -26,6 +26,8 @@ static void print_facts(const voltaic_model_info *facts)
 {
     print_text("name:", facts->name);
     print_text("architecture:", facts->architecture);
+    if (facts->is_reranker)
+        print_text("purpose:", "reranking");
     print_text("file size:", format_size(facts->file_bytes).text);
     print_count("parameters:", facts->n_parameters);
     print_count("layers:", facts->n_layers);

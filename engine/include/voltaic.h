@@ -218,6 +218,7 @@ enum {
     VOLTAIC_POOL_MEAN = 1,
     VOLTAIC_POOL_FIRST = 2,
     VOLTAIC_POOL_LAST = 3,
+    VOLTAIC_POOL_RANK = 4, /* a reranker's, of one value: the probability that the document is relevant */
     VOLTAIC_POOL_AS_MODEL = -1, /* the file's rule, or VOLTAIC_POOL_LAST if it has none */
 };
 
@@ -296,6 +297,7 @@ typedef struct voltaic_model_info {
     int64_t n_mtp_blocks;              /* in the file, that can draft: 0 or 1 */
     const char *chat_template;         /* not ended by NUL */
     size_t n_chat_template_bytes;
+    int64_t is_reranker; /* nonzero: it takes VOLTAIC_POOL_RANK, and gives no tokens, scores or logits */
 } voltaic_model_info;
 
 typedef struct voltaic_tensor_info {
@@ -398,6 +400,17 @@ VOLTAIC_API void voltaic_chat_defaults(voltaic_chat_options *options, size_t siz
 VOLTAIC_API voltaic_status voltaic_chat_render(const voltaic_model *model, const char *variables,
                                                size_t n_bytes, const voltaic_chat_options *options,
                                                char **text, size_t *n_text_bytes, voltaic_token **tokens,
+                                               size_t *n_tokens, voltaic_error *error);
+
+/* ---- Reranking ---- */
+
+/* A reranker's prompt for a query and one document, to run with VOLTAIC_POOL_RANK. Neither text can become a
+ * control token. Prompts with one query begin alike, so the context computes that part once. The model need
+ * not be loaded, and any other than a reranker is VOLTAIC_ERROR_UNSUPPORTED. Release *tokens with
+ * voltaic_free. */
+VOLTAIC_API voltaic_status voltaic_rank_render(const voltaic_model *model, const char *query,
+                                               size_t n_query_bytes, const char *document,
+                                               size_t n_document_bytes, voltaic_token **tokens,
                                                size_t *n_tokens, voltaic_error *error);
 
 /* ---- Guides: constraints, tools, and the parts of a reply ---- */
@@ -605,7 +618,7 @@ VOLTAIC_API voltaic_status voltaic_score(voltaic_context *context, const voltaic
                                          size_t n_tokens, float *logprobs, size_t n_floats,
                                          voltaic_error *error);
 
-/* The model's n_embedding values, not normalised. `pooling` is a VOLTAIC_POOL_* other than NONE. */
+/* The model's n_embedding values, not normalised, or for VOLTAIC_POOL_RANK one. `pooling` cannot be NONE. */
 VOLTAIC_API voltaic_status voltaic_embed(voltaic_context *context, const voltaic_token *tokens,
                                          size_t n_tokens, int32_t pooling, float *embedding, size_t n_floats,
                                          voltaic_error *error);

@@ -4,6 +4,10 @@
 
 #include "engine/model/config.h"
 
+/* A reranker has this pooling_type, and this tensor, which the host applies. */
+enum { POOLING_RANK = 4 };
+#define RANK_HEAD "cls.output.weight"
+
 /* Refuses the files that accompany a model, such as a vision projector, and says what they are. */
 enum status check_is_model(const struct gguf *file, const struct config *config, struct error *err);
 
@@ -11,5 +15,5 @@ enum status check_is_model(const struct gguf *file, const struct config *config,
 enum status check_support(const struct gguf *file, const struct config *config, const char *also,
                           struct error *err);
 
-/* Whether a tensor belongs to a part that text does not use, such as a vision tower or an MTP block. */
+/* Whether the model's own pass goes without a tensor, as with a vision tower, an MTP block or RANK_HEAD. */
 bool is_skipped_tensor(const struct config *config, struct gguf_string name);

@@ -90,6 +90,11 @@ voltaic_status voltaic_score(voltaic_context *context, const voltaic_token *toke
     return VOLTAIC_OK;
 }
 
+static size_t pooled_width(const voltaic_context *context, int32_t pooling)
+{
+    return pooling == VOLTAIC_POOL_RANK ? 1 : context->model->config.n_embedding;
+}
+
 /* Leaves the embedding in the last finished request's sums. */
 static enum status embed(voltaic_context *context, const voltaic_token *tokens, size_t n_tokens,
                          int32_t pooling, size_t n_floats, struct error *err)
@@ -98,7 +103,7 @@ static enum status embed(voltaic_context *context, const voltaic_token *tokens, 
         return fail(err, ERR_ARGUMENT, "an embedding needs a pooling other than none");
     voltaic_request_options options = prompt_only();
     options.pooling = pooling;
-    if (check_room(n_floats, context->model->config.n_embedding, err))
+    if (check_room(n_floats, pooled_width(context, pooling), err))
         return err->status;
     return run_alone(context, tokens, n_tokens, &options, NULL, NULL, NULL, err);
 }
@@ -111,8 +116,7 @@ voltaic_status voltaic_embed(voltaic_context *context, const voltaic_token *toke
     struct error err;
     if (embed(context, tokens, n_tokens, pooling, n_floats, &err))
         return publish(error, err.status, &err);
-    memcpy(embedding, context->last_finished->sequence.sums,
-           context->model->config.n_embedding * sizeof(float));
+    memcpy(embedding, context->last_finished->sequence.sums, pooled_width(context, pooling) * sizeof(float));
     return VOLTAIC_OK;
 }
 
@@ -192,6 +196,6 @@ voltaic_status voltaic_device_embed(voltaic_context *context, const voltaic_toke
         return publish(error, err.status, &err);
     const struct device_api *api = queue->device->api;
     api->upload(queue, embedding, context->last_finished->sequence.sums,
-                context->model->config.n_embedding * sizeof(float));
+                pooled_width(context, pooling) * sizeof(float));
     return publish(error, api->queue_wait(queue, &context->failure), &context->failure);
 }

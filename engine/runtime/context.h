@@ -28,6 +28,7 @@ struct request {
     struct splitter *splitter; /* a chat's, which then has the stop strings in place of `text` */
     struct bias *biases;
 
+    bool ranks;           /* its embedding becomes a relevance */
     bool is_cut;          /* a stop string has ended an answer that a grammar binds */
     struct error failure; /* one that the scheduler cannot explain */
 };

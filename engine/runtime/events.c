@@ -73,8 +73,10 @@ static void finish(voltaic_context *context, struct request *request, voltaic_ev
     } else if (sequence->sums) {
         for (int32_t i = 0; i < context->model->config.n_embedding; i++)
             sequence->sums[i] /= (float)(sequence->end_of_summed - sequence->first_summed);
+        if (request->ranks)
+            sequence->sums[0] = relevance_of(context->model, sequence->sums);
         event->embedding = sequence->sums;
-        event->n_embedding = context->model->config.n_embedding;
+        event->n_embedding = request->ranks ? 1 : context->model->config.n_embedding;
     }
 
     pthread_mutex_lock(&context->lock);

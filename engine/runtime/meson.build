@@ -10,6 +10,7 @@ sources += files(
   'model.c',
   'options.c',
   'parts.c',
+  'rank.c',
   'report.c',
   'request.c',
   'sampling.c',

@@ -66,6 +66,8 @@ static enum status read_model(voltaic_model *model, const char *path, struct err
     model->architecture = copy_string(file, "general.architecture");
     if (!model->path || !model->name || !model->architecture)
         return fail(err, ERR_MEMORY, "out of memory for the model");
+    if (!model->unrunnable.status)
+        read_rank_head(model, &model->unrunnable);
     return model->tokenizer ? collect_stop_tokens(model, err) : STATUS_OK;
 }
 
@@ -100,6 +102,7 @@ void voltaic_model_close(voltaic_model *model)
     gguf_close(&model->file);
     pthread_mutex_destroy(&model->budget_lock);
     pthread_mutex_destroy(&model->vocabulary_lock);
+    free(model->rank_head);
     free(model->stop_tokens);
     free(model->architecture);
     free(model->name);
@@ -148,7 +151,8 @@ voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_
                                .n_used_experts = config->experts.n_used,
                                .window = widest_window(config),
                                .n_recurrent_layers = count_recurrent_layers(config),
-                               .n_mtp_blocks = holds_mtp(&model->file, config)};
+                               .n_mtp_blocks = holds_mtp(&model->file, config),
+                               .is_reranker = model->rank_head != NULL};
     struct gguf_string template = {"", 0}; /* a malformed one is an error only when it is used */
     gguf_get_string(&model->file, "tokenizer.chat_template", &template, &(struct error){0});
     ours.chat_template = template.bytes;

@@ -18,6 +18,7 @@ struct voltaic_model {
     struct adapters adapters;
     struct tokenizer *tokenizer; /* or NULL */
     int32_t *stop_tokens;        /* those of the tokenizer's that have a logit */
+    float *rank_head;            /* a reranker's [2][n_embedding], for yes and no; otherwise NULL */
     struct config config;
     struct blueprint blueprint;
     struct error unrunnable; /* why the file, though it opened, cannot be planned */
@@ -49,5 +50,11 @@ enum status need_tokenizer(const voltaic_model *model, struct error *err);
 /* Fills the input's sources with the `given` template, or for NULL with the model's. */
 enum status find_templates(struct template_input *input, const voltaic_model *model, const char *given,
                            struct error *err);
+
+/* Does nothing for a model that is no reranker. */
+enum status read_rank_head(voltaic_model *model, struct error *err);
+enum status need_reranker(const voltaic_model *model, struct error *err);
+/* The probability of yes, from the last row's final hidden state. */
+float relevance_of(const voltaic_model *model, const float *hidden);
 
 void model_unload(voltaic_model *model);

@@ -221,7 +221,7 @@ enum status read_request_options(voltaic_request_options *options, const voltaic
         check_count("max_tokens", options->max_tokens, -1, INT32_MAX, err) ||
         check_count("repeat_last_n", options->repeat_last_n, -1, INT32_MAX, err) ||
         check_count("n_alternatives", options->n_alternatives, 0, VOLTAIC_MAX_ALTERNATIVES, err) ||
-        check_count("pooling", options->pooling, VOLTAIC_POOL_AS_MODEL, VOLTAIC_POOL_LAST, err) ||
+        check_count("pooling", options->pooling, VOLTAIC_POOL_AS_MODEL, VOLTAIC_POOL_RANK, err) ||
         check_count("keep", options->keep, VOLTAIC_KEEP_NOTHING, VOLTAIC_KEEP_TURNS, err) ||
         check_real("repeat_penalty", options->repeat_penalty, 1 / huge, huge, err) ||
         check_real("presence_penalty", options->presence_penalty, -huge, huge, err) ||

@@ -84,9 +84,27 @@ static void find_turns(struct sequence *sequence, const voltaic_model *model)
             sequence->turns[n_turns++] = end;
 }
 
-static enum status plan_pooling(struct sequence *sequence, const struct config *config, int32_t pooling,
+/* A reranker's file lacks the output matrix, so its logits would be wrong. */
+static enum status check_purpose(const voltaic_model *model, const voltaic_request_options *options,
+                                 bool wants_logits, struct error *err)
+{
+    if (options->pooling == VOLTAIC_POOL_RANK && need_reranker(model, err))
+        return err->status;
+    if (model->rank_head && (options->max_tokens || options->score_prompt || wants_logits ||
+                             options->pooling == VOLTAIC_POOL_AS_MODEL))
+        return fail(err, ERR_UNSUPPORTED,
+                    "the model is a reranker, which ranks documents; it cannot generate or score text, and "
+                    "has no embeddings of its own");
+    return STATUS_OK;
+}
+
+static enum status plan_pooling(struct request *request, const struct config *config, int32_t pooling,
                                 struct error *err)
 {
+    struct sequence *sequence = &request->sequence;
+    request->ranks = pooling == VOLTAIC_POOL_RANK;
+    if (request->ranks)
+        pooling = VOLTAIC_POOL_LAST;
     if (pooling == VOLTAIC_POOL_AS_MODEL) /* our numbers are GGUF's */
         pooling = config->pooling ? config->pooling : VOLTAIC_POOL_LAST;
     if (pooling > VOLTAIC_POOL_LAST)
@@ -127,7 +145,7 @@ static enum status equip(struct request *request, const voltaic_context *context
         if (!request->kept)
             return fail(err, ERR_MEMORY, "out of memory for a request");
     }
-    if (options->pooling && plan_pooling(&request->sequence, &model->config, options->pooling, err))
+    if (options->pooling && plan_pooling(request, &model->config, options->pooling, err))
         return err->status;
     return follow_guide(request, model, options, err);
 }
@@ -153,7 +171,8 @@ enum status request_submit(voltaic_context *context, voltaic_request *id, const 
     voltaic_request_options options;
     if (check_outside_callback(context, err) || check_device(context, err) ||
         read_request_options(&options, given, context->model, err) ||
-        check_prompt(context, prompt, n_prompt, options.max_tokens != 0, err))
+        check_prompt(context, prompt, n_prompt, options.max_tokens != 0, err) ||
+        check_purpose(context->model, &options, logits != NULL, err))
         return err->status;
     if (options.n_stops && !context->model->tokenizer)
         return fail(err, ERR_UNSUPPORTED, "stop strings need a tokenizer, and the model has none");

@@ -12,10 +12,10 @@ static struct gguf_string string_of(const char *text)
     return (struct gguf_string){text, strlen(text)};
 }
 
-struct edit *edit_fixture(const char *name)
+struct edit *edit_file(const char *path)
 {
     struct edit *edit = temporary(sizeof *edit);
-    int descriptor = open(fixture_path(name, ".gguf"), O_RDONLY);
+    int descriptor = open(path, O_RDONLY);
     edit->n_original_bytes = lseek(descriptor, 0, SEEK_END);
     edit->original = mmap(NULL, edit->n_original_bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
     assert_true(edit->original != MAP_FAILED);
@@ -34,6 +34,11 @@ struct edit *edit_fixture(const char *name)
     }
     gguf_close(&file);
     return edit;
+}
+
+struct edit *edit_fixture(const char *name)
+{
+    return edit_file(fixture_path(name, ".gguf"));
 }
 
 void abandon_edit(struct edit *edit)

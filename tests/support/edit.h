@@ -23,6 +23,7 @@ struct edit {
     size_t n_values, n_tensors;
 };
 
+struct edit *edit_file(const char *path);
 struct edit *edit_fixture(const char *name);
 
 void set_integer(struct edit *edit, const char *key, int64_t integer);

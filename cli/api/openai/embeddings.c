@@ -39,10 +39,7 @@ static voltaic_status parse(struct job *job, struct api_error *error)
                           "dimensions is not supported; leave it out, or make it %d",
                           service->facts->n_embedding);
 
-    voltaic_request_defaults(&job->options, sizeof job->options);
-    job->options.skips_cache = service->defaults.skips_cache;
-    job->options.max_tokens = 0;
-    job->options.pooling = service->pooling;
+    job_pool(job, service->pooling);
     return read_prompts(job, "input", service->input_flags, error);
 }
 

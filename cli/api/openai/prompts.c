@@ -55,13 +55,8 @@ voltaic_status read_prompts(struct job *job, const char *name, uint32_t flags, s
         return api_refuse(error, "missing_parameter", name, "%s is missing", name);
     bool is_list = json_is_string(first) || json_is_array(first);
     size_t n_prompts = is_list ? json_array_size(field) : 1, n_samples = (size_t)job->n_samples;
-    if (n_prompts * n_samples > MAX_CHOICES)
-        return api_refuse(error, "limit_exceeded", name, "a request for %zu results passes the limit of %d",
-                          n_prompts * n_samples, MAX_CHOICES);
-    job->prompts = calloc(n_prompts, sizeof *job->prompts);
-    if (!job->prompts)
-        return api_out_of_memory(error);
-    job->n_prompts = n_prompts;
+    if (job_make_prompts(job, n_prompts, name, error))
+        return error->status;
 
     const struct service *service = job->service;
     /* A response lists every alternative of every score, and is held whole. */

@@ -120,13 +120,15 @@ enum outcome digester_open(struct digester *digester, const struct service *serv
         .chat = json_pack("{s:I, s:O}", "--chat-template-file", hash_text(service->template.source),
                           "--chat-template-kwargs", service->template.variables),
         .embedding =
-            json_pack("{s:i, s:i}", "--parse-special", service->input_flags, "--pooling", service->pooling)};
+            json_pack("{s:i, s:i}", "--parse-special", service->input_flags, "--pooling", service->pooling),
+        .ranking = json_object()};
     json_t *cache = json_pack("[s, s]", settings->context.key_type, settings->context.value_type);
     bool is_whole = !json_object_update_new(digester->completion, generation_flags(settings)) &&
                     !json_object_update_new(digester->chat, generation_flags(settings)) &&
                     !json_object_set(digester->completion, "--cache-types", cache) &&
                     !json_object_set(digester->chat, "--cache-types", cache) &&
-                    !json_object_set(digester->embedding, "--cache-types", cache);
+                    !json_object_set(digester->embedding, "--cache-types", cache) &&
+                    !json_object_set(digester->ranking, "--cache-types", cache);
     json_decref(cache);
     if (!is_whole)
         return out_of_memory();
@@ -142,6 +144,7 @@ void digester_close(struct digester *digester)
     json_decref(digester->completion);
     json_decref(digester->chat);
     json_decref(digester->embedding);
+    json_decref(digester->ranking);
 }
 
 /* ---- Lines ---- */
@@ -180,6 +183,7 @@ struct digest digest_request(const struct digester *digester, const char *url, j
             digest.request += hash_member(name, value, holds_schema);
     }
     json_t *flags = !strcmp(url, "/v1/embeddings")         ? digester->embedding
+                    : !strcmp(url, "/v1/rerank")           ? digester->ranking
                     : !strcmp(url, "/v1/chat/completions") ? digester->chat
                                                            : digester->completion;
     json_object_foreach(flags, name, value)

@@ -16,7 +16,7 @@ struct digester {
     uint64_t room; /* of the flags that decide whether a line fits */
     /* For each endpoint, the flags that it heeds. Each has the name of the field that overrides it, if any.
      */
-    json_t *completion, *chat, *embedding;
+    json_t *completion, *chat, *embedding, *ranking;
 };
 
 /* Loads no weights. Close it even after a failure. */

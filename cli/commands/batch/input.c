@@ -192,7 +192,9 @@ static const char *url_implied_by(const json_t *body)
         return "/v1/completions";
     if (field_of(body, "messages"))
         return "/v1/chat/completions";
-    return field_of(body, "input") ? "/v1/embeddings" : "/v1/completions";
+    if (field_of(body, "input"))
+        return "/v1/embeddings";
+    return field_of(body, "query") ? "/v1/rerank" : "/v1/completions";
 }
 
 static void find_request(struct entry *entry)

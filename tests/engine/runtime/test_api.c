@@ -169,7 +169,7 @@ CASE(ON_HOST, bad_requests_are_refused_and_leave_nothing_queued)
     EXPECT_BAD_OPTION(temperature, NAN, "temperature");
     EXPECT_BAD_OPTION(min_p, 2, "min_p");
     EXPECT_BAD_OPTION(pooling, VOLTAIC_POOL_MEAN, "pooling needs");
-    EXPECT_BAD_OPTION(pooling, 4, "from -1 to 3");
+    EXPECT_BAD_OPTION(pooling, 5, "from -1 to 4");
     EXPECT_BAD_OPTION(keep, 3, "from 0 to 2");
     EXPECT_BAD_OPTION(n_alternatives, 21, "from 0 to 20");
     EXPECT_BAD_OPTION(n_stops, 1, "stops is NULL");

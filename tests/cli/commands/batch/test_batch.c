@@ -175,7 +175,7 @@ TEST(wrong_usage_is_status_2)
         {"--shard 0/2", "--shard takes K/N, with K from 1 to N, not '0/2'"},
         {"--shard 3/2", "--shard takes K/N, with K from 1 to N, not '3/2'"},
         {"--shard 1", "--shard takes K/N, with K from 1 to N, not '1'"},
-        {"--pooling max", "--pooling takes model|mean|cls|last, not 'max'"},
+        {"--pooling max", "--pooling takes model|mean|cls|last|rank, not 'max'"},
         {FILES "--prompt-cache c --prefixes 0", "--prompt-cache needs --prefixes to be 1 or more"},
         {FILES "--prompt-cache-ro", "--prompt-cache-ro needs --prompt-cache FILE"},
     };
