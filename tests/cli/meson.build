@@ -16,7 +16,7 @@ failing_card = executable('voltaic_failing_card', 'failing_card.c',
 fs = import('fs')
 foreach path : ['api/bodies', 'api/messages', 'api/replies', 'api/rerank', 'api/responses', 'api/turns',
                 'api/openai/chat_bodies', 'api/openai/completions', 'api/openai/logprobs',
-                'common/constraints', 'common/drafts', 'common/report',
+                'common/adapters', 'common/constraints', 'common/drafts', 'common/report',
                 'common/sampling', 'common/state', 'common/streams', 'common/text',
                 'args/usage',
                 'commands/bench', 'commands/doctor', 'commands/models', 'commands/run', 'commands/score',

@@ -5,6 +5,7 @@ subdir('text/grammar')
 # One program has the cases of loader/ and sched/ too, since they share its support.
 test_engine = executable('test_engine', cases,
   'doctor/test_doctor.c',
+  'model/test_adapters.c',
   'model/test_converted.c',
   'model/test_digest.c',
   'model/test_files.c',
