@@ -2,7 +2,7 @@
 
 #include "engine/plan/probe.h"
 
-enum { MAX_CASES = 512 };
+enum { MAX_CASES = 1024 };
 
 voltaic_error error;
 const char *case_route;
