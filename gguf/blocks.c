@@ -15,10 +15,7 @@
     X(I64, 27, 1, 8)                                                                                         \
     X(F64, 28, 1, 8)                                                                                         \
     X(TQ1_0, 34, 256, 54)                                                                                    \
-    X(TQ2_0, 35, 256, 66)                                                                                    \
-    X(NVFP4, 40, 64, 36)                                                                                     \
-    X(Q1_0, 41, 128, 18)                                                                                     \
-    X(Q2_0, 42, 64, 18)
+    X(TQ2_0, 35, 256, 66)
 
 #define SUPPORTED(name, id, values, bytes) [id] = {#name, (values), (bytes), true},
 #define UNSUPPORTED(name, id, values, bytes) [id] = {#name, (values), (bytes), false},

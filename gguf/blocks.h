@@ -7,7 +7,7 @@
 
 /* The types that voltaic computes with, as X(name, id in the file, values a block, bytes a block).
  * These lists generate the enumeration, each back end's dispatch and the test cases. */
-#define FLOAT_TYPES(X) X(F32, 0, 1, 4) X(F16, 1, 1, 2) X(BF16, 30, 1, 2)
+#define FLOAT_TYPES(X) X(F32, 0, 1, 4) X(F16, 1, 1, 2) X(BF16, 30, 1, 2) X(F8_E4M3, 43, 1, 1)
 #define QUANTIZED_TYPES(X)                                                                                   \
     X(Q4_0, 2, 32, 18)                                                                                       \
     X(Q4_1, 3, 32, 20)                                                                                       \
@@ -28,10 +28,13 @@
     X(IQ3_S, 21, 256, 110)                                                                                   \
     X(IQ4_NL, 20, 32, 18)                                                                                    \
     X(IQ4_XS, 23, 256, 136)                                                                                  \
-    X(MXFP4, 39, 32, 17)
+    X(MXFP4, 39, 32, 17)                                                                                     \
+    X(NVFP4, 40, 64, 36)                                                                                     \
+    X(Q1_0, 41, 128, 18)                                                                                     \
+    X(Q2_0, 42, 64, 18)
 #define TENSOR_TYPES(X) FLOAT_TYPES(X) QUANTIZED_TYPES(X)
 
-/* What the nibbles of IQ4_NL and IQ4_XS stand for, and twice what those of MXFP4 do. */
+/* What the nibbles of IQ4_NL and IQ4_XS stand for, and twice what those of MXFP4 and NVFP4 do. */
 #define IQ4_LEVELS -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113
 #define DOUBLED_FP4_LEVELS 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12
 

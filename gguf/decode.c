@@ -26,6 +26,18 @@ static inline void decode_BF16(float *restrict out, const uint8_t *restrict bloc
     *out = bits_float((uint32_t)load_u16(block) << 16);
 }
 
+/* The seven low bits of an E4M3 float. At the bottom of a half's exponent, they are 256 times too small. */
+static inline float e4m3_magnitude(uint8_t byte)
+{
+    return 256 * load_half((const uint8_t *)&(uint16_t){(uint16_t)((byte & 127) << 7)});
+}
+
+static inline void decode_F8_E4M3(float *restrict out, const uint8_t *restrict block)
+{
+    uint32_t if_nan = -(uint32_t)((*block & 127) == 127) >> 1;
+    *out = bits_float(float_bits(e4m3_magnitude(*block)) | if_nan | (uint32_t)(*block & 128) << 24);
+}
+
 /* A scale, then 16 bytes whose low nibbles are values 0 to 15 and whose high nibbles are the rest. */
 static inline void decode_Q4_0(float *restrict out, const uint8_t *restrict block)
 {
@@ -168,6 +180,30 @@ static inline int field(const uint8_t *bytes, int bits, int run, int i)
     return bytes[i / (run * per_byte) * run + i % run] >> bits * (i / run % per_byte) & ((1 << bits) - 1);
 }
 
+/* A scale, then a sign bit for each value. */
+static inline void decode_Q1_0(float *restrict out, const uint8_t *restrict block)
+{
+    float scale = load_half(block);
+    for (int u = 0; u < 8; u++, out += 16) {
+        uint16_t signs = load_u16(&block[2 + 2 * u]);
+        VECTOR_LOOP
+        for (int i = 0; i < 16; i++)
+            out[i] = scale * (float)(2 * !!(signs & bit[i]) - 1);
+    }
+}
+
+/* A scale, then four neighbouring values in each byte. */
+static inline void decode_Q2_0(float *restrict out, const uint8_t *restrict block)
+{
+    float scale = load_half(block);
+    VECTOR_LOOP
+    for (int i = 0; i < 16; i++) {
+#pragma GCC unroll 4
+        for (int j = 0; j < 4; j++)
+            out[4 * i + j] = scale * (float)((block[2 + i] >> 2 * j & 3) - 1);
+    }
+}
+
 /* For each 16 values a nibble of scale and one of minimum, then 64 bytes of bit pairs, then two halves. */
 static inline void decode_Q2_K(float *restrict out, const uint8_t *restrict block)
 {
@@ -197,33 +233,41 @@ static inline void decode_Q3_K(float *restrict out, const uint8_t *restrict bloc
 
 /* ---- Nibbles that pick one of 16 levels ---- */
 
-static const float iq4_levels[16] = {IQ4_LEVELS}, mxfp4_levels[16] = {DOUBLED_FP4_LEVELS};
+static const float iq4_levels[16] = {IQ4_LEVELS}, fp4_levels[16] = {DOUBLED_FP4_LEVELS};
 
 static inline void decode_levels(float *restrict out, float scale, const float *levels,
-                                 const uint8_t *nibbles)
+                                 const uint8_t *nibbles, int n_bytes)
 {
-    for (int i = 0; i < 16; i++) {
+    for (int i = 0; i < n_bytes; i++) {
         out[i] = scale * levels[nibbles[i] & 15];
-        out[i + 16] = scale * levels[nibbles[i] >> 4];
+        out[i + n_bytes] = scale * levels[nibbles[i] >> 4];
     }
 }
 
 static inline void decode_IQ4_NL(float *restrict out, const uint8_t *restrict block)
 {
-    decode_levels(out, load_half(block), iq4_levels, block + 2);
+    decode_levels(out, load_half(block), iq4_levels, block + 2, 16);
 }
 
 static inline void decode_IQ4_XS(float *restrict out, const uint8_t *restrict block)
 {
     for (int s = 0; s < 8; s++, out += 32) {
         int factor = field(block + 4, 4, 1, s) + 16 * field(block + 2, 2, 1, s) - 32;
-        decode_levels(out, load_half(block) * (float)factor, iq4_levels, &block[8 + 16 * s]);
+        decode_levels(out, load_half(block) * (float)factor, iq4_levels, &block[8 + 16 * s], 16);
     }
 }
 
 static inline void decode_MXFP4(float *restrict out, const uint8_t *restrict block)
 {
-    decode_levels(out, ldexpf(1, block[0] - 128), mxfp4_levels, block + 1);
+    decode_levels(out, ldexpf(1, block[0] - 128), fp4_levels, block + 1, 16);
+}
+
+/* An unsigned E4M3 scale for each 16 values, whose NaN stands for 0, and then the nibbles. */
+static inline void decode_NVFP4(float *restrict out, const uint8_t *restrict block)
+{
+    for (int u = 0; u < 4; u++, out += 16)
+        decode_levels(out, block[u] == 127 ? 0 : e4m3_magnitude(block[u]) / 2, fp4_levels, &block[4 + 8 * u],
+                      8);
 }
 
 /* ---- Codebooks: each group g of eight values has an index, or two in IQ3, and signs ---- */

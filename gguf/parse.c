@@ -195,6 +195,12 @@ static enum status place_tensors(struct gguf *file, size_t table_end, struct err
                         "the offset of %.*s, %zu, is not a multiple of the alignment, %" PRId64,
                         GGUF_PRINT(tensor->name), tensor->offset, alignment);
         tensor->offset += start;
+        if (tensor->offset > last->offset && tensor->offset < last->offset + last->bytes)
+            return fail(err, ERR_FORMAT,
+                        "%.*s has %zu bytes, where %s needs %zu; the file is damaged, or is from a fork with "
+                        "another layout for that type",
+                        GGUF_PRINT(last->name), tensor->offset - last->offset, type_info(last->type)->name,
+                        last->bytes);
         if (tensor->offset + tensor->bytes > last->offset + last->bytes)
             last = tensor;
     }

@@ -51,7 +51,7 @@ static const struct family {
     {COUNTED(matmul_float), try_matmul, FLOATS, 4, FP32_SUMS, false},
     {COUNTED(matmul_float), try_matmul, FLOATS, 8, FP32_SUMS, false},
     {COUNTED(matmul_float), try_matmul, FLOATS, 100, FP32_SUMS, false},
-    {COUNTED(matmul_tensor), try_matmul, BIT(F16) | BIT(BF16), 100, FP16_INPUTS, false},
+    {COUNTED(matmul_tensor), try_matmul, FLOATS & ~BIT(F32), 100, FP16_INPUTS, false},
     {COUNTED(matmul_tensor), try_matmul, QUANTIZED, 500, FP16_INPUTS, false},
     {COUNTED(experts), try_experts, QUANTIZED, 1, INT8_HIDDEN, false},
     {COUNTED(experts), try_experts, BIT(Q8_0) | BIT(Q4_K), 40, INT8_HIDDEN, false},

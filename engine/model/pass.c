@@ -75,9 +75,9 @@ static struct blas *blas_for(const struct pass *p, int32_t n_rows, const struct 
 {
     for (const struct product *product = products; product < products + n_products; product++) {
         enum tensor_type type = product->weight.type;
-        int32_t min_rows = type == TYPE_F16 || type == TYPE_F32 ? F16_TENSOR_ROWS
-                           : type == TYPE_BF16                  ? BF16_TENSOR_ROWS
-                                                                : p->program->route.tensor_rows;
+        int32_t min_rows = type == TYPE_F16 || type == TYPE_F32        ? F16_TENSOR_ROWS
+                           : type == TYPE_BF16 || type == TYPE_F8_E4M3 ? BF16_TENSOR_ROWS
+                                                                       : p->program->route.tensor_rows;
         if (n_rows < min_rows)
             return NULL;
     }

@@ -52,7 +52,7 @@ struct UnpackedSlice {
     static constexpr int PARTS = SLICE_COLUMNS / Format::sub_scale_columns;
     static constexpr int OFFSETS = Format::offset_columns ? SLICE_COLUMNS / Format::offset_columns : 0;
     uint32_t bytes[8];
-    int sub_scales[PARTS];
+    decltype(Format::sub_scale({}, {}, 0, 0)) sub_scales[PARTS];
     float scale, offsets[2];
 
     INLINE void unpack(const typename Format::Head &head, const typename Format::Slice &slice, int s,
@@ -93,6 +93,7 @@ class DotProducts
             auto words = load_vector<8>(reinterpret_cast<const uint32_t *>(codes[row].codes));
             if (row > 0 && row % Step == 0 && row >= n_rows)
                 break;
+            float scaled[Panels];
             UNROLL
             for (int part = 0; part < PARTS; part++) {
                 int dots[Panels] = {};
@@ -107,10 +108,13 @@ class DotProducts
                     if constexpr (Format::wide)
                         unit_sums[p][row] += dots[p] * weights[p].sub_scales[part];
                     else
-                        sums[p][row] = fmaf(float(dots[p]), weights[p].scale * scales[row].slice_scales[s],
-                                            sums[p][row]);
+                        scaled[p] = part ? fmaf(float(dots[p]), weights[p].sub_scales[part], scaled[p])
+                                         : float(dots[p]) * weights[p].sub_scales[part];
                 }
             }
+            UNROLL
+            for (int p = 0; !Format::wide && p < Panels; p++)
+                sums[p][row] = fmaf(scaled[p], weights[p].scale * scales[row].slice_scales[s], sums[p][row]);
         }
         if constexpr (Format::offset_columns > 0)
             add_offsets(weights, codes, scales, s);

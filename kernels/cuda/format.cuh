@@ -6,6 +6,7 @@
 // sub_scale_columns each. The others have one scale a slice.
 //   pack(head, slice, block, s)      fills the records of slice s from a block of the file
 //   unpack(bytes, slice, codebook)   gives the slice's 32 bytes
+//   gather(head, block, s)           for a GatheredFormat: adds the scales of slice s of the unit
 #pragma once
 
 #include "kernels/cuda/panels.cuh"
@@ -17,11 +18,22 @@ struct BaseFormat {
     using Slice = Record<SliceBytes>;
     static constexpr bool wide = HeadBytes > 0, is_signed = true, has_mins = false;
     static constexpr int sub_scale_columns = SLICE_COLUMNS, offset_columns = 0, codebook_words = 0;
+    static constexpr int block_slices = wide ? UNIT_SLICES : 1; // in a block of the file
     static constexpr int code_bits = 0; // if set, code(block, i) goes into the slice's first words, as Codes
     static constexpr float WORTH = 1;
 
     static INLINE const uint32_t *codebook() { return nullptr; }
     static INLINE int sub_scale(const Head &, const Slice &, int, int) { return 1; }
+};
+
+// For blocks of 64 or 128 columns. A unit's head gathers the scales of its blocks, which are not multiples of
+// one another. So they are sub-scales that are floats, and activations have a scale a slice.
+template <class Base, int BlockSlices>
+struct GatheredFormat : Base {
+    static constexpr bool wide = false;
+    static constexpr int block_slices = BlockSlices;
+
+    static INLINE float scale(const typename Base::Head &, const typename Base::Slice &) { return 1; }
 };
 
 // Field i of `bits` bits, where consecutive fields lie in runs of `run` bytes and then move up in each byte.

@@ -20,6 +20,16 @@ struct BF16 {
     INLINE operator float() const { return __uint_as_float(uint32_t(value) << 16); }
 };
 
+// At the bottom of a float's exponent, its seven low bits are 2^120 times too small. All ones are NaN.
+struct F8_E4M3 {
+    int8_t value;
+    INLINE operator float() const
+    {
+        float x = __uint_as_float(uint32_t(value) << 20 & 0x87f00000) * 0x1p120F;
+        return fabsf(x) > 448 ? NAN : x;
+    }
+};
+
 #define VISIT_TYPE(name, id, values, bytes)                                                                  \
     case TYPE_##name:                                                                                        \
         visit(name());                                                                                       \

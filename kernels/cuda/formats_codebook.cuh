@@ -16,19 +16,20 @@ INLINE uint32_t mask_onto(uint32_t a, uint32_t mask, uint32_t b)
 
 // ---- A nibble picks one of 16 levels, which are constants in the code ----
 
-template <int HeadBytes, int MoreBytes, int... Levels>
+template <int HeadBytes, int MoreBytes>
 struct NibbleFormat : BaseFormat<HeadBytes, 16 + MoreBytes> {
     using Slice = Record<16 + MoreBytes>;
 
-    static INLINE void pack_nibbles(Slice &slice, const uint8_t *nibbles)
+    static INLINE void pack_nibbles(Slice &slice, const uint8_t *nibbles, int run = 16)
     {
         UNROLL
         for (int w = 0; w < 4; w++)
-            slice.word[w] = join_fields<8, 4>([&](int i) { return file_field(nibbles, 4, 16, 8 * w + i); });
+            slice.word[w] = join_fields<8, 4>([&](int i) { return file_field(nibbles, 4, run, 8 * w + i); });
     }
+    // For IQ4.
     static INLINE void unpack(uint32_t (&bytes)[8], const Slice &slice, const uint32_t *)
     {
-        constexpr int at[] = {Levels...};
+        constexpr int at[] = {IQ4_LEVELS};
         auto levels = [&](int i) { return four_bytes(at[i], at[i + 1], at[i + 2], at[i + 3]); };
         UNROLL
         for (int i = 0; i < 8; i++) {
@@ -40,7 +41,7 @@ struct NibbleFormat : BaseFormat<HeadBytes, 16 + MoreBytes> {
     }
 };
 
-struct IQ4_NL : NibbleFormat<0, 2, IQ4_LEVELS> {
+struct IQ4_NL : NibbleFormat<0, 2> {
     static INLINE void pack(Head &, Slice &slice, const uint8_t *block, int)
     {
         pack_nibbles(slice, block + 2);
@@ -49,7 +50,7 @@ struct IQ4_NL : NibbleFormat<0, 2, IQ4_LEVELS> {
     static INLINE float scale(const Head &, const Slice &slice) { return half_in(slice.word[4], 0); }
 };
 
-struct IQ4_XS : NibbleFormat<8, 0, IQ4_LEVELS> {
+struct IQ4_XS : NibbleFormat<8, 0> {
     static INLINE void pack(Head &head, Slice &slice, const uint8_t *block, int s)
     {
         pack_nibbles(slice, block + 8 + 16 * s);
@@ -62,9 +63,26 @@ struct IQ4_XS : NibbleFormat<8, 0, IQ4_LEVELS> {
     }
 };
 
-struct MXFP4 : NibbleFormat<0, 1, DOUBLED_FP4_LEVELS> {
-    static constexpr float WORTH = 0.5F;
+// A nibble is a sign and a magnitude. No byte of either table has its top bit set, so a pick gives 0 for the
+// other table's nibbles. The negative levels are halved to that end.
+template <int HeadBytes, int MoreBytes>
+struct Fp4Format : NibbleFormat<HeadBytes, MoreBytes> {
+    static constexpr float WORTH = 0.25F;
 
+    static INLINE void unpack(uint32_t (&bytes)[8], const Record<16 + MoreBytes> &slice, const uint32_t *)
+    {
+        constexpr int at[] = {DOUBLED_FP4_LEVELS};
+        auto levels = [&](int i) { return four_bytes(at[i], at[i + 1], at[i + 2], at[i + 3]) & 0x7f7f7f7f; };
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            uint32_t nibbles = slice.word[i / 2] >> i % 2 * 16;
+            bytes[i] = pick_bytes(2 * levels(0), 2 * levels(4), nibbles) +
+                       2 * pick_bytes(levels(8), levels(12), nibbles ^ 0x8888);
+        }
+    }
+};
+
+struct MXFP4 : Fp4Format<0, 1> {
     static INLINE void pack(Head &, Slice &slice, const uint8_t *block, int)
     {
         pack_nibbles(slice, block + 1);
@@ -73,6 +91,29 @@ struct MXFP4 : NibbleFormat<0, 1, DOUBLED_FP4_LEVELS> {
     static INLINE float scale(const Head &, const Slice &slice)
     {
         return __uint_as_float(max(slice.word[4] << 23, 1U << 22)); // the least is subnormal
+    }
+};
+
+// The head has a byte of scale for each 16 columns. At the bottom of a half's exponent, that is 256 times too
+// small.
+struct NVFP4 : GatheredFormat<Fp4Format<16, 0>, 2> {
+    static constexpr int sub_scale_columns = 16;
+    static constexpr float WORTH = 256 * Fp4Format::WORTH;
+
+    static INLINE void pack(Head &, Slice &slice, const uint8_t *block, int s)
+    {
+        pack_nibbles(slice, block + 4 + 16 * s, 8);
+    }
+    static INLINE void gather(Head &head, const uint8_t *block, int s)
+    {
+        head.word[s / 2] = join_fields<4, 8>([&](int u) { return block[u] == 127 ? 0 : block[u] & 127; });
+    }
+    static INLINE float sub_scale(const Head &head, const Slice &, unsigned s, int part)
+    {
+        // The low byte of each half copies a sign, which is 0.
+        const uint32_t *w = head.word;
+        return half_in(pick_bytes(s < 4 ? w[0] : w[2], s < 4 ? w[1] : w[3], s % 4 * 0x2020 + 0x1808) >> 1,
+                       part);
     }
 };
 

@@ -43,6 +43,40 @@ struct Q8_0 : PlainFormat<8> {
     static INLINE int code(const uint8_t *block, int i) { return int8_t(block[2 + i]); }
 };
 
+// 16 bytes of codes after an FP16 scale. They are negated, since Q2_0's then fit two signed bits.
+template <int Bits>
+struct TinyFormat : GatheredFormat<IntegerFormat<Bits, 4 * Bits, 0>, 4 / Bits> {
+    static constexpr float WORTH = -Codes<2>::WORTH;
+    using Part = Record<4 * Bits>;
+
+    static INLINE void pack(Part &, Part &, const uint8_t *, int) {}
+    static INLINE void gather(Part &head, const uint8_t *block, int s)
+    {
+        int index = s * Bits / 4;
+        head.word[index / 2] |= file_u16(block) << index % 2 * 16;
+    }
+    static INLINE float sub_scale(const Part &head, const Part &, unsigned s, int)
+    {
+        return half_in(__byte_perm(head.word[0], head.word[Bits - 1], s * Bits / 4 * 0x22 + 0x3210), 0);
+    }
+};
+
+struct Q2_0 : TinyFormat<2> {
+    static INLINE int code(const uint8_t *block, int i) { return 1 - file_field(block + 2, 2, 1, i); }
+};
+
+// A code is the sign of its byte, and the next bit makes that 64 or −64.
+struct Q1_0 : TinyFormat<1> {
+    static INLINE int code(const uint8_t *block, int i) { return file_field(block + 2, 1, 1, i); }
+    static INLINE void unpack(uint32_t (&bytes)[8], const Slice &slice, const uint32_t *)
+    {
+        Codes<1>::unpack(bytes, slice.word);
+        UNROLL
+        for (uint32_t &word : bytes)
+            word |= 0x40404040;
+    }
+};
+
 // 32 unsigned codes after an FP16 scale and offset.
 template <int Bits>
 struct OffsetFormat : IntegerFormat<Bits, 0, 4> {

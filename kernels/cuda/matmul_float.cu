@@ -1,4 +1,4 @@
-// Matmuls with F32, F16 and BF16 weights. The arithmetic is FP32, so no activation or weight can overflow.
+// Matmuls with float weights. The arithmetic is FP32, so no activation or weight can overflow.
 #include "kernels/cuda/activations.cuh"
 #include "kernels/cuda/formats.cuh"
 #include "kernels/cuda/matmul.cuh"
@@ -37,7 +37,7 @@ template <class Float, int Width, int Rows>
 __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     matvec_float(const __grid_constant__ FloatGemv args)
 {
-    constexpr int AHEAD = Rows > 1 ? 2 : Width > 4 ? 4 : 8; // loads of weights in flight
+    constexpr int AHEAD = Rows > 1 ? 2 : Width > 4 && sizeof(Float) > 1 ? 4 : 8; // loads of weights in flight
     const input &in = args.op.input;
     const int32_t *experts = args.map.experts;
     int first_row = blockIdx.x % args.n_row_tiles * Rows, n_rows = *in.n_rows - first_row;
@@ -159,7 +159,7 @@ __global__ void __launch_bounds__(THREADS, 2) matmul_float(FloatGemm args)
 template <class Float>
 void multiply(queue *queue, const matmul_op &op, ExpertMap map)
 {
-    constexpr int WIDTH = sizeof(uint4) / sizeof(Float);
+    constexpr int WIDTH = sizeof(Float) < 4 ? 8 : 4;
     const input &in = op.input;
     matmul_op narrow = op;
     narrow.n_products = 0;

@@ -120,23 +120,24 @@ __global__ void __launch_bounds__(THREADS) choose_bf16_scale(Choose args)
                             : Bf16Choice{0, 0, *args.n_rows};
 }
 
-struct ExpandBf16 {
+struct ExpandFloats {
     Halves *out;
-    const Vector<BF16, 8> *from;
+    const void *from;
     size_t count;
-    const Bf16Choice *choice;
+    const Bf16Choice *choice; // or NULL, since FP16 holds every F8 value
 };
 
-__global__ void __launch_bounds__(THREADS) expand_bf16(ExpandBf16 args)
+template <class Float>
+__global__ void __launch_bounds__(THREADS) expand_floats(ExpandFloats args)
 {
     size_t i = size_t(blockIdx.x) * THREADS + threadIdx.x;
     if (i >= args.count)
         return;
-    Vector<BF16, 8> weights = args.from[i];
+    auto weights = load_vector<8>(static_cast<const Float *>(args.from) + 8 * i);
     Vector<float, 8> values;
     UNROLL
     for (int j = 0; j < 8; j++)
-        values[j] = weights[j] * args.choice->to_half;
+        values[j] = weights[j] * (args.choice ? args.choice->to_half : 1);
     args.out[i] = to_halves(values);
 }
 
@@ -157,8 +158,8 @@ void multiply(queue *queue, const Rows &rows, int index)
     if (weight.type == TYPE_F16)
         return blas_multiply(queue, blas, gemm);
 
-    Bf16Choice *choice = &blas.header->choices[index];
-    if (weight.type == TYPE_BF16) {
+    Bf16Choice *choice = weight.type == TYPE_BF16 ? &blas.header->choices[index] : nullptr;
+    if (choice) {
         launch(queue, choose_bf16_scale, {1, THREADS},
                {choice, magnitudes_of(weight), ceil_div<int>(weight.n_out, MATRIX_ROW_GROUP),
                 rows.op.input.n_rows});
@@ -171,10 +172,12 @@ void multiply(queue *queue, const Rows &rows, int index)
     for (int first = 0; first < weight.n_out; first += piece) {
         gemm.out = to.out + first;
         gemm.n_out = min(piece, weight.n_out - first);
-        if (weight.type == TYPE_BF16) {
+        if (choice || weight.type == TYPE_F8_E4M3) {
             size_t count = size_t(gemm.n_out) * weight.n_in / 8;
-            auto *from = static_cast<const Vector<BF16, 8> *>(weight.data) + size_t(first) * weight.n_in / 8;
-            launch(queue, expand_bf16, {ceil_div<size_t>(count, THREADS), THREADS},
+            auto *from =
+                static_cast<const char *>(weight.data) + first * type_bytes(weight.type, weight.n_in);
+            launch(queue, choice ? expand_floats<BF16> : expand_floats<F8_E4M3>,
+                   {ceil_div<size_t>(count, THREADS), THREADS},
                    {reinterpret_cast<Halves *>(blas.weights), from, count, choice});
         } else {
             expand_quantized(queue, blas.weights, weight, first, gemm.n_out);

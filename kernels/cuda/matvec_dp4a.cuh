@@ -61,7 +61,8 @@ struct Fetch<1> {
     }
 };
 
-// A codebook's units are too small for one a warp to keep memory busy, so the next is called for as well.
+// The units of a codebook, or of one or two bits, are too small for one a warp to keep memory busy. So the
+// next is called for as well.
 template <class Format>
 INLINE void prefetch_unit(const matrix &weight, int panel, int unit)
 {
@@ -70,6 +71,12 @@ INLINE void prefetch_unit(const matrix &weight, int panel, int unit)
         static_assert(BYTES <= (WARP - 1) * LINE_BYTES);
         if (int at = lane_id() * LINE_BYTES; unit * UNIT_COLUMNS < weight.n_in && at < BYTES + LINE_BYTES)
             prefetch_line(Panel<Format>::unit(weight, panel, unit) + min(at, BYTES - 1));
+    } else if constexpr (Format::code_bits == 1 || Format::code_bits == 2) {
+        constexpr int BYTES = Panel<Format>::BLOCK_BYTES;
+        if (int at = lane_id() * LINE_BYTES;
+            (unit + 1) * UNIT_COLUMNS <= weight.n_in && at < Panel<Format>::UNIT_BYTES)
+            prefetch_line(Panel<Format>::unit(weight, panel, unit) + at / BYTES * TILE_PANELS * BYTES +
+                          at % BYTES);
     }
 }
 
@@ -130,7 +137,8 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const input &in, const void
                 weights[0].unpack(head[0], slices[i % AHEAD], s, codebook);
 
                 load_slice(slices[i % AHEAD], s + AHEAD);
-                if (has_slice(s))
+                // A head gives a missing slice a scale of 0, which spares a single row the branch.
+                if ((Rows == 1 && Panel<Format>::HEAD_IS_BLOCK) || has_slice(s))
                     products.add_slice(weights, memory.activations.slices[s], memory.activations.scales, s);
             }
         }

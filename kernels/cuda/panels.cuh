@@ -5,7 +5,7 @@
 // bytes are interleaved with the other lanes', 16 at a time, so every load of a warp is contiguous. A lane
 // thus holds whole runs of its own row, decodes each scale once, and never needs a shuffle.
 // The four panels of a GEMM tile take turns block by block, so one address reaches them all. The layout is
-// lossless, and takes the file's bytes once the rows are rounded up to whole tiles.
+// lossless, and takes the file's bytes once the rows are rounded up to whole tiles and any head is whole.
 #pragma once
 
 #include "kernels/cuda/lanes.cuh"
@@ -140,24 +140,33 @@ struct Codes {
     }
 };
 
-// Where a format's records lie. Only formats without a head can end in part of a unit.
+// Where a format's records lie. Unless it is wide, a row can end in part of a unit, so each slice is a block
+// here. So is any head, which is then as large as a slice.
 template <class Format>
 struct Panel {
     static constexpr unsigned BLOCK_SLICES = Format::wide ? UNIT_SLICES : 1;
     static constexpr int HEAD_BYTES = Format::Head::panel_bytes, SLICE_BYTES = Format::Slice::panel_bytes;
-    static constexpr int BLOCK_BYTES = HEAD_BYTES + BLOCK_SLICES * SLICE_BYTES; // on to the tile's next panel
-    static constexpr int UNIT_STRIDE = UNIT_SLICES / BLOCK_SLICES * TILE_PANELS * BLOCK_BYTES;
+    static constexpr bool HEAD_IS_BLOCK = HEAD_BYTES > 0 && !Format::wide;
+    static_assert(!HEAD_IS_BLOCK || HEAD_BYTES == SLICE_BYTES);
+    static constexpr int UNIT_BYTES = HEAD_BYTES + UNIT_SLICES * SLICE_BYTES,
+                         UNIT_STRIDE = TILE_PANELS * UNIT_BYTES;
+    static constexpr int BLOCK_BYTES = Format::wide ? UNIT_BYTES : SLICE_BYTES; // on to the tile's next panel
 
+    static __host__ INLINE unsigned count_blocks(int n_in)
+    {
+        return n_in / SLICE_COLUMNS / BLOCK_SLICES + (HEAD_IS_BLOCK ? ceil_div(n_in, UNIT_COLUMNS) : 0);
+    }
     static INLINE const uint8_t *unit(const matrix &weight, unsigned panel, int index)
     {
-        size_t first_block =
-            size_t(panel - panel % TILE_PANELS) * (weight.n_in / SLICE_COLUMNS / BLOCK_SLICES);
+        size_t first_block = size_t(panel - panel % TILE_PANELS) * count_blocks(weight.n_in);
         return static_cast<const uint8_t *>(weight.data) + (first_block + panel % TILE_PANELS) * BLOCK_BYTES +
                index * UNIT_STRIDE;
     }
     // From a unit's start to one of its slices, or to a later one.
     static INLINE unsigned slice_offset(unsigned slice)
     {
+        if (HEAD_IS_BLOCK)
+            return (slice + slice / UNIT_SLICES + 1) * TILE_PANELS * BLOCK_BYTES;
         return slice / BLOCK_SLICES * TILE_PANELS * BLOCK_BYTES + HEAD_BYTES +
                slice % BLOCK_SLICES * SLICE_BYTES;
     }

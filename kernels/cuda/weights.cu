@@ -20,7 +20,7 @@ struct Repack {
 template <class Format>
 __global__ void __launch_bounds__(THREADS) repack(Repack args)
 {
-    constexpr int BLOCK_SLICES = Panel<Format>::BLOCK_SLICES;
+    constexpr int BLOCK_SLICES = Format::block_slices;
     int n_slices = args.weight.n_in / SLICE_COLUMNS, index = blockIdx.y * (THREADS / WARP) + warp_id();
     if (index >= n_slices)
         return;
@@ -29,16 +29,24 @@ __global__ void __launch_bounds__(THREADS) repack(Repack args)
     typename Format::Head head;
     typename Format::Slice slice;
     if (row < args.n_rows) {
-        const uint8_t *block =
-            args.file_rows + (size_t(row) * n_slices + index) / BLOCK_SLICES * args.block_bytes;
+        auto block_of = [&](int index) {
+            return args.file_rows + (size_t(row) * n_slices + index) / BLOCK_SLICES * args.block_bytes;
+        };
+        const uint8_t *block = block_of(index);
         if constexpr (Format::code_bits > 0)
             Codes<Format::code_bits>::pack(
                 slice.word, [&](int i) { return Format::code(block, in_block * SLICE_COLUMNS + i); });
         Format::pack(head, slice, block, in_block);
+        if constexpr (Panel<Format>::HEAD_IS_BLOCK) {
+            UNROLL
+            for (int s = 0; s < UNIT_SLICES; s += BLOCK_SLICES)
+                if (index % UNIT_SLICES == 0 && index + s < n_slices)
+                    Format::gather(head, block_of(index + s), s);
+        }
     }
     const uint8_t *unit =
         Panel<Format>::unit(args.weight, args.first_row / PANEL_ROWS + blockIdx.x, index / UNIT_SLICES);
-    if (in_block == 0)
+    if (index % UNIT_SLICES == 0)
         head.template move<Write>(unit, lane_id());
     slice.template move<Write>(unit + Panel<Format>::slice_offset(index % UNIT_SLICES), lane_id());
 }
@@ -155,7 +163,8 @@ __global__ void __launch_bounds__(THREADS) embed_float(embed_op op)
 
 } // namespace
 
-#define X(name, id, values, bytes) static_assert(Panel<name>::BLOCK_BYTES == (bytes)*PANEL_ROWS, #name);
+#define X(name, id, values, bytes)                                                                           \
+    static_assert(Panel<name>::UNIT_BYTES == UNIT_COLUMNS / (values) * (bytes)*PANEL_ROWS, #name);
 QUANTIZED_TYPES(X)
 #undef X
 
@@ -163,9 +172,13 @@ size_t cuda_matrix_bytes(const matrix *weight)
 {
     if (weight->type == TYPE_BF16)
         return magnitudes_offset(*weight) + ceil_div(weight->n_out, PANEL_ROWS) * sizeof(Magnitudes);
-    bool in_panels = visit_quantized(weight->type, [](auto) {});
-    size_t n_rows = in_panels ? ceil_div(weight->n_out, TILE_OUTPUTS) * TILE_OUTPUTS : weight->n_out;
-    return n_rows * type_bytes(weight->type, weight->n_in);
+    size_t bytes = weight->n_out * type_bytes(weight->type, weight->n_in);
+    visit_quantized(weight->type, [&](auto format) {
+        using Layout = Panel<decltype(format)>;
+        size_t n_panels = ceil_div(weight->n_out, TILE_OUTPUTS) * TILE_PANELS;
+        bytes = n_panels * Layout::count_blocks(weight->n_in) * Layout::BLOCK_BYTES;
+    });
+    return bytes;
 }
 
 void cuda_repack(queue *queue, const matrix *weight, const void *file_rows, int32_t first_row, int32_t n_rows)

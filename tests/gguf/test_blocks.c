@@ -56,6 +56,12 @@ static double half_at(const uint8_t *bytes)
     return half_by_definition(bytes[0] | bytes[1] << 8);
 }
 
+static double e4m3_at(const uint8_t *byte)
+{
+    int exponent = *byte >> 3 & 15, fraction = *byte & 7;
+    return exponent ? ldexp(8 + fraction, exponent - 10) : ldexp(fraction, -9);
+}
+
 /* Field i, of `width` bits, where each run of `run` bytes holds `run` fields at each bit position in turn. */
 static int field(const uint8_t *bytes, int width, int run, int i)
 {
@@ -114,6 +120,12 @@ static double value_by_formula(enum tensor_type type, const uint8_t *b, int i)
         return value;
     case TYPE_F16:
         return half_at(b);
+    case TYPE_F8_E4M3:
+        return *b % 128 == 127 ? NAN : e4m3_at(b) * (1 - 2 * (*b >> 7));
+    case TYPE_Q1_0:
+        return half_at(b) * (2 * field(b + 2, 1, 1, i) - 1);
+    case TYPE_Q2_0:
+        return half_at(b) * (field(b + 2, 2, 1, i) - 1);
     case TYPE_Q4_0:
         return half_at(b) * (field(b + 2, 4, 16, i) - 8);
     case TYPE_Q5_0:
@@ -143,6 +155,8 @@ static double value_by_formula(enum tensor_type type, const uint8_t *b, int i)
                iq4[field(b + 8, 4, 16, i)];
     case TYPE_MXFP4:
         return ldexp(fp4[field(b + 1, 4, 16, i)], b[0] - 128);
+    case TYPE_NVFP4:
+        return b[u] == 127 ? 0 : e4m3_at(b + u) * fp4[field(b + 4, 4, 8, i)] / 2;
     case TYPE_IQ3_S:
         return half_at(b) * (1 + 2 * field(b + 106, 4, 1, s)) * (1 - 2 * field(b + 74, 1, 1, i)) *
                iq3_level(IQ3_S_CODEBOOK[b[2 + f] + 256 * field(b + 66, 1, 1, f)], j);
@@ -200,11 +214,12 @@ static void blocks_decode_as_in_llama_cpp(void **state)
     (void)state;
     for (size_t t = 0; t < COUNT(all_types); t++) {
         const struct type_info *type = type_info(all_types[t]);
-        if (type->block_values == 1)
+        if (type->block_values == 1 && all_types[t] != TYPE_F8_E4M3)
             continue;
+        const char *folder = all_types[t] >= TYPE_NVFP4 ? "next/quant" : "quant";
         size_t n_block_bytes, n_float_bytes;
-        char *blocks = read_test_data(&n_block_bytes, "quant", type->name, ".blocks");
-        char *want = read_test_data(&n_float_bytes, "quant", type->name, ".f32");
+        char *blocks = read_test_data(&n_block_bytes, folder, type->name, ".blocks");
+        char *want = read_test_data(&n_float_bytes, folder, type->name, ".f32");
         float got[N_VALUES];
         assert_int_equal(n_block_bytes, type_bytes(all_types[t], N_VALUES));
         assert_int_equal(n_float_bytes, sizeof got);
@@ -223,7 +238,7 @@ static void unsupported_types_have_names_and_sizes(void **state)
         n_defined += type_info(id) != NULL;
         n_supported += type_info(id) && type_info(id)->supported;
     }
-    assert_int_equal(n_defined, 35);
+    assert_int_equal(n_defined, 36);
     assert_int_equal(n_supported, COUNT(all_types));
     assert_string_equal(type_info(35)->name, "TQ2_0");
     assert_int_equal(type_bytes(35, 512), 132);

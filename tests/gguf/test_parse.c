@@ -173,6 +173,18 @@ static void damaged_fields_are_named(void **state)
     }
 }
 
+/* PrismML's fork once gave Q2_0 blocks of 128 values in 34 bytes. */
+static void tensors_in_another_layout_are_refused(void **state)
+{
+    (void)state;
+    struct builder b;
+    start_file(&b);
+    put_tensor(&b, "ternary", TYPE_Q2_0, 128, 16, 0);
+    put_tensor(&b, "next", TYPE_F32, 1, 1, 544);
+    put_data(&b, 32, 548);
+    expect_refusal(b.bytes, b.n_bytes, ERR_FORMAT, "ternary has 544 bytes, where Q2_0 needs 576");
+}
+
 static void repeated_names_are_refused(void **state)
 {
     (void)state;
@@ -243,10 +255,11 @@ static void only_regular_files_open(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_good_file_reads_back),       cmocka_unit_test(each_integer_kind_keeps_its_sign),
-        cmocka_unit_test(unusual_files_are_accepted),   cmocka_unit_test(every_cut_is_incomplete),
-        cmocka_unit_test(damaged_fields_are_named),     cmocka_unit_test(repeated_names_are_refused),
-        cmocka_unit_test(other_formats_are_recognized), cmocka_unit_test(only_regular_files_open),
+        cmocka_unit_test(a_good_file_reads_back),     cmocka_unit_test(each_integer_kind_keeps_its_sign),
+        cmocka_unit_test(unusual_files_are_accepted), cmocka_unit_test(every_cut_is_incomplete),
+        cmocka_unit_test(damaged_fields_are_named),   cmocka_unit_test(tensors_in_another_layout_are_refused),
+        cmocka_unit_test(repeated_names_are_refused), cmocka_unit_test(other_formats_are_recognized),
+        cmocka_unit_test(only_regular_files_open),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,7 @@
 /* An output may differ from the oracle's for two reasons:
  *   - FP32. Each addition rounds a partial sum of at most Σ|w x|, and the errors add as a random walk.
- *   - On a card, with quantized weights, each x is rounded to int8, with one scale for each of the weight's
- *     blocks at the coarsest. Those errors are uniform and independent: their variance is Σ w² step² / 12.
+ *   - On a card, with quantized weights, each x is rounded to int8, with one scale for each 32 or 256
+ *     columns. Those errors are uniform and independent: their variance is Σ w² step² / 12.
  * The second allows about 5 % of a typical output. Whole-number inputs are spared it, and leave a bound
  * below the effect of one wrong weight. On the tensor route, x and w are each rounded to FP16 instead. */
 #include "tests/ops/matmul_trial.h"
@@ -51,7 +51,7 @@ static const struct dot *oracle_dots(const struct weights *w, const struct test_
     int width = w->matrix.n_in;
     bool rounds_input =
         tested.device->is_card && !tested.on_tensor_cores && is_quantized(w->matrix.type) && !is_lossless;
-    int block = rounds_input ? type_info(w->matrix.type)->block_values : width;
+    int block = rounds_input ? rounding_width(w->matrix.type) : width;
     struct dot *dots = HOST_ARRAY(struct dot, INPUT_PATTERNS * WEIGHT_PATTERNS);
     double *variances = HOST_ARRAY(double, width / block);
     for (int i = 0; i < t->n_patterns; i++) {
@@ -131,8 +131,8 @@ void try_matmul(struct matmul_plan plan)
     for (size_t length = 0; op.n_products < MAX_PRODUCTS && plan.products[op.n_products].n_out;) {
         const struct product_plan *product = &plan.products[op.n_products++];
         const struct type_info *type = type_info(product->type);
-        if (type->block_values > plan.input.scale_width)
-            plan.input.scale_width = type->block_values;
+        if (rounding_width(product->type) > plan.input.scale_width)
+            plan.input.scale_width = rounding_width(product->type);
         length += snprintf(products + length, sizeof products - length, "; %d %s%s%s%s", product->n_out,
                            type->name, product->extreme_weights ? " extreme" : "",
                            product->bias ? " bias" : "", product->accumulate ? " accumulate" : "");

@@ -57,8 +57,8 @@ static void test_type(int type)
 {
     int32_t block = type_info(type)->block_values;
     try_table(type, block, 1, false);
-    try_table(type, block == 256 ? 768 : block == 32 ? 96 : 172, 33, false);
-    try_table(type, block == 256 ? 512 : 576, 131, false);
+    try_table(type, block > 1 ? 3 * block : 172, 33, false);
+    try_table(type, block == 256 ? 512 : block == 128 ? 640 : 576, 131, false);
     try_table(type, 5120, 64, false);
     if (!is_quantized(type))
         try_table(type, 63, 5, true);

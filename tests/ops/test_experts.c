@@ -39,8 +39,8 @@ struct oracle {
 
 static struct estimate *multiply(const struct weights *w, const double *x, const double *variances)
 {
-    int width = w->matrix.n_in, block = type_info(w->matrix.type)->block_values;
-    bool rounds_input = tested.device->is_card && block > 1;
+    int width = w->matrix.n_in, block = rounding_width(w->matrix.type);
+    bool rounds_input = tested.device->is_card && is_quantized(w->matrix.type);
     struct estimate of_pattern[WEIGHT_PATTERNS] = {0}, *out = HOST_ARRAY(struct estimate, w->matrix.n_out);
     double rounding = 0;
     for (int i = 0; i < width; i++) {
@@ -214,14 +214,9 @@ static void try_experts(struct experts_plan plan)
 
 static void test_type(int type)
 {
-    int32_t block = type_info(type)->block_values;
-    struct experts_shape shape = {5, 2,
-                                  block == 256  ? 512
-                                  : block == 32 ? 288
-                                                : 43,
-                                  block == 256  ? 256
-                                  : block == 32 ? 96
-                                                : 40};
+    struct experts_shape shape = {5, 2, 43, 40};
+    if (is_quantized(type))
+        shape = (struct experts_shape){5, 2, 256 + type_info(type)->block_values, odd_blocks_from(type, 96)};
     static const int32_t counts[][2] = {{1, 0}, {1, 1}, {45, 3}, {11, 1}};
     for (int i = 0; i < COUNT(counts); i++)
         try_experts(

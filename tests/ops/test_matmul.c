@@ -14,7 +14,7 @@ static int32_t card_filling_outputs(int32_t max_rows)
 static int32_t ragged_width(enum tensor_type type)
 {
     int32_t block = type_info(type)->block_values;
-    return block == 256 ? 768 : block == 32 ? 576 : 172;
+    return block == 1 ? 172 : block == 32 ? 576 : odd_blocks_from(type, 576);
 }
 
 /* For quantized weights, which round their input, also tries one that rounds without loss. */
@@ -54,8 +54,7 @@ static void test_widths(int type)
 
 static void test_tiles(int type)
 {
-    int32_t block = type_info(type)->block_values;
-    try_shape(type, 17, 0, block == 256 ? 256 : 96, card_filling_outputs(17));
+    try_shape(type, 17, 0, is_quantized(type) ? odd_blocks_from(type, 96) : 96, card_filling_outputs(17));
     try_shape(type, 100, 28, ragged_width(type), card_filling_outputs(128));
 }
 

@@ -56,7 +56,7 @@ static void try_matmul_widths(enum tensor_type type, struct input_plan input, in
                                       device_input(random_normals(n_out, 1), n_out * sizeof(float)),
                                       .accumulate = input.gated};
     /* Its input is rounded in the other form, as with DeltaNet's gates. */
-    enum tensor_type other = type_info(type)->block_values > 32 ? TYPE_Q8_0 : TYPE_Q4_K;
+    enum tensor_type other = rounding_width(type) == 256 ? TYPE_Q8_0 : TYPE_Q4_K;
     op.products[1] = (struct product){device_output("out", sizeof(float[NARROW_ROWS][40])),
                                       .weight = random_weights(other, input.width, 40, false).matrix};
     compare_widths(multiply_rows, &op, n_out);

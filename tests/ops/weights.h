@@ -6,7 +6,7 @@
 
 enum { WEIGHT_PATTERNS = 41 };
 
-extern const enum tensor_type tensor_types[23];
+extern const enum tensor_type tensor_types[27];
 
 struct weights {
     struct matrix matrix; /* on the device */
@@ -22,4 +22,17 @@ struct weights *random_stack(enum tensor_type type, int32_t n_in, int32_t n_out,
 static inline bool is_quantized(enum tensor_type type)
 {
     return type_info(type)->block_values > 1;
+}
+
+/* The columns of input that a card rounds under one scale, for a quantized type. */
+static inline int rounding_width(enum tensor_type type)
+{
+    return type_info(type)->block_values == 256 ? 256 : 32;
+}
+
+/* An odd count of blocks, so that the row ends in the middle of 256 columns if the type allows. */
+static inline int32_t odd_blocks_from(enum tensor_type type, int32_t least_width)
+{
+    int32_t block = type_info(type)->block_values;
+    return ((least_width + block - 1) / block | 1) * block;
 }

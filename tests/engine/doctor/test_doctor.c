@@ -237,7 +237,7 @@ static enum status count_cards(const struct device_provider *base, int *n_cards,
 
 /* ---- The findings ---- */
 
-enum { N_CHECKS = 261, N_TENSOR_CHECKS = 22, TEXT_BYTES = 1 << 15 };
+enum { N_CHECKS = 291, N_TENSOR_CHECKS = 26, TEXT_BYTES = 1 << 15 };
 
 struct findings {
     enum status status;

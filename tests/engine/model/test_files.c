@@ -125,7 +125,7 @@ CASE(ON_HOST, all_that_is_unsupported_is_named_at_once)
 {
     const char *architecture = "the architecture \"mamba\" is not supported; supported: gemma3, llama, "
                                "mistral3, qwen2, qwen3, qwen3moe, qwen35, qwen35moe";
-    const char *types = "TQ1_0 (as in blk.0.attn_k.weight), id 1234; supported: F32, F16, BF16, Q";
+    const char *types = "TQ1_0 (as in blk.0.attn_k.weight), id 1234; supported: F32, F16, BF16, ";
     expect_refusal(with_unknown_architecture_and_types(), VOLTAIC_ERROR_UNSUPPORTED, architecture);
     expect_phrase(error.message, types);
 
