@@ -1,5 +1,7 @@
 #include "kernels/kv_blocks.h"
 
+#include "kernels/ops.h"
+
 #include <math.h>
 
 enum { BLOCK_VALUES = 32 };
@@ -17,6 +19,7 @@ struct q4_block {
 void hadamard(float *head, size_t size)
 {
     size_t n = size & -size;
+    n = size > MAX_WHOLE_HEAD && n > STRIP_SIZE ? STRIP_SIZE : n;
     for (size_t bit = 1; bit < n; bit *= 2) {
         for (size_t first = 0; first < size; first += 2 * bit) {
             for (float *x = head + first; x < head + first + bit; x++) {

@@ -15,6 +15,17 @@ enum { MATRIX_ROW_GROUP = 32, MATRIX_CUT_ROWS = 128, MAX_PRODUCTS = 4, CONV_TAPS
 /* gelu(x) = x · σ(GELU_LINEAR · x + GELU_CUBIC · x³), which is its tanh form. */
 #define GELU_LINEAR 1.5957691216F
 #define GELU_CUBIC (0.044715F * GELU_LINEAR)
+#define CLAMPED_LINEAR 1.702F
+#define CLAMPED_LIMIT 7.0F
+
+/* What a gate g makes of a value u. */
+enum activation {
+    ACTIVATION_SILU,    /* u · g · σ(g) */
+    ACTIVATION_GELU,    /* u · gelu(g) */
+    ACTIVATION_SIGMOID, /* u · σ(g) */
+    ACTIVATION_CLAMPED, /* (u + 1) · g · σ(CLAMPED_LINEAR · g), with |u| and g held to at most CLAMPED_LIMIT
+                         */
+};
 
 /* n_out rows of n_in values, in the layout that `repack` makes. */
 struct matrix {
@@ -43,28 +54,43 @@ struct embed_op {
 /* Rows formed from x, in this order:
  *   u = x[picks ? picks[r].row : r]
  *   u = norm ⊙ u / sqrt(mean(u²) + epsilon)     if norm is set; each run of norm_width values by itself
- *   u = u ⊙ silu(gate[r])                       if gate is set; or gelu(gate[r]), with `gelu` */
+ *   u = the activation of u and gate[r]         if gate is set */
 struct input {
     const float *x;
     const struct step_output *picks;
     const float *norm; /* [norm_width] */
     const float *gate;
-    bool gelu;
+    enum activation activation;
     int32_t width;
-    int32_t norm_width; /* the whole width, or the size of a DeltaNet head */
+    int32_t norm_width; /* for a matmul, the whole width or the size of a DeltaNet head */
     float epsilon;
     int32_t max_rows;
     const int32_t *n_rows;
+    int32_t x_gap, gate_gap; /* values to skip from the end of a row to the next; multiples of 4 */
 };
 
-/* out[r] = weight · input[r] (+ bias) (+ out[r], with `accumulate`). No out overlaps the input. */
+/* An adapter's term of a product: scale · b · (a · input). Its rank is at most the input's width. */
+struct low_rank {
+    struct matrix a, b;
+    const float *scale;
+};
+
+/* out[r] = scale · weight · input[r] + bias + the adapters' terms (+ out[r], with `accumulate`).
+ * No out overlaps the input. If the weight heads a stack, so do all the others, and scales and biases are
+ * [expert] and [expert][n_out]. */
 struct product {
     float *out;
     struct matrix weight;
     const float *bias; /* [n_out], or NULL */
     bool accumulate;
-    bool is_late; /* a delta_net comes next, and `out` need only be complete with that */
+    bool is_late;                    /* a delta_net comes next, and `out` need only be complete with that */
+    const float *scale;              /* or NULL */
+    const struct low_rank *adapters; /* in host memory, which outlasts the work */
+    int32_t n_adapters;
 };
+
+/* One expert's scale or bias. */
+#define OF_EXPERT(vectors, length, expert) ((vectors) ? (vectors) + (size_t)(expert) * (length) : NULL)
 
 struct matmul_op {
     struct input input;
@@ -76,6 +102,12 @@ struct matmul_op {
     struct matrix upcoming; /* a hint, if it has data: the weights that will be read next */
     bool reads_once; /* a hint: even small weights are read once for all rows, so that a check reaches those
                         kernels */
+    float *reduced;  /* [row][rank], for the adapters */
+    /* If above 1, a row of x has so many inputs side by side, each for an equal share of a weight's rows. The
+     * input is then plain, with no gaps, and there is one product, and no `blas` or adapter. A card needs
+     * shares of whole MATRIX_CUT_ROWS, and the scratch of n_heads times the width, which it first rounds up
+     * to 256. */
+    int32_t n_heads;
 };
 
 /* Matrices of one shape and type lie this far apart when they form a stack. */
@@ -90,19 +122,38 @@ struct experts_shape {
     int32_t n_experts, n_used, width, n_hidden;
 };
 
-/* Row r chooses the n_used experts T of greatest scores[r], in that order and the lower index first among
- * equals, with the weights w = softmax_T(scores[r]). A score that is NaN makes them NaN. With u = input[r]:
- *   out[r] += Σ_{e ∈ T} w_e · down_e (silu(gate_e u) ⊙ up_e u), summed in T's order
- *   out[r] += σ(shared_scores[r]) · the same of the shared expert        if shared_scores is set
+/* How a row chooses its n_used experts T and their weights w. All zeros give a softmax over the greatest
+ * scores. π = the softmax of all its scores, or σ of each T = those of greatest π + choice_bias, in that
+ * order and the lower index first among equals w = gain · π, divided by Σ_T π unless `keeps_sum`. A score
+ * that is NaN makes them NaN. With several groups of consecutive experts, T comes from the n_used_groups
+ * whose two best have the greatest sum. */
+struct routing {
+    bool is_sigmoid, keeps_sum;
+    float gain; /* 0: none */
+    int32_t n_groups, n_used_groups;
+};
+
+enum { MAX_EXPERT_GROUPS = 32, MAX_FILLERS = 15 /* rows that a back end may add to an expert's */ };
+
+/* With u = input[r], and FFN(u) = down · the activation of up · u and gate · u:
+ *   out[r] += Σ_{e ∈ T} w_e · FFN_e(u), summed in T's order
+ *   out[r] += σ(shared_scores[r]) · FFN_shared(u)      with `has_shared`; the factor is 1 without such scores
  * out may be the input's x. */
 struct experts_op {
     float *out;
-    struct input input;           /* with no picks or gate */
-    const float *scores;          /* [row][n_experts] */
-    void *choices;                /* choices_bytes of scratch */
-    struct matrix gate, up, down; /* expert 0's; each heads a stack */
+    bool overwrites;     /* out counts as 0 */
+    struct input input;  /* with no picks or gate, but the experts' activation */
+    const float *scores; /* [row][n_experts] */
+    struct routing routing;
+    const float *choice_bias; /* [n_experts], or NULL */
+    void *choices;            /* choices_bytes of scratch */
+    /* Each heads a stack, and has no out. If up has no rows, they follow the gate's, from a multiple of
+     * MATRIX_ROW_GROUP on. */
+    struct product gate, up, down;
+    bool has_shared;
     const float *shared_scores;
     struct product shared_gate, shared_up, shared_down; /* their outs are scratch too */
+    float *reduced; /* for adapters: a rank of values for each choice and each filler */
     struct experts_shape shape;
     void *scratch;          /* experts_scratch_bytes, and no less than the shared expert's matmuls need */
     struct blas *blas;      /* for the shared expert, as in a matmul */
@@ -114,12 +165,20 @@ struct experts_op {
     enum fetching fetching;
 };
 
-/* In place: x = gain · x, and then x = cap · tanh(x / cap), unless cap is 0 or x is not finite. */
+/* Whether the choice goes by the scores alone. */
+static inline bool routes_plainly(const struct experts_op *op)
+{
+    struct routing way = op->routing;
+    return !way.is_sigmoid && !way.keeps_sum && way.gain == 0 && way.n_groups <= 1 && !op->choice_bias;
+}
+
+/* In place: x = gain · scale · x, and then x = cap · tanh(x / cap), unless cap is 0 or x is not finite. */
 struct rescale_op {
     float *x;
     float gain, cap;
     int32_t width, max_rows;
     const int32_t *n_rows;
+    const float *scale; /* or NULL */
 };
 
 /* Query head h reads KV head h / (n_heads / n_kv_heads). */
@@ -127,7 +186,18 @@ struct attention_shape {
     int32_t n_heads, n_kv_heads, head_size;
     bool gated; /* each query head in q is followed by head_size values of its gate */
     enum tensor_type key_type, value_type; /* F16, Q8_0 or Q4_0 */
+    /* Attention is latent if queries and keys go on for so many values, their tails. A key less its tail is
+     * then also the value, so there is one KV head, of one type, and no cache of values. */
+    int32_t tail_size;
 };
+
+static inline int32_t key_size(const struct attention_shape *shape)
+{
+    return shape->head_size + shape->tail_size;
+}
+
+/* A larger key is spread in strips, and a card also keeps and multiplies it in those. */
+enum { MAX_WHOLE_HEAD = 256, STRIP_SIZE = 64 };
 
 /* A quantized cache holds each head after hadamard(), which spreads an outlier over all its dimensions. */
 static inline bool is_spread(enum tensor_type cache_type)
@@ -143,10 +213,10 @@ struct kv_cache {
 
 static inline size_t kv_page_bytes(const struct attention_shape *shape, enum tensor_type type)
 {
-    return type_bytes(type, (size_t)PAGE_TOKENS * shape->n_kv_heads * shape->head_size);
+    return type_bytes(type, (size_t)PAGE_TOKENS * shape->n_kv_heads * key_size(shape));
 }
 
-/* One page in host memory: as the back end keeps it, and as [token][KV head][head_size] in GGUF's blocks. */
+/* One page in host memory: as the back end keeps it, and as [token][KV head][key_size] in GGUF's blocks. */
 struct page_conversion {
     void *native, *plain;
     struct attention_shape shape;
@@ -157,7 +227,8 @@ struct page_conversion {
  * (2i, 2i + 1), or (i, i + n_pairs) with `halves`, turns by position · frequencies[i] / 2^64 of a circle and
  * is multiplied by `magnitude`. With a temperature, all of q is multiplied by 1 + temperature · ln(1 +
  * ⌊position / temperature_period⌋). q changes in place, and is spread if the keys are; k and v go to the
- * cache at each row's position. With a shape of no query heads, there is no q. */
+ * cache at each row's position. A shape of no query heads has no q, and one of no KV heads has only q.
+ * In latent attention only k is normalised, without its tail, and the pairs are those of the tails. */
 struct rope_store_op {
     float *q;
     const float *k, *v;
@@ -171,11 +242,14 @@ struct rope_store_op {
     struct attention_shape shape;
     struct kv_cache cache;
     struct step step;
+    bool normalises_values; /* with no weight; only if k is */
+    float *q_tails;         /* [row][n_heads][tail_size]; a key has its tail behind it */
 };
 
 /* out[r][h] = Σ_t softmax_t(scale · q[r][h] · k_t) v_t over t ≤ the row's position, ⊙ σ(gate) if gated.
- * With a window, t is also greater than that position less the window.
- * Whatever the cache holds past a span's end, or before its first row's window, NaN included, has no effect.
+ * With a window, t is also greater than that position less the window. A sink is one more score, whose value
+ * is 0. Whatever the cache holds past a span's end, or before its first row's window, NaN included, has no
+ * effect.
  */
 struct attention_op {
     float *out; /* [row][n_heads][head_size] */
@@ -189,12 +263,19 @@ struct attention_op {
     struct kv_cache cache;
     struct step step;
     void *scratch; /* attention_scratch_bytes */
+    const float *q_tails;
+    const float *sinks; /* [n_heads], or NULL */
 };
 
 /* A row of qkv has channels [q: n_key_heads | k: n_key_heads | v: n_value_heads], head_size each. */
 struct delta_shape {
     int32_t n_key_heads, n_value_heads, head_size;
+    bool groups_heads; /* neighbouring value heads share a key head; otherwise they take turns at them */
 };
+
+#define KEY_HEAD_OF(shape, head)                                                                             \
+    ((shape).groups_heads ? (head) * (shape).n_key_heads / (shape).n_value_heads                             \
+                          : (head) % (shape).n_key_heads)
 
 static inline size_t delta_channels(const struct delta_shape *shape)
 {
@@ -216,7 +297,7 @@ static inline size_t delta_state_floats(const struct delta_shape *shape, int32_t
            2 * delta_log_floats(shape, max_logged);
 }
 
-/* Gated DeltaNet. For each row t of a span, in order, and value head h with key head j = h % n_key_heads:
+/* Gated DeltaNet. For each row t of a span, in order, and value head h with key head j = KEY_HEAD_OF(h):
  *   y[c] = silu(Σ_i conv[c][i] · qkv_{t-3+i}[c]);    q_j and k_j are divided by sqrt(Σ y² + epsilon)
  *   M ← M · exp(decay[h] · softplus(alpha[h] + alpha_bias[h]))          M is [v index][k index]
  *   M ← M + σ(beta[h]) · (v_h − M k_j) k_jᵀ
@@ -327,8 +408,9 @@ struct op_table {
     void (*convert_page)(const struct page_conversion *conversion); /* at once, and losslessly */
 
     void (*embed)(struct queue *queue, const struct embed_op *op);
-    void (*form_input)(struct queue *queue, float *out, const struct input *input);
-    void (*add_input)(struct queue *queue, float *out, const struct input *input); /* onto out */
+    void (*form_input)(struct queue *queue, float *out, const struct input *input); /* out may be x */
+    /* out = scale · (out + input), where the scale may be NULL. */
+    void (*add_input)(struct queue *queue, float *out, const struct input *input, const float *scale);
     void (*rescale)(struct queue *queue, const struct rescale_op *op);
     void (*matmul)(struct queue *queue, const struct matmul_op *op);
     void (*experts)(struct queue *queue, const struct experts_op *op);

@@ -126,21 +126,71 @@ static void repack_piece(const struct worker *worker, struct piece piece)
     }
 }
 
+/* Reads some of the picked rows, as the file has them. */
+static enum status read_rows(char *rows, const struct upload *upload, size_t row_bytes, int64_t first,
+                             int64_t count, struct error *err)
+{
+    struct row_order order = upload->order;
+    if (!order.period)
+        return gguf_read(rows, upload->tensor, first * row_bytes, count * row_bytes, err);
+    int64_t n_groups = (int64_t)(upload->tensor->bytes / row_bytes) / order.period;
+    for (const int32_t *run = order.runs; count; first -= n_groups * *run, order.first += *run++) {
+        while (count && first < n_groups * *run) {
+            int64_t n_left = *run - first % *run, n_rows = count < n_left ? count : n_left;
+            int64_t source = first / *run * order.period + order.first + first % *run;
+            if (gguf_read(rows, upload->tensor, source * row_bytes, n_rows * row_bytes, err))
+                return err->status;
+            rows += n_rows * row_bytes, first += n_rows, count -= n_rows;
+        }
+    }
+    return STATUS_OK;
+}
+
+static enum status read_floats(float *values, const struct upload *upload, size_t width, int64_t first,
+                               int64_t count, struct error *err)
+{
+    size_t row_bytes = type_bytes(upload->matrix.type, width);
+    char *rows = malloc(count * row_bytes);
+    enum status status = rows ? read_rows(rows, upload, row_bytes, first, count, err)
+                              : fail(err, ERR_MEMORY, "out of memory for the load");
+    if (!status)
+        decode_blocks(values, upload->matrix.type, rows, count * width);
+    free(rows);
+    return status;
+}
+
+static enum status read_transposed(float *values, struct piece piece, struct error *err)
+{
+    int64_t width = piece.upload->tensor->shape[0], run = piece.upload->matrix.n_in;
+    float *group = malloc(run * width * sizeof *group);
+    enum status status = group ? STATUS_OK : fail(err, ERR_MEMORY, "out of memory for the load");
+    for (int64_t row = piece.first_row; row < piece.first_row + piece.n_rows && !status; row++) {
+        if (row == piece.first_row || row % width == 0)
+            status = read_floats(group, piece.upload, width, row / width * run, run, err);
+        for (int64_t i = 0; i < run && !status; i++)
+            *values++ = group[i * width + row % width];
+    }
+    free(group);
+    return status;
+}
+
 static enum status read_piece(char *pinned, struct piece piece, struct error *err)
 {
     const struct upload *upload = piece.upload;
-    size_t n_bytes = piece.n_rows * file_row_bytes(upload);
-    size_t offset =
-        upload->offset + piece.first_matrix * upload->file_pitch + piece.first_row * file_row_bytes(upload);
-    char *rows = upload->as_floats ? malloc(n_bytes) : pinned;
-    enum status status = rows ? STATUS_OK : fail(err, ERR_MEMORY, "out of memory for the load");
-    for (int32_t i = 0; i < piece.n_matrices && !status; i++)
-        status = gguf_read(rows + i * staged_pitch(piece), upload->tensor, offset + i * upload->file_pitch,
-                           n_bytes, err);
-    if (upload->as_floats && !status)
-        decode_blocks((float *)pinned, upload->matrix.type, rows, (size_t)piece.n_rows * upload->matrix.n_in);
-    if (upload->as_floats)
-        free(rows);
+    enum status status = STATUS_OK;
+    for (int64_t i = 0; !upload->as_floats && i < piece.n_matrices && !status; i++)
+        status =
+            read_rows(pinned + i * staged_pitch(piece), upload, file_row_bytes(upload),
+                      (piece.first_matrix + i) * upload->matrix.n_out + piece.first_row, piece.n_rows, err);
+    float *values = (float *)pinned;
+    if (upload->as_floats && upload->tensor)
+        status = upload->transposes
+                     ? read_transposed(values, piece, err)
+                     : read_floats(values, upload, upload->matrix.n_in, piece.first_row, piece.n_rows, err);
+    for (size_t i = 0;
+         (upload->gain != 0 || !upload->tensor) && i < (size_t)piece.n_rows * upload->matrix.n_in && !status;
+         i++)
+        values[i] = upload->tensor ? values[i] * upload->gain : upload->gain;
     return status;
 }
 

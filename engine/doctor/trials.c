@@ -214,9 +214,10 @@ struct output try_gated_matmul(struct site *site, struct trial trial)
 struct output try_rescale(struct site *site, struct trial trial)
 {
     struct input input = gated_input(site, trial.n_rows);
-    input.gelu = true;
-    struct rescale_op op = {place_noise(site, trial.n_rows * WIDTH), 2, 3, WIDTH, trial.n_rows, input.n_rows};
-    site->device->ops->add_input(site->queue, op.x, &input);
+    input.activation = ACTIVATION_GELU;
+    struct rescale_op op = {
+        place_noise(site, trial.n_rows * WIDTH), 2, 3, WIDTH, trial.n_rows, .n_rows = input.n_rows};
+    site->device->ops->add_input(site->queue, op.x, &input, NULL);
     site->device->ops->rescale(site->queue, &op);
     return (struct output){op.x, trial.n_rows, .width = WIDTH};
 }
@@ -229,9 +230,9 @@ static struct experts_op plan_experts(struct site *site, struct trial trial, int
     const struct op_table *ops = site->device->ops;
     op.scores = place_between(site, (size_t)trial.n_rows * N_EXPERTS, -1, 1);
     op.choices = take(site, ops->choices_bytes(&op.shape, trial.n_rows));
-    op.gate = place_stack(site, trial.type, WIDTH, n_hidden, N_EXPERTS);
-    op.up = place_stack(site, trial.type, WIDTH, n_hidden, N_EXPERTS);
-    op.down = place_stack(site, trial.type, n_hidden, WIDTH, N_EXPERTS);
+    op.gate.weight = place_stack(site, trial.type, WIDTH, n_hidden, N_EXPERTS);
+    op.up.weight = place_stack(site, trial.type, WIDTH, n_hidden, N_EXPERTS);
+    op.down.weight = place_stack(site, trial.type, n_hidden, WIDTH, N_EXPERTS);
     op.out = take(site, sizeof(float) * trial.n_rows * WIDTH);
     op.scratch = take(site, ops->experts_scratch_bytes(&op.shape, trial.n_rows));
     return op;
@@ -261,9 +262,9 @@ struct output try_expert_cache(struct site *site, struct trial trial)
     const struct op_table *ops = site->device->ops;
     struct experts_op op = plan_experts(site, trial, 128);
     struct expert_cache_shape shape = {.n_layers = 1, .n_frames = op.shape.n_experts};
-    shape.frame_bytes = move_to_host(site, &op.gate, shape.n_frames);
-    shape.frame_bytes += move_to_host(site, &op.up, shape.n_frames);
-    shape.frame_bytes += move_to_host(site, &op.down, shape.n_frames);
+    shape.frame_bytes = move_to_host(site, &op.gate.weight, shape.n_frames);
+    shape.frame_bytes += move_to_host(site, &op.up.weight, shape.n_frames);
+    shape.frame_bytes += move_to_host(site, &op.down.weight, shape.n_frames);
     struct arena measured = {0};
     lay_out_expert_cache(&measured, &op.cache, &op.shape, shape);
     lay_out_expert_cache(&(struct arena){.base = take(site, measured.used)}, &op.cache, &op.shape, shape);

@@ -1,5 +1,7 @@
 #include "engine/model/adapters.h"
 
+#include "engine/model/config.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,6 +57,20 @@ enum status adapters_add(struct adapters *adapters, const char *path, float stre
     }
     gguf_close(&adapter->file);
     return err->status;
+}
+
+int32_t greatest_rank(const struct adapters *adapters)
+{
+    static const char suffix[] = ".lora_b";
+    int64_t rank = 0;
+    for (int32_t a = 0; a < adapters->count; a++) {
+        const struct gguf *file = &adapters->list[a].file;
+        for (const struct gguf_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++)
+            if (t->shape[0] > rank && t->shape[0] <= MAX_WIDTH &&
+                memmem(t->name.bytes, t->name.length, suffix, strlen(suffix)))
+                rank = t->shape[0];
+    }
+    return (int32_t)rank;
 }
 
 void adapters_close(struct adapters *adapters)

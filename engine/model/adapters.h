@@ -19,4 +19,5 @@ struct adapters {
  * bound. A failure leaves the adapters as they were. */
 enum status adapters_add(struct adapters *adapters, const char *path, float strength,
                          const char *architecture, struct error *err);
-void adapters_close(struct adapters *adapters); /* accepts a zeroed struct */
+int32_t greatest_rank(const struct adapters *adapters); /* 0 if there are none */
+void adapters_close(struct adapters *adapters);         /* accepts a zeroed struct */

@@ -15,7 +15,7 @@ static void list_layer(struct cache_list *list, const struct config *config, int
             l, CACHE_PAGED,
             .shape = attention_shape_of(&layer->attention, options.key_type, options.value_type),
             .window = layer->attention.window};
-        for (int i = 0; i < 2; i++) {
+        for (int i = 0; i < (entry.shape.tail_size ? 1 : 2); i++) {
             entry.holds_values = i;
             entry.item_bytes = kv_page_bytes(&entry.shape, i ? options.value_type : options.key_type);
             list->entries[list->n_entries++] = entry;

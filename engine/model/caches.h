@@ -47,6 +47,7 @@ struct dimensions {
     int32_t n_slots, n_pages, pages_per_slot, ring_pages;
     struct step_shape largest_step;
     int32_t max_logged;
+    int32_t max_rank; /* of the adapters */
     bool has_mtp;
     int32_t n_stop_tokens, n_bases;
     size_t filters_bytes;
@@ -62,6 +63,7 @@ void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer)
     X(matmul_qkv)                                                                                            \
     X(rope_store)                                                                                            \
     X(attention)                                                                                             \
+    X(matmul_latent)                                                                                         \
     X(matmul_attention_out)                                                                                  \
     X(matmul_delta_in)                                                                                       \
     X(delta_net)                                                                                             \
@@ -70,6 +72,7 @@ void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer)
     X(matmul_ffn_down)                                                                                       \
     X(matmul_router)                                                                                         \
     X(experts)                                                                                               \
+    X(layer_embedding)                                                                                       \
     X(post_norm)                                                                                             \
     X(matmul_logits)                                                                                         \
     X(sample)                                                                                                \
@@ -110,11 +113,16 @@ struct rare_tokens {
     int32_t first, end;
 } rare_tokens_of(const struct config *config);
 
-/* One stage's offloaded experts. Its layers are the stage's first. */
+/* One stage's offloaded experts. Its layers are the stage's first that have experts. */
 struct expert_cache_shape {
     int32_t n_layers, n_frames;
     size_t frame_bytes;
 };
+
+static inline int32_t first_expert_layer(const struct config *config, int32_t first_of_stage)
+{
+    return first_of_stage > config->n_dense_layers ? first_of_stage : config->n_dense_layers;
+}
 
 /* A step of so many rows is taken to use every expert, which is then fetched before the router has run. */
 static inline bool fetches_ahead(const struct experts_shape *shape, int32_t max_rows)

@@ -36,7 +36,8 @@ enum status config_read(struct config *config, const struct gguf *file, struct e
     config->logit_cap = (float)read_real(&reader, "final_logit_softcapping", 0, 0, 1e9);
 
     const struct family *family = find_family(config->architecture);
-    struct layer_config layer = read_plain_layer(&reader, config);
+    struct layer_config layer =
+        family && family->reads_heads ? BARE_LAYER : read_plain_layer(&reader, config);
     if (family) {
         family->describe(&reader, config, layer);
     } else { /* its sizes can still be shown */

@@ -16,17 +16,26 @@ struct rope {
     uint64_t frequencies[MAX_HEAD_SIZE / 2]; /* each pair's angle a position, in 2^-64 of a circle */
 };
 
+/* The heads of latent attention, before and after they go through the cache's space. */
+struct latent_config {
+    int32_t query_rank; /* q is made in two steps, through so many values; 0: in one */
+    int32_t key_size;   /* without the tail */
+    int32_t value_size;
+};
+
 struct attention_config {
     int32_t n_heads, n_kv_heads, head_size;
-    int32_t window; /* the positions that a query sees; 0: all */
-    int32_t rope;   /* an index into the model's ropes */
-    /* It reads the keys and values of the layer so far back; 0: its own. The caches and the planner follow
-     * this, but rope_store cannot yet turn q alone, so no family sets it. */
-    int32_t kv_distance;
+    int32_t tail_size; /* as in struct attention_shape; with one, `latent` is set */
+    struct latent_config latent;
+    int32_t window;      /* the positions that a query sees; 0: all */
+    int32_t rope;        /* an index into the model's ropes */
+    int32_t kv_distance; /* it reads the keys and values of the layer so far back; 0: its own */
     float score_scale;
-    bool gated; /* q comes with a gate for each head's result */
-    bool has_head_norms;
-    bool needs_qkv_bias; /* otherwise a bias is optional, as on every matrix */
+    bool gated;           /* q comes with a gate for each head's result */
+    bool has_gate_matrix; /* that gate comes from a matrix of its own instead */
+    bool has_head_norms, has_sinks;
+    bool normalises_values; /* and without a matrix for v, k's serves */
+    bool needs_qkv_bias;    /* otherwise a bias is optional, as on every matrix */
 };
 
 struct layer_config {
@@ -35,11 +44,18 @@ struct layer_config {
     struct delta_shape delta;
 
     bool has_experts; /* of the model's shape */
-    int32_t n_hidden; /* of the dense FFN; beside experts, of the shared expert, or 0 */
-    enum { ACTIVATION_SILU, ACTIVATION_GELU } activation;
+    int32_t n_hidden; /* of the dense FFN, which may stand beside experts, or 0 */
+    enum {
+        SHARED_WITH_GATE, /* beside experts, that FFN is one more of them, with a score of its own */
+        SHARED_ALWAYS,    /* likewise, with a weight of 1 */
+        SHARED_APART,     /* it, the experts and their router each have their own norms */
+    } sharing;
+    enum activation activation;
 
     /* The norms' tensors, by name. Those after a half are NULL if its result joins the residual as it is. */
     const char *mixer_norm, *post_mixer_norm, *ffn_norm, *post_ffn_norm;
+    float post_norm_epsilon; /* 0: the model's */
+    bool scales_output;      /* the whole residual, by a tensor that may be absent. It needs post_ffn_norm */
 };
 
 struct config {
@@ -49,10 +65,15 @@ struct config {
     bool may_have_mtp; /* layers[n_layers] describes such a block, which this file or another may hold */
     int32_t n_vocab, n_context, n_embedding;
     int32_t residual_width;       /* the values of a row that go from layer to layer, and so between stages */
+    int32_t layer_embedding_size; /* each layer has an embedding of its own of so many values, or 0 */
     struct experts_shape experts; /* zeros if no layer has experts */
-    float epsilon;                /* of every norm */
-    float embedding_gain, logit_cap; /* 0: none */
-    int32_t pooling;                 /* GGUF's number for it; 0 if the file has no rule */
+    struct routing routing;
+    bool may_bias_choices;                       /* of experts */
+    int32_t n_dense_layers;                      /* before the first with experts */
+    float epsilon;                               /* of every norm */
+    bool normalises_embeddings;                  /* with no weight */
+    float embedding_gain, logit_gain, logit_cap; /* 0: none */
+    int32_t pooling;                             /* GGUF's number for it; 0 if the file has no rule */
     int32_t n_ropes;
     struct rope ropes[MAX_ROPES];
     struct layer_config layers[MAX_LAYERS + 1]; /* [block] */
@@ -70,9 +91,24 @@ static inline struct attention_shape attention_shape_of(const struct attention_c
                                                         enum tensor_type key_type,
                                                         enum tensor_type value_type)
 {
-    return (struct attention_shape){
-        attention->n_heads, attention->n_kv_heads, attention->head_size, attention->gated, key_type,
-        value_type};
+    return (struct attention_shape){attention->n_heads,
+                                    attention->n_kv_heads,
+                                    attention->head_size,
+                                    attention->gated,
+                                    key_type,
+                                    attention->tail_size ? key_type : value_type,
+                                    attention->tail_size};
+}
+
+/* All the layers' own embeddings of a row. They go from stage to stage beside the residual. */
+static inline int32_t layer_embeddings_width(const struct config *config)
+{
+    return config->n_layers * config->layer_embedding_size;
+}
+
+static inline bool has_shared_expert(const struct layer_config *layer)
+{
+    return layer->has_experts && layer->n_hidden && layer->sharing != SHARED_APART;
 }
 
 /* Values in a row: of attention's result; of q with its gates; of k or v; of DeltaNet's result. */
@@ -88,7 +124,7 @@ static inline int32_t query_width(const struct layer_config *layer)
 
 static inline int32_t kv_width(const struct layer_config *layer)
 {
-    return layer->attention.n_kv_heads * layer->attention.head_size;
+    return layer->attention.n_kv_heads * (layer->attention.head_size + layer->attention.tail_size);
 }
 
 static inline int32_t delta_width(const struct layer_config *layer)

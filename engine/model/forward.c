@@ -2,35 +2,64 @@
  * norm, and adds its result to the residual. Outputs come before inputs. */
 #include "engine/model/pass.h"
 
+/* ---- Mixers ---- */
+
+static struct addition after_mixer(const struct pass *p, const struct layer *l, float *spare)
+{
+    return (struct addition){p->scratch->residual, l->post_mixer_norm, .spare = spare};
+}
+
 static void store_keys(const struct pass *p, const struct layer *l)
 {
     const struct attention_weights *w = &l->attention;
-    float *q = p->scratch->attention.q; /* [row][n_heads][head_size], each with its gate if gated */
-    float *k = p->scratch->attention.k; /* [row][n_kv_heads][head_size] */
-    float *v = p->scratch->attention.v; /* [row][n_kv_heads][head_size] */
+    float *q = p->scratch->attention.q;       /* [row][n_heads][head_size], each with its gate if gated */
+    float *k = p->scratch->attention.k;       /* [row][n_kv_heads][head_size] */
+    float *v = p->scratch->attention.v;       /* [row][n_kv_heads][head_size] */
+    float *gate = p->scratch->attention.gate; /* [row][n_heads][head_size] */
 
-    MULTIPLY(p, matmul_qkv, normed_residual(p, l->mixer_norm), {q, &w->q}, {k, &w->k}, {v, &w->v});
-    rope_and_store(p, l, q, k, v);
+    MULTIPLY(p, matmul_qkv, normed_residual(p, l->mixer_norm), {q, &w->q}, {k, &w->k}, {v, &w->v},
+             {gate, &w->gate});
+    rope_and_store(p, l, q, k, w->v.product.weight.n_out ? v : k);
 }
 
 static void add_attention(const struct pass *p, const struct layer *l)
 {
     float *mixed = p->scratch->attention.mixed; /* [row][n_heads][head_size] */
+    float *gate = l->config->attention.has_gate_matrix ? p->scratch->attention.gate : NULL;
 
     store_keys(p, l);
     attend(p, l, mixed, p->scratch->attention.q);
-    add_product(p, OPERATION_matmul_attention_out, &l->attention.out,
-                rows_of(p, mixed, attention_width(l->config)), l->post_mixer_norm, p->scratch->attention.out);
+    add_product(p, l, OPERATION_matmul_attention_out, after_mixer(p, l, p->scratch->attention.out),
+                &l->attention.out,
+                gated(rows_of(p, mixed, attention_width(l->config)), gate, ACTIVATION_SIGMOID));
 }
 
-static void add_feed_forward(const struct pass *p, const struct layer *l)
+/* The cache has one row for all heads. So each head's query goes into that row's space, and its result back
+ * out. */
+static void add_latent_attention(const struct pass *p, const struct layer *l)
 {
-    float *gate = p->scratch->ffn.gate, *up = p->scratch->ffn.up; /* [row][n_hidden] */
+    const struct attention_weights *w = &l->attention;
+    const struct attention_config *a = &l->config->attention;
+    float *q_down = p->scratch->attention.q_down;   /* [row][query_rank] */
+    float *heads = p->scratch->attention.heads;     /* [row][n_heads][key_size], and later value_size */
+    float *q_tails = p->scratch->attention.q_tails; /* [row][n_heads][tail_size] */
+    float *k = p->scratch->attention.k;             /* [row][head_size + tail_size] */
+    float *q = p->scratch->attention.q, *mixed = p->scratch->attention.mixed; /* [row][n_heads][head_size] */
 
-    MULTIPLY(p, matmul_ffn_up, normed_residual(p, l->ffn_norm), {gate, &l->gate}, {up, &l->up});
-    fetch_ahead(p, l->index + 1);
-    add_product(p, OPERATION_matmul_ffn_down, &l->down, activated(p, l, gate, up), l->post_ffn_norm,
-                p->scratch->ffn.out);
+    struct input x = normed_residual(p, l->mixer_norm);
+    if (a->latent.query_rank) {
+        MULTIPLY(p, matmul_qkv, x, {q_down, &w->q_down}, {k, &w->k});
+        MULTIPLY(p, matmul_qkv, normed(p, q_down, a->latent.query_rank, w->down_norm), {heads, &w->q},
+                 {q_tails, &w->q_tails});
+    } else {
+        MULTIPLY(p, matmul_qkv, x, {heads, &w->q}, {q_tails, &w->q_tails}, {k, &w->k});
+    }
+    multiply_heads(p, l, q, w->to_latent, heads);
+    rope_and_store(p, l, q, k, NULL);
+    attend(p, l, mixed, q);
+    multiply_heads(p, l, heads, w->to_values, mixed);
+    add_product(p, l, OPERATION_matmul_attention_out, after_mixer(p, l, p->scratch->attention.out), &w->out,
+                rows_of(p, heads, a->n_heads * a->latent.value_size));
 }
 
 static void add_delta_net(const struct pass *p, const struct layer *l)
@@ -45,29 +74,88 @@ static void add_delta_net(const struct pass *p, const struct layer *l)
     MULTIPLY(p, matmul_delta_in, normed_residual(p, l->mixer_norm), {qkv, &w->qkv}, {z, &w->z},
              {alpha, &w->alpha}, {beta, &w->beta});
     recur(p, l, mixed, qkv, alpha, beta);
-    struct input gated = rows_of(p, mixed, delta_width(l->config)); /* each head's norm, times silu(z) */
-    gated.norm = w->norm;
-    gated.norm_width = l->config->delta.head_size;
-    gated.gate = z;
-    add_product(p, OPERATION_matmul_delta_out, &w->out, gated, l->post_mixer_norm, p->scratch->delta_net.out);
+    struct input heads = normed(p, mixed, delta_width(l->config), w->norm);
+    heads.norm_width = l->config->delta.head_size;
+    add_product(p, l, OPERATION_matmul_delta_out, after_mixer(p, l, p->scratch->delta_net.out), &w->out,
+                gated(heads, z, ACTIVATION_SILU));
 }
 
-static void add_experts(const struct pass *p, const struct layer *l)
+/* ---- FFNs ---- */
+
+static void add_feed_forward(const struct pass *p, const struct layer *l, struct addition to)
+{
+    float *gate = p->scratch->ffn.gate, *up = p->scratch->ffn.up; /* [row][n_hidden] */
+
+    MULTIPLY(p, matmul_ffn_up, normed_residual(p, l->ffn_norm), {gate, &l->gate}, {up, &l->up});
+    if (!l->config->has_experts)
+        fetch_ahead(p, l->index + 1);
+    add_product(p, l, OPERATION_matmul_ffn_down, to, &l->down,
+                gated(rows_of(p, up, l->config->n_hidden), gate, l->config->activation));
+}
+
+static void add_experts(const struct pass *p, const struct layer *l, struct addition to)
 {
     const struct experts_weights *w = &l->experts;
-    float *scores = p->scratch->ffn.scores;                                            /* [row][n_experts] */
-    float *shared_scores = l->config->n_hidden ? p->scratch->ffn.shared_scores : NULL; /* [row] */
+    bool is_apart = l->config->sharing == SHARED_APART;
+    float *scores = p->scratch->ffn.scores; /* [row][n_experts] */
+    float *shared_scores =
+        w->shared_router.product.weight.n_out ? p->scratch->ffn.shared_scores : NULL; /* [row] */
 
-    struct input x = normed_residual(p, l->ffn_norm);
-    MULTIPLY(p, matmul_router, x, {scores, &w->router}, {shared_scores, &w->shared_router});
+    MULTIPLY(p, matmul_router, normed_residual(p, is_apart ? w->router_norm : l->ffn_norm),
+             {scores, &w->router}, {shared_scores, &w->shared_router});
     fetch_ahead(p, l->index + 1);
-    add_chosen_experts(p, l, x, scores, shared_scores);
+    add_chosen_experts(p, l, to, normed_residual(p, is_apart ? w->norm : l->ffn_norm), scores, shared_scores);
+}
+
+static void add_feed_forward_and_experts(const struct pass *p, const struct layer *l, struct addition to)
+{
+    float *both = p->scratch->ffn.both; /* [row][n_embedding] */
+
+    add_feed_forward(p, l, (struct addition){both, l->experts.post_dense_norm, to.spare, .is_first = true});
+    add_experts(p, l, (struct addition){both, l->experts.post_norm, .spare = to.spare});
+    add_normed(p, l, to, both);
+}
+
+/* ---- Layers ---- */
+
+/* [row][n_layers][layer_embedding_size] */
+static float *layer_embeddings(const struct pass *p)
+{
+    return p->scratch->residual + (size_t)p->step.shape.max_rows * p->config->residual_width;
+}
+
+static void add_layer_embedding(const struct pass *p, const struct layer *l)
+{
+    const struct layer_embedding_weights *w = &l->embedding;
+    int32_t size = p->config->layer_embedding_size;
+    float *gate = p->scratch->ffn.gate; /* [row][layer_embedding_size] */
+
+    MULTIPLY(p, layer_embedding, normed_residual(p, NULL), {gate, &w->gate});
+    struct input own = rows_of(p, layer_embeddings(p) + (size_t)l->index * size, size);
+    own.x_gap = layer_embeddings_width(p->config) - size;
+    add_product(
+        p, l, OPERATION_layer_embedding,
+        (struct addition){p->scratch->residual, w->post_norm, p->scratch->ffn.out, .scale = l->output_scale},
+        &w->out, gated(own, gate, l->config->activation));
 }
 
 static void add_layer(const struct pass *p, const struct layer *l)
 {
-    (l->config->mixer == MIXER_ATTENTION ? add_attention : add_delta_net)(p, l);
-    (l->config->has_experts ? add_experts : add_feed_forward)(p, l);
+    const struct layer_config *config = l->config;
+    if (config->mixer == MIXER_DELTA_NET)
+        add_delta_net(p, l);
+    else
+        (config->attention.tail_size ? add_latent_attention : add_attention)(p, l);
+
+    bool has_embedding = p->config->layer_embedding_size;
+    struct addition to = {p->scratch->residual, l->post_ffn_norm, p->scratch->ffn.out,
+                          .scale = has_embedding ? NULL : l->output_scale};
+    if (!config->has_experts)
+        add_feed_forward(p, l, to);
+    else
+        (config->sharing == SHARED_APART ? add_feed_forward_and_experts : add_experts)(p, l, to);
+    if (has_embedding)
+        add_layer_embedding(p, l);
 }
 
 /* ---- The MTP block, which is a layer whose input is a row's token and the hidden state before it ---- */
@@ -92,9 +180,8 @@ static void store_mtp_keys(struct pass p)
     p.is_mtp = true;
 
     project_mtp_input(&p, x, p.scratch->residual, p.program->ends->output_norm, true);
-    struct input normed = rows_of(&p, x, p.config->n_embedding);
-    normed.norm = l->mixer_norm;
-    MULTIPLY(&p, mtp, normed, {k, &l->attention.k}, {v, &l->attention.v});
+    MULTIPLY(&p, mtp, normed(&p, x, p.config->n_embedding, l->mixer_norm), {k, &l->attention.k},
+             {v, &l->attention.v});
     rope_and_store(&p, l, NULL, k, v);
 }
 
@@ -122,34 +209,49 @@ void draft_pass(const void *program, struct queue *queue, struct step step)
 
 /* ---- The whole ---- */
 
+static void begin(const struct pass *p, const struct end_weights *w)
+{
+    float *projected = p->scratch->end.to_layers; /* [row][n_layers][layer_embedding_size] */
+
+    embed_tokens(p, p->scratch->residual, w);
+    if (!p->config->layer_embedding_size)
+        return;
+    MULTIPLY(p, layer_embedding, normed_residual(p, NULL), {projected, &w->to_layers});
+    embed_layers(p, layer_embeddings(p), w, projected);
+}
+
 static void finish(const struct pass *p, const struct end_weights *w)
 {
     float *logits = p->scratch->end.logits; /* [output of a piece][n_vocab] */
-    float *normed = p->scratch->end.normed; /* [row][n_embedding] */
+    float *hidden = p->scratch->end.normed; /* [row][n_embedding] */
     float *sums = p->scratch->end.sums;     /* [span][n_embedding], for embeddings */
 
     for (int32_t piece = 0; piece < count_pieces(p->step.shape); piece++) {
         struct input outputs = outputs_of(p, piece, normed_residual(p, w->output_norm));
         if (outputs.max_rows) {
             MULTIPLY(p, matmul_logits, outputs, {logits, &w->output});
-            if (p->config->logit_cap != 0)
-                cap_logits(p, logits, outputs);
+            scale_logits(p, logits, outputs);
         }
         /* Sampling runs even without outputs, since it notes the tokens for later penalties. */
         if (!p->step.shape.defers_sampling)
             sample_outputs(p, piece, logits);
     }
     if (p->step.shape.has_sums)
-        sum_spans(p, sums, normed, normed_residual(p, w->output_norm));
+        sum_spans(p, sums, hidden, normed_residual(p, w->output_norm));
 }
 
-/* Most steps of a long prompt have no outputs, so only the cache needs their last layer. Offloaded experts
- * are on their way by then, and must be waited for. */
-static bool is_unread(const struct pass *p, const struct layer *l)
+/* Most steps of a long prompt have no outputs. Only its cache then needs the last layer that has one, and
+ * nothing needs the layers after it. Offloaded experts are on their way by then, and must be waited for. */
+static int32_t count_whole_layers(const struct pass *p)
 {
-    return l->index == p->config->n_layers - 1 && l->config->mixer == MIXER_ATTENTION &&
-           !p->step.shape.max_outputs && !p->step.shape.has_sums && !p->program->dims->has_mtp &&
-           !l->experts.gate.is_on_host;
+    int32_t last = p->config->n_layers - 1;
+    while (p->config->layers[last].attention.kv_distance)
+        last--;
+    const struct layer_config *layer = &p->config->layers[last];
+    bool is_unread = layer->mixer == MIXER_ATTENTION && !layer->attention.tail_size &&
+                     !p->step.shape.max_outputs && !p->step.shape.has_sums && !p->program->dims->has_mtp &&
+                     !p->program->layers[last].experts.gate.weight.is_on_host;
+    return is_unread ? last : p->config->n_layers;
 }
 
 void forward_pass(const void *program, struct queue *queue, struct step step)
@@ -158,9 +260,10 @@ void forward_pass(const void *program, struct queue *queue, struct step step)
     const struct pass p = start_pass(stage, queue, step);
     fetch_ahead(&p, stage->range.first_layer);
     if (stage->range.is_first)
-        embed_tokens(&p, p.scratch->residual, stage->ends);
-    for (int32_t i = stage->range.first_layer; i < stage->range.end_layer; i++)
-        (is_unread(&p, &stage->layers[i]) ? store_keys : add_layer)(&p, &stage->layers[i]);
+        begin(&p, stage->ends);
+    int32_t n_whole = count_whole_layers(&p);
+    for (int32_t i = stage->range.first_layer; i < stage->range.end_layer && i <= n_whole; i++)
+        (i == n_whole ? store_keys : add_layer)(&p, &stage->layers[i]);
     if (stage->mtp)
         store_mtp_keys(p);
     if (stage->range.is_last)

@@ -1,6 +1,7 @@
 subdir('arch')
 sources += files(
   'adapters.c',
+  'binder.c',
   'caches.c',
   'config.c',
   'digest.c',

@@ -1,5 +1,7 @@
 #include "engine/model/pass.h"
 
+#include <math.h>
+
 struct pass start_pass(const struct program *program, struct queue *queue, struct step step)
 {
     if (program->dims->times_operations)
@@ -45,18 +47,22 @@ struct input rows_of(const struct pass *p, const float *x, int32_t width)
                           .n_rows = &p->step.counts->n_rows};
 }
 
-struct input normed_residual(const struct pass *p, const float *norm)
+struct input normed(const struct pass *p, const float *x, int32_t width, const float *norm)
 {
-    struct input input = rows_of(p, p->scratch->residual, p->config->n_embedding);
+    struct input input = rows_of(p, x, width);
     input.norm = norm;
     return input;
 }
 
-struct input activated(const struct pass *p, const struct layer *l, const float *gate, const float *up)
+struct input normed_residual(const struct pass *p, const float *norm)
 {
-    struct input input = rows_of(p, up, l->config->n_hidden);
+    return normed(p, p->scratch->residual, p->config->n_embedding, norm);
+}
+
+struct input gated(struct input input, const float *gate, enum activation activation)
+{
     input.gate = gate;
-    input.gelu = l->config->activation == ACTIVATION_GELU;
+    input.activation = activation;
     return input;
 }
 
@@ -86,13 +92,18 @@ static struct blas *blas_for(const struct pass *p, int32_t n_rows, const struct 
 
 static void multiply_unfused(const struct pass *p, const struct matmul_op *op)
 {
-    struct matmul_op single = {.input = op->input, .n_products = 1, .scratch = op->scratch, .blas = op->blas};
+    struct matmul_op single = {.input = op->input,
+                               .n_products = 1,
+                               .scratch = op->scratch,
+                               .blas = op->blas,
+                               .reduced = op->reduced};
     if (op->input.norm || op->input.gate) {
         p->ops->form_input(p->queue, p->scratch->formed, &op->input);
         single.input.x = p->scratch->formed;
         single.input.norm = single.input.gate = NULL;
         single.input.norm_width = single.input.width;
         single.input.picks = NULL;
+        single.input.x_gap = 0;
     }
     for (int32_t i = 0; i < op->n_products; i++) {
         single.products[0] = op->products[i];
@@ -101,15 +112,24 @@ static void multiply_unfused(const struct pass *p, const struct matmul_op *op)
     }
 }
 
+static struct product product_of(const struct linear *linear, float *out)
+{
+    struct product product = linear->product;
+    product.out = out;
+    return product;
+}
+
 void multiply(const struct pass *p, enum operation role, struct input input, const struct target *targets,
               bool accumulate)
 {
-    struct matmul_op op = {.input = input, .scratch = p->scratch->workspace};
+    struct matmul_op op = {.input = input, .scratch = p->scratch->workspace, .reduced = p->scratch->reduced};
     if (targets->linear->successor)
         op.upcoming = *targets->linear->successor;
-    for (const struct target *t = targets; t < targets + MAX_PRODUCTS && t->out; t++)
-        op.products[op.n_products++] =
-            (struct product){t->out, t->linear->weight, t->linear->bias, accumulate, t->linear->is_late};
+    for (const struct target *t = targets; t < targets + MAX_PRODUCTS && t->out; t++) {
+        op.products[op.n_products] = product_of(t->linear, t->out);
+        op.products[op.n_products].accumulate = accumulate;
+        op.n_products += t->linear->product.weight.n_out > 0;
+    }
     op.blas = blas_for(p, input.max_rows, op.products, op.n_products);
     if (p->program->dims->fuses)
         p->ops->matmul(p->queue, &op);
@@ -118,17 +138,37 @@ void multiply(const struct pass *p, enum operation role, struct input input, con
     book_time(p, role);
 }
 
-void add_product(const struct pass *p, enum operation role, const struct linear *linear, struct input input,
-                 const float *norm, float *spare)
+void multiply_heads(const struct pass *p, const struct layer *l, float *out, struct matrix weight,
+                    const float *x)
 {
-    multiply(p, role, input, (struct target[MAX_PRODUCTS]){{norm ? spare : p->scratch->residual, linear}},
-             !norm);
-    if (!norm)
-        return;
-    struct input normed = rows_of(p, spare, p->config->n_embedding);
-    normed.norm = norm;
-    p->ops->add_input(p->queue, p->scratch->residual, &normed);
+    struct matmul_op op = {rows_of(p, x, weight.n_in),
+                           {{out, .weight = weight}},
+                           1,
+                           p->scratch->workspace,
+                           .n_heads = l->config->attention.n_heads};
+    p->ops->matmul(p->queue, &op);
+    book_time(p, OPERATION_matmul_latent);
+}
+
+void add_normed(const struct pass *p, const struct layer *l, struct addition to, const float *x)
+{
+    struct input input = normed(p, x, p->config->n_embedding, to.norm);
+    if (l->config->post_norm_epsilon > 0)
+        input.epsilon = l->config->post_norm_epsilon;
+    if (to.is_first)
+        p->ops->form_input(p->queue, to.sum, &input);
+    else
+        p->ops->add_input(p->queue, to.sum, &input, to.scale);
     book_time(p, OPERATION_post_norm);
+}
+
+void add_product(const struct pass *p, const struct layer *l, enum operation role, struct addition to,
+                 const struct linear *linear, struct input input)
+{
+    multiply(p, role, input, (struct target[MAX_PRODUCTS]){{to.norm ? to.spare : to.sum, linear}},
+             !to.norm && !to.is_first);
+    if (to.norm)
+        add_normed(p, l, to, to.spare);
 }
 
 /* ---- Mixers ---- */
@@ -144,7 +184,8 @@ static struct kv_cache kv_of(const struct pass *p, const struct cache_entry *key
 {
     const struct tables *tables = &p->program->tables;
     const int32_t *table = keys->kind == CACHE_RING ? tables->ring_table : tables->page_table;
-    return (struct kv_cache){keys[0].data, keys[1].data, {table, p->program->dims->pages_per_slot}};
+    return (struct kv_cache){
+        keys[0].data, keys->shape.tail_size ? NULL : keys[1].data, {table, p->program->dims->pages_per_slot}};
 }
 
 void rope_and_store(const struct pass *p, const struct layer *l, float *q, const float *k, const float *v)
@@ -165,8 +206,11 @@ void rope_and_store(const struct pass *p, const struct layer *l, float *q, const
                                .temperature_period = rope->temperature_period,
                                .shape = cache_of(p, l)->shape,
                                .cache = kv_of(p, cache_of(p, l)),
-                               .step = p->step};
+                               .step = p->step,
+                               .normalises_values = l->config->attention.normalises_values,
+                               .q_tails = p->scratch->attention.q_tails};
     op.shape.n_heads = q ? op.shape.n_heads : 0;
+    op.shape.n_kv_heads = l->config->attention.kv_distance ? 0 : op.shape.n_kv_heads;
     p->ops->rope_store(p->queue, &op);
     book_time(p, OPERATION_rope_store);
 }
@@ -183,7 +227,9 @@ void attend(const struct pass *p, const struct layer *l, float *out, const float
                               .shape = cache_of(p, l)->shape,
                               .cache = kv_of(p, cache_of(p, l)),
                               .step = p->step,
-                              .scratch = p->scratch->workspace};
+                              .scratch = p->scratch->workspace,
+                              .q_tails = p->scratch->attention.q_tails,
+                              .sinks = l->attention.sinks};
     p->ops->attention(p->queue, &op);
     book_time(p, OPERATION_attention);
 }
@@ -220,10 +266,10 @@ static struct experts_op experts_of(const struct pass *p, const struct layer *l)
 {
     const struct experts_weights *w = &l->experts;
     struct experts_op op = {.gate = w->gate, .up = w->up, .down = w->down, .shape = p->config->experts};
-    if (!w->gate.is_on_host)
+    if (!w->gate.weight.is_on_host)
         return op;
     op.cache = p->program->expert_cache;
-    op.cache_layer = l->index - p->program->range.first_layer;
+    op.cache_layer = l->index - first_expert_layer(p->config, p->program->range.first_layer);
     if (is_wide(p))
         op.fetching = FETCH_AHEAD;
     else
@@ -242,36 +288,79 @@ void fetch_ahead(const struct pass *p, int32_t layer)
     p->ops->fetch_ahead(p->queue, op.cache.frames ? &op : NULL);
 }
 
-void add_chosen_experts(const struct pass *p, const struct layer *l, struct input input, const float *scores,
-                        const float *shared_scores)
+void add_chosen_experts(const struct pass *p, const struct layer *l, struct addition to, struct input input,
+                        const float *scores, const float *shared_scores)
 {
     struct experts_op op = experts_of(p, l);
-    op.out = p->scratch->residual;
-    op.input = input;
-    op.choices = p->scratch->choices;
-    op.shared_gate = (struct product){p->scratch->ffn.gate, l->gate.weight, .bias = l->gate.bias};
-    op.shared_up = (struct product){p->scratch->ffn.up, l->up.weight, .bias = l->up.bias};
-    op.shared_down = (struct product){p->scratch->ffn.out, l->down.weight, .bias = l->down.bias};
-    op.blas =
-        blas_for(p, input.max_rows, (struct product[]){op.shared_gate, op.shared_up, op.shared_down}, 3);
-    op.upcoming = l->down.successor ? *l->down.successor : (struct matrix){0};
-    op.shared_scores = shared_scores;
-    op.scratch = p->scratch->workspace;
+    op.out = to.norm ? to.spare : to.sum;
+    op.overwrites = to.norm || to.is_first;
+    op.input = gated(input, NULL, l->config->activation);
     op.scores = scores;
+    op.routing = p->config->routing;
+    op.choice_bias = l->experts.choice_bias;
+    op.choices = p->scratch->choices;
+    op.has_shared = has_shared_expert(l->config);
+    op.shared_scores = shared_scores;
+    if (op.has_shared) {
+        op.shared_gate = product_of(&l->gate, p->scratch->ffn.gate);
+        op.shared_up = product_of(&l->up, p->scratch->ffn.up);
+        op.shared_down = product_of(&l->down, p->scratch->ffn.out);
+        op.blas =
+            blas_for(p, input.max_rows, (struct product[]){op.shared_gate, op.shared_up, op.shared_down}, 3);
+    }
+    op.upcoming = l->experts.last.successor ? *l->experts.last.successor : (struct matrix){0};
+    op.scratch = p->scratch->workspace;
+    op.reduced = p->scratch->reduced;
     p->ops->experts(p->queue, &op);
     book_time(p, OPERATION_experts);
+    if (to.norm)
+        add_normed(p, l, to, to.spare);
 }
 
 /* ---- The model's ends ---- */
 
+static void rescale_rows(const struct pass *p, float *x, int32_t width, float gain, const float *scale)
+{
+    if (gain != 1 || scale)
+        p->ops->rescale(p->queue, &(struct rescale_op){x, gain, 0, width, p->step.shape.max_rows,
+                                                       &p->step.counts->n_rows, scale});
+}
+
+static void look_up(const struct pass *p, float *out, struct matrix table)
+{
+    p->ops->embed(p->queue, &(struct embed_op){out, table, p->program->tables.next_tokens, p->step});
+}
+
 void embed_tokens(const struct pass *p, float *out, const struct end_weights *w)
 {
-    p->ops->embed(p->queue, &(struct embed_op){out, w->embedding, p->program->tables.next_tokens, p->step});
-    if (p->config->embedding_gain != 0)
-        p->ops->rescale(p->queue,
-                        &(struct rescale_op){out, p->config->embedding_gain, 0, p->config->n_embedding,
-                                             p->step.shape.max_rows, &p->step.counts->n_rows});
+    int32_t width = p->config->n_embedding;
+    look_up(p, out, w->embedding.weight);
+    rescale_rows(p, out, width, 1, w->embedding.scale);
+    for (int32_t i = 0; i < w->embedding.n_adapters; i++) {
+        const struct low_rank *term = &w->embedding.adapters[i];
+        struct linear b = {.product = {.weight = term->b, .scale = term->scale}};
+        look_up(p, p->scratch->reduced, term->a);
+        multiply(p, OPERATION_embed, rows_of(p, p->scratch->reduced, term->a.n_in),
+                 (struct target[MAX_PRODUCTS]){{out, &b}}, true);
+    }
+    struct input input = normed(p, out, width, w->embedding_norm);
+    if (input.norm)
+        p->ops->form_input(p->queue, out, &input);
+    rescale_rows(p, out, width, p->config->embedding_gain != 0 ? p->config->embedding_gain : 1, NULL);
     book_time(p, OPERATION_embed);
+}
+
+/* (√size · the table's row + the norm of projected / √E) / √2. The norm's weights have their √2 already. */
+void embed_layers(const struct pass *p, float *out, const struct end_weights *w, const float *projected)
+{
+    int32_t width = layer_embeddings_width(p->config), size = p->config->layer_embedding_size;
+    look_up(p, out, w->layer_embeddings.weight);
+    rescale_rows(p, out, width, sqrtf((float)size / 2), w->layer_embeddings.scale);
+    struct input input = normed(p, projected, width, w->to_layers_norm);
+    input.norm_width = size;
+    input.epsilon *= (float)p->config->n_embedding;
+    p->ops->add_input(p->queue, out, &input, NULL);
+    book_time(p, OPERATION_layer_embedding);
 }
 
 void join_hidden(const struct pass *p, float *out, const float *embedded, const float *x, const float *norm,
@@ -297,16 +386,22 @@ void join_hidden(const struct pass *p, float *out, const float *embedded, const 
 void multiply_common(const struct pass *p, float *logits, const struct linear *output, struct input input)
 {
     struct rare_tokens rare = rare_tokens_of(p->config);
-    struct linear common = {matrix_rows(output->weight, 0, rare.first), .bias = output->bias};
-    struct linear control = {matrix_rows(output->weight, rare.end, p->config->n_vocab - rare.end),
-                             .bias = output->bias ? output->bias + rare.end : NULL};
+    const struct product *all = &output->product;
+    struct linear common = {
+        .product = {NULL, matrix_rows(all->weight, 0, rare.first), all->bias, .scale = all->scale}};
+    struct linear control = {.product = {NULL,
+                                         matrix_rows(all->weight, rare.end, p->config->n_vocab - rare.end),
+                                         all->bias ? all->bias + rare.end : NULL, .scale = all->scale}};
     MULTIPLY(p, matmul_logits, input, {logits, &common}, {logits + rare.end, &control});
 }
 
-void cap_logits(const struct pass *p, float *logits, struct input outputs)
+void scale_logits(const struct pass *p, float *logits, struct input outputs)
 {
-    p->ops->rescale(p->queue, &(struct rescale_op){logits, 1, p->config->logit_cap, p->config->n_vocab,
-                                                   outputs.max_rows, outputs.n_rows});
+    float gain = p->config->logit_gain != 0 ? p->config->logit_gain : 1;
+    if (gain == 1 && p->config->logit_cap == 0)
+        return;
+    p->ops->rescale(p->queue, &(struct rescale_op){logits, gain, p->config->logit_cap, p->config->n_vocab,
+                                                   outputs.max_rows, .n_rows = outputs.n_rows});
     book_time(p, OPERATION_matmul_logits);
 }
 

@@ -22,12 +22,14 @@ struct pass start_draft(const struct pass *step, int32_t draft);
 
 /* A matmul forms its input as it reads it, so these only describe one. */
 struct input rows_of(const struct pass *p, const float *x, int32_t width);
+struct input normed(const struct pass *p, const float *x, int32_t width, const float *norm);
 struct input normed_residual(const struct pass *p, const float *norm);
-struct input activated(const struct pass *p, const struct layer *l, const float *gate, const float *up);
+struct input gated(struct input input, const float *gate, enum activation activation);
 /* Those rows of an input that are the outputs of one piece. */
 struct input outputs_of(const struct pass *p, int32_t piece, struct input input);
 
-/* out = linear · input for each {out, linear} up to the first with no out, in one operation. */
+/* out = linear · input for each {out, linear} up to the first with no out, in one operation. A matrix that
+ * the layer lacks is left out. */
 struct target {
     float *out;
     const struct linear *linear;
@@ -37,28 +39,43 @@ void multiply(const struct pass *p, enum operation role, struct input input, con
 #define MULTIPLY(p, role, input, ...)                                                                        \
     multiply(p, OPERATION_##role, input, (struct target[MAX_PRODUCTS]){__VA_ARGS__}, false)
 
-/* residual += linear · input. With a norm, the product goes through `spare` and that norm first. */
-void add_product(const struct pass *p, enum operation role, const struct linear *linear, struct input input,
-                 const float *norm, float *spare);
+/* Each head of x has its own rows of the weight. */
+void multiply_heads(const struct pass *p, const struct layer *l, float *out, struct matrix weight,
+                    const float *x);
+
+/* Where a result goes: sum += the result, which with a norm goes through `spare` and that norm first. */
+struct addition {
+    float *sum;
+    const float *norm;
+    float *spare;
+    const float *scale; /* of the new sum, or NULL. Only with a norm */
+    bool is_first;      /* the sum counts as 0 so far */
+};
+void add_normed(const struct pass *p, const struct layer *l, struct addition to, const float *x);
+void add_product(const struct pass *p, const struct layer *l, enum operation role, struct addition to,
+                 const struct linear *linear, struct input input);
 
 void embed_tokens(const struct pass *p, float *out, const struct end_weights *w);
+/* Each layer's own embedding, from a table and from the model's embedding, which has been projected. */
+void embed_layers(const struct pass *p, float *out, const struct end_weights *w, const float *projected);
 /* Puts each row's embedding and the hidden state before it side by side. join_op says how x and the log give
  * that. */
 void join_hidden(const struct pass *p, float *out, const float *embedded, const float *x, const float *norm,
                  bool has_log);
-/* Normalises and rotates q and k, and puts k and v into the layer's cache. q may be NULL. */
+/* Normalises and rotates q and k, and puts k and v into the layer's cache, if it has its own. q may be NULL.
+ */
 void rope_and_store(const struct pass *p, const struct layer *l, float *q, const float *k, const float *v);
 void attend(const struct pass *p, const struct layer *l, float *out, const float *q);
 void recur(const struct pass *p, const struct layer *l, float *out, const float *qkv, const float *alpha,
            const float *beta);
 /* In a wide step: waits for the experts of the layer before, and starts on those of this one, if any. */
 void fetch_ahead(const struct pass *p, int32_t layer);
-/* residual += the experts that the scores choose, and σ(shared_scores) · the shared one unless that is NULL.
+/* Adds the experts that the scores choose, and any shared one, times σ(shared_scores) unless those are NULL.
  */
-void add_chosen_experts(const struct pass *p, const struct layer *l, struct input input, const float *scores,
-                        const float *shared_scores);
+void add_chosen_experts(const struct pass *p, const struct layer *l, struct addition to, struct input input,
+                        const float *scores, const float *shared_scores);
 /* The logits of a lone row, for all but the rare tokens. */
 void multiply_common(const struct pass *p, float *logits, const struct linear *output, struct input input);
-void cap_logits(const struct pass *p, float *logits, struct input outputs);
+void scale_logits(const struct pass *p, float *logits, struct input outputs);
 void sample_outputs(const struct pass *p, int32_t piece, const float *logits);
 void sum_spans(const struct pass *p, float *sums, float *spare, struct input input);

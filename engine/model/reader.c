@@ -25,7 +25,11 @@ int32_t read_count(struct reader *reader, const char *name, int32_t absent, int3
 {
     const struct gguf_value *value = find_key(reader, name, absent == REQUIRED);
     int64_t count = value ? 0 : absent;
-    for (size_t i = 0; value && i < value->count && !reader->failure.status; i++) {
+    bool picks = value && value->is_array && reader->layer;
+    size_t end = picks ? (size_t)reader->layer : value ? value->count : 0;
+    if (picks && end > value->count)
+        refuse(reader, ERR_FORMAT, "%s has no number for layer %zu", reader->key, end - 1);
+    for (size_t i = picks ? end - 1 : 0; i < end && !reader->failure.status; i++) {
         int64_t element = 0;
         if (!gguf_integer_at(value, i, &element))
             refuse(reader, ERR_FORMAT, "%s is not a whole number", reader->key);

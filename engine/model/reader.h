@@ -9,6 +9,7 @@ enum { REQUIRED = -1, MAX_HEADS = 1024 };
 struct reader {
     const struct gguf *file;
     struct gguf_string prefix;
+    int32_t layer;               /* whose element of an array read_count takes, plus 1; 0: all must agree */
     char key[192];               /* the latest */
     bool is_read[GGUF_MAX_KEYS]; /* [value of the file]; the rest go to refuse_unread_keys */
     struct error failure;

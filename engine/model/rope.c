@@ -4,12 +4,13 @@
 #include <string.h>
 
 /* Some models bake their scaling into a tensor. */
-static void read_rope_divisors(struct reader *reader, float *divisors, int32_t n_pairs)
+static void read_rope_divisors(struct reader *reader, float *divisors, const struct rope_recipe *recipe)
 {
+    int32_t n_pairs = recipe->n_pairs;
     const struct gguf_tensor *tensor = gguf_find_tensor(reader->file, "rope_freqs.weight");
     for (int32_t i = 0; i < n_pairs; i++)
         divisors[i] = 1;
-    if (!tensor)
+    if (!tensor || recipe->skips_divisors)
         return;
     if (tensor->type != TYPE_F32 || tensor->bytes != n_pairs * sizeof(float))
         refuse(reader, ERR_FORMAT, "rope_freqs.weight must hold %d F32 values", n_pairs);
@@ -94,7 +95,7 @@ static long double yarn_pair(const struct rope_recipe *rope, long double n_circl
 int32_t add_rope(struct reader *reader, struct config *config, struct rope_recipe recipe)
 {
     float divisors[MAX_HEAD_SIZE / 2];
-    read_rope_divisors(reader, divisors, recipe.n_pairs);
+    read_rope_divisors(reader, divisors, &recipe);
     if (reader->failure.status)
         return 0;
     long double growth = yarn_growth(&recipe);

@@ -13,6 +13,7 @@ struct rope_recipe {
     double fast_circles, slow_circles; /* YaRN blends the pairs that turn between so often in n_original */
     double log_multiplier;             /* takes back that much of YaRN's magnitude */
     float attention_temperature;
+    bool skips_divisors; /* which the file's rope_freqs has for another of its ropes */
 };
 
 /* The usual defaults, by the elements that a pair joins. */

@@ -3,6 +3,8 @@
 /* The most values that any layer has in a row of each buffer. */
 struct widths {
     size_t q, kv, attended, channels, delta, delta_heads, mixer_out, hidden, shared_score, ffn_out, joined;
+    size_t gate, q_down, heads, q_tails, both;
+    size_t by_head; /* the width whose scratch a matmul by heads needs */
 };
 
 static size_t larger(size_t a, size_t b)
@@ -12,10 +14,20 @@ static size_t larger(size_t a, size_t b)
 
 static struct widths measure_widths(const struct config *config, bool has_mtp)
 {
-    struct widths w = {.joined = has_mtp ? 2 * config->n_embedding : 0};
+    struct widths w = {.joined = has_mtp ? 2 * config->n_embedding : 0,
+                       .hidden = config->layer_embedding_size};
     for (const struct layer_config *layer = config->layers;
          layer < config->layers + config->n_layers + has_mtp; layer++) {
-        bool has_shared_expert = layer->has_experts && layer->n_hidden;
+        const struct attention_config *a = &layer->attention;
+        bool is_shared = has_shared_expert(layer);
+        w.gate = larger(w.gate, a->has_gate_matrix ? attention_width(layer) : 0);
+        w.q_down = larger(w.q_down, a->latent.query_rank);
+        w.heads = larger(w.heads, a->n_heads * larger(a->latent.key_size, a->latent.value_size));
+        w.q_tails = larger(w.q_tails, (size_t)a->n_heads * a->tail_size);
+        w.by_head = larger(
+            w.by_head, a->tail_size ? a->n_heads * stack_pitch(larger(a->latent.key_size, a->head_size)) : 0);
+        w.both =
+            larger(w.both, layer->has_experts && layer->sharing == SHARED_APART ? config->n_embedding : 0);
         w.q = larger(w.q, query_width(layer));
         w.kv = larger(w.kv, kv_width(layer));
         w.attended = larger(w.attended, attention_width(layer));
@@ -24,8 +36,8 @@ static struct widths measure_widths(const struct config *config, bool has_mtp)
         w.delta_heads = larger(w.delta_heads, layer->delta.n_value_heads);
         w.mixer_out = larger(w.mixer_out, layer->post_mixer_norm ? config->n_embedding : 0);
         w.hidden = larger(w.hidden, layer->n_hidden);
-        w.shared_score = larger(w.shared_score, has_shared_expert);
-        w.ffn_out = larger(w.ffn_out, layer->post_ffn_norm || has_shared_expert ? config->n_embedding : 0);
+        w.shared_score = larger(w.shared_score, is_shared);
+        w.ffn_out = larger(w.ffn_out, layer->post_ffn_norm || is_shared ? config->n_embedding : 0);
     }
     return w;
 }
@@ -45,6 +57,10 @@ static void lay_out_activations(struct arena *arena, struct scratch *s, const st
     s->attention.q = take_rows(&attention, n_rows, w.q);
     s->attention.k = take_rows(&attention, n_rows, w.kv);
     s->attention.v = take_rows(&attention, n_rows, w.kv);
+    s->attention.gate = take_rows(&attention, n_rows, w.gate);
+    s->attention.q_down = take_rows(&attention, n_rows, w.q_down);
+    s->attention.heads = take_rows(&attention, n_rows, w.heads);
+    s->attention.q_tails = take_rows(&attention, n_rows, w.q_tails);
     s->attention.mixed = take_rows(&attention, n_rows, w.attended);
     s->attention.out = take_rows(&attention, n_rows, w.mixer_out);
     s->attention.embedded = take_rows(&attention, n_rows, w.joined / 2);
@@ -62,13 +78,16 @@ static void lay_out_activations(struct arena *arena, struct scratch *s, const st
     s->ffn.scores = take_rows(&ffn, n_rows, config->experts.n_experts);
     s->ffn.shared_scores = take_rows(&ffn, n_rows, w.shared_score);
     s->ffn.out = take_rows(&ffn, n_rows, w.ffn_out);
+    s->ffn.both = take_rows(&ffn, n_rows, w.both);
 
+    s->end.to_layers = take_rows(arena, n_rows, layer_embeddings_width(config));
     if (is_last) {
         s->end.logits = take_rows(&end, dims->largest_step.max_logit_rows, config->n_vocab);
         s->end.normed = take_rows(&end, n_rows, config->n_embedding);
         s->end.sums = take_rows(&end, dims->largest_step.max_spans, config->n_embedding);
     }
-    arena->used = larger(larger(attention.used, delta_net.used), larger(ffn.used, end.used));
+    arena->used =
+        larger(larger(larger(attention.used, delta_net.used), larger(ffn.used, end.used)), arena->used);
 }
 
 static size_t workspace_bytes(const struct dimensions *dims, const struct device *device, size_t widest_input,
@@ -80,7 +99,7 @@ static size_t workspace_bytes(const struct dimensions *dims, const struct device
     size_t bytes = ops->matmul_scratch_bytes(most.max_rows, (int32_t)widest_input);
     for (const struct cache_entry *e = dims->caches.entries;
          e < dims->caches.entries + dims->caches.n_entries; e++)
-        if (e->holds_values)
+        if (e->kind != CACHE_STATE)
             bytes = larger(bytes, ops->attention_scratch_bytes(device, &e->shape, most.max_rows));
     if (config->experts.n_experts)
         bytes = larger(bytes, ops->experts_scratch_bytes(&config->experts, most.max_rows));
@@ -94,8 +113,9 @@ void lay_out_scratch(struct arena *arena, struct scratch *s, const struct dimens
     const struct config *config = dims->config;
     struct step_shape most = dims->largest_step;
     struct widths w = measure_widths(config, dims->has_mtp && range.is_last);
-    size_t widest_input =
-        larger(larger(larger(config->n_embedding, w.joined), w.hidden), larger(w.attended, w.delta));
+    size_t widest_input = larger(larger(larger(config->n_embedding, w.joined), larger(w.hidden, w.q_down)),
+                                 larger(larger(w.attended, w.heads), w.delta));
+    size_t crossing_width = config->residual_width + layer_embeddings_width(config);
 
     s->descriptor = arena_take(arena, step_bytes(most));
     s->descriptor_inbox = arena_take(arena, step_bytes(most));
@@ -106,13 +126,18 @@ void lay_out_scratch(struct arena *arena, struct scratch *s, const struct dimens
         s->draft_descriptor = arena_take(
             arena, step_bytes((struct step_shape){NARROW_ROWS, NARROW_ROWS, .max_outputs = NARROW_ROWS}));
     }
-    s->residual = take_rows(arena, most.max_rows, config->residual_width);
-    s->inbox = range.is_first ? NULL : take_rows(arena, most.max_rows, config->residual_width);
-    s->outbox = range.is_last ? NULL : take_rows(arena, most.max_rows, config->residual_width);
+    s->residual = take_rows(arena, most.max_rows, crossing_width);
+    s->inbox = range.is_first ? NULL : take_rows(arena, most.max_rows, crossing_width);
+    s->outbox = range.is_last ? NULL : take_rows(arena, most.max_rows, crossing_width);
+    s->reduced = take_rows(arena,
+                           most.max_rows * larger(1, config->experts.n_used) +
+                               (size_t)config->experts.n_experts * MAX_FILLERS,
+                           dims->max_rank);
     s->formed = dims->fuses ? NULL : take_rows(arena, most.max_rows, widest_input);
     if (config->experts.n_experts)
         s->choices = arena_take(arena, device->ops->choices_bytes(&config->experts, most.max_rows));
-    s->workspace = arena_take(arena, workspace_bytes(dims, device, widest_input, range.is_last));
+    s->workspace =
+        arena_take(arena, workspace_bytes(dims, device, larger(widest_input, w.by_head), range.is_last));
     /* Every matrix has the embedding on one side. The output matrix goes in pieces. */
     size_t widest = larger(widest_input, larger(w.q, w.channels));
     bool uses_blas = route.tensor_rows && most.max_rows >= F16_TENSOR_ROWS;

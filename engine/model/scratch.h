@@ -19,9 +19,10 @@ struct scratch {
     struct step_result *top_logprobs; /* [output][MAX_TOP_LOGPROBS] */
     struct step_result *drafts;       /* [draft][span] */
     void *descriptor, *descriptor_inbox, *draft_descriptor;
-    float *residual;       /* [row][residual_width] */
+    float *residual; /* [row][residual_width], and after the shape's rows, [row][layer_embeddings_width] */
     float *inbox, *outbox; /* likewise: the bridge's, where the stage has a neighbour */
     float *formed;         /* [row][width]: a matmul's input, with fusion off */
+    float *reduced;        /* [row or choice][max_rank], for adapters */
     void *choices;         /* of experts */
     void *workspace;       /* the running operation's own */
     void *blas_memory;     /* on the tensor route */
@@ -30,17 +31,19 @@ struct scratch {
     /* These four share one block of memory, and forward.c gives their shapes. Each `out` is
      * [row][n_embedding], for a result that is normalised or weighted before it joins the residual. */
     struct {
-        float *q, *k, *v, *mixed, *out;
-        float *embedded, *joined; /* for an MTP block */
+        float *q, *k, *v, *gate, *mixed, *out;
+        float *q_down, *heads, *q_tails; /* for latent attention */
+        float *embedded, *joined;        /* for an MTP block */
     } attention;
     struct {
         float *qkv, *z, *alpha, *beta, *mixed, *out;
     } delta_net;
     struct {
-        float *gate, *up, *scores, *shared_scores, *out;
+        float *gate, *up, *scores, *shared_scores, *out, *both;
     } ffn;
     struct {
         float *logits, *normed, *sums;
+        float *to_layers; /* on the first stage, before any of those */
     } end;
 };
 

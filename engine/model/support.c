@@ -29,8 +29,9 @@ static bool is_in_mtp_block(const struct config *config, struct gguf_string name
 
 bool is_skipped_tensor(const struct config *config, struct gguf_string name)
 {
-    return is_in_mtp_block(config, name) || starts_with(name, "v.") || starts_with(name, "mm.") ||
-           starts_with(name, "mtp.") || (config->pooling == POOLING_RANK && gguf_string_is(name, RANK_HEAD));
+    return is_in_mtp_block(config, name) || starts_with(name, "v.") || starts_with(name, "a.") ||
+           starts_with(name, "mm.") || starts_with(name, "mtp.") ||
+           (config->pooling == POOLING_RANK && gguf_string_is(name, RANK_HEAD));
 }
 
 static bool has_only_mtp_blocks(const struct gguf *file, const struct config *config)

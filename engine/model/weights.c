@@ -2,202 +2,165 @@
 
 #include "engine/model/support.h"
 
-#include <inttypes.h>
+#include <fnmatch.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { NO_LAYER = -1 };
-
-struct name {
-    char text[64];
-};
-
-static struct name name_of(int32_t layer, const char *stem, const char *suffix)
-{
-    struct name name;
-    if (layer == NO_LAYER)
-        snprintf(name.text, sizeof name.text, "%s%s", stem, suffix);
-    else
-        snprintf(name.text, sizeof name.text, "blk.%d.%s%s", layer, stem, suffix);
-    return name;
-}
-
-static bool has_tensor(const struct binder *binder, struct name name)
-{
-    return gguf_find_tensor(binder->file, name.text) != NULL;
-}
-
-/* n_stacked is 1 for a plain matrix. */
-static enum status check_tensor(const struct gguf_tensor *tensor, struct name name, int32_t n_in,
-                                int32_t n_out, int32_t n_stacked, struct error *err)
-{
-    if (!tensor)
-        return fail(err, ERR_FORMAT, "the tensor %s is missing", name.text);
-    const int64_t *shape = tensor->shape;
-    if (shape[0] == n_in && shape[1] == n_out && shape[2] == n_stacked && shape[3] == 1)
-        return STATUS_OK;
-    if (n_stacked > 1 && shape[3] == 1)
-        return fail(err, ERR_FORMAT,
-                    "%s has the shape [%" PRId64 ", %" PRId64 ", %" PRId64 "], expected [%d, %d, %d]",
-                    name.text, shape[0], shape[1], shape[2], n_in, n_out, n_stacked);
-    if (shape[2] != 1 || shape[3] != 1)
-        return fail(err, ERR_FORMAT, "%s has %d dimensions, expected %d", name.text, tensor->rank,
-                    n_stacked > 1 ? 3 : 2);
-    return fail(err, ERR_FORMAT, "%s has the shape [%" PRId64 ", %" PRId64 "], expected [%d, %d]", name.text,
-                shape[0], shape[1], n_in, n_out);
-}
-
-/* n_out rows of each of a tensor's n_stacked matrices. A joined tensor has others before or after them. */
-struct binding {
-    int32_t n_in, n_out, n_stacked;
-    int32_t n_before, n_after;
-    bool as_floats, is_on_host;
-    bool is_vector; /* the tensor has one dimension, so that a row is a single value */
-};
-
-static struct matrix bind_part(struct binder *binder, struct name name, struct binding wanted)
-{
-    const struct op_table *ops = binder->device->ops;
-    const struct gguf_tensor *tensor = gguf_find_tensor(binder->file, name.text);
-    int32_t n_rows = wanted.n_before + wanted.n_out + wanted.n_after;
-    if (binder->failure.status ||
-        check_tensor(tensor, name, wanted.is_vector ? n_rows : wanted.n_in, wanted.is_vector ? 1 : n_rows,
-                     wanted.n_stacked, &binder->failure))
-        return (struct matrix){0};
-
-    enum tensor_type type = (enum tensor_type)tensor->type;
-    struct matrix matrix = {NULL, type, wanted.is_vector ? wanted.n_out : wanted.n_in,
-                            wanted.is_vector ? 1 : wanted.n_out, wanted.is_on_host};
-    if (!type_info(type) || !type_info(type)->supported) {
-        error_set(&binder->failure, ERR_UNSUPPORTED, "%s has a type that is not supported", name.text);
-        return matrix;
-    }
-    size_t n_skipped = (size_t)wanted.n_before * wanted.n_in;
-    if ((n_skipped | matrix.n_in) % type_info(type)->block_values) {
-        error_set(&binder->failure, ERR_UNSUPPORTED, "%s cannot be cut between its %s blocks", name.text,
-                  type_info(type)->name);
-        return matrix;
-    }
-    struct error refusal;
-    if (!wanted.as_floats && ops->check_matrix(&matrix, &refusal)) {
-        error_set(&binder->failure, refusal.status, "%s: %s", name.text, refusal.message);
-        return matrix;
-    }
-    size_t n_values = (size_t)matrix.n_in * matrix.n_out;
-    size_t bytes = wanted.as_floats ? n_values * sizeof(float) : ops->matrix_bytes(&matrix);
-    matrix.data =
-        arena_take(wanted.is_on_host ? &binder->host : &binder->arena, wanted.n_stacked * stack_pitch(bytes));
-    if (binder->uploads)
-        binder->uploads[binder->n_uploads++] =
-            (struct upload){.device = binder->device,
-                            .tensor = tensor,
-                            .offset = type_bytes(type, n_skipped),
-                            .matrix = matrix,
-                            .as_floats = wanted.as_floats,
-                            .n_stacked = wanted.n_stacked,
-                            .file_pitch = tensor->bytes / wanted.n_stacked};
-    if (binder->is_bound)
-        binder->is_bound[tensor - binder->file->tensors] = true;
-    return matrix;
-}
-
-static struct matrix bind_tensor(struct binder *binder, struct name name, int32_t n_in, int32_t n_out,
-                                 bool as_floats)
-{
-    return bind_part(binder, name, (struct binding){n_in, n_out, .n_stacked = 1, .as_floats = as_floats});
-}
-
-static const float *bind_vector(struct binder *binder, int32_t layer, const char *name, int32_t length)
-{
-    return bind_tensor(binder, name_of(layer, name, ""), length, 1, true).data;
-}
-
-static struct linear bind_linear(struct binder *binder, int32_t layer, const char *stem, int32_t n_in,
-                                 int32_t n_out)
-{
-    struct linear linear = {.weight =
-                                bind_tensor(binder, name_of(layer, stem, ".weight"), n_in, n_out, false)};
-    struct name bias = name_of(layer, stem, ".bias");
-    if (has_tensor(binder, bias))
-        linear.bias = bind_tensor(binder, bias, n_out, 1, true).data;
-    return linear;
-}
-
-/* One of the matrices that a converter may have joined by their rows. */
-struct part {
-    struct linear *linear;
-    const char *stem; /* its own, if it is apart */
-    int32_t n_out;
-};
-
-/* Each part becomes a matrix of its own, so a joined file runs exactly as one with them apart. Weights and
- * biases are joined or not independently. The parts end with one that has no stem, or at MAX_JOINED. */
-static void bind_parts(struct binder *binder, int32_t layer, const char *joined_stem, bool needs_bias,
-                       const struct part parts[MAX_JOINED])
-{
-    struct name weights = name_of(layer, joined_stem, ".weight"),
-                biases = name_of(layer, joined_stem, ".bias");
-    int32_t n_in = binder->config->n_embedding, n_before = 0, n_after = 0;
-    for (int i = 0; i < MAX_JOINED; i++)
-        n_after += parts[i].n_out;
-    for (const struct part *part = parts; part < parts + MAX_JOINED && part->stem; part++) {
-        n_after -= part->n_out;
-        struct binding rows = {n_in, part->n_out, 1, .n_before = n_before, .n_after = n_after};
-        struct binding values = {1, part->n_out, 1, n_before, n_after, .as_floats = true, .is_vector = true};
-        struct name bias = name_of(layer, part->stem, ".bias");
-        part->linear->weight =
-            has_tensor(binder, weights)
-                ? bind_part(binder, weights, rows)
-                : bind_tensor(binder, name_of(layer, part->stem, ".weight"), n_in, part->n_out, false);
-        if (has_tensor(binder, biases))
-            part->linear->bias = bind_part(binder, biases, values).data;
-        else if (needs_bias || has_tensor(binder, bias))
-            part->linear->bias = bind_tensor(binder, bias, part->n_out, 1, true).data;
-        n_before += part->n_out;
-    }
-}
 
 /* Takes the first matrix of each matmul, in the order in which they run. */
 static void chain(struct binder *binder, struct linear *linear)
 {
     if (binder->latest)
-        binder->latest->successor = &linear->weight;
+        binder->latest->successor = &linear->product.weight;
     binder->latest = linear;
+}
+
+static const float *bind_norm(struct binder *binder, int32_t layer, const char *name)
+{
+    return name ? bind_vector(binder, layer, name, binder->config->n_embedding) : NULL;
+}
+
+static const float *bind_gained(struct binder *binder, struct name name, int32_t length, double gain)
+{
+    return bind_matrix(binder, name, (struct binding){length, 1, .as_floats = true, .gain = (float)gain})
+        .data;
+}
+
+/* A matrix that reads the residual. */
+static struct linear bind_reader(struct binder *binder, const struct layer *l, struct stems stems,
+                                 int32_t n_out)
+{
+    return bind_part(binder, l->index, stems, (struct binding){binder->config->n_embedding, .n_out = n_out});
+}
+
+/* ---- Mixers ---- */
+
+/* One of q, k and v, which has the rows from `first` on if they are joined. */
+static struct linear bind_heads(struct binder *binder, const struct layer *l, const char *stem, int32_t first,
+                                int32_t n_out)
+{
+    struct stems stems = {
+        stem, "attn_qkv", {query_width(l->config) + 2 * kv_width(l->config), first, {n_out}}};
+    return bind_part(binder, l->index, stems,
+                     (struct binding){binder->config->n_embedding, n_out,
+                                      .needs_bias = l->config->attention.needs_qkv_bias});
+}
+
+static void bind_keys(struct binder *binder, struct layer *l)
+{
+    struct attention_weights *w = &l->attention;
+    const struct attention_config *config = &l->config->attention;
+    int32_t n_queries = query_width(l->config), n_keys = kv_width(l->config);
+    w->k = bind_heads(binder, l, "attn_k", n_queries, n_keys);
+    if (!config->normalises_values || has_tensor(binder, name_of(l->index, "attn_v", ".weight")) ||
+        has_tensor(binder, name_of(l->index, "attn_qkv", ".weight")))
+        w->v = bind_heads(binder, l, "attn_v", n_queries + n_keys, n_keys);
+    if (config->has_head_norms)
+        w->k_norm = bind_vector(binder, l->index, "attn_k_norm.weight", config->head_size);
 }
 
 static void bind_attention(struct binder *binder, struct layer *l)
 {
     struct attention_weights *w = &l->attention;
     const struct attention_config *config = &l->config->attention;
-    bind_parts(binder, l->index, "attn_qkv", config->needs_qkv_bias,
-               (struct part[MAX_JOINED]){{&w->q, "attn_q", query_width(l->config)},
-                                         {&w->k, "attn_k", kv_width(l->config)},
-                                         {&w->v, "attn_v", kv_width(l->config)}});
-    w->out =
-        bind_linear(binder, l->index, "attn_output", attention_width(l->config), binder->config->n_embedding);
-    if (config->has_head_norms) {
+    int32_t width = attention_width(l->config);
+    w->q = bind_heads(binder, l, "attn_q", 0, query_width(l->config));
+    if (!config->kv_distance)
+        bind_keys(binder, l);
+    static const char *const unused[] = {"attn_k", "attn_v", "attn_k_norm"};
+    for (int i = 0; config->kv_distance && i < 3; i++) /* some files have them all the same */
+        pass_over(binder, name_of(l->index, unused[i], ".weight"));
+    if (config->has_gate_matrix)
+        w->gate = bind_reader(binder, l, (struct stems){.own = "attn_gate"}, width);
+    w->out = bind_linear(binder, l->index, "attn_output", width, binder->config->n_embedding);
+    if (config->has_head_norms)
         w->q_norm = bind_vector(binder, l->index, "attn_q_norm.weight", config->head_size);
-        w->k_norm = bind_vector(binder, l->index, "attn_k_norm.weight", config->head_size);
-    }
+    if (config->has_sinks)
+        w->sinks = bind_vector(binder, l->index, "attn_sinks.weight", config->n_heads);
     chain(binder, &w->q);
     chain(binder, &w->out);
+}
+
+/* Old files have both in one tensor, where the keys' part goes from the cache's space to the heads. */
+static void bind_latent_heads(struct binder *binder, struct layer *l)
+{
+    struct attention_weights *w = &l->attention;
+    const struct attention_config *a = &l->config->attention;
+    int32_t n_keys = a->latent.key_size, n_values = a->latent.value_size;
+    struct binding keys = {n_keys, a->head_size, a->n_heads, .is_flat = true};
+    struct binding values = {a->head_size, n_values, a->n_heads, .is_flat = true};
+    struct name joined = name_of(l->index, "attn_kv_b", ".weight"),
+                own = name_of(l->index, "attn_k_b", ".weight");
+    bool is_old = !has_tensor(binder, own) && has_tensor(binder, joined);
+    if (is_old) {
+        keys = (struct binding){a->head_size, a->n_heads * n_keys, .order = {n_keys + n_values, 0, {n_keys}},
+                                .as_floats = true, .transposes = true};
+        values = (struct binding){a->head_size, a->n_heads * n_values,
+                                  .order = {n_keys + n_values, n_keys, {n_values}}};
+    }
+    w->to_latent = bind_matrix(binder, is_old ? joined : own, keys);
+    w->to_values = bind_matrix(binder, is_old ? joined : name_of(l->index, "attn_v_b", ".weight"), values);
+    pass_over(binder, joined); /* some files have both forms */
+}
+
+static void bind_latent_attention(struct binder *binder, struct layer *l)
+{
+    struct attention_weights *w = &l->attention;
+    const struct attention_config *a = &l->config->attention;
+    int32_t width = binder->config->n_embedding, rank = a->latent.query_rank, size = a->latent.key_size;
+    if (rank) {
+        w->q_down = bind_linear(binder, l->index, "attn_q_a", width, rank);
+        w->down_norm = bind_vector(binder, l->index, "attn_q_a_norm.weight", rank);
+        chain(binder, &w->q_down);
+    }
+    struct stems heads = {.joined = rank ? "attn_q_b" : "attn_q", .order = {size + a->tail_size, 0, {size}}};
+    struct stems tails = {.joined = heads.joined, .order = {size + a->tail_size, size, {a->tail_size}}};
+    w->q =
+        bind_part(binder, l->index, heads, (struct binding){rank ? rank : width, .n_out = a->n_heads * size});
+    w->q_tails = bind_part(binder, l->index, tails,
+                           (struct binding){rank ? rank : width, .n_out = a->n_heads * a->tail_size});
+    w->k = bind_linear(binder, l->index, "attn_kv_a_mqa", width, kv_width(l->config));
+    w->k_norm = bind_vector(binder, l->index, "attn_kv_a_norm.weight", a->head_size);
+    bind_latent_heads(binder, l);
+    w->out = bind_linear(binder, l->index, "attn_output", a->n_heads * a->latent.value_size, width);
+    chain(binder, &w->q);
+    chain(binder, &w->out);
+}
+
+/* Where value heads are grouped, a joined tensor has all the rows of one key head together. */
+static void bind_delta_inputs(struct binder *binder, struct layer *l)
+{
+    struct delta_net_weights *w = &l->delta_net;
+    const struct delta_shape *shape = &l->config->delta;
+    int32_t n_groups = shape->groups_heads ? shape->n_key_heads : 1,
+            n_heads = shape->n_value_heads / n_groups;
+    int32_t n_keys = shape->n_key_heads / n_groups * shape->head_size, n_values = n_heads * shape->head_size;
+    int32_t period = 2 * n_keys + 2 * n_values;
+    const char *heads = shape->groups_heads ? "ssm_in" : "attn_qkv_gate";
+    const char *gates = shape->groups_heads ? "ssm_ba" : "ssm_beta_alpha";
+    w->qkv =
+        bind_reader(binder, l, (struct stems){"attn_qkv", heads, {period, 0, {n_keys, n_keys, n_values}}},
+                    (int32_t)delta_channels(shape));
+    w->z = bind_reader(binder, l, (struct stems){"attn_gate", heads, {period, period - n_values, {n_values}}},
+                       delta_width(l->config));
+    w->z.product.is_late = true; /* it only gates the recurrence's output */
+    w->beta = bind_reader(binder, l, (struct stems){"ssm_beta", gates, {2 * n_heads, 0, {n_heads}}},
+                          shape->n_value_heads);
+    w->alpha = bind_reader(binder, l, (struct stems){"ssm_alpha", gates, {2 * n_heads, n_heads, {n_heads}}},
+                           shape->n_value_heads);
 }
 
 static void bind_delta_net(struct binder *binder, struct layer *l)
 {
     struct delta_net_weights *w = &l->delta_net;
     const struct delta_shape *shape = &l->config->delta;
-    int32_t n_heads = shape->n_value_heads, n_channels = (int32_t)delta_channels(shape);
-    bind_parts(binder, l->index, "attn_qkv_gate", false,
-               (struct part[MAX_JOINED]){{&w->qkv, "attn_qkv", n_channels},
-                                         {&w->z, "attn_gate", delta_width(l->config)}});
-    w->z.is_late = true; /* it only gates the recurrence's output */
-    bind_parts(binder, l->index, "ssm_beta_alpha", false,
-               (struct part[MAX_JOINED]){{&w->beta, "ssm_beta", n_heads}, {&w->alpha, "ssm_alpha", n_heads}});
+    int32_t n_heads = shape->n_value_heads;
+    bind_delta_inputs(binder, l);
     w->out = bind_linear(binder, l->index, "ssm_out", delta_width(l->config), binder->config->n_embedding);
-    w->conv =
-        bind_tensor(binder, name_of(l->index, "ssm_conv1d", ".weight"), CONV_TAPS, n_channels, true).data;
+    w->conv = bind_matrix(binder, name_of(l->index, "ssm_conv1d", ".weight"),
+                          (struct binding){CONV_TAPS, (int32_t)delta_channels(shape), .as_floats = true})
+                  .data;
     w->decay = bind_vector(binder, l->index, "ssm_a", n_heads);
     w->norm = bind_vector(binder, l->index, "ssm_norm.weight", shape->head_size);
     bool lacks_suffix = has_tensor(binder, name_of(l->index, "ssm_dt", "")); /* as Ollama writes it */
@@ -205,6 +168,8 @@ static void bind_delta_net(struct binder *binder, struct layer *l)
     chain(binder, &w->qkv);
     chain(binder, &w->out);
 }
+
+/* ---- FFNs and experts ---- */
 
 static struct name name_of_expert(int32_t layer, const char *stem, int32_t expert)
 {
@@ -214,59 +179,100 @@ static struct name name_of_expert(int32_t layer, const char *stem, int32_t exper
 }
 
 /* Early files have a tensor for each expert. Bound in turn, those lie as a stack does. */
-static struct matrix bind_one_by_one(struct binder *binder, int32_t layer, const char *stem,
-                                     struct binding one)
+static struct product bind_one_by_one(struct binder *binder, int32_t layer, const char *stem,
+                                      struct binding one)
 {
-    one.n_stacked = 1;
-    struct matrix first = bind_part(binder, name_of_expert(layer, stem, 0), one);
+    one.n_stacked = 0;
+    struct matrix first = bind_matrix(binder, name_of_expert(layer, stem, 0), one);
     for (int32_t expert = 1; expert < binder->config->experts.n_experts; expert++) {
         struct name name = name_of_expert(layer, stem, expert);
-        struct matrix matrix = bind_part(binder, name, one);
+        struct matrix matrix = bind_matrix(binder, name, one);
         if (!binder->failure.status && matrix.type != first.type)
             error_set(&binder->failure, ERR_UNSUPPORTED,
                       "%s is %s, but the first expert's is %s; get a newer GGUF of the model", name.text,
                       type_info(matrix.type)->name, type_info(first.type)->name);
     }
-    return first;
+    return (struct product){.weight = first};
 }
 
-static void bind_experts(struct binder *binder, struct experts_weights *weights, int32_t layer,
-                         bool has_shared)
+static void bind_stacks(struct binder *binder, struct experts_weights *w, int32_t layer)
 {
     const struct experts_shape *shape = &binder->config->experts;
-    weights->router = bind_linear(binder, layer, "ffn_gate_inp", shape->width, shape->n_experts);
-    if (has_shared)
-        weights->shared_router = bind_linear(binder, layer, "ffn_gate_inp_shexp", shape->width, 1);
-
-    struct binding gate = {shape->width, shape->n_hidden, shape->n_experts,
-                           .is_on_host = layer < binder->n_offloaded};
-    struct binding up = gate, down = {gate.n_out, gate.n_in, gate.n_stacked, .is_on_host = gate.is_on_host};
+    int32_t n_hidden = shape->n_hidden;
+    struct binding in = {shape->width, n_hidden, shape->n_experts, .is_on_host = layer < binder->n_offloaded};
+    struct binding out = {in.n_out, in.n_in, in.n_stacked, .is_on_host = in.is_on_host};
     if (has_tensor(binder, name_of_expert(layer, "ffn_gate", 0))) {
-        weights->gate = bind_one_by_one(binder, layer, "ffn_gate", gate);
-        weights->up = bind_one_by_one(binder, layer, "ffn_up", up);
-        weights->down = bind_one_by_one(binder, layer, "ffn_down", down);
+        w->gate = bind_one_by_one(binder, layer, "ffn_gate", in);
+        w->up = bind_one_by_one(binder, layer, "ffn_up", in);
+        w->down = bind_one_by_one(binder, layer, "ffn_down", out);
         return;
     }
-    struct name joined = name_of(layer, "ffn_gate_up_exps", ".weight");
-    bool is_joined = has_tensor(binder, joined);
-    gate.n_after = up.n_before = is_joined ? shape->n_hidden : 0;
-    weights->gate = bind_part(binder, is_joined ? joined : name_of(layer, "ffn_gate_exps", ".weight"), gate);
-    weights->up = bind_part(binder, is_joined ? joined : name_of(layer, "ffn_up_exps", ".weight"), up);
-    weights->down = bind_part(binder, name_of(layer, "ffn_down_exps", ".weight"), down);
+    /* A card rounds a matrix's rows up, so two that would each be padded stay joined. An adapter may need
+     * them apart. */
+    const char *joined = "ffn_gate_up_exps";
+    if (has_tensor(binder, name_of(layer, joined, ".weight")) && n_hidden % MATRIX_CUT_ROWS &&
+        n_hidden % MATRIX_ROW_GROUP == 0 && !binder->adapters.count) {
+        in.n_out *= 2;
+        w->gate = bind_part(binder, layer, (struct stems){.own = joined}, in).product;
+    } else {
+        w->gate = bind_part(binder, layer,
+                            (struct stems){"ffn_gate_exps", joined, {2 * n_hidden, 0, {n_hidden}}}, in)
+                      .product;
+        w->up = bind_part(binder, layer,
+                          (struct stems){"ffn_up_exps", joined, {2 * n_hidden, n_hidden, {n_hidden}}}, in)
+                    .product;
+    }
+    w->down = bind_part(binder, layer, (struct stems){.own = "ffn_down_exps"}, out).product;
+}
+
+static void bind_experts(struct binder *binder, struct layer *l)
+{
+    struct experts_weights *w = &l->experts;
+    const struct experts_shape *shape = &binder->config->experts;
+    struct binding router = {shape->width, shape->n_experts,
+                             .has_no_scale = l->config->sharing == SHARED_APART};
+    w->router = bind_part(binder, l->index, (struct stems){.own = "ffn_gate_inp"}, router);
+    if (router.has_no_scale) { /* that name is its norm's */
+        w->router_norm = bind_gained(binder, name_of(l->index, "ffn_gate_inp", ".scale"), shape->width,
+                                     1 / sqrt(shape->width));
+        w->norm = bind_norm(binder, l->index, "pre_ffw_norm_2.weight");
+        w->post_norm = bind_norm(binder, l->index, "post_ffw_norm_2.weight");
+        w->post_dense_norm = bind_norm(binder, l->index, "post_ffw_norm_1.weight");
+    }
+    if (l->config->n_hidden && l->config->sharing == SHARED_WITH_GATE)
+        w->shared_router = bind_linear(binder, l->index, "ffn_gate_inp_shexp", shape->width, 1);
+    if (binder->config->may_bias_choices)
+        w->choice_bias = bind_optional(binder, name_of(l->index, "exp_probs_b", ".bias"), shape->n_experts);
+    bind_stacks(binder, w, l->index);
+    chain(binder, &w->router);
+    binder->latest = NULL; /* only the scores say which weights follow the router */
+    chain(binder, &w->last);
 }
 
 static void bind_feed_forward(struct binder *binder, struct layer *l)
 {
     int32_t n_embedding = binder->config->n_embedding, n_hidden = l->config->n_hidden;
-    bool is_shared = l->config->has_experts;
+    bool is_shared = has_shared_expert(l->config);
     l->gate = bind_linear(binder, l->index, is_shared ? "ffn_gate_shexp" : "ffn_gate", n_embedding, n_hidden);
     l->up = bind_linear(binder, l->index, is_shared ? "ffn_up_shexp" : "ffn_up", n_embedding, n_hidden);
     l->down = bind_linear(binder, l->index, is_shared ? "ffn_down_shexp" : "ffn_down", n_hidden, n_embedding);
+    if (is_shared)
+        return;
+    chain(binder, &l->gate);
+    chain(binder, &l->down);
 }
 
-static const float *bind_norm(struct binder *binder, int32_t layer, const char *name)
+/* ---- Layers and ends ---- */
+
+static void bind_layer_embedding(struct binder *binder, struct layer *l)
 {
-    return name ? bind_vector(binder, layer, name, binder->config->n_embedding) : NULL;
+    struct layer_embedding_weights *w = &l->embedding;
+    int32_t size = binder->config->layer_embedding_size, width = binder->config->n_embedding;
+    w->gate = bind_linear(binder, l->index, "inp_gate", width, size);
+    w->out = bind_linear(binder, l->index, "proj", size, width);
+    w->post_norm = bind_norm(binder, l->index, "post_norm.weight");
+    chain(binder, &w->gate);
+    chain(binder, &w->out);
 }
 
 void bind_layer(struct binder *binder, struct layer *l, int32_t index)
@@ -279,55 +285,86 @@ void bind_layer(struct binder *binder, struct layer *l, int32_t index)
     l->ffn_norm = bind_norm(binder, index, config->ffn_norm);
     l->post_mixer_norm = bind_norm(binder, index, config->post_mixer_norm);
     l->post_ffn_norm = bind_norm(binder, index, config->post_ffn_norm);
-    (config->mixer == MIXER_ATTENTION ? bind_attention : bind_delta_net)(binder, l);
+    if (config->mixer == MIXER_DELTA_NET)
+        bind_delta_net(binder, l);
+    else
+        (config->attention.tail_size ? bind_latent_attention : bind_attention)(binder, l);
     if (config->n_hidden)
         bind_feed_forward(binder, l);
     if (config->has_experts)
-        bind_experts(binder, &l->experts, index, config->n_hidden);
+        bind_experts(binder, l);
+    if (binder->config->layer_embedding_size)
+        bind_layer_embedding(binder, l);
+    if (config->scales_output)
+        l->output_scale = bind_optional(binder, name_of(index, "layer_output_scale", ".weight"), 1);
+}
 
-    chain(binder, config->has_experts ? &l->experts.router : &l->gate);
-    if (config->has_experts) /* only the scores say which weights follow the router */
-        binder->latest = NULL;
-    chain(binder, &l->down);
+static struct product bind_table(struct binder *binder, int32_t layer, const char *stem, int32_t width)
+{
+    struct binding rows = {width, .n_out = binder->config->n_vocab};
+    struct product table = {.weight = bind_matrix(binder, name_of(layer, stem, ".weight"), rows)};
+    table.scale = bind_optional(binder, name_of(layer, stem, ".scale"), 1);
+    return table;
+}
+
+static void bind_embeddings(struct binder *binder, struct end_weights *ends)
+{
+    const struct config *config = binder->config;
+    int32_t width = config->n_embedding, of_layers = layer_embeddings_width(config);
+    ends->embedding = bind_table(binder, NO_LAYER, "token_embd", width);
+    bind_terms(binder, &ends->embedding, name_of(NO_LAYER, "token_embd", ".weight"),
+               (struct binding){width, .n_out = config->n_vocab}, true);
+    if (config->normalises_embeddings)
+        ends->embedding_norm = bind_constant(binder, 1, width);
+    if (!of_layers)
+        return;
+    ends->layer_embeddings = bind_table(binder, NO_LAYER, "per_layer_token_embd", of_layers);
+    ends->to_layers = bind_linear(binder, NO_LAYER, "per_layer_model_proj", width, of_layers);
+    ends->to_layers_norm = bind_gained(binder, name_of(NO_LAYER, "per_layer_proj_norm", ".weight"),
+                                       config->layer_embedding_size, M_SQRT1_2);
 }
 
 void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_range range)
 {
-    int32_t n_embedding = binder->config->n_embedding, n_vocab = binder->config->n_vocab;
-    struct name table = name_of(NO_LAYER, "token_embd", ".weight");
+    int32_t n_embedding = binder->config->n_embedding;
     *ends = (struct end_weights){0};
     binder->latest = NULL;
     if (range.is_first)
-        ends->embedding = bind_tensor(binder, table, n_embedding, n_vocab, false);
+        bind_embeddings(binder, ends);
     if (!range.is_last)
         return;
-    ends->output_norm = bind_vector(binder, NO_LAYER, "output_norm.weight", n_embedding);
-    /* Without a matrix of its own, the output is tied to the embeddings. */
-    if (has_tensor(binder, name_of(NO_LAYER, "output", ".weight")))
-        ends->output = bind_linear(binder, NO_LAYER, "output", n_embedding, n_vocab);
-    else
-        ends->output.weight =
-            range.is_first ? ends->embedding : bind_tensor(binder, table, n_embedding, n_vocab, false);
+    ends->output_norm = bind_norm(binder, NO_LAYER, "output_norm.weight");
+    if (has_tensor(binder, name_of(NO_LAYER, "output", ".weight"))) {
+        ends->output = bind_linear(binder, NO_LAYER, "output", n_embedding, binder->config->n_vocab);
+        return;
+    }
+    /* Without a matrix of its own, the output is tied to the embeddings, but not to their adapters. */
+    struct product table =
+        range.is_first ? ends->embedding : bind_table(binder, NO_LAYER, "token_embd", n_embedding);
+    ends->output.product = (struct product){.weight = table.weight, .scale = table.scale};
+    bind_terms(binder, &ends->output.product, name_of(NO_LAYER, "output", ".weight"),
+               (struct binding){n_embedding, .n_out = binder->config->n_vocab}, false);
 }
 
 void bind_mtp(struct binder *binder, struct mtp_weights *mtp, const struct gguf *file,
               const struct end_weights *ends, struct stage_range range)
 {
-    int32_t block = binder->config->n_layers, n_embedding = binder->config->n_embedding,
-            n_vocab = binder->config->n_vocab;
-    const struct gguf *model_file = binder->file;
+    int32_t block = binder->config->n_layers, n_embedding = binder->config->n_embedding;
+    const struct binder before = *binder;
     struct name table = name_of(block, "nextn.embed_tokens", ".weight");
     mtp->ends = *ends;
     if (!range.is_first && !gguf_find_tensor(file, table.text))
-        mtp->ends.embedding =
-            has_tensor(binder, name_of(NO_LAYER, "output", ".weight"))
-                ? bind_tensor(binder, name_of(NO_LAYER, "token_embd", ".weight"), n_embedding, n_vocab, false)
-                : ends->output.weight;
+        mtp->ends.embedding = has_tensor(binder, name_of(NO_LAYER, "output", ".weight"))
+                                  ? bind_table(binder, NO_LAYER, "token_embd", n_embedding)
+                                  : (struct product){.weight = ends->output.product.weight,
+                                                     .scale = ends->output.product.scale};
     binder->file = file;
+    binder->adapters.count = 0; /* the block only guesses */
     if (has_tensor(binder, table))
-        mtp->ends.embedding = bind_tensor(binder, table, n_embedding, n_vocab, false);
+        mtp->ends.embedding = bind_table(binder, block, "nextn.embed_tokens", n_embedding);
     if (has_tensor(binder, name_of(block, "nextn.shared_head_head", ".weight")))
-        mtp->ends.output = bind_linear(binder, block, "nextn.shared_head_head", n_embedding, n_vocab);
+        mtp->ends.output =
+            bind_linear(binder, block, "nextn.shared_head_head", n_embedding, binder->config->n_vocab);
     if (has_tensor(binder, name_of(block, "nextn.shared_head_norm", ".weight")))
         mtp->ends.output_norm = bind_norm(binder, block, "nextn.shared_head_norm.weight");
     mtp->embedding_norm = bind_norm(binder, block, "nextn.enorm.weight");
@@ -336,33 +373,73 @@ void bind_mtp(struct binder *binder, struct mtp_weights *mtp, const struct gguf 
     binder->latest = &mtp->projection;
     bind_layer(binder, &mtp->layer, block);
     chain(binder, &mtp->ends.output);
-    binder->file = model_file;
+    binder->file = before.file;
+    binder->adapters = before.adapters;
 }
 
-/* The configuration has rope_freqs. */
+/* ---- What is left over ---- */
+
+/* The configuration has rope_freqs. The others are for engines that round activations and caches in other
+ * ways. */
 static bool may_stay_unbound(const struct config *config, struct gguf_string name)
 {
-    return is_skipped_tensor(config, name) || gguf_string_is(name, "rope_freqs.weight");
+    char text[128];
+    snprintf(text, sizeof text, "%.*s", GGUF_PRINT(name));
+    return is_skipped_tensor(config, name) ||
+           !fnmatch("@(rope_freqs.weight|*.@(input|k|v)_scale)", text, FNM_EXTMATCH);
 }
 
-enum status check_weights(const struct gguf *file, const struct config *config, struct device *device,
-                          struct error *err)
+/* An adapter that was extracted from a whole model repeats that model's norms. */
+static bool repeats_norm(const struct gguf_tensor *tensor, const struct gguf *file)
 {
-    struct binder binder = {file, config, device, .is_bound = calloc(file->n_tensors, sizeof(bool))};
+    char name[128];
+    snprintf(name, sizeof name, "%.*s", GGUF_PRINT(tensor->name));
+    const struct gguf_tensor *own = fnmatch("*_norm.weight", name, 0) ? NULL : gguf_find_tensor(file, name);
+    char *bytes =
+        own && own->type == tensor->type && own->bytes == tensor->bytes ? malloc(2 * own->bytes) : NULL;
+    bool is_same = bytes && !gguf_read(bytes, own, 0, own->bytes, &(struct error){0}) &&
+                   !gguf_read(bytes + own->bytes, tensor, 0, own->bytes, &(struct error){0}) &&
+                   !memcmp(bytes, bytes + own->bytes, own->bytes);
+    free(bytes);
+    return is_same;
+}
+
+/* An unknown tensor means unknown mathematics, and running without it would give wrong text. */
+static void refuse_unbound(struct binder *binder)
+{
+    const struct config *config = binder->config;
+    const bool *is_bound = binder->is_bound;
+    for (int32_t a = -1; a < binder->adapters.count; a++) {
+        const struct gguf *file = a < 0 ? binder->file : &binder->adapters.list[a].file;
+        for (const struct gguf_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++) {
+            if (*is_bound++ || may_stay_unbound(config, t->name))
+                continue;
+            if (a < 0)
+                reject(binder, ERR_UNSUPPORTED,
+                       "the tensor %.*s is no part of the architecture %.*s as voltaic knows it",
+                       GGUF_PRINT(t->name), GGUF_PRINT(config->architecture));
+            else if (!repeats_norm(t, binder->file))
+                reject(binder, ERR_FORMAT,
+                       "the adapter %s does not fit this model: %.*s adapts none of its matrices",
+                       binder->adapters.list[a].path, GGUF_PRINT(t->name));
+        }
+    }
+}
+
+enum status check_weights(struct binder binder, struct error *err)
+{
+    size_t n_tensors = binder.file->n_tensors;
+    for (int32_t a = 0; a < binder.adapters.count; a++)
+        n_tensors += binder.adapters.list[a].file.n_tensors;
+    binder.is_bound = calloc(n_tensors, sizeof(bool));
     if (!binder.is_bound)
         return fail(err, ERR_MEMORY, "out of memory for a list of the tensors");
     struct end_weights ends;
     struct layer weights;
     bind_ends(&binder, &ends, (struct stage_range){.is_first = true, .is_last = true});
-    for (int32_t layer = 0; layer < config->n_layers; layer++)
+    for (int32_t layer = 0; layer < binder.config->n_layers; layer++)
         bind_layer(&binder, &weights, layer);
-
-    /* An unknown tensor means unknown mathematics, and running without it would give wrong text. */
-    for (size_t i = 0; i < file->n_tensors && !binder.failure.status; i++)
-        if (!binder.is_bound[i] && !may_stay_unbound(config, file->tensors[i].name))
-            error_set(&binder.failure, ERR_UNSUPPORTED,
-                      "the tensor %.*s is no part of the architecture %.*s as voltaic knows it",
-                      GGUF_PRINT(file->tensors[i].name), GGUF_PRINT(config->architecture));
+    refuse_unbound(&binder);
     free(binder.is_bound);
     if (binder.failure.status)
         *err = binder.failure;

@@ -1,11 +1,7 @@
-/* Finds a model's tensors, checks their shapes, and gives each its place on a device. */
+/* The tensors of each part of a model. */
 #pragma once
 
-#include "engine/model/arena.h"
-#include "engine/model/config.h"
-#include "loader/loader.h"
-
-enum { MAX_JOINED = 3 }; /* matrices in one tensor */
+#include "engine/model/binder.h"
 
 /* The layers of one stage, and whether it also holds either end of the model. */
 struct stage_range {
@@ -20,18 +16,20 @@ static inline int32_t end_block(struct stage_range range)
 }
 
 /* Shapes are [outputs][inputs], with the widths of config.h. E is n_embedding. */
-struct linear {
-    struct matrix weight;
-    const float *bias;              /* [outputs], or NULL */
-    const struct matrix *successor; /* the next matmul's first, which a card prefetches; or NULL */
-    bool is_late;                   /* as struct product says */
-};
-
 struct attention_weights {
     struct linear q;              /* [query_width][E] */
-    struct linear k, v;           /* [kv_width][E] */
+    struct linear k, v;           /* [kv_width][E], or none */
+    struct linear gate;           /* [attention_width][E], or none */
     struct linear out;            /* [E][attention_width] */
     const float *q_norm, *k_norm; /* [head_size], or NULL */
+    const float *sinks;           /* [n_heads], or NULL */
+
+    /* In latent attention q is [n_heads][key_size], and `out` reads [n_heads][value_size]. */
+    struct linear q_down;    /* [query_rank][E], or none. q and q_tails read its result */
+    const float *down_norm;  /* [query_rank] */
+    struct linear q_tails;   /* [n_heads][tail_size] */
+    struct matrix to_latent; /* [n_heads][head_size][key_size] */
+    struct matrix to_values; /* [n_heads][value_size][head_size] */
 };
 
 struct delta_net_weights {
@@ -45,10 +43,19 @@ struct delta_net_weights {
 };
 
 struct experts_weights {
-    struct linear router;        /* [n_experts][E] */
-    struct linear shared_router; /* [1][E], if there is a shared expert */
-    struct matrix gate, up;      /* [n_experts][an expert's n_hidden][E] */
-    struct matrix down;          /* [n_experts][E][an expert's n_hidden] */
+    struct linear router;                                          /* [n_experts][E] */
+    struct linear shared_router;                                   /* [1][E], with SHARED_WITH_GATE */
+    const float *choice_bias;                                      /* [n_experts], or NULL */
+    struct product gate, up;                                       /* [n_experts][an expert's n_hidden][E] */
+    struct product down;                                           /* [n_experts][E][an expert's n_hidden] */
+    struct linear last;                                            /* has only the successor of the whole */
+    const float *router_norm, *norm, *post_norm, *post_dense_norm; /* [E], with SHARED_APART */
+};
+
+struct layer_embedding_weights {
+    struct linear gate;     /* [layer_embedding_size][E] */
+    struct linear out;      /* [E][layer_embedding_size] */
+    const float *post_norm; /* [E] */
 };
 
 struct layer {
@@ -63,12 +70,18 @@ struct layer {
     struct linear gate, up; /* [n_hidden][E]: the dense FFN, or the shared expert */
     struct linear down;     /* [E][n_hidden] */
     struct experts_weights experts;
+    struct layer_embedding_weights embedding;
+    const float *output_scale; /* [1], or NULL */
 };
 
 struct end_weights {
-    struct matrix embedding;  /* [n_vocab][E], on the first stage */
-    struct linear output;     /* [n_vocab][E], on the last */
-    const float *output_norm; /* [E] */
+    struct product embedding;        /* [n_vocab][E], on the first stage, as are the next four */
+    const float *embedding_norm;     /* [E], or NULL */
+    struct product layer_embeddings; /* [n_vocab][layer_embeddings_width] */
+    struct linear to_layers;         /* [layer_embeddings_width][E] */
+    const float *to_layers_norm;     /* [layer_embedding_size] */
+    struct linear output;            /* [n_vocab][E], on the last */
+    const float *output_norm;        /* [E] */
 };
 
 /* A block for multi-token prediction. From a token and the hidden state before it, it guesses the next. */
@@ -79,20 +92,6 @@ struct mtp_weights {
     struct layer layer;
 };
 
-struct binder {
-    const struct gguf *file;
-    const struct config *config;
-    struct device *device;
-    struct arena arena;
-    int32_t n_offloaded; /* layers, from the first, whose experts go to `host` instead */
-    struct arena host;
-    struct upload *uploads; /* if set, takes one for each matrix or stack that is placed */
-    size_t n_uploads;
-    struct linear *latest; /* which still lacks its successor */
-    bool *is_bound;        /* if set, [tensor of the file] */
-    struct error failure;  /* the first */
-};
-
 /* A stage binds its ends first, and then its layers in order. */
 void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_range range);
 void bind_layer(struct binder *binder, struct layer *l, int32_t index);
@@ -101,6 +100,5 @@ void bind_layer(struct binder *binder, struct layer *l, int32_t index);
 void bind_mtp(struct binder *binder, struct mtp_weights *mtp, const struct gguf *file,
               const struct end_weights *ends, struct stage_range range);
 
-/* Succeeds if binding cannot fail on such a device, and would leave out no tensor that matters. */
-enum status check_weights(const struct gguf *file, const struct config *config, struct device *device,
-                          struct error *err);
+/* Succeeds if binding cannot fail with such a binder, and would leave out no tensor that matters. */
+enum status check_weights(struct binder binder, struct error *err);

@@ -1,6 +1,7 @@
 /* Turns a context's settings into counts of slots, pages and rows. */
 #pragma once
 
+#include "engine/model/adapters.h"
 #include "engine/model/caches.h"
 #include "engine/plan/settings.h"
 #include "sched/sequence.h"
@@ -14,6 +15,7 @@ struct blueprint {
     const struct config *config;
     int32_t n_stop_tokens;
     const struct gguf *mtp_file; /* that has an MTP block to load, or NULL */
+    struct adapters adapters;
 };
 
 /* The settings' n_prefixes, or the default for the model. */

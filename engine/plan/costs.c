@@ -7,22 +7,35 @@
 /* For each position that a token sees, in layer_work's unit. */
 static double attention_work(const struct layer_config *layer)
 {
-    return 2 * 2.0 * attention_width(layer);
+    return 2 * (2.0 * attention_width(layer) + layer->attention.n_heads * layer->attention.tail_size);
+}
+
+static double attention_weights(const struct layer_config *layer, double width)
+{
+    const struct attention_config *a = &layer->attention;
+    if (!a->tail_size)
+        return width * (query_width(layer) + (a->kv_distance ? 0 : 2.0 * kv_width(layer)) +
+                        (1.0 + a->has_gate_matrix) * attention_width(layer));
+    double rank = a->latent.query_rank, n_keys = a->latent.key_size, n_values = a->latent.value_size;
+    return width * (rank + kv_width(layer)) +
+           a->n_heads * ((rank > 0 ? rank : width) * (n_keys + a->tail_size) +
+                         (n_keys + n_values) * a->head_size + n_values * width);
 }
 
 double layer_work(const struct config *config, const struct layer_config *layer, int32_t n_context)
 {
     struct experts_shape experts = layer->has_experts ? config->experts : (struct experts_shape){0};
     double n_hidden = layer->n_hidden + (double)experts.n_used * experts.n_hidden;
-    double n_matrix_rows = 3 * n_hidden + 4.0 * experts.n_experts, mixing;
+    double n_matrix_rows = 3 * n_hidden + 4.0 * experts.n_experts + 2.0 * config->layer_embedding_size,
+           mixing;
     if (layer->mixer == MIXER_DELTA_NET) {
         n_matrix_rows += (double)delta_channels(&layer->delta) + 2.0 * delta_width(layer);
         mixing = 4 * 4.0 * delta_width(layer) * layer->delta.head_size;
     } else {
-        n_matrix_rows += query_width(layer) + 2.0 * kv_width(layer) + attention_width(layer);
         double n_tokens = fmin(n_context, TYPICAL_PROMPT);
         double most_seen = layer->attention.window ? fmin(layer->attention.window, n_tokens) : n_tokens;
-        mixing = attention_work(layer) * most_seen * (1 - most_seen / n_tokens / 2);
+        mixing = attention_weights(layer, config->n_embedding) +
+                 attention_work(layer) * most_seen * (1 - most_seen / n_tokens / 2);
     }
     return n_matrix_rows * config->n_embedding + mixing;
 }

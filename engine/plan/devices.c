@@ -304,7 +304,9 @@ enum status devices_plan(struct plan *plan, const struct device_provider *provid
                           .host_free_bytes = provider->host_free_bytes(),
                           .may_offload = load->n_offloaded_layers < 0};
     if (model->config->experts.n_experts && !plan->may_offload)
-        plan->n_offloaded = min((int32_t)load->n_offloaded_layers, model->config->n_layers);
+        plan->n_offloaded = load->n_offloaded_layers > model->config->n_dense_layers
+                                ? min((int32_t)load->n_offloaded_layers, model->config->n_layers)
+                                : 0;
     struct context_settings plain = without_drafters(wanted);
     enum status status = load->devices ? plan_named(plan, provider, load->devices, model, load, &plain, err)
                                        : plan_unnamed(plan, provider, model, load, &plain, err);

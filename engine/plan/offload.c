@@ -37,7 +37,7 @@ static bool has_ample_expert_caches(const struct plan *plan, const struct config
 
 int32_t count_missing_experts(const struct plan *plan, const struct config *config)
 {
-    int32_t n_missing = plan->n_offloaded * config->experts.n_experts;
+    int32_t n_missing = count_offloaded(plan, config) * config->experts.n_experts;
     for (int s = 0; s < plan->n_stages; s++)
         n_missing -= plan->stages[s].expert_cache.n_frames;
     return n_missing;
@@ -53,7 +53,8 @@ static void offload_fewer(struct plan *plan, const struct blueprint *model, cons
     settings.preferred_context = 0; /* no more slots yield */
     struct plan trial = *plan;
     bool has_choice = false;
-    for (trial.n_offloaded = 1; trial.n_offloaded <= model->config->n_layers; trial.n_offloaded++) {
+    for (trial.n_offloaded = model->config->n_dense_layers + 1; trial.n_offloaded <= model->config->n_layers;
+         trial.n_offloaded++) {
         if (plan_model(&trial, model, &settings, split, &(struct error){0}))
             continue;
         if (!has_choice || suits_host(&trial))
@@ -143,7 +144,8 @@ enum status review_offload(const struct plan *plan, const struct blueprint *mode
     const struct config *config = model->config;
     if (!plan->n_offloaded) {
         if (load->n_offloaded_layers > 0)
-            log_line(load, VOLTAIC_LOG_WARNING, "the model has no experts to keep in host memory");
+            log_line(load, VOLTAIC_LOG_WARNING, "%s no experts to keep in host memory",
+                     config->experts.n_experts ? "those layers have" : "the model has");
         else if (plan->settings.expert_cache_bytes)
             log_line(load, VOLTAIC_LOG_WARNING,
                      "no experts are in host memory (`n_offloaded_layers`), so there is no pool "
@@ -156,12 +158,12 @@ enum status review_offload(const struct plan *plan, const struct blueprint *mode
             err, ERR_MEMORY,
             "%sthe experts of %d layers need %zu MiB of host memory and the rest of voltaic %zu MiB, but "
             "the host has %zu MiB free; use more cards, or a smaller `n_context` or quantization",
-            why, plan->n_offloaded, whole_mib(offloaded_bytes(plan)), whole_mib(other_host_bytes(plan)),
-            plan->host_free_bytes >> 20);
-    int32_t n_experts = plan->n_offloaded * config->experts.n_experts;
+            why, count_offloaded(plan, config), whole_mib(offloaded_bytes(plan)),
+            whole_mib(other_host_bytes(plan)), plan->host_free_bytes >> 20);
+    int32_t n_experts = count_offloaded(plan, config) * config->experts.n_experts;
     log_line(load, plan->may_offload ? VOLTAIC_LOG_WARNING : VOLTAIC_LOG_INFO,
              "%sthe experts of %d of %d layers take %zu MiB of host memory, and %d of those %d are cached",
-             why, plan->n_offloaded, config->n_layers, whole_mib(offloaded_bytes(plan)),
+             why, count_offloaded(plan, config), config->n_layers, whole_mib(offloaded_bytes(plan)),
              n_experts - count_missing_experts(plan, config), n_experts);
     return warn_of_slow_links(plan, model, load, wanted, err);
 }

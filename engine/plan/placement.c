@@ -9,7 +9,7 @@ void measure_weights(struct planner *planner, bool has_mtp)
 {
     struct plan *plan = planner->plan;
     struct binder binder = {planner->model->file, planner->model->config, .device = plan->stages[0].device,
-                            .n_offloaded = plan->n_offloaded};
+                            .adapters = planner->model->adapters, .n_offloaded = plan->n_offloaded};
     plan->frame_bytes = 0;
     struct layer weights;
     for (int32_t l = 0; l < binder.config->n_layers; l++) {
@@ -81,7 +81,8 @@ static void assign(struct planner *planner, int s, int32_t first, int32_t end)
     struct stage_plan *stage = &planner->plan->stages[s];
     stage->range.first_layer = first;
     stage->range.end_layer = end;
-    int32_t n_offloaded = max(0, min(end, plan->n_offloaded) - first);
+    int32_t n_offloaded =
+        max(0, min(end, plan->n_offloaded) - first_expert_layer(planner->model->config, first));
     stage->expert_cache = (struct expert_cache_shape){
         n_offloaded, count_frames(planner, n_offloaded, plan->settings.expert_cache_bytes),
         plan->frame_bytes};

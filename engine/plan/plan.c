@@ -252,6 +252,11 @@ static enum status check_shapes(const struct device *device, const struct config
         struct attention_shape attention =
             attention_shape_of(&layer->attention, wanted->key_type, wanted->value_type);
         struct error cause;
+        if (device->is_card && layer->attention.latent.value_size % MATRIX_CUT_ROWS)
+            return fail(err, ERR_UNSUPPORTED,
+                        "latent attention with values of %d cannot run on a card, which needs a multiple of "
+                        "%d; `devices` CPU runs any size",
+                        layer->attention.latent.value_size, MATRIX_CUT_ROWS);
         if (layer->mixer == MIXER_ATTENTION ? device->ops->check_attention(&attention, &cause)
                                             : device->ops->check_delta_net(&layer->delta, &cause)) {
             error_set(err, cause.status, "%s%s", cause.message,
@@ -299,7 +304,9 @@ enum status plan_model(struct plan *plan, const struct blueprint *model,
                        const struct context_settings *wanted, const float *split, struct error *err)
 {
     struct planner *planner = NULL;
-    if (check_weights(model->file, model->config, plan->stages[0].device, err) ||
+    if (check_weights(
+            (struct binder){model->file, model->config, plan->stages[0].device, .adapters = model->adapters},
+            err) ||
         planner_open(&planner, plan, model, wanted, err))
         return err->status;
     for (int s = 0; s < plan->n_stages; s++)

@@ -48,6 +48,12 @@ static inline size_t offloaded_bytes(const struct plan *plan)
     return bytes;
 }
 
+/* Those of the offloaded layers that have experts. */
+static inline int32_t count_offloaded(const struct plan *plan, const struct config *config)
+{
+    return config->experts.n_experts ? max(0, plan->n_offloaded - config->n_dense_layers) : 0;
+}
+
 /* Rounds up. */
 static inline size_t whole_mib(size_t bytes)
 {

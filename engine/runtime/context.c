@@ -59,8 +59,9 @@ static enum status fill_tables(const voltaic_context *context, struct device *de
         api->zero(queue, program->expert_cache.state,
                   program->expert_cache.frames - (char *)program->expert_cache.state);
     for (int32_t r = 0; r < config->n_ropes; r++)
-        api->upload(queue, tables->frequencies[r], config->ropes[r].frequencies,
-                    config->ropes[r].n_pairs * sizeof(uint64_t));
+        if (config->ropes[r].n_pairs)
+            api->upload(queue, tables->frequencies[r], config->ropes[r].frequencies,
+                        config->ropes[r].n_pairs * sizeof(uint64_t));
     if (ring_table)
         api->upload(queue, tables->ring_table, ring_table, n_entries * sizeof *ring_table);
     if (program->range.is_last && program->dims->n_stop_tokens)
@@ -184,6 +185,7 @@ static enum status open_stages(voltaic_context *context, const voltaic_context_o
     struct pipeline_settings settings = {.capacity = context->capacity,
                                          .n_embedding = model->config.n_embedding,
                                          .residual_width = model->config.residual_width,
+                                         .side_width = layer_embeddings_width(&model->config),
                                          .n_vocab = model->config.n_vocab,
                                          .row_cost = measure_row_cost(&plan, &model->config),
                                          .drafters = measure_drafters(&plan, &context->dims),

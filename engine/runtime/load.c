@@ -126,7 +126,7 @@ voltaic_status voltaic_model_plan(const voltaic_model *model, const voltaic_load
 /* The planner has run the same binding without fault. */
 static void bind_stages(voltaic_model *model, struct binder *binder, const struct gguf *mtp_file)
 {
-    binder->n_uploads = 0;
+    binder->n_uploads = binder->n_terms = 0;
     for (int s = 0; s < model->plan.n_stages; s++) {
         struct stage_range range = model->plan.stages[s].range;
         binder->device = model->plan.stages[s].device;
@@ -156,12 +156,14 @@ static enum status explain_pinning(const struct plan *plan, struct error *err)
 static enum status pin_experts(voltaic_model *model, const struct stage_plan *stage, uint64_t total_bytes,
                                const voltaic_load_options *options, struct error *err)
 {
-    struct arena *first = &model->experts[stage->range.first_layer];
-    for (struct arena *layer = first; layer < first + stage->expert_cache.n_layers; layer++) {
+    for (int32_t l = stage->range.first_layer; l < stage->range.end_layer; l++) {
+        struct arena *layer = &model->experts[l];
+        if (!layer->used)
+            continue;
         if (options->progress && options->progress(options->user, 0, total_bytes))
             return fail(err, ERR_CANCELLED, "the load was cancelled");
         void *memory = NULL;
-        if (layer->used && stage->device->api->allocate_pinned(stage->device, &memory, layer->used, err))
+        if (stage->device->api->allocate_pinned(stage->device, &memory, layer->used, err))
             return err->status == ERR_MEMORY ? explain_pinning(&model->plan, err) : err->status;
         layer->base = memory;
     }
@@ -171,6 +173,11 @@ static enum status pin_experts(voltaic_model *model, const struct stage_plan *st
 static enum status place_weights(voltaic_model *model, struct binder *binder, const struct gguf *mtp_file,
                                  const voltaic_load_options *options, struct error *err)
 {
+    bind_stages(model, binder, mtp_file); /* to count */
+    binder->uploads = calloc(binder->n_uploads, sizeof *binder->uploads);
+    model->terms = binder->terms = calloc(binder->n_terms + 1, sizeof *binder->terms);
+    if (!binder->uploads || !binder->terms)
+        return fail(err, ERR_MEMORY, "out of memory for the load");
     bind_stages(model, binder, mtp_file); /* to measure */
     uint64_t total_bytes = count_file_bytes(binder->uploads, binder->n_uploads);
     for (int s = 0; s < model->plan.n_stages; s++) {
@@ -187,27 +194,22 @@ static enum status place_weights(voltaic_model *model, struct binder *binder, co
 static enum status upload_weights(voltaic_model *model, const struct source *source,
                                   const voltaic_load_options *options, struct error *err)
 {
-    size_t n_tensors = model->file.n_tensors + source->mtp_file.n_tensors;
-    for (int32_t i = 0; i < model->adapters.count; i++)
-        n_tensors += model->adapters.list[i].file.n_tensors;
-    /* A joined tensor makes several, and the embeddings can go to two stages. */
-    struct upload *uploads = calloc(MAX_JOINED * n_tensors, sizeof *uploads);
     model->layers = calloc(model->config.n_layers, sizeof *model->layers);
-    struct binder binder = {&model->file, &model->config, .n_offloaded = model->plan.n_offloaded,
-                            .uploads = uploads};
+    struct binder binder = {&model->file, &model->config, .adapters = source->blueprint.adapters,
+                            .n_offloaded = model->plan.n_offloaded};
     struct load_settings settings = {is_on(&model->selection, SELECT_PARALLEL_LOAD), options->progress,
                                      options->user};
 
-    enum status status = uploads && model->layers
+    enum status status = model->layers
                              ? place_weights(model, &binder, source->blueprint.mtp_file, options, err)
                              : fail(err, ERR_MEMORY, "out of memory for the load");
     if (!status)
-        status = load_tensors(uploads, binder.n_uploads, &settings, err);
+        status = load_tensors(binder.uploads, binder.n_uploads, &settings, err);
     model->n_uploads = binder.n_uploads;
-    free(uploads);
+    free(binder.uploads);
     if (status != ERR_IO)
         return status;
-    if (model->adapters.count)
+    if (binder.adapters.count)
         return blame_file("one of the model's files, or an adapter's", err);
     bool may_be_mtp_file = options->mtp_path && model->plan.settings.uses_mtp;
     return blame_file(may_be_mtp_file ? "the model's file or its MTP block's" : model->path, err);
@@ -245,13 +247,15 @@ void model_unload(voltaic_model *model)
         struct device *device = model->plan.stages[s].device;
         device->api->release(device, model->memory[s]);
         model->memory[s] = NULL;
-        struct arena *experts = &model->experts[model->plan.stages[s].range.first_layer];
-        for (int32_t i = 0; i < model->plan.stages[s].expert_cache.n_layers; i++) {
-            device->api->release_pinned(device, experts[i].base);
-            experts[i].base = NULL;
+        struct stage_range range = model->plan.stages[s].range;
+        for (int32_t l = range.first_layer; l < range.end_layer; l++) {
+            device->api->release_pinned(device, model->experts[l].base);
+            model->experts[l].base = NULL;
         }
     }
     devices_close(&model->plan);
     free(model->layers);
+    free(model->terms);
     model->layers = NULL;
+    model->terms = NULL;
 }

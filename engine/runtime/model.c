@@ -98,7 +98,7 @@ void voltaic_model_close(voltaic_model *model)
     model_unload(model);
     grammar_vocabulary_close(model->vocabulary);
     tokenizer_close(model->tokenizer);
-    adapters_close(&model->adapters);
+    adapters_close(&model->blueprint.adapters);
     gguf_close(&model->file);
     pthread_mutex_destroy(&model->budget_lock);
     pthread_mutex_destroy(&model->vocabulary_lock);
@@ -119,7 +119,8 @@ voltaic_status voltaic_model_add_adapter(voltaic_model *model, const char *path,
     if (model->plan.n_stages)
         return publish(error, fail(&err, ERR_ARGUMENT, "an adapter must be added before the load"), &err);
     model->fingerprint = 0;
-    return publish(error, adapters_add(&model->adapters, path, strength, model->architecture, &err), &err);
+    return publish(error, adapters_add(&model->blueprint.adapters, path, strength, model->architecture, &err),
+                   &err);
 }
 
 voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_info *info,
@@ -197,7 +198,7 @@ voltaic_status voltaic_model_digest(const voltaic_model *model, uint64_t *digest
     struct error err;
     if (model_digest(digest, &model->file, &err))
         return publish(error, blame_file(model->path, &err), &err);
-    return publish(error, hash_adapters(digest, &model->adapters, &err), &err);
+    return publish(error, hash_adapters(digest, &model->blueprint.adapters, &err), &err);
 }
 
 enum status need_tokenizer(const voltaic_model *model, struct error *err)

@@ -2,7 +2,6 @@
  * context_bytes change. */
 #pragma once
 
-#include "engine/model/adapters.h"
 #include "engine/plan/plan.h"
 #include "engine/plan/provider.h"
 #include "engine/runtime/options.h"
@@ -15,7 +14,6 @@
 struct voltaic_model {
     char *path, *name, *architecture;
     struct gguf file;
-    struct adapters adapters;
     struct tokenizer *tokenizer; /* or NULL */
     int32_t *stop_tokens;        /* those of the tokenizer's that have a logit */
     float *rank_head;            /* a reranker's [2][n_embedding], for yes and no; otherwise NULL */
@@ -38,6 +36,7 @@ struct voltaic_model {
     struct end_weights ends[MAX_STAGES];
     struct mtp_weights mtp; /* if the plan uses a block */
     struct layer *layers;
+    struct low_rank *terms; /* of the adapters, which the layers point into */
 
     pthread_mutex_t budget_lock;      /* so that two contexts are not promised the same bytes */
     size_t context_bytes[MAX_STAGES]; /* of all that are open */

@@ -16,7 +16,7 @@ static enum status find_fingerprint(uint64_t *fingerprint, const voltaic_model *
         return STATUS_OK;
     if (model_fingerprint(fingerprint, &model->file, model->architecture, err))
         return blame_file(model->path, err);
-    if (hash_adapters(fingerprint, &model->adapters, err))
+    if (hash_adapters(fingerprint, &model->blueprint.adapters, err))
         return err->status;
     *known = *fingerprint;
     return STATUS_OK;
@@ -108,7 +108,7 @@ static void spread_heads(const struct transfer *t, const struct cache_entry *ent
                          size_t n_bytes)
 {
     enum tensor_type type = entry->holds_values ? entry->shape.value_type : entry->shape.key_type;
-    size_t size = entry->shape.head_size;
+    size_t size = key_size(&entry->shape);
     for (size_t at = 0; is_spread(type) && at < n_bytes; at += type_bytes(type, size)) {
         decode_blocks(t->native, type, heads + at, size);
         hadamard(t->native, size);

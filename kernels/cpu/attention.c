@@ -13,7 +13,7 @@ struct tile {
     size_t first_row, position, kv_head;
     int32_t slot;
     size_t n_rows, group, n_queries; /* query i is head i % group of row i / group */
-    size_t head_size;
+    size_t head_size;                /* with any tail, which goes through the sums as well */
 
     float *queries, *sums;  /* [query][head_size] */
     float *weights;         /* [query][PAGE_TOKENS] */
@@ -25,7 +25,7 @@ struct tile {
 
 static size_t workspace_floats(const struct attention_shape *shape)
 {
-    size_t n_queries = (size_t)TILE_ROWS * (shape->n_heads / shape->n_kv_heads), size = shape->head_size;
+    size_t n_queries = (size_t)TILE_ROWS * (shape->n_heads / shape->n_kv_heads), size = key_size(shape);
     return n_queries * (2 * size + PAGE_TOKENS + 2) + 2 * size * PAGE_TOKENS;
 }
 
@@ -116,7 +116,8 @@ static void attend_to_page(struct tile *t, size_t start)
         weigh_keys(t, query, visible(t, start, t->position + query / t->group, 1));
 
     /* Padded to a whole page, so that the order of a sum does not depend on where the span ends. */
-    decode_page(t, op->cache.values, op->shape.value_type, start, tokens);
+    if (!op->shape.tail_size)
+        decode_page(t, op->cache.values, op->shape.value_type, start, tokens);
     for (size_t d = 0; d < size; d++)
         for (size_t i = 0; i < PAGE_TOKENS; i++)
             t->columns[d * PAGE_TOKENS + i] = i < tokens.end ? t->page[i * size + d] : 0;
@@ -127,15 +128,17 @@ static void attend_to_page(struct tile *t, size_t start)
 static void attend(struct tile *t)
 {
     const struct attention_op *op = t->op;
-    size_t size = t->head_size, pitch = query_pitch(&op->shape);
+    size_t size = t->head_size, pitch = query_pitch(&op->shape), out_size = op->shape.head_size;
     for (size_t query = 0; query < t->n_queries; query++) {
-        const float *q = op->q + step_head(t, query) * pitch;
+        size_t head = step_head(t, query);
         for (size_t d = 0; d < size; d++) {
-            t->queries[query * size + d] = q[d] * op->scale;
+            float q = d < out_size ? op->q[head * pitch + d]
+                                   : op->q_tails[head * op->shape.tail_size + d - out_size];
+            t->queries[query * size + d] = q * op->scale;
             t->sums[query * size + d] = 0;
         }
-        t->greatest[query] = -INFINITY;
-        t->mass[query] = 0;
+        t->greatest[query] = op->sinks ? op->sinks[head % op->shape.n_heads] : -INFINITY;
+        t->mass[query] = op->sinks != NULL;
     }
     size_t first_page = window_start(op, t->position) / PAGE_TOKENS;
     for (size_t start = first_page * PAGE_TOKENS; start < t->position + t->n_rows; start += PAGE_TOKENS)
@@ -144,9 +147,9 @@ static void attend(struct tile *t)
         size_t head = step_head(t, query);
         if (is_spread(op->shape.value_type))
             hadamard(t->sums + query * size, size);
-        for (size_t d = 0; d < size; d++) {
+        for (size_t d = 0; d < out_size; d++) {
             float gate = op->shape.gated ? sigmoid(op->q[head * pitch + size + d]) : 1;
-            op->out[head * size + d] = t->sums[query * size + d] / t->mass[query] * gate;
+            op->out[head * out_size + d] = t->sums[query * size + d] / t->mass[query] * gate;
         }
     }
     if (op->rescales_skipped)
@@ -179,7 +182,7 @@ static void attend_task(const void *context, size_t task, float *workspace)
         .slot = span->slot,
         .n_rows = min_size(tile_rows(op), span->n_rows - index * tile_rows(op)),
         .group = op->shape.n_heads / op->shape.n_kv_heads,
-        .head_size = op->shape.head_size,
+        .head_size = key_size(&op->shape),
     };
     t.n_queries = t.n_rows * t.group;
     lay_out(&t, workspace);
@@ -197,6 +200,8 @@ static enum status run_attention(struct cpu_device *device, const void *args, st
         CHECK_REGIONS(
             device, "attention", err, {"out", op->out, max_heads * shape->head_size * sizeof(float)},
             {"q", op->q, max_heads * query_pitch(shape) * sizeof(float)},
+            {"q_tails", op->q_tails, max_heads * shape->tail_size * sizeof(float)},
+            {"sinks", op->sinks, op->sinks ? shape->n_heads * sizeof(float) : 0},
             {"rescales_skipped", op->rescales_skipped, op->rescales_skipped ? sizeof(uint64_t) : 0}))
         return err->status;
     size_t n_tiles = 0;

@@ -95,5 +95,5 @@ enum status cpu_check_cache(struct cpu_device *device, const char *command, cons
     if (cpu_check_step(device, command, step, err) ||
         cpu_check_pages(device, command, step, cache->pages, keys, err))
         return err->status;
-    return cpu_check_pages(device, command, step, cache->pages, values, err);
+    return shape->tail_size ? STATUS_OK : cpu_check_pages(device, command, step, cache->pages, values, err);
 }

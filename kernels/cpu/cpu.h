@@ -61,12 +61,12 @@ static inline size_t paged_index(struct page_table pages, int32_t slot, size_t p
     return page * PAGE_TOKENS + position % PAGE_TOKENS;
 }
 
-/* Where a head of the token at `index` is in the cache, whose pages are [KV head][token][head_size]. */
+/* Where a head of the token at `index` is in the cache, whose pages are [KV head][token][key_size]. */
 static inline size_t kv_offset(const struct attention_shape *shape, enum tensor_type type, size_t index,
                                size_t head)
 {
     size_t run = index / PAGE_TOKENS * shape->n_kv_heads + head;
-    return (run * PAGE_TOKENS + index % PAGE_TOKENS) * type_bytes(type, shape->head_size);
+    return (run * PAGE_TOKENS + index % PAGE_TOKENS) * type_bytes(type, key_size(shape));
 }
 
 /* Values from one query head to the next. */
@@ -99,8 +99,9 @@ void cpu_graph_close(struct device *device, struct graph *graph);
 /* For commands that are running: rows.c, matrix.c, expert_cache.c. */
 enum status cpu_form_rows(struct cpu_device *device, float *out, const struct input *input,
                           struct error *err);
-enum status cpu_multiply(struct cpu_device *device, struct product product, const float *input, size_t n_rows,
-                         struct error *err);
+/* The weight is that expert's already, but not the product's other stacks. `reduced` is for its adapters. */
+enum status cpu_multiply(struct cpu_device *device, struct product product, int32_t expert,
+                         const float *input, size_t n_rows, float *reduced, struct error *err);
 enum status cpu_admit_experts(struct cpu_device *device, const struct experts_op *op, const bool *is_needed,
                               struct error *err);
 /* An expert is in its stacks, or in its frame once it has been admitted. */
@@ -117,7 +118,7 @@ void cpu_repack(struct queue *queue, const struct matrix *matrix, const void *fi
                 int32_t n_rows);
 void cpu_embed(struct queue *queue, const struct embed_op *op);
 void cpu_form_input(struct queue *queue, float *out, const struct input *input);
-void cpu_add_input(struct queue *queue, float *out, const struct input *input);
+void cpu_add_input(struct queue *queue, float *out, const struct input *input, const float *scale);
 void cpu_rescale(struct queue *queue, const struct rescale_op *op);
 void cpu_matmul(struct queue *queue, const struct matmul_op *op);
 void cpu_experts(struct queue *queue, const struct experts_op *op);

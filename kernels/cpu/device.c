@@ -16,10 +16,10 @@ static enum status check_attention(const struct attention_shape *shape, struct e
     for (int i = 0; i < 2; i++) {
         if (types[i] != TYPE_F16 && types[i] != TYPE_Q8_0 && types[i] != TYPE_Q4_0)
             return fail(err, ERR_UNSUPPORTED, "the KV cache must be F16, Q8_0 or Q4_0");
-        if (shape->head_size % type_info(types[i])->block_values)
+        if (key_size(shape) % type_info(types[i])->block_values)
             return fail(err, ERR_UNSUPPORTED,
                         "a quantized cache needs a head size that is a multiple of 32, not %d; use F16",
-                        shape->head_size);
+                        key_size(shape));
     }
     return STATUS_OK;
 }

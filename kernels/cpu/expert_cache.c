@@ -37,7 +37,7 @@ static int32_t number_of(const struct experts_op *op, int32_t expert)
 
 struct expert cpu_find_expert(const struct experts_op *op, int32_t index)
 {
-    struct expert expert = {op->gate, op->up, op->down};
+    struct expert expert = {op->gate.weight, op->up.weight, op->down.weight};
     char *frame = op->cache.frames;
     if (frame)
         frame += op->cache.frame_of[number_of(op, index)] * op->cache.frame_bytes;
@@ -51,7 +51,7 @@ struct expert cpu_find_expert(const struct experts_op *op, int32_t index)
 static void fetch(const struct experts_op *op, int32_t index)
 {
     struct expert in_frame = cpu_find_expert(op, index);
-    const struct matrix *stacks[] = {&op->gate, &op->up, &op->down};
+    const struct matrix *stacks[] = {&op->gate.weight, &op->up.weight, &op->down.weight};
     void *places[] = {in_frame.gate.data, in_frame.up.data, in_frame.down.data};
     for (int i = 0; i < 3; i++) {
         size_t bytes = pitch_of(stacks[i]);
@@ -64,7 +64,8 @@ static enum status check_cache(struct cpu_device *device, const struct experts_o
 {
     const struct expert_cache *cache = &op->cache;
     size_t n_frames = cache->n_frames;
-    if (pitch_of(&op->gate) + pitch_of(&op->up) + pitch_of(&op->down) > cache->frame_bytes)
+    if (pitch_of(&op->gate.weight) + pitch_of(&op->up.weight) + pitch_of(&op->down.weight) >
+        cache->frame_bytes)
         return fail(err, ERR_DEVICE, "experts: an expert is larger than a frame");
     return CHECK_REGIONS(device, "experts", err, {"frames", cache->frames, n_frames * cache->frame_bytes},
                          {"frame_of", cache->frame_of, number_of(op, op->shape.n_experts) * sizeof(int32_t)},

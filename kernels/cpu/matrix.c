@@ -84,10 +84,11 @@ void cpu_embed(struct queue *queue, const struct embed_op *op)
     cpu_enqueue(queue, run_embed, op, sizeof *op);
 }
 
+/* Of one head, or of all if there is only one. */
 struct multiplying {
     const struct product *product;
-    const float *input;
-    size_t n_rows;
+    struct vectors input;
+    size_t first_output, end_output;
 };
 
 static void multiply_outputs(const void *context, size_t task, float *decoded)
@@ -96,9 +97,10 @@ static void multiply_outputs(const void *context, size_t task, float *decoded)
     const struct product *product = m->product;
     const struct matrix *weight = &product->weight;
     size_t n_in = weight->n_in, n_out = weight->n_out;
-    size_t first = task * TASK_OUTPUTS, count = min_size(TASK_OUTPUTS, n_out - first);
+    size_t first = m->first_output + task * TASK_OUTPUTS,
+           count = min_size(TASK_OUTPUTS, m->end_output - first);
 
-    for (size_t r = 0; r < m->n_rows; r++) {
+    for (size_t r = 0; r < m->input.count; r++) {
         float *out = product->out + r * n_out;
         for (size_t o = first; o < first + count; o++)
             out[o] = (product->accumulate ? out[o] : 0) + (product->bias ? product->bias[o] : 0);
@@ -107,25 +109,64 @@ static void multiply_outputs(const void *context, size_t task, float *decoded)
         size_t length = min_size(SLICE_VALUES, n_in - column), offset = type_bytes(weight->type, column);
         for (size_t o = 0; o < count; o++)
             decode_blocks(decoded + o * length, weight->type, matrix_row(weight, first + o) + offset, length);
-        add_dots(product->out + first, n_out, (struct vectors){m->input + column, m->n_rows, n_in},
+        for (size_t i = 0; product->scale && i < count * length; i++)
+            decoded[i] *= *product->scale;
+        add_dots(product->out + first, n_out,
+                 (struct vectors){m->input.values + column, m->input.count, m->input.pitch},
                  (struct vectors){decoded, count, length}, length);
     }
 }
 
-enum status cpu_multiply(struct cpu_device *device, struct product product, const float *input, size_t n_rows,
-                         struct error *err)
+static enum status multiply_heads(struct cpu_device *device, struct product product, const float *input,
+                                  size_t n_rows, size_t n_heads, struct error *err)
 {
-    size_t n_tasks = n_rows ? (product.weight.n_out + TASK_OUTPUTS - 1) / TASK_OUTPUTS : 0;
-    return thread_pool_run(device->pool, multiply_outputs, &(struct multiplying){&product, input, n_rows},
-                           n_tasks, (size_t)TASK_OUTPUTS * SLICE_VALUES, err);
+    size_t n_in = product.weight.n_in, each = product.weight.n_out / n_heads;
+    for (size_t h = 0; n_rows && h < n_heads; h++) {
+        struct multiplying m = {
+            &product, {input + h * n_in, n_rows, n_heads * n_in}, h * each, (h + 1) * each};
+        if (thread_pool_run(device->pool, multiply_outputs, &m, (each + TASK_OUTPUTS - 1) / TASK_OUTPUTS,
+                            (size_t)TASK_OUTPUTS * SLICE_VALUES, err))
+            return err->status;
+    }
+    return STATUS_OK;
+}
+
+static struct matrix in_stack(struct matrix first, int32_t index)
+{
+    first.data = (char *)first.data + index * stack_pitch(cpu_matrix_bytes(&first));
+    return first;
+}
+
+enum status cpu_multiply(struct cpu_device *device, struct product product, int32_t expert,
+                         const float *input, size_t n_rows, float *reduced, struct error *err)
+{
+    product.scale = OF_EXPERT(product.scale, 1, expert);
+    product.bias = OF_EXPERT(product.bias, product.weight.n_out, expert);
+    if (multiply_heads(device, product, input, n_rows, 1, err))
+        return err->status;
+    for (int32_t i = 0; i < product.n_adapters; i++) {
+        const struct low_rank *term = &product.adapters[i];
+        struct product first = {reduced, .weight = in_stack(term->a, expert)};
+        struct product second = {product.out, in_stack(term->b, expert), .accumulate = true,
+                                 .scale = term->scale + expert};
+        if (CHECK_REGIONS(device, "matmul", err, {"reduced", reduced, n_rows * term->a.n_out * sizeof(float)},
+                          {"an adapter", first.weight.data, cpu_matrix_bytes(&first.weight)}) ||
+            multiply_heads(device, first, input, n_rows, 1, err) ||
+            multiply_heads(device, second, reduced, n_rows, 1, err))
+            return err->status;
+    }
+    return STATUS_OK;
 }
 
 static enum status run_matmul(struct cpu_device *device, const void *args, struct error *err)
 {
     const struct matmul_op *op = args;
-    if (cpu_form_rows(device, op->scratch, &op->input, err))
+    struct input all_heads = op->input;
+    all_heads.width *= op->n_heads > 1 ? op->n_heads : 1;
+    if (cpu_form_rows(device, op->scratch, &all_heads, err))
         return err->status;
-    for (int32_t i = 0; i < op->n_products && *op->input.n_rows; i++) {
+    size_t n_rows = *op->input.n_rows;
+    for (int32_t i = 0; i < op->n_products && n_rows; i++) {
         const struct product *product = &op->products[i];
         size_t n_out = product->weight.n_out;
         if (product->weight.n_in != op->input.width)
@@ -134,8 +175,10 @@ static enum status run_matmul(struct cpu_device *device, const void *args, struc
         if (CHECK_REGIONS(device, "matmul", err,
                           {"out", product->out, op->input.max_rows * n_out * sizeof(float)},
                           {"weight", product->weight.data, cpu_matrix_bytes(&product->weight)},
+                          {"scale", product->scale, product->scale ? sizeof(float) : 0},
                           {"bias", product->bias, product->bias ? n_out * sizeof(float) : 0}) ||
-            cpu_multiply(device, *product, op->scratch, *op->input.n_rows, err))
+            (op->n_heads > 1 ? multiply_heads(device, *product, op->scratch, n_rows, op->n_heads, err)
+                             : cpu_multiply(device, *product, 0, op->scratch, n_rows, op->reduced, err)))
             return err->status;
     }
     return STATUS_OK;

@@ -8,7 +8,13 @@ struct forming {
     float *out;
     struct input input;
     bool accumulate;
+    const float *scale;
 };
+
+static size_t rows_bytes(size_t n_rows, size_t width, size_t gap)
+{
+    return n_rows ? (n_rows * (width + gap) - gap) * sizeof(float) : 0;
+}
 
 static enum status check_forming(struct cpu_device *device, const struct forming *op, struct error *err)
 {
@@ -17,7 +23,8 @@ static enum status check_forming(struct cpu_device *device, const struct forming
     if (CHECK_REGIONS(device, "input", err, {"n_rows", in->n_rows, sizeof(int32_t)},
                       {"picks", in->picks, in->picks ? max_rows * sizeof *in->picks : 0},
                       {"norm", in->norm, in->norm ? in->norm_width * sizeof(float) : 0},
-                      {"gate", in->gate, in->gate ? max_rows * bytes : 0},
+                      {"gate", in->gate, in->gate ? rows_bytes(max_rows, in->width, in->gate_gap) : 0},
+                      {"scale", op->scale, op->scale ? sizeof(float) : 0},
                       {"out or scratch", op->out, max_rows * bytes}))
         return err->status;
     if (*in->n_rows < 0 || *in->n_rows > in->max_rows)
@@ -29,7 +36,7 @@ static enum status check_forming(struct cpu_device *device, const struct forming
     for (int32_t r = 0; in->picks && r < *in->n_rows; r++)
         if ((uint32_t)in->picks[r].row >= x_rows)
             x_rows = (size_t)(uint32_t)in->picks[r].row + 1;
-    return CHECK_REGIONS(device, "input", err, {"x", in->x, x_rows * bytes});
+    return CHECK_REGIONS(device, "input", err, {"x", in->x, rows_bytes(x_rows, in->width, in->x_gap)});
 }
 
 static void form_row(const void *context, size_t row, float *formed)
@@ -37,17 +44,17 @@ static void form_row(const void *context, size_t row, float *formed)
     const struct forming *op = context;
     const struct input *in = &op->input;
     size_t width = in->width;
-    const float *x = in->x + (in->picks ? (size_t)in->picks[row].row : row) * width;
+    const float *x = in->x + (in->picks ? (size_t)in->picks[row].row : row) * (width + in->x_gap);
     if (in->norm)
         for (size_t i = 0; i < width; i += in->norm_width)
             normalize_rms(formed + i, x + i, in->norm, in->norm_width, in->epsilon);
     else
         memcpy(formed, x, width * sizeof(float));
     for (size_t i = 0; in->gate && i < width; i++)
-        formed[i] *= (in->gelu ? gelu : silu)(in->gate[row * width + i]);
+        formed[i] = activated(formed[i], in->gate[row * (width + in->gate_gap) + i], in->activation);
     float *out = op->out + row * width;
     for (size_t i = 0; i < width; i++)
-        out[i] = op->accumulate ? out[i] + formed[i] : formed[i];
+        out[i] = (op->accumulate ? out[i] + formed[i] : formed[i]) * (op->scale ? *op->scale : 1);
 }
 
 static enum status run_forming(struct cpu_device *device, const void *args, struct error *err)
@@ -69,9 +76,9 @@ void cpu_form_input(struct queue *queue, float *out, const struct input *input)
     cpu_enqueue(queue, run_forming, &op, sizeof op);
 }
 
-void cpu_add_input(struct queue *queue, float *out, const struct input *input)
+void cpu_add_input(struct queue *queue, float *out, const struct input *input, const float *scale)
 {
-    struct forming op = {out, *input, .accumulate = true};
+    struct forming op = {out, *input, .accumulate = true, .scale = scale};
     cpu_enqueue(queue, run_forming, &op, sizeof op);
 }
 
@@ -79,10 +86,11 @@ static enum status run_rescale(struct cpu_device *device, const void *args, stru
 {
     const struct rescale_op *op = args;
     if (CHECK_REGIONS(device, "rescale", err, {"n_rows", op->n_rows, sizeof(int32_t)},
+                      {"scale", op->scale, op->scale ? sizeof(float) : 0},
                       {"x", op->x, (size_t)op->max_rows * op->width * sizeof(float)}))
         return err->status;
     for (size_t i = 0; i < (size_t)*op->n_rows * op->width; i++) {
-        float value = op->gain * op->x[i];
+        float value = op->gain * (op->scale ? *op->scale : 1) * op->x[i];
         op->x[i] = op->cap && isfinite(value) ? op->cap * tanhf(value / op->cap) : value;
     }
     return STATUS_OK;

@@ -93,5 +93,5 @@ void normalize_rms(float *out, const float *x, const float *weight, size_t lengt
 {
     float scale = 1 / sqrtf(sum_of_squares(x, length) / (float)length + epsilon);
     for (size_t i = 0; i < length; i++)
-        out[i] = weight[i] * (x[i] * scale);
+        out[i] = (weight ? weight[i] : 1) * (x[i] * scale);
 }

@@ -18,7 +18,7 @@ void add_dots(float *out, size_t out_pitch, struct vectors a, struct vectors b, 
 
 float sum_of_squares(const float *x, size_t length);
 
-/* out = weight ⊙ x / sqrt(mean(x²) + epsilon). out may be x. */
+/* out = weight ⊙ x / sqrt(mean(x²) + epsilon). out may be x, and the weight NULL. */
 void normalize_rms(float *out, const float *x, const float *weight, size_t length, float epsilon);
 
 static inline float sigmoid(float x)
@@ -31,7 +31,14 @@ static inline float silu(float x)
     return x * sigmoid(x);
 }
 
-static inline float gelu(float x)
+static inline float activated(float value, float gate, enum activation activation)
 {
-    return x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x));
+    if (activation == ACTIVATION_CLAMPED) { /* a NaN passes through */
+        value = fabsf(value) > CLAMPED_LIMIT ? copysignf(CLAMPED_LIMIT, value) : value;
+        gate = gate > CLAMPED_LIMIT ? CLAMPED_LIMIT : gate;
+        return (value + 1) * gate * sigmoid(CLAMPED_LINEAR * gate);
+    }
+    if (activation == ACTIVATION_GELU)
+        return value * (gate * sigmoid(gate * (GELU_LINEAR + GELU_CUBIC * gate * gate)));
+    return value * (activation == ACTIVATION_SILU ? silu(gate) : sigmoid(gate));
 }

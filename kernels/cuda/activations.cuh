@@ -29,7 +29,12 @@ static_assert(2 * NARROW_ROWS <= TILE_ROWS);
 
 INLINE const float *source_row(const input &in, int row)
 {
-    return in.x + size_t(in.picks && row < *in.n_rows ? in.picks[row].row : row) * in.width;
+    return in.x + size_t(in.picks && row < *in.n_rows ? in.picks[row].row : row) * (in.width + in.x_gap);
+}
+
+INLINE const float *gate_row(const input &in, int row)
+{
+    return in.gate + size_t(row) * (in.width + in.gate_gap);
 }
 
 INLINE bool normalises_rows(const input &in)
@@ -42,10 +47,33 @@ INLINE float norm_factor(const input &in, float sum_of_squares)
     return rsqrtf(fmaf(sum_of_squares, reciprocal(in.norm_width), in.epsilon));
 }
 
-// SiLU and GELU differ only in what σ is applied to.
-INLINE float activate(const input &in, float x)
+// A NaN passes through the clamps.
+template <int N>
+INLINE void activate(Vector<float, N> &values, Vector<float, N> gates, activation kind)
 {
-    return x * sigmoid(x * fmaf((in.gelu ? GELU_CUBIC : 0) * x, x, in.gelu ? GELU_LINEAR : 1));
+    float linear = kind == ACTIVATION_GELU ? GELU_LINEAR : 1,
+          cubic = kind == ACTIVATION_GELU ? GELU_CUBIC : 0;
+    if (kind == ACTIVATION_CLAMPED) {
+        linear = CLAMPED_LINEAR;
+        UNROLL
+        for (int i = 0; i < N; i++) {
+            values[i] =
+                (fabsf(values[i]) > CLAMPED_LIMIT ? copysignf(CLAMPED_LIMIT, values[i]) : values[i]) + 1;
+            gates[i] = gates[i] > CLAMPED_LIMIT ? CLAMPED_LIMIT : gates[i];
+        }
+    }
+    UNROLL
+    for (int i = 0; i < N; i++) {
+        float g = gates[i];
+        values[i] *= (kind == ACTIVATION_SIGMOID ? 1 : g) * sigmoid(g * fmaf(cubic * g, g, linear));
+    }
+}
+
+INLINE float activated(float value, float gate, activation kind)
+{
+    Vector<float, 1> values = {value};
+    activate(values, {gate}, kind);
+    return values[0];
 }
 
 // By a whole block.
@@ -57,15 +85,6 @@ INLINE float run_norm_factor(const input &in, const float *run)
     for (int i = threadIdx.x; i < in.norm_width; i += Threads)
         sum = fmaf(run[i], run[i], sum);
     return norm_factor(in, reduce_block<Sum, Threads>(sum));
-}
-
-INLINE float sum_of_squares(const Vector<float, 8> &x)
-{
-    float sum = 0;
-    UNROLL
-    for (int i = 0; i < 8; i++)
-        sum = fmaf(x[i], x[i], sum);
-    return sum;
 }
 
 // A lane's eight columns. Loading is apart from forming, so that other loads can be issued in between.
@@ -81,7 +100,7 @@ struct InputColumns {
         if (in.norm)
             norm = load_vector<8>(in.norm + (normalises_rows(in) ? column : column % DELTA_HEAD_SIZE));
         if (in.gate)
-            gate = load_vector<8>(in.gate + size_t(row) * in.width + column);
+            gate = load_vector<8>(gate_row(in, row) + column);
     }
 
     // The input, but for the factor of a norm over the whole row, which the caller applies.
@@ -96,11 +115,8 @@ struct InputColumns {
             for (int i = 0; i < 8; i++)
                 values[i] *= factor * norm[i];
         }
-        if (in.gate) {
-            UNROLL
-            for (int i = 0; i < 8; i++)
-                values[i] *= activate(in, gate[i]);
-        }
+        if (in.gate)
+            activate(values, gate, in.activation);
         return values;
     }
 };

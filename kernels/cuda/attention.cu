@@ -51,10 +51,13 @@ __global__ void __launch_bounds__(THREADS) attention_combine(Combine args)
 
 void combine(queue *queue, const Attention &from, bool decodes)
 {
+    int size = from.op.shape.head_size;
+    auto kernel = size == 64    ? attention_combine<64>
+                  : size == 128 ? attention_combine<128>
+                  : size == 256 ? attention_combine<256>
+                                : attention_combine<512>;
     if (from.splits > 1)
-        visit_cache(from.op.shape, [&](auto cache) {
-            launch(queue, attention_combine<cache.D>, {from.n_items, THREADS}, {from, decodes});
-        });
+        launch(queue, kernel, {from.n_items, THREADS}, {from, decodes});
 }
 
 // Transforms the outputs of spread values back, and gates them. A thread has eight dimensions.
@@ -75,8 +78,10 @@ __global__ void __launch_bounds__(THREADS) attention_unspread(attention_op op)
         store_vector(out, x);
 }
 
-void unspread(queue *queue, const attention_op &op)
+void unspread(queue *queue, attention_op op)
 {
+    if (has_strips(op.shape))
+        op.shape.n_heads *= op.shape.head_size / STRIP_SIZE, op.shape.head_size = STRIP_SIZE;
     int n_threads = op.step.shape.max_rows * op.shape.n_heads * (op.shape.head_size / 8);
     visit_cache(op.shape, [&](auto cache) {
         launch(queue, attention_unspread<cache.D>, {ceil_div(n_threads, THREADS), THREADS}, op);
@@ -88,9 +93,16 @@ void unspread(queue *queue, const attention_op &op)
 status cuda_check_attention(const attention_shape *shape, error *err)
 {
     int size = shape->head_size;
-    if (size != 64 && size != 128 && size != 256)
+    if (shape->tail_size && (shape->tail_size != STRIP_SIZE || (size != 256 && size != 512)))
+        return fail(
+            err, ERR_UNSUPPORTED,
+            "latent attention with %d + %d values cannot run on a card, which has 256 + 64 and 512 + 64",
+            size, shape->tail_size);
+    if (size != 64 && size != 128 && size != 256 && size != 512)
         return fail(err, ERR_UNSUPPORTED,
-                    "attention with head size %d cannot run on a card, which has 64, 128 and 256", size);
+                    "attention with head size %d cannot run on a card, which has 64, 128, 256 and 512", size);
+    if (shape->gated && has_strips(*shape))
+        return fail(err, ERR_UNSUPPORTED, "gated attention with head size %d cannot run on a card", size);
     for (tensor_type type : {shape->key_type, shape->value_type})
         if (type != TYPE_F16 && type != TYPE_Q8_0 && type != TYPE_Q4_0)
             return fail(err, ERR_UNSUPPORTED, "a KV cache can be F16, Q8_0 or Q4_0, not %s",
@@ -109,6 +121,19 @@ int useful_splits(const attention_op &op, int n_more, int tile_keys)
     return op.window ? int(ceil_div<int64_t>(int64_t(op.window) + n_more, tile_keys)) : INT32_MAX;
 }
 
+int choose_splits(int n_sms, int n_blocks, int block_queries, int most)
+{
+    int best = 1;
+    float best_time = ceil_div(n_blocks, n_sms);
+    for (int splits = 2; splits <= most && splits * n_blocks * block_queries <= n_sms * MAX_PARTIALS_PER_SM;
+         splits++) {
+        float time = float(ceil_div(n_blocks * splits, n_sms)) / splits;
+        if (time < 0.95F * best_time)
+            best = splits, best_time = time;
+    }
+    return best;
+}
+
 Attention split_attention(const attention_op &op, int max_rows, int splits, int tile_keys)
 {
     int n_items = max_rows * op.shape.n_heads;
@@ -121,10 +146,16 @@ Attention split_attention(const attention_op &op, int max_rows, int splits, int 
 
 void cuda_attention(queue *queue, const attention_op *op)
 {
+    auto run = [&](bool decodes, Attention (*of_whole_heads)(::queue *, const attention_op &)) {
+        combine(queue,
+                has_strips(op->shape) ? run_attention_strips(queue, *op, decodes)
+                                      : of_whole_heads(queue, *op),
+                decodes);
+    };
     if (op->step.shape.has_decodes || is_narrow(op->step.shape))
-        combine(queue, run_attention_decode(queue, *op), true);
+        run(true, run_attention_decode);
     if (op->step.shape.has_chunks && !is_narrow(op->step.shape))
-        combine(queue, (op->on_tensor_cores ? run_attention_mma : run_attention_prefill)(queue, *op), false);
+        run(false, op->on_tensor_cores ? run_attention_mma : run_attention_prefill);
     if (is_spread(op->shape.value_type))
         unspread(queue, *op);
 }

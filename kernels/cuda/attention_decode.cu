@@ -221,10 +221,11 @@ template <class Cache>
 INLINE void merge_warps(const Shared<Cache> &shared, const Attention &args, int split, int item, int head,
                         int first)
 {
-    float greatest = NO_SCORE, sum = 0;
+    float sink = sink_of(args.op, item, split), greatest = sink;
     UNROLL
     for (int warp = 0; warp < WARPS; warp++)
         greatest = max(greatest, shared.greatest[warp][head]);
+    float sum = sink != NO_SCORE ? exp2_fast(sink - greatest) : 0;
     Four values = {};
     UNROLL
     for (int warp = 0; warp < WARPS; warp++) {

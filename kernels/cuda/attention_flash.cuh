@@ -13,15 +13,17 @@ template <class Math>
 struct Softmax {
     static constexpr int ROWS = Math::ROWS, KEYS = Math::KEYS, PASS_DIMS = 4 * Math::FOURS;
     static constexpr int DIMS = PASS_DIMS * Stager<Math>::VALUE_PASSES;
-    float results[ROWS][DIMS] = {}, greatest[ROWS], sums[ROWS] = {};
+    float results[ROWS][DIMS] = {}, greatest[ROWS], sums[ROWS];
     float worth[ROWS]; // of a stored probability of 1
     Rescaler rescaler;
 
-    INLINE Softmax()
+    INLINE Softmax(const Shared<Math> &shared)
     {
         UNROLL
-        for (float &score : greatest)
-            score = NO_SCORE;
+        for (int r = 0; r < ROWS; r++) {
+            greatest[r] = shared.sinks[Math::query(r)];
+            sums[r] = greatest[r] != NO_SCORE;
+        }
     }
 
     // A tile's probabilities are stored to sum to 1/2, so that P·V neither overflows nor underflows FP16.
@@ -144,7 +146,7 @@ INLINE void flash_attention(const Attention &args)
     const attention_op &op = args.op;
     Tile tile;
     int split = blockIdx.y, first = split * TILE_KEYS, stride = args.splits * TILE_KEYS;
-    if (!find_tile(tile, op) || first > tile.last_position)
+    if (!find_tile<QUERIES>(tile, op) || first > tile.last_position)
         return;
     first += window_start(op, tile.span.position + tile.row_in_span(0)) / PAGE_TOKENS * PAGE_TOKENS;
     bool has_queries = WARP_QUERIES * uniform_warp_id() < tile.n_queries;
@@ -157,9 +159,10 @@ INLINE void flash_attention(const Attention &args)
     stager.fetch_keys(op, tile, pages, 0);
     stage_queries(shared, op, tile);
     __syncthreads(); // the reference key is written
+    stage_sinks(shared, op, tile, split);
 
     // One barrier a stage is enough: it also says that the stage before the last has been read.
-    Softmax<Math> softmax;
+    Softmax<Math> softmax(shared);
     for (int turn = 0; first <= tile.last_position; first += stride) {
         int2 next_pages = pages_at(first + stride);
         float scores[Math::ROWS][Math::KEYS] = {};
@@ -203,20 +206,6 @@ INLINE void flash_attention(const Attention &args)
     softmax.store(args, tile, split);
 }
 
-// The fewest splits that leave few SMs idle in the last wave.
-inline int choose_splits(int n_sms, int n_blocks, int most)
-{
-    int best = 1;
-    float best_time = ceil_div(n_blocks, n_sms);
-    for (int splits = 2; splits <= most && splits * n_blocks * QUERIES <= n_sms * MAX_PARTIALS_PER_SM;
-         splits++) {
-        float time = float(ceil_div(n_blocks * splits, n_sms)) / splits;
-        if (time < 0.95F * best_time)
-            best = splits, best_time = time;
-    }
-    return best;
-}
-
 template <class Math>
 Attention launch_flash(queue *queue, void (*kernel)(Attention), const attention_op &op)
 {
@@ -224,7 +213,8 @@ Attention launch_flash(queue *queue, void (*kernel)(Attention), const attention_
     const step_shape &bounds = op.step.shape;
     int n_kv = op.shape.n_kv_heads, n_tiles = ceil_div(bounds.max_rows * (op.shape.n_heads / n_kv), QUERIES);
     int n_more = min(bounds.max_rows, QUERIES) - 1 + PAGE_TOKENS - 1; // later rows, and the start of a page
-    int splits = choose_splits(queue->device->n_cores, n_tiles * n_kv, useful_splits(op, n_more, TILE_KEYS));
+    int splits =
+        choose_splits(queue->device->n_cores, n_tiles * n_kv, QUERIES, useful_splits(op, n_more, TILE_KEYS));
     Attention args = split_attention(op, bounds.max_rows, splits, TILE_KEYS);
     dim3 blocks((n_tiles + bounds.max_spans - 1) * n_kv, splits); // each span can end in part of a tile
     launch(queue, kernel, {blocks, FLASH_THREADS, sizeof(Shared<Math>)}, args);

@@ -27,64 +27,16 @@ struct Shared {
     Stage stages[2];
     uint4 queries[QUERIES][CHUNKS + 1];
     uint4 probabilities[QUERIES][TILE_KEYS / CHUNK + 1];
+    float sinks[QUERIES];
     union {
-        Halves reference_key[CHUNKS];
+        alignas(16) Halves reference_key[CHUNKS];
         alignas(16) float query_scales[D / SCALE_DIMS][QUERIES];
     };
 };
 
-// Queries and probabilities are the left operands.
-template <class Math>
-INLINE uint4 as_left_operand(const Halves &halves)
-{
-    auto words = bit_cast<uint4>(halves);
-    return Math::LEFT_SWAP ? uint4{words.y, words.x, words.w, words.z} : words;
-}
-
 constexpr __host__ __device__ int pass_dimensions(int head_size)
 {
     return head_size < STAGE_COLUMNS ? head_size : STAGE_COLUMNS;
-}
-
-// The block's part of the work.
-struct Tile {
-    step_span span;
-    int group, kv_head;
-    int first_query, n_queries; // counted through the span's rows, a group of heads each
-    int last_position;
-    int n_valid; // positions up to the last that the cache still holds: earlier ones may be NaN
-
-    INLINE int row_in_span(int query) const { return (first_query + min(query, n_queries - 1)) / group; }
-    INLINE int item(const attention_op &op, int query) const
-    {
-        int head = (first_query + min(query, n_queries - 1)) % group;
-        return (span.first_row + row_in_span(query)) * op.shape.n_heads + kv_head * group + head;
-    }
-    INLINE int page(const attention_op &op, int position) const
-    {
-        return page_of(op.cache.pages, span.slot, min(position, last_position));
-    }
-};
-
-// Late tiles see more keys, so they start first.
-INLINE bool find_tile(Tile &tile, const attention_op &op)
-{
-    tile.group = op.shape.n_heads / op.shape.n_kv_heads;
-    tile.kv_head = blockIdx.x % op.shape.n_kv_heads;
-    int index = (gridDim.x - 1 - blockIdx.x) / op.shape.n_kv_heads;
-    for (int s = op.step.counts->n_decodes; s < op.step.counts->n_spans; s++) {
-        int n_queries = op.step.spans[s].n_rows * tile.group;
-        if (index * QUERIES < n_queries) {
-            tile.span = op.step.spans[s];
-            tile.first_query = index * QUERIES;
-            tile.n_queries = min(QUERIES, n_queries - tile.first_query);
-            tile.last_position = tile.span.position + tile.row_in_span(QUERIES - 1);
-            tile.n_valid = tile.last_position + 1 - window_start(op, tile.span.position);
-            return true;
-        }
-        index -= ceil_div(n_queries, QUERIES);
-    }
-    return false;
 }
 
 // Moves the next stage from the cache through registers, while the present one is multiplied.
@@ -210,4 +162,26 @@ INLINE void stage_queries(Shared<Math> &shared, const attention_op &op, const Ti
         const auto &page = Cache::keys(op, tile.page(op, tile.span.position), tile.kv_head);
         shared.reference_key[lane] = bit_cast<Halves>(page.chunks[lane][tile.span.position % PAGE_TOKENS]);
     }
+}
+
+// A warp's own. A shift of the keys takes a query's product with the reference from its scores, and so from
+// its sink.
+template <class Math>
+INLINE void stage_sinks(Shared<Math> &shared, const attention_op &op, const Tile &tile, int split)
+{
+    constexpr int D = Math::Cache::D, LANES = WARP / WARP_QUERIES;
+    int query = threadIdx.x / LANES, item = tile.item(op, query);
+    float shift = 0;
+    ROLLED
+    for (int chunk = threadIdx.x % LANES; Math::shifts_keys && op.sinks && split == 0 && chunk < D / CHUNK;
+         chunk += LANES) {
+        Vector<float, 8> q = load_query<D>(op, item, CHUNK * chunk);
+        UNROLL
+        for (int i = 0; i < CHUNK; i++)
+            shift = fmaf(q[i], half_at(shared.reference_key[chunk], i), shift);
+    }
+    shift = reduce_lanes<Sum, 1, LANES>(shift);
+    if (threadIdx.x % LANES == 0)
+        shared.sinks[query] = sink_of(op, item, split) - shift;
+    __syncwarp(); // the sinks are written
 }

@@ -105,7 +105,7 @@ void cuda_repack(queue *queue, const matrix *matrix, const void *file_rows, int3
                  int32_t n_rows);
 void cuda_embed(queue *queue, const embed_op *op);
 void cuda_form_input(queue *queue, float *out, const input *input);
-void cuda_add_input(queue *queue, float *out, const input *input);
+void cuda_add_input(queue *queue, float *out, const input *input, const float *scale);
 void cuda_rescale(queue *queue, const rescale_op *op);
 void cuda_matmul(queue *queue, const matmul_op *op);
 void cuda_experts(queue *queue, const experts_op *op);

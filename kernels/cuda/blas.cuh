@@ -12,7 +12,7 @@ struct Bf16Choice {
 };
 
 struct BlasHeader {
-    float zero, one, undo_gain;
+    float zero, one, alphas[MAX_PRODUCTS];
     Bf16Choice choices[MAX_PRODUCTS];
 };
 

@@ -56,7 +56,7 @@ struct Share {
     // A lane's first channel of each kind.
     INLINE int q_channel(const delta_shape &shape) const
     {
-        return head % shape.n_key_heads * S + 4 * lane_id();
+        return KEY_HEAD_OF(shape, head) * S + 4 * lane_id();
     }
     INLINE int k_channel(const delta_shape &shape) const { return shape.n_key_heads * S + q_channel(shape); }
     INLINE int v_channel(const delta_shape &shape) const
@@ -89,8 +89,9 @@ struct Share {
     INLINE void write_log(const delta_net_op &op, int i) const
     {
         float *row = logged_qkv(op, 1 - span.parity, i);
-        int t = n_tokens() - span.n_logged + i, q = q_channel(op.shape), k = k_channel(op.shape),
-            v = v_channel(op.shape);
+        // The first value heads each log the key head of their own number.
+        int t = n_tokens() - span.n_logged + i, q = head * S + 4 * lane_id(),
+            k = op.shape.n_key_heads * S + q, v = v_channel(op.shape);
         auto of_v = input<Groups>(op, t, v);
         float2 of_gates = i >= 0 ? gates(op, t) : float2();
         if (head < op.shape.n_key_heads && first_state_row == 0) {

@@ -22,7 +22,7 @@ struct Layer {
         : cache(op.cache), first(op.cache_layer * op.shape.n_experts), n_experts(op.shape.n_experts),
           way(op.fetching)
     {
-        const matrix *matrices[] = {&op.gate, &op.up, &op.down};
+        const matrix *matrices[] = {&op.gate.weight, &op.up.weight, &op.down.weight};
         for (int i = 0, end = 0; i < 3; i++) {
             stacks[i] = static_cast<const uint4 *>(matrices[i]->data);
             ends[i] = end += int(stack_pitch(cuda_matrix_bytes(matrices[i])) / sizeof(uint4));
@@ -34,6 +34,7 @@ struct Lookup {
     Layer layer;
     ExpertMap map; // of no experts, to fetch ahead
     const int32_t *n_rows;
+    int max_groups;
 };
 
 INLINE bool has_bit(const uint32_t *words, int index)
@@ -101,7 +102,7 @@ __global__ void __launch_bounds__(THREADS, 1) look_up_experts(const __grid_const
 {
     __shared__ uint32_t needed[WARPS];
     const Layer &layer = args.layer;
-    int32_t *experts = args.map.experts;
+    const int32_t *experts = args.map.experts;
     int n_groups = experts ? *args.n_rows / args.map.group_rows : 0;
     if (uint32_t bits = __ballot_sync(ALL_LANES, !experts && threadIdx.x < layer.n_experts); lane_id() == 0)
         needed[warp_id()] = bits;
@@ -113,8 +114,9 @@ __global__ void __launch_bounds__(THREADS, 1) look_up_experts(const __grid_const
     if (!experts || layer.way != FETCH_AHEAD)
         admit(layer, needed);
     __syncthreads(); // each has its frame
-    for (int group = threadIdx.x; group < n_groups; group += THREADS)
-        experts[group] = layer.cache.frame_of[layer.first + experts[group]];
+    for (int group = threadIdx.x; group < args.max_groups; group += THREADS)
+        args.map.frames[group] =
+            group < n_groups ? layer.cache.frame_of[layer.first + experts[group]] : NO_EXPERT;
 }
 
 // The blocks take turns at pieces of the missing experts.
@@ -145,16 +147,17 @@ __global__ void __launch_bounds__(FETCH_THREADS) fetch_experts(const __grid_cons
 
 } // namespace
 
-void map_to_frames(queue *queue, experts_op &op, ExpertMap &map, const int32_t *n_rows)
+void map_to_frames(queue *queue, experts_op &op, ExpertMap &map, const input &grouped)
 {
     Layer layer(op);
-    launch(queue, look_up_experts, {1, THREADS}, {layer, map, n_rows});
+    launch(queue, look_up_experts, {1, THREADS},
+           {layer, map, grouped.n_rows, grouped.max_rows / map.group_rows});
     if (op.fetching != FETCH_AHEAD)
         launch(queue, fetch_experts, {FETCH_BLOCKS, FETCH_THREADS}, layer);
     map.pitch = op.cache.frame_bytes;
-    op.gate.data = op.cache.frames;
-    op.up.data = op.cache.frames + layer.ends[0] * sizeof(uint4);
-    op.down.data = op.cache.frames + layer.ends[1] * sizeof(uint4);
+    op.gate.weight.data = op.cache.frames;
+    op.up.weight.data = op.cache.frames + layer.ends[0] * sizeof(uint4);
+    op.down.weight.data = op.cache.frames + layer.ends[1] * sizeof(uint4);
 }
 
 void cuda_fetch_ahead(queue *queue, const experts_op *op)

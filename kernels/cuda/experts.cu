@@ -10,6 +10,7 @@ namespace
 {
 
 constexpr int THREADS = 256;
+static_assert(TILE_ROWS - 1 <= MAX_FILLERS && MAX_EXPERT_GROUPS <= WARP);
 
 int group_rows_for(const experts_shape &shape, int max_rows)
 {
@@ -40,7 +41,7 @@ struct Parts {
 struct Choices : Parts {
     int32_t *chosen, *places; // [choice]: its expert, or NO_EXPERT for padding, and its grouped row
     float *weights;           // [choice]
-    int32_t *group_experts, *group_sizes, *n_grouped;
+    int32_t *group_experts, *group_frames, *group_sizes, *n_grouped;
     step_output *picks; // [grouped row]
 
     Choices(void *memory, const experts_shape &shape, int max_rows)
@@ -51,6 +52,7 @@ struct Choices : Parts {
         take(places, memory, n_choices * sizeof *places);
         take(weights, memory, n_choices * sizeof *weights);
         take(group_experts, memory, (n_choices + shape.n_experts) * sizeof *group_experts);
+        take(group_frames, memory, (n_choices + shape.n_experts) * sizeof *group_frames);
         take(group_sizes, memory, (n_choices + shape.n_experts) * sizeof *group_sizes);
         take(n_grouped, memory, sizeof *n_grouped);
         take(picks, memory, n_grouped_rows * sizeof *picks);
@@ -80,14 +82,59 @@ struct Experts {
     const float *results; // [grouped row][width]
 };
 
+// Leaves only the experts of the best groups a chance. Each lane of one warp takes a group.
+INLINE void drop_groups(float *merits, int n_experts, const routing &way)
+{
+    int size = n_experts / way.n_groups, first = min(lane_id(), way.n_groups - 1) * size, rank = 0;
+    float best = -INFINITY, second = -INFINITY;
+    for (int i = first; i < first + size; i++)
+        second = max(second, min(best, merits[i])), best = max(best, merits[i]);
+    unsigned long long own = merit(best + second, lane_id());
+    for (int group = 0; group < way.n_groups; group++)
+        rank += __shfl_sync(ALL_LANES, own, group) > own;
+    __syncwarp(); // the merits have been read
+    for (int i = first; lane_id() < way.n_groups && rank >= way.n_used_groups && i < first + size; i++)
+        merits[i] = isnan(merits[i]) ? NAN : -INFINITY;
+}
+
+// Ranks by any routing, and returns the weight of the lane's choice.
+INLINE float route(Ranking &ranking, const experts_op &op, const float *scores)
+{
+    __shared__ float shares[MAX_EXPERTS], merits[MAX_EXPERTS];
+    const routing &way = op.routing;
+    int n_experts = op.shape.n_experts;
+    float greatest = -INFINITY, sum = 0;
+    for (int e = lane_id(); !way.is_sigmoid && e < n_experts; e += WARP)
+        greatest = max(greatest, scores[e]);
+    greatest = reduce_lanes<Max>(greatest);
+    for (int e = lane_id(); !way.is_sigmoid && e < n_experts; e += WARP)
+        sum += expf(scores[e] - greatest);
+    sum = reduce_lanes<Sum>(sum);
+    for (int e = threadIdx.x; e < n_experts; e += THREADS) {
+        shares[e] = way.is_sigmoid ? sigmoid(scores[e]) : expf(scores[e] - greatest) * reciprocal(sum);
+        merits[e] = shares[e] + (op.choice_bias ? op.choice_bias[e] : 0);
+    }
+    __syncthreads(); // the shares and merits are written
+    if (way.n_groups > 1 && warp_id() == 0)
+        drop_groups(merits, n_experts, way);
+    __syncthreads(); // and the groups dropped
+    ranking.rank(op.shape, merits);
+    float share = lane_id() < op.shape.n_used ? shares[ranking.expert(lane_id())] : 0;
+    return share * (way.gain ? way.gain : 1) *
+           reciprocal(way.keeps_sum ? 1 : reduce_lanes<Sum>(share) + 1e-20F);
+}
+
 // A block a row. Each choice is left as a group of its own.
+template <bool IsPlain>
 __global__ void __launch_bounds__(THREADS) choose_experts(const __grid_constant__ Experts args)
 {
     __shared__ Ranking ranking;
     const Choices &choices = args.choices;
     int row = blockIdx.x, n_rows = *args.op.input.n_rows, n_used = args.op.shape.n_used;
-    ranking.rank(args.op, row);
-    float weight = ranking.weight(n_used);
+    const float *scores = args.op.scores + size_t(row) * args.op.shape.n_experts;
+    if (IsPlain)
+        ranking.rank(args.op.shape, scores);
+    float weight = IsPlain ? ranking.weight(n_used) : route(ranking, args.op, scores);
     if (int choice = row * n_used + threadIdx.x; threadIdx.x < n_used) {
         choices.chosen[choice] = row < n_rows ? ranking.expert(threadIdx.x) : NO_EXPERT;
         choices.weights[choice] = weight;
@@ -150,22 +197,48 @@ __global__ void __launch_bounds__(THREADS) add_experts(const __grid_constant__ E
 #pragma unroll 8
     for (int choice = row * op.shape.n_used; choice < (row + 1) * op.shape.n_used; choice++)
         sum = fmaf(choices.weights[choice], results[size_t(choices.places[choice]) * op.shape.width], sum);
-    if (op.shared_scores)
-        sum = fmaf(sigmoid(op.shared_scores[row]), op.shared_down.out[at], sum);
-    op.out[at] += sum;
+    if (op.has_shared)
+        sum = fmaf(op.shared_scores ? sigmoid(op.shared_scores[row]) : 1, op.shared_down.out[at], sum);
+    op.out[at] = op.overwrites ? sum : op.out[at] + sum;
 }
 
 input gated(const float *gate, const float *up, int32_t width, const input &rows)
 {
-    return {.x = up, .gate = gate, .width = width, .max_rows = rows.max_rows, .n_rows = rows.n_rows};
+    return {.x = up,
+            .gate = gate,
+            .activation = rows.activation,
+            .width = width,
+            .max_rows = rows.max_rows,
+            .n_rows = rows.n_rows};
 }
 
 void run_shared_expert(queue *queue, const experts_op &op, void *scratch)
 {
     input hidden = gated(op.shared_gate.out, op.shared_up.out, op.shared_down.weight.n_in, op.input);
-    for (const matmul_op &half : {matmul_op{op.input, {op.shared_gate, op.shared_up}, 2, scratch, op.blas},
-                                  matmul_op{hidden, {op.shared_down}, 1, scratch, op.blas}})
+    for (matmul_op half : {matmul_op{op.input, {op.shared_gate, op.shared_up}, 2, scratch, op.blas},
+                           matmul_op{hidden, {op.shared_down}, 1, scratch, op.blas}}) {
+        half.reduced = op.reduced;
         cuda_matmul(queue, &half);
+    }
+}
+
+// Leaves each grouped row's result in the first scratch.
+void run_routed_experts(queue *queue, experts_op op, const input &grouped, const Work &work, ExpertMap map)
+{
+    auto multiply = [&](matmul_op half) {
+        half.reduced = op.reduced;
+        run_matmul_without_blas(queue, half, map);
+        add_adapters(queue, half, map);
+    };
+    bool is_joined = !op.up.weight.n_out;
+    op.gate.out = work.gate;
+    op.up.out = is_joined ? work.gate + op.shape.n_hidden : work.up;
+    op.down.out = static_cast<float *>(work.first_scratch);
+    multiply({grouped, {op.gate, op.up}, is_joined ? 1 : 2, work.first_scratch});
+    input hidden = gated(op.gate.out, op.up.out, op.shape.n_hidden, grouped);
+    hidden.x_gap = hidden.gate_gap = is_joined ? op.shape.n_hidden : 0;
+    map.places = nullptr;
+    multiply({hidden, {op.down}, 1, work.second_scratch});
 }
 
 } // namespace
@@ -190,35 +263,32 @@ void cuda_experts(queue *queue, const experts_op *op)
     grouped.picks = choices.picks;
     grouped.max_rows = max_grouped_rows(op->shape, max_rows);
     grouped.n_rows = choices.n_grouped;
-    auto *results = static_cast<float *>(work.first_scratch);
-    Experts args = {*op, choices, group_rows, grouped.max_rows / group_rows, results};
-    ExpertMap map = {group_rows > 1 ? choices.group_experts : choices.chosen, group_rows, 0, op->shape.n_used,
-                     choices.group_sizes};
+    Experts args = {*op, choices, group_rows, grouped.max_rows / group_rows,
+                    static_cast<float *>(work.first_scratch)};
+    int32_t *experts = group_rows > 1 ? choices.group_experts : choices.chosen;
+    ExpertMap map = {experts,          op->cache.frames ? choices.group_frames : experts,
+                     group_rows,       0,
+                     op->shape.n_used, choices.group_sizes,
+                     choices.places,   max_rows};
 
-    bool is_fused = suits_narrow_experts(*op), has_shared = op->shared_scores && !is_fused;
-    if (has_shared && !op->blas && op->shared_down.weight.n_in <= op->shape.width)
+    bool is_fused = suits_narrow_experts(*op), has_shared = op->has_shared && !is_fused;
+    if (has_shared && !op->blas && op->shared_down.weight.n_in <= op->shape.width &&
+        !has_adapters(list_products(*op, true)))
         run_on_branch(queue, SIDE_BRANCH, [&] { run_shared_expert(queue, *op, work.shared_scratch); });
     else if (has_shared)
         run_shared_expert(queue, *op, op->scratch);
-    if (!is_fused || op->cache.frames) {
-        launch(queue, choose_experts, {max_rows, THREADS}, args);
+    if (!is_fused || op->cache.frames || !routes_plainly(op)) {
+        launch(queue, routes_plainly(op) ? choose_experts<true> : choose_experts<false>, {max_rows, THREADS},
+               args);
         args.op.scores = nullptr;
     }
     if (group_rows > 1)
         launch(queue, group_by_expert, {1, MAX_EXPERTS}, args);
     if (op->cache.frames)
-        map_to_frames(queue, args.op, map, choices.n_grouped);
+        map_to_frames(queue, args.op, map, grouped);
     if (is_fused)
         return run_narrow_experts(queue, args.op, map, choices.weights, work.up);
-
-    ExpertMap with_places = map;
-    with_places.places = choices.places;
-    with_places.max_step_rows = max_rows;
-    run_matmul_without_blas(
-        queue, {grouped, {{work.gate, args.op.gate}, {work.up, args.op.up}}, 2, work.first_scratch},
-        with_places);
-    input hidden = gated(work.gate, work.up, op->shape.n_hidden, grouped);
-    run_matmul_without_blas(queue, {hidden, {{results, args.op.down}}, 1, work.second_scratch}, map);
+    run_routed_experts(queue, args.op, grouped, work, map);
     join_branch(queue, SIDE_BRANCH);
     launch(queue, add_experts, {dim3(max_rows, ceil_div(op->shape.width, THREADS)), THREADS}, args);
 }

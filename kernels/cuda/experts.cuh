@@ -18,14 +18,12 @@ class Ranking
     alignas(16) unsigned long long merits[MAX_EXPERTS], finalists[MAX_EXPERTS], best[WARP];
 
   public:
-    INLINE void rank(const experts_op &op, int row)
+    INLINE void rank(const experts_shape &shape, const float *scores)
     {
-        const experts_shape &shape = op.shape;
         int n_heats = ceil_div(shape.n_experts, WARP), n_finalists = n_heats * shape.n_used;
         ROLLED
         for (int expert = threadIdx.x; expert < n_heats * WARP; expert += blockDim.x) {
-            float score =
-                expert < shape.n_experts ? op.scores[size_t(row) * shape.n_experts + expert] : -INFINITY;
+            float score = expert < shape.n_experts ? scores[expert] : -INFINITY;
             unsigned long long own = merits[expert] = merit(score, expert);
             __syncwarp(); // the warp's merits are written
             int rank = 0;
@@ -53,7 +51,7 @@ class Ranking
         return int(~uint32_t(best[k]));
     }
 
-    // Of the lane's choice, by a whole warp.
+    // Of the lane's choice under plain routing, by a whole warp.
     INLINE float weight(int n_used) const
     {
         auto score = [&](int k) { return from_key(uint32_t(best[k] >> 32)); };
@@ -61,6 +59,13 @@ class Ranking
         return weight * reciprocal(reduce_lanes<Sum>(weight));
     }
 };
+
+inline matmul_op list_products(const experts_op &op, bool of_shared)
+{
+    if (of_shared)
+        return {{}, {op.shared_gate, op.shared_up, op.shared_down}, op.has_shared ? 3 : 0};
+    return {{}, {op.gate, op.down, op.up}, op.up.weight.n_out ? 3 : 2};
+}
 
 // Does all of a narrow step's experts in two launches. It makes the choices too, unless op.scores is NULL.
 bool suits_narrow_experts(const experts_op &op);

@@ -11,16 +11,17 @@ constexpr int DOWN_WARPS = 20; // two for each of eight choices and a shared exp
 
 struct Narrow {
     experts_op op;
-    int32_t *experts;        // [choice]
-    float *weights, *hidden; // [choice], and [choice][n_hidden]
+    int32_t *experts, *frames; // [choice]
+    float *weights, *hidden;   // [choice], and [choice][n_hidden]
     size_t gate_pitch, up_pitch, down_pitch;
+    int first_up_panel; // if the gate's matrix has the up rows too
     int codebook_words; // the most that any matrix has
     Warming warming;
 };
 
-INLINE matrix of_expert(matrix stack, size_t pitch, int expert)
+INLINE matrix in_frame(matrix stack, size_t pitch, int frame)
 {
-    stack.data = static_cast<char *>(stack.data) + expert * pitch;
+    stack.data = static_cast<char *>(stack.data) + frame * pitch;
     return stack;
 }
 
@@ -51,16 +52,18 @@ __global__ void __launch_bounds__(SM_WARPS *WARP, 1) experts_up(const __grid_con
 {
     extern __shared__ WarpMemory<1> memory[];
     const experts_op &op = args.op;
-    int panel = blockIdx.x, row = blockIdx.y, k = blockIdx.z - (op.shared_scores != nullptr);
+    int panel = blockIdx.x, row = blockIdx.y, k = blockIdx.z - op.has_shared;
     int warp = uniform_warp_id(), each = blockDim.x / WARP / 2, n_used = op.shape.n_used;
-    const matrix &gate = k < 0 ? op.shared_gate.weight : op.gate, &up = k < 0 ? op.shared_up.weight : op.up;
-    if (panel * PANEL_ROWS >= gate.n_out)
+    const product &gate = k < 0 ? op.shared_gate : op.gate, &up = k < 0 ? op.shared_up : op.up;
+    int n_hidden = k < 0 ? gate.weight.n_out : op.shape.n_hidden,
+        up_panel = panel + (k < 0 ? 0 : args.first_up_panel);
+    if (panel * PANEL_ROWS >= n_hidden)
         return;
-    int n_rows = *op.input.n_rows, expert = 0;
+    int n_rows = *op.input.n_rows, expert = 0, frame = 0;
     if (k >= 0 && op.scores) {
         auto &ranking = *reinterpret_cast<Ranking *>(memory);
-        ranking.rank(op, row);
-        expert = ranking.expert(k);
+        ranking.rank(op.shape, op.scores + size_t(row) * op.shape.n_experts);
+        expert = frame = ranking.expert(k);
         if (panel == 0 && k == 0 && warp == 0) {
             float weight = ranking.weight(n_used);
             if (int choice = row * n_used + lane_id(); lane_id() < n_used)
@@ -68,25 +71,30 @@ __global__ void __launch_bounds__(SM_WARPS *WARP, 1) experts_up(const __grid_con
         }
         __syncthreads(); // the ranking has been read
     } else if (k >= 0) {
-        expert = args.experts[row * n_used + k];
+        expert = args.experts[row * n_used + k], frame = args.frames[row * n_used + k];
     }
     if (row >= n_rows)
         return;
 
     bool is_up = warp >= each;
     multiply(memory[warp], op.input, row,
-             of_expert(is_up ? up : gate, is_up ? args.up_pitch : args.gate_pitch, expert), panel,
-             warp - is_up * each, each, stage_codebooks(memory, args, gate.type, up.type, is_up));
+             in_frame((is_up ? up : gate).weight, is_up ? args.up_pitch : args.gate_pitch, frame),
+             is_up ? up_panel : panel, warp - is_up * each, each,
+             stage_codebooks(memory, args, gate.weight.type, up.weight.type, is_up));
     __syncthreads(); // every warp's results are written
     int output = panel * PANEL_ROWS + lane_id();
-    if (warp > 0 || output >= gate.n_out)
+    if (warp > 0 || output >= n_hidden)
         return;
     float factor = normalises_rows(op.input) ? row_norm_factor(memory, each, op.input) : 1;
     auto result = [](auto &of_warp) { return of_warp.results[0][lane_id()]; };
-    float *hidden =
-        k < 0 ? op.shared_up.out + row * gate.n_out : args.hidden + (row * n_used + k) * gate.n_out;
+    auto finish = [&](const product &stack, int panel, const WarpMemory<1> *of_warps) {
+        product to = of_expert(stack, expert);
+        return fmaf(sum_warps(of_warps, each, result), to.scale ? factor * *to.scale : factor,
+                    to.bias ? to.bias[panel * PANEL_ROWS + lane_id()] : 0);
+    };
+    float *hidden = k < 0 ? op.shared_up.out + row * n_hidden : args.hidden + (row * n_used + k) * n_hidden;
     hidden[output] =
-        silu(sum_warps(memory, each, result) * factor) * (sum_warps(memory + each, each, result) * factor);
+        activated(finish(up, up_panel, memory + each), finish(gate, panel, memory), op.input.activation);
 }
 
 // A block has one panel of one row, and each choice gets one or more of its warps.
@@ -94,41 +102,48 @@ __global__ void __launch_bounds__(DOWN_WARPS *WARP, 1) experts_down(const __grid
 {
     extern __shared__ WarpMemory<1> memory[];
     // So many warps have no registers for these.
-    __shared__ float weights[DOWN_WARPS], before[PANEL_ROWS], *outs[PANEL_ROWS];
+    __shared__ float weights[DOWN_WARPS], biases[DOWN_WARPS][PANEL_ROWS], before[PANEL_ROWS],
+        *outs[PANEL_ROWS];
     const experts_op &op = args.op;
     int panel = blockIdx.x, row = blockIdx.y, warp = uniform_warp_id(), n_warps = blockDim.x / WARP;
-    int each = n_warps / (op.shape.n_used + (op.shared_scores != nullptr));
+    int each = n_warps / (op.shape.n_used + op.has_shared);
     int k = warp / each, choice = row * op.shape.n_used + min(k, op.shape.n_used - 1);
-    int expert = args.experts[choice], output = panel * PANEL_ROWS + lane_id();
+    int frame = args.frames[choice], output = panel * PANEL_ROWS + lane_id();
     bool is_shared = k == op.shape.n_used;
-    float weight = is_shared ? op.shared_scores[row] : args.weights[choice];
+    float weight = !is_shared ? args.weights[choice] : op.shared_scores ? op.shared_scores[row] : INFINITY;
     if (warp == 0) {
         float *out = outs[lane_id()] =
             output < op.shape.width ? op.out + size_t(row) * op.shape.width + output : nullptr;
-        before[lane_id()] = out ? *out : 0;
+        before[lane_id()] = out && !op.overwrites ? *out : 0;
     }
-    if (lane_id() == 0)
-        weights[warp] = is_shared ? sigmoid(weight) : weight;
     if (row >= *op.input.n_rows)
         return;
+    const product &stack = is_shared ? op.shared_down : op.down;
+    float scale = 1, bias = 0;
+    if (stack.scale || stack.bias) {
+        product to = of_expert(stack, is_shared ? 0 : args.experts[choice]);
+        scale = to.scale ? *to.scale : 1;
+        bias = to.bias && warp % each == 0 && output < op.shape.width ? to.bias[output] : 0;
+    }
+    weight = is_shared ? sigmoid(weight) : weight;
+    if (lane_id() == 0)
+        weights[warp] = weight * scale;
+    biases[warp][lane_id()] = weight * bias;
 
-    matrix down = is_shared ? op.shared_down.weight : of_expert(op.down, args.down_pitch, expert);
+    matrix down = in_frame(stack.weight, args.down_pitch, is_shared ? 0 : frame);
     input hidden = {.x = is_shared ? op.shared_up.out + row * down.n_in : args.hidden + choice * down.n_in,
                     .width = down.n_in};
     multiply(memory[warp], hidden, 0, down, panel, warp % each, each,
-             stage_codebooks(memory, args, op.down.type, op.shared_down.weight.type, is_shared));
+             stage_codebooks(memory, args, op.down.weight.type, op.shared_down.weight.type, is_shared));
     if (row == 0)
         args.warming.prefetch(panel);
     __syncthreads(); // every warp's results are written
-    auto result = [](auto &of_warp) { return of_warp.results[0][lane_id()] * weights[&of_warp - memory]; };
+    auto result = [](auto &of_warp) {
+        return fmaf(of_warp.results[0][lane_id()], weights[&of_warp - memory],
+                    biases[&of_warp - memory][lane_id()]);
+    };
     if (warp == 0 && outs[lane_id()])
         *outs[lane_id()] = before[lane_id()] + sum_warps<DOWN_WARPS>(memory, n_warps, result);
-}
-
-matmul_op list_matrices(const experts_op &op, bool of_shared)
-{
-    return of_shared ? matmul_op{{}, {op.shared_gate, op.shared_up, op.shared_down}, op.shared_scores ? 3 : 0}
-                     : matmul_op{{}, {{nullptr, op.gate}, {nullptr, op.up}, {nullptr, op.down}}, 3};
 }
 
 } // namespace
@@ -136,32 +151,36 @@ matmul_op list_matrices(const experts_op &op, bool of_shared)
 bool suits_narrow_experts(const experts_op &op)
 {
     bool suits = op.input.max_rows <= NARROW_ROWS && op.shape.n_used < SM_WARPS;
-    for (const matmul_op &list : {list_matrices(op, false), list_matrices(op, true)})
+    for (const matmul_op &list : {list_products(op, false), list_products(op, true)})
         for (int i = 0; i < list.n_products; i++)
-            suits &= !list.products[i].bias && visit_quantized(list.products[i].weight.type, [](auto) {});
+            suits &=
+                !list.products[i].n_adapters && visit_quantized(list.products[i].weight.type, [](auto) {});
     return suits;
 }
 
 void run_narrow_experts(queue *queue, const experts_op &op, ExpertMap map, float *weights, float *hidden)
 {
     const experts_shape &shape = op.shape;
-    int n_choices = shape.n_used + (op.shared_scores != nullptr),
-        n_panels = ceil_div(shape.width, PANEL_ROWS);
-    size_t codebook = max(codebook_bytes(list_matrices(op, false)), codebook_bytes(list_matrices(op, true)));
+    int n_choices = shape.n_used + op.has_shared, n_panels = ceil_div(shape.width, PANEL_ROWS);
+    size_t codebook = max(codebook_bytes(list_products(op, false)), codebook_bytes(list_products(op, true)));
     auto pitch_of = [&](const matrix &stack) {
         return map.pitch ? map.pitch : stack_pitch(cuda_matrix_bytes(&stack));
     };
+    bool is_joined = !op.up.weight.n_out;
     Narrow args = {op,
                    map.experts,
+                   map.frames,
                    weights,
                    hidden,
-                   pitch_of(op.gate),
-                   pitch_of(op.up),
-                   pitch_of(op.down),
+                   pitch_of(op.gate.weight),
+                   pitch_of((is_joined ? op.gate : op.up).weight),
+                   pitch_of(op.down.weight),
+                   is_joined ? shape.n_hidden / PANEL_ROWS : 0,
                    int(codebook / sizeof(uint32_t)),
                    Warming(queue->device, op.upcoming, n_panels)};
+    args.op.up = is_joined ? op.gate : op.up;
 
-    int widest = max(shape.n_hidden, op.shared_scores ? op.shared_up.weight.n_out : 0), warps = UP_WARPS;
+    int widest = max(shape.n_hidden, op.has_shared ? op.shared_up.weight.n_out : 0), warps = UP_WARPS;
     launch(queue, experts_up,
            {dim3(ceil_div(widest, PANEL_ROWS), op.input.max_rows, n_choices), warps * WARP,
             max(sizeof(Ranking), warps * sizeof(WarpMemory<1>) + 2 * codebook)},

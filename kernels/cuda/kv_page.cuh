@@ -158,8 +158,27 @@ struct CacheLayout {
     }
 };
 
+// A wider key has each strip laid out as a key of its own, and so has its value.
+inline bool has_strips(const attention_shape &shape)
+{
+    return key_size(&shape) > MAX_WHOLE_HEAD;
+}
+
+constexpr int MAX_STRIPS = 8; // of a head, without its tail
+
+template <int Bits>
+using StripPage = KeyPage<STRIP_SIZE, Bits>;
+
+template <int Bits>
+INLINE StripPage<Bits> &strip_of(void *pages, const attention_shape &shape, int page, int head, int strip)
+{
+    int n_strips = (shape.head_size + shape.tail_size) / STRIP_SIZE;
+    return static_cast<StripPage<Bits> *>(pages)[(size_t(page) * shape.n_kv_heads + head) * n_strips + strip];
+}
+
+#pragma nv_exec_check_disable
 template <class Visit>
-void visit_bits(tensor_type type, Visit visit)
+__host__ __device__ __forceinline__ void visit_bits(tensor_type type, Visit visit)
 {
     if (type == TYPE_F16)
         visit(std::integral_constant<int, 16>());
@@ -179,7 +198,7 @@ void visit_cache_types(const attention_shape &shape, Visit visit)
     });
 }
 
-// Calls visit(CacheLayout()) for a shape that cuda_check_attention has passed.
+// Calls visit(CacheLayout()) for a shape that cuda_check_attention has passed, and that has no strips.
 template <class Visit>
 void visit_cache(const attention_shape &shape, Visit visit)
 {

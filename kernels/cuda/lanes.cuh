@@ -129,6 +129,15 @@ INLINE void add_scaled(Vector<float, N> &sum, const Vector<float, N> &values, fl
         sum[i] = fmaf(values[i], factor, sum[i]);
 }
 
+INLINE float sum_of_squares(const Vector<float, 8> &x)
+{
+    float sum = 0;
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        sum = fmaf(x[i], x[i], sum);
+    return sum;
+}
+
 INLINE float half_in(uint32_t word, int index)
 {
     half2 pair = bit_cast<half2>(word);

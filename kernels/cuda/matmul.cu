@@ -4,8 +4,6 @@
 #include "kernels/cuda/activations.cuh"
 #include "kernels/cuda/formats.cuh"
 
-#include <algorithm>
-
 namespace
 {
 
@@ -16,22 +14,25 @@ struct Quantize {
     input in;
     ExpertMap map;
     Partials *partials;
+    int n_heads;
 };
 
 // A warp forms and rounds one unit of one row. With the map's places, that is a row's first choice, and the
-// others get copies.
+// others get copies. A tile of rows has all the units of one head, and then the next head's.
 template <bool Wide>
 __global__ void __launch_bounds__(THREADS) quantize_rows(Quantize args)
 {
     const input &in = args.in;
     const int32_t *places = args.map.places ? args.map.places + blockIdx.x * args.map.n_used : nullptr;
     int row = places ? *places : blockIdx.x;
-    int unit = blockIdx.y * WARPS + warp_id(), n_units = ceil_div(in.width, UNIT_COLUMNS);
+    int unit = blockIdx.y * WARPS + warp_id(), head_units = ceil_div(in.width, UNIT_COLUMNS);
+    int n_units = args.n_heads * head_units,
+        head = args.n_heads > 1 ? min(unit / head_units, args.n_heads - 1) : 0;
     for (int i = threadIdx.x; blockIdx.x == 0 && i < Partials::MAX_BLOCKS; i += THREADS)
         args.partials->n_arrived[i] = 0;
     if (row >= *in.n_rows)
         return;
-    InputColumns columns(in, row, unit);
+    InputColumns columns(in, row * args.n_heads + head, unit - head * head_units);
     float factor = normalises_rows(in) ? run_norm_factor<THREADS>(in, source_row(in, row)) : 1;
     if (unit >= n_units)
         return;
@@ -102,15 +103,17 @@ void multiply_rounded(queue *queue, matmul_op op, ExpertMap map, void (*quantize
     if (op.n_products == 0)
         return;
     const input &in = op.input;
-    auto *partials =
-        reinterpret_cast<Partials *>(static_cast<char *>(op.scratch) + tiles_bytes(in.max_rows, in.width));
-    dim3 blocks(map.places ? map.max_step_rows : in.max_rows, ceil_div(in.width, WARPS * UNIT_COLUMNS));
+    int n_heads = max(1, op.n_heads), n_units = n_heads * ceil_div(in.width, UNIT_COLUMNS);
+    auto *partials = reinterpret_cast<Partials *>(static_cast<char *>(op.scratch) +
+                                                  tiles_bytes(in.max_rows, n_units * UNIT_COLUMNS));
+    dim3 blocks(map.places ? map.max_step_rows : in.max_rows, ceil_div(n_units, WARPS));
     launch(queue, quantize, {blocks, THREADS},
-           {static_cast<ActivationTile *>(op.scratch), in, map, partials});
+           {static_cast<ActivationTile *>(op.scratch), in, map, partials, n_heads});
     int n_taken = 0;
     std::reverse(op.products, op.products + op.n_products);
     for_each_type(op, [&](const matmul_op &alike) {
-        if (map.experts ? map.group_rows < TILE_ROWS : !matmul_dp4a_is_faster(queue->device, alike))
+        if (map.experts ? map.group_rows < TILE_ROWS
+                        : n_heads == 1 && !matmul_dp4a_is_faster(queue->device, alike))
             return;
         op = select(op, [&](const product &p) { return !is_like(alike, p); });
         auto run = [&] { run_matmul_dp4a(queue, alike, map, partials, n_taken); };
@@ -153,6 +156,25 @@ void run_matmul_without_blas(queue *queue, const matmul_op &op, ExpertMap map)
         join_branch(queue, SIDE_BRANCH);
 }
 
+void add_adapters(queue *queue, const matmul_op &op, ExpertMap map)
+{
+    auto multiply = [&](const input &in, const product &to) {
+        matmul_op half = {in, {to}, 1, op.scratch, op.blas};
+        map.experts ? run_matmul_without_blas(queue, half, map) : cuda_matmul(queue, &half);
+    };
+    map.frames = map.experts, map.pitch = 0, map.places = nullptr;
+    for (const product *to = op.products; to < op.products + op.n_products; to++) {
+        for (const low_rank *term = to->adapters; term < to->adapters + to->n_adapters; term++) {
+            multiply(op.input, {op.reduced, term->a});
+            multiply({.x = op.reduced,
+                      .width = term->a.n_out,
+                      .max_rows = op.input.max_rows,
+                      .n_rows = op.input.n_rows},
+                     {.out = to->out, .weight = term->b, .accumulate = true, .scale = term->scale});
+        }
+    }
+}
+
 size_t cuda_matmul_scratch_bytes(int32_t max_rows, int32_t width)
 {
     // There are tiles in both forms, or else a narrow step's factors follow them.
@@ -165,4 +187,7 @@ void cuda_matmul(queue *queue, const matmul_op *op)
     auto on_tensor_cores = [&](const product &p) { return op->blas && suits_tensor_cores(p.weight); };
     run_matmul_tensor(queue, select(*op, on_tensor_cores));
     run_matmul_without_blas(queue, select(*op, [&](const product &p) { return !on_tensor_cores(p); }), {});
+    if (has_adapters(*op))
+        join_branch(queue, LATE_BRANCH);
+    add_adapters(queue, *op, {});
 }

@@ -4,13 +4,16 @@
 
 #include "kernels/cuda/activations.cuh"
 
+#include <algorithm>
+
 constexpr int NO_EXPERT = -1;
 
-// If `experts` is set, each weight heads a stack, and rows take matrix experts[row / group_rows] of it. A
+// If `experts` is set, each weight heads a stack, and rows take expert experts[row / group_rows] of it. A
 // group is a tile of the GEMM. Or else it is one or two rows for the GEMV, and padding has
 // NO_EXPERT.
 struct ExpertMap {
     int32_t *experts;
+    int32_t *frames; // [group]: where in the stack its weights are, which only an expert cache changes
     int group_rows;
     size_t pitch;          // of every stack, in an expert cache's frames; otherwise 0
     int n_used;            // the choices of one of the step's rows
@@ -27,6 +30,30 @@ inline bool has_few_rows(const matmul_op &op, ExpertMap map)
 
 // Experts always go this way, since cuBLAS would need their counts of rows on the host.
 void run_matmul_without_blas(queue *queue, const matmul_op &op, ExpertMap map);
+// Follows the products themselves.
+void add_adapters(queue *queue, const matmul_op &op, ExpertMap map);
+
+inline bool has_adapters(const matmul_op &op)
+{
+    return std::any_of(op.products, op.products + op.n_products, [](auto &to) { return to.n_adapters; });
+}
+
+// Whose input a weight's row takes, as a row of an x that has one head a row.
+class Heads
+{
+    int count, outputs_each;
+
+  public:
+    Heads(const matmul_op &op)
+        : count(max(1, op.n_heads)), outputs_each(op.n_heads > 1 ? op.products[0].weight.n_out / count : 0)
+    {
+    }
+
+    __device__ __forceinline__ int input_of(int row, int output) const
+    {
+        return outputs_each ? row * count + output / outputs_each : row;
+    }
+};
 
 void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map);
 
@@ -61,13 +88,20 @@ class Stacks
             pitches[i] = map.pitch ? map.pitch : stack_pitch(cuda_matrix_bytes(&op.products[i].weight));
     }
 
-    __device__ __forceinline__ matrix weight(const matmul_op &op, int index, int expert) const
+    __device__ __forceinline__ matrix weight(const matmul_op &op, int index, int frame) const
     {
         matrix weight = op.products[index].weight;
-        weight.data = static_cast<char *>(weight.data) + expert * pitches[index];
+        weight.data = static_cast<char *>(weight.data) + frame * pitches[index];
         return weight;
     }
 };
+
+INLINE product of_expert(product to, int expert)
+{
+    to.scale = OF_EXPERT(to.scale, 1, expert);
+    to.bias = OF_EXPERT(to.bias, to.weight.n_out, expert);
+    return to;
+}
 
 // Numbers the groups of outputs through all the products.
 class OutputGroups

@@ -19,9 +19,10 @@ struct Gemm {
     matmul_op op;
     OutputGroups columns; // of tiles
     int n_row_blocks;
-    int splits;                               // warps that share a tile
-    const int32_t *tile_experts, *tile_sizes; // or NULL
+    int splits; // warps that share a tile
+    ExpertMap map;
     Stacks stacks;
+    Heads heads;
     Partials *partials;
     int first_partial;
 };
@@ -129,6 +130,7 @@ INLINE void store_tile(const product &to, const WarpMemory *memory, int split, i
                 tile_row + first + r < n_rows && output + p * PANEL_ROWS < n_out)
                 visit(sums[r][p], out[size_t(r) * n_out + p * PANEL_ROWS]);
     };
+    float scale = to.scale ? *to.scale : 1;
     if (to.accumulate)
         for_each_output([](float &sum, float &out) { sum = out; });
     UNROLL
@@ -139,7 +141,7 @@ INLINE void store_tile(const product &to, const WarpMemory *memory, int split, i
             float sum = bias;
             UNROLL
             for (int s = 0; s < Splits; s++)
-                sum += memory[s].results[first + r][p * PANEL_ROWS + lane_id()];
+                sum = fmaf(memory[s].results[first + r][p * PANEL_ROWS + lane_id()], scale, sum);
             sums[r][p] += sum;
         }
     }
@@ -182,8 +184,8 @@ INLINE bool gather_parts(WarpMemory *memory, const Gemm &args)
     return true;
 }
 
-// The Ragged kernel serves experts and few rows: it skips the rows that a tile lacks, and lets blocks share a
-// tile. It is a kernel apart because that code costs whole tiles about 1 %.
+// The Ragged kernel serves experts, heads and few rows: it skips the rows that a tile lacks, and lets blocks
+// share a tile. It is a kernel apart because that code costs whole tiles about 1 %.
 template <class Format, bool Ragged>
 __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) matmul_dp4a(const __grid_constant__ Gemm args)
 {
@@ -191,26 +193,27 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) matmul_dp4a(const __grid_c
     const int warp = uniform_warp_id(), splits = args.splits, split = warp % splits;
     const uint32_t *codebook = stage_codebook<Format>(memory + blockDim.x / WARP);
     // Neighbouring blocks share weights. Experts have few rows for theirs, so there they share activations.
-    const int32_t *experts = args.tile_experts;
+    const int32_t *experts = args.map.experts;
     int n_near = experts ? args.columns.count : args.n_row_blocks, near = blockIdx.x % n_near,
         far = blockIdx.x / n_near;
     int tile = ((experts ? far : near) * (blockDim.x / WARP) + warp) / splits;
     int column = experts ? near : far, n_rows = *args.op.input.n_rows, index = args.columns.find(column);
-    const product &to = args.op.products[index];
     int n_units = ceil_div(args.op.input.width, UNIT_COLUMNS);
     int n_parts = Ragged ? gridDim.y : 1, share = (Ragged ? blockIdx.y : 0) * splits + split,
         n_shares = n_parts * splits;
 
+    size_t input = Ragged ? args.heads.input_of(tile, column * TILE_OUTPUTS) : tile;
     if (tile * TILE_ROWS < n_rows)
         multiply_tile<Format, Ragged>(
-            memory[warp], args.stacks.weight(args.op, index, experts ? experts[tile] : 0), column,
-            static_cast<const ActivationTile *>(args.op.scratch) + size_t(tile) * n_units,
+            memory[warp], args.stacks.weight(args.op, index, experts ? args.map.frames[tile] : 0), column,
+            static_cast<const ActivationTile *>(args.op.scratch) + input * n_units,
             n_units * share / n_shares, n_units * (share + 1) / n_shares, codebook,
             !Ragged ? TILE_ROWS
-                    : __shfl_sync(ALL_LANES, experts ? args.tile_sizes[tile] : n_rows - tile * TILE_ROWS, 0));
+                    : __shfl_sync(ALL_LANES, experts ? args.map.sizes[tile] : n_rows - tile * TILE_ROWS, 0));
     __syncthreads(); // every split's results are written
     if (tile * TILE_ROWS >= n_rows || (n_parts > 1 && !gather_parts(memory, args)))
         return;
+    product to = of_expert(args.op.products[index], Ragged && experts ? experts[tile] : 0);
     switch (const WarpMemory *results = memory + warp - split; splits) {
     case 1:
         return store_tile<1>(to, results, split, tile * TILE_ROWS, n_rows, column);
@@ -277,16 +280,17 @@ void run_matmul_dp4a(queue *queue, const matmul_op &op, ExpertMap map, Partials 
                  OutputGroups(op, TILE_OUTPUTS),
                  schedule.n_row_blocks,
                  schedule.splits,
-                 map.experts,
-                 map.sizes,
+                 map,
                  Stacks(op, map),
+                 Heads(op),
                  partials,
                  n_taken};
     int n_blocks = args.columns.count * args.n_row_blocks;
     n_taken += schedule.parts > 1 ? n_blocks * schedule.parts : 0;
     Grid grid = {dim3(n_blocks, schedule.parts), schedule.warps * WARP,
                  schedule.warps * sizeof(WarpMemory) + codebook_bytes(op)};
-    bool is_ragged = map.experts || schedule.parts > 1 || op.input.max_rows <= 2 * TILE_ROWS;
+    bool is_ragged =
+        map.experts || op.n_heads > 1 || schedule.parts > 1 || op.input.max_rows <= 2 * TILE_ROWS;
     visit_quantized(op.products[0].weight.type, [&](auto format) {
         using Format = decltype(format);
         launch(queue, is_ragged ? matmul_dp4a<Format, true> : matmul_dp4a<Format, false>, grid, args);

@@ -16,6 +16,7 @@ struct FloatGemv {
     int n_row_tiles;
     ExpertMap map;
     Stacks stacks;
+    Heads heads;
 };
 
 struct FloatGemm {
@@ -23,12 +24,13 @@ struct FloatGemm {
     const float *x;
     const int32_t *n_rows;
     int n_row_tiles;
+    Heads heads;
 };
 
 INLINE void store_result(const product &to, int row, int output, float sum)
 {
     float &out = to.out[size_t(row) * to.weight.n_out + output];
-    out = sum + (to.bias ? to.bias[output] : 0) + (to.accumulate ? out : 0);
+    out = sum * (to.scale ? *to.scale : 1) + (to.bias ? to.bias[output] : 0) + (to.accumulate ? out : 0);
 }
 
 // A warp takes one output of up to Rows rows, Width columns a lane at a time.
@@ -47,12 +49,12 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     if (output >= to.weight.n_out || ((Rows > 1 || experts) && n_rows <= 0))
         return;
     matrix weight =
-        args.stacks.weight(args.op, index, experts ? experts[first_row / args.map.group_rows] : 0);
+        args.stacks.weight(args.op, index, experts ? args.map.frames[first_row / args.map.group_rows] : 0);
     const Float *weights = static_cast<const Float *>(weight.data) + size_t(output) * in.width;
     const float *rows[Rows], *norm = in.norm;
     UNROLL
     for (int row = 0; row < Rows; row++)
-        rows[row] = source_row(in, first_row + row);
+        rows[row] = source_row(in, args.heads.input_of(first_row + row, output));
 
     float sums[Rows] = {}, squares[Rows] = {};
     for (int first = lane_id() * Width; first < in.width; first += AHEAD * WARP * Width) {
@@ -79,7 +81,8 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
         float sum = reduce_lanes<Sum>(sums[row]);
         float factor = norm ? norm_factor(in, reduce_lanes<Sum>(squares[row])) : 1;
         if (row < n_rows && lane_id() == 0)
-            store_result(to, first_row + row, output, sum * factor);
+            store_result(of_expert(to, experts ? experts[first_row / args.map.group_rows] : 0),
+                         first_row + row, output, sum * factor);
     }
 }
 
@@ -91,13 +94,13 @@ struct Fetched {
     static constexpr int WARPS = THREADS / WARP;
     Float values[TILE / WARPS];
 
-    INLINE void fetch(const Float *rows, int n_rows, int width, int first_column)
+    INLINE void fetch(const Float *rows, int n_rows, int width, int pitch, int first_column)
     {
         int column = first_column + lane_id();
         UNROLL
         for (int i = 0; i < TILE / WARPS; i++) {
             int row = warp_id() + i * WARPS;
-            values[i] = row < n_rows && column < width ? rows[size_t(row) * width + column] : Float();
+            values[i] = row < n_rows && column < width ? rows[size_t(row) * pitch + column] : Float();
         }
     }
     INLINE void store(Operand &to) const
@@ -124,9 +127,10 @@ __global__ void __launch_bounds__(THREADS, 2) matmul_float(FloatGemm args)
     Fetched<float> next_x;
     Fetched<Float> next_w;
     auto fetch = [&](int first) {
-        next_x.fetch(args.x + size_t(first_row) * weight.n_in, n_rows, weight.n_in, first);
+        next_x.fetch(args.x + size_t(args.heads.input_of(first_row, first_output)) * weight.n_in, n_rows,
+                     weight.n_in, args.heads.input_of(1, 0) * weight.n_in, first);
         next_w.fetch(static_cast<const Float *>(weight.data) + size_t(first_output) * weight.n_in, n_outputs,
-                     weight.n_in, first);
+                     weight.n_in, weight.n_in, first);
     };
     fetch(0);
     float sums[EACH][EACH] = {};
@@ -173,7 +177,8 @@ void multiply(queue *queue, const matmul_op &op, ExpertMap map)
             narrow.products[narrow.n_products++] = to;
         else // beside the GEMV
             run_on_branch(queue, SIDE_BRANCH, [&] {
-                launch(queue, matmul_float<Float>, {n_tiles, THREADS}, {to, in.x, in.n_rows, n_row_tiles});
+                launch(queue, matmul_float<Float>, {n_tiles, THREADS},
+                       {to, in.x, in.n_rows, n_row_tiles, Heads(op)});
             });
     }
     if (narrow.n_products == 0)
@@ -188,7 +193,7 @@ void multiply(queue *queue, const matmul_op &op, ExpertMap map)
     int n_row_tiles = ceil_div(in.max_rows, by_row ? 1 : NARROW_ROWS), warps = NARROW_OUTPUTS;
     while (warps > 1 && n_row_tiles * OutputGroups(narrow, warps).count * 2 <= queue->device->n_cores)
         warps /= 2;
-    FloatGemv args = {narrow, OutputGroups(narrow, warps), n_row_tiles, map, Stacks(narrow, map)};
+    FloatGemv args = {narrow, OutputGroups(narrow, warps), n_row_tiles, map, Stacks(narrow, map), Heads(op)};
     launch(queue, in.width % WIDTH ? ragged : aligned, {n_row_tiles * args.groups.count, warps * WARP}, args);
 }
 
@@ -198,7 +203,8 @@ void run_matmul_float(queue *queue, matmul_op op, ExpertMap map)
 {
     // With few rows the GEMV applies a whole row's norm itself, which saves a router a launch.
     input &in = op.input;
-    if (!has_few_rows(op, map) || in.gate || (in.norm && in.norm_width != in.width)) {
+    if (in.gate ||
+        (has_few_rows(op, map) ? in.norm && in.norm_width != in.width : in.norm || in.picks || in.x_gap)) {
         auto *formed = static_cast<float *>(op.scratch);
         cuda_form_input(queue, formed, &in);
         in = {.x = formed, .width = in.width, .max_rows = in.max_rows, .n_rows = in.n_rows};

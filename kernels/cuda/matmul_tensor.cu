@@ -58,8 +58,12 @@ __global__ void __launch_bounds__(THREADS) narrow_rows(const __grid_constant__ R
     const input &in = args.op.input;
     int row = blockIdx.x;
     half *out = args.halves + size_t(row) * in.width;
-    if (row == 0 && threadIdx.x == 0)
-        args.header->zero = 0, args.header->one = 1, args.header->undo_gain = 1 / GAIN;
+    if (row == 0 && threadIdx.x < args.op.n_products) {
+        const float *scale = args.op.products[threadIdx.x].scale;
+        args.header->alphas[threadIdx.x] = (scale ? *scale : 1) / GAIN;
+        if (threadIdx.x == 0)
+            args.header->zero = 0, args.header->one = 1;
+    }
     if (row >= *in.n_rows) // cuBLAS multiplies whatever is there, but no row affects another
         return;
     float factor = GAIN * (normalises_rows(in) ? run_norm_factor<THREADS>(in, source_row(in, row)) : 1);
@@ -101,6 +105,7 @@ struct Choose {
     const Magnitudes *groups;
     int n_groups;
     const int32_t *n_rows;
+    const float *alpha;
 };
 
 // FP16 keeps a matrix's range if, with its greatest weight at the top, the least does not become 0.
@@ -116,7 +121,7 @@ __global__ void __launch_bounds__(THREADS) choose_bf16_scale(Choose args)
     int least = exponent_of(~reduce_block<Max, THREADS>(inverted_least));
     bool fits = abs(shift) <= MAX_SHIFT && least - shift >= HALF_LEAST_EXPONENT;
     if (threadIdx.x == 0)
-        *args.choice = fits ? Bf16Choice{power_of_two(-shift), power_of_two(shift) / GAIN, 0}
+        *args.choice = fits ? Bf16Choice{power_of_two(-shift), power_of_two(shift) * *args.alpha, 0}
                             : Bf16Choice{0, 0, *args.n_rows};
 }
 
@@ -153,7 +158,7 @@ void multiply(queue *queue, const Rows &rows, int index)
                      rows.op.input.max_rows,
                      weight.n_out,
                      weight.n_in,
-                     &blas.header->undo_gain,
+                     &blas.header->alphas[index],
                      to.accumulate ? &blas.header->one : &blas.header->zero};
     if (weight.type == TYPE_F16)
         return blas_multiply(queue, blas, gemm);
@@ -162,7 +167,7 @@ void multiply(queue *queue, const Rows &rows, int index)
     if (choice) {
         launch(queue, choose_bf16_scale, {1, THREADS},
                {choice, magnitudes_of(weight), ceil_div<int>(weight.n_out, MATRIX_ROW_GROUP),
-                rows.op.input.n_rows});
+                rows.op.input.n_rows, gemm.alpha});
         gemm.alpha = &choice->from_half;
     }
     gemm.weights = blas.weights;

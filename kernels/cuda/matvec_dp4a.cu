@@ -20,8 +20,9 @@ struct Gemv {
     matmul_op op;
     OutputGroups panels;
     int n_row_groups;
-    const int32_t *experts; // [group], or NULL
+    const int32_t *experts, *frames; // [group], or NULL
     Stacks stacks;
+    Heads heads;
     Warming warming;
     const float *factors; // [row], of a norm that was left out of the rounded input
 };
@@ -49,7 +50,8 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
     if (Rows == NARROW_ROWS && threadIdx.x == 0)
         parked_row = first_row;
     const uint32_t *codebook = stage_codebook<Format>(memory + blockDim.x / WARP);
-    multiply_panel<Format, !ByGroup>(memory[warp_id()], op.input, op.scratch, first_row, weight, panel,
+    int input = ByGroup && Rows == 1 ? args.heads.input_of(first_row, panel * PANEL_ROWS) : first_row;
+    multiply_panel<Format, !ByGroup>(memory[warp_id()], op.input, op.scratch, input, weight, panel,
                                      uniform_warp_id(), blockDim.x / WARP, codebook);
     if (Rows > 1 || first_row == 0)
         args.warming.prefetch(blockIdx.x);
@@ -58,14 +60,15 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
         first_row = parked_row, n_rows = __ldg(op.input.n_rows) - first_row;
     ROLLED
     for (int row = warp_id(); has_output && row < min(Rows, n_rows); row += blockDim.x / WARP) {
-        float bias = to.bias ? to.bias[output] : 0;
+        int expert = ByGroup && args.experts && (to.bias || to.scale) ? args.experts[blockIdx.y] : 0;
+        float bias = to.bias ? to.bias[expert * to.weight.n_out + output] : 0;
         if (Rows == NARROW_ROWS || (Rows > 1 && row != warp_id()))
             earlier = earlier_of(row), factor = factor_of(row);
         float sum =
             sum_warps(memory, blockDim.x / WARP, [&](auto &warp) { return warp.results[row][lane_id()]; });
         if constexpr (Rows == 1)
             factor = normalises_rows(op.input) ? row_norm_factor(memory, blockDim.x / WARP, op.input) : 1;
-        out(row) = fmaf(sum, factor, bias) + earlier;
+        out(row) = fmaf(sum, to.scale ? factor * to.scale[expert] : factor, bias) + earlier;
     }
 }
 
@@ -77,11 +80,11 @@ __global__ void __launch_bounds__(SM_WARPS *WARP, 1) matvec_dp4a(const __grid_co
     int n_row_groups = Rows == NARROW_ROWS ? args.n_row_groups : 1, panel = blockIdx.x / n_row_groups;
     int first_row = (ByGroup ? blockIdx.y : blockIdx.x % n_row_groups) * Rows,
         index = args.panels.find(panel);
-    int expert = ByGroup && args.experts ? args.experts[blockIdx.y] : 0;
-    if (expert == NO_EXPERT)
+    int frame = ByGroup && args.experts ? args.frames[blockIdx.y] : 0;
+    if (frame == NO_EXPERT)
         return;
     const product &to = args.op.products[index];
-    matrix weight = args.stacks.weight(args.op, index, expert);
+    matrix weight = args.stacks.weight(args.op, index, frame);
     visit_quantized(to.weight.type, [&](auto format) {
         run_block<decltype(format), ByGroup>(reinterpret_cast<WarpMemory<Rows> *>(shared), args, to, weight,
                                              panel, first_row);
@@ -168,8 +171,9 @@ void run(queue *queue, const matmul_op &op, ExpertMap map)
     OutputGroups panels(op, PANEL_ROWS);
     int n_row_groups = ceil_div(in.max_rows, Rows), warps = count_warps(queue->device, op, map);
     dim3 blocks = ByGroup ? dim3(panels.count, n_row_groups) : dim3(panels.count * n_row_groups);
-    Gemv args = {op,          panels,          n_row_groups,
-                 map.experts, Stacks(op, map), Warming(queue->device, op.upcoming, int(blocks.x))};
+    Gemv args = {
+        op,         panels,          n_row_groups, map.experts,
+        map.frames, Stacks(op, map), Heads(op),    Warming(queue->device, op.upcoming, int(blocks.x))};
     if (Rows > 1 && in.max_rows <= NARROW_ROWS)
         args.factors = round_for(queue, op, warps);
     launch(queue, matvec_dp4a<Rows, ByGroup>,
@@ -193,7 +197,7 @@ void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map)
     int rows = op.input.max_rows;
     if (map.experts && map.group_rows > 1)
         run<2, true>(queue, op, map);
-    else if (map.experts || (rows > 1 && are_small(queue->device, op)))
+    else if (map.experts || op.n_heads > 1 || (rows > 1 && are_small(queue->device, op)))
         run<1, true>(queue, op, map);
     else
         (rows == 1 ? run<1> : rows <= 2 ? run<2> : rows <= 4 ? run<4> : run<NARROW_ROWS>)(queue, op, map);

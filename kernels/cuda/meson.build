@@ -17,6 +17,7 @@ cuda_objects = [compile_cuda.process(
   'attention_decode.cu',
   'attention_mma.cu',
   'attention_prefill.cu',
+  'attention_strips.cu',
   'blas.cu',
   'card.cu',
   'device.cu',

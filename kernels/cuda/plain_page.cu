@@ -89,7 +89,14 @@ void walk_page(const page_conversion &conversion)
 
 void cuda_convert_page(const page_conversion *conversion)
 {
-    visit_cache(conversion->shape, [&](auto cache) {
+    const attention_shape &shape = conversion->shape;
+    if (has_strips(shape)) {
+        page_conversion by_strip = *conversion;
+        by_strip.shape.n_kv_heads *= key_size(&shape) / STRIP_SIZE;
+        return visit_bits(conversion->holds_values ? shape.value_type : shape.key_type,
+                          [&](auto bits) { walk_page<StripPage<bits.value>>(by_strip); });
+    }
+    visit_cache(shape, [&](auto cache) {
         if (conversion->holds_values)
             walk_page<typename decltype(cache)::Values>(*conversion);
         else

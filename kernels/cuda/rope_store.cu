@@ -7,18 +7,27 @@ namespace
 constexpr int THREADS = 128;
 using Eight = Vector<float, 8>;
 
-template <int D>
-INLINE void normalise(Eight &x, const float *weights, float epsilon)
+// The weights may be NULL.
+INLINE void scale(Eight &x, float factor, const float *weights)
 {
-    Eight weight = load_vector<8>(weights);
-    float sum = 0;
+    Eight weight = weights ? load_vector<8>(weights) : Eight();
     UNROLL
     for (int i = 0; i < 8; i++)
-        sum = fmaf(x[i], x[i], sum);
-    float factor = rsqrtf(reduce_lanes<Sum, 1, D / 8>(sum) / D + epsilon);
-    UNROLL
-    for (int i = 0; i < 8; i++)
-        x[i] *= factor * weight[i];
+        x[i] *= weights ? factor * weight[i] : factor;
+}
+
+// Whole circles overflow away, so the angle is as exact at the last position as at the first.
+INLINE float2 angle_at(const rope_store_op &op, uint64_t frequency, int position)
+{
+    float sine, cosine;
+    sincospif(float(int32_t(frequency * position >> 32)) * 0x1p-31F, &sine, &cosine);
+    return {cosine * op.magnitude, sine * op.magnitude};
+}
+
+INLINE void sharpen(Eight &query, const rope_store_op &op, int position)
+{
+    if (op.temperature != 0)
+        scale(query, 1 + op.temperature * logf(float(1 + position / op.temperature_period)), nullptr);
 }
 
 // `head` is the whole head in shared memory, where a dimension finds its partner.
@@ -106,7 +115,7 @@ __global__ void __launch_bounds__(THREADS) rope_store(rope_store_op op)
 
     float *query = op.q + (size_t(row) * op.shape.n_heads + head) * (op.shape.gated ? 2 * D : D);
     const float *from =
-        is_query ? query : (is_value ? op.v : op.k) + (size_t(row) * n_kv + key_head % n_kv) * D;
+        is_query ? query : (is_value ? op.v : op.k) + (size_t(row) * n_kv + key_head % max(n_kv, 1)) * D;
     const Eight raw = load_vector<8>(from + 8 * lane);
     uint64_t frequency = threadIdx.x < op.n_pairs ? op.frequencies[threadIdx.x] : 0;
     step_row entry = op.step.rows[row];
@@ -114,29 +123,21 @@ __global__ void __launch_bounds__(THREADS) rope_store(rope_store_op op)
         return;
     int page = page_of(op.cache.pages, entry.slot, entry.position), token = entry.position % PAGE_TOKENS;
 
-    // Whole circles overflow away, so the angle is as exact at the last position as at the first.
-    if (threadIdx.x < D / 2) {
-        float sine, cosine;
-        sincospif(float(int32_t(frequency * entry.position >> 32)) * 0x1p-31F, &sine, &cosine);
-        angles[threadIdx.x] = {cosine * op.magnitude, sine * op.magnitude};
-    }
+    if (threadIdx.x < D / 2)
+        angles[threadIdx.x] = angle_at(op, frequency, entry.position);
     Eight x = raw;
-    if (op.q_norm)
-        normalise<D>(x, (is_query ? op.q_norm : op.k_norm) + 8 * lane, op.epsilon);
+    if (op.q_norm) {
+        float factor = rsqrtf(reduce_lanes<Sum, 1, LANES>(sum_of_squares(x)) / D + op.epsilon);
+        scale(x, is_value && !op.normalises_values ? 1 : factor,
+              is_value ? nullptr : (is_query ? op.q_norm : op.k_norm) + 8 * lane);
+    }
     float *own = heads[threadIdx.x / LANES];
     store_vector(own + 8 * lane, x);
     __syncthreads(); // the heads and angles are written
-    if (is_value)
-        x = raw;
-    else
+    if (!is_value)
         rotate(x, own, 8 * lane, angles, op);
-
-    if (op.temperature != 0 && is_query) {
-        float gain = 1 + op.temperature * logf(float(1 + entry.position / op.temperature_period));
-        UNROLL
-        for (int i = 0; i < 8; i++)
-            x[i] *= gain;
-    }
+    if (is_query)
+        sharpen(x, op, entry.position);
 
     if constexpr (Cache::KEY_BITS < 16 || Cache::VALUE_BITS < 16) {
         Eight spread = hadamard<D>(x); // a warp may have heads of both kinds
@@ -154,11 +155,77 @@ __global__ void __launch_bounds__(THREADS) rope_store(rope_store_op op)
         store_value(Cache::values(op, page, key_head - n_kv), token, lane, x, value_codes);
 }
 
+// The same for heads in strips, which take a block each.
+__global__ void __launch_bounds__(THREADS) rope_store_strips(const __grid_constant__ rope_store_op op)
+{
+    constexpr int MAX_SIZE = MAX_STRIPS * STRIP_SIZE;
+    __shared__ alignas(16) float rotated[MAX_SIZE];
+    __shared__ float2 angles[MAX_SIZE / 2];
+    const attention_shape &shape = op.shape;
+    int row = blockIdx.x, first = 8 * threadIdx.x, size = shape.head_size, tail = shape.tail_size;
+    int key_head = blockIdx.y - shape.n_heads, kv_head = key_head % max(shape.n_kv_heads, 1);
+    bool is_query = key_head < 0, is_value = key_head >= shape.n_kv_heads, in_tail = first >= size;
+    tensor_type type = is_value ? shape.value_type : shape.key_type;
+    step_row entry = op.step.rows[row];
+    if (row >= op.step.counts->n_rows)
+        return;
+
+    size_t item = size_t(row) * shape.n_heads + blockIdx.y;
+    float *query = in_tail ? op.q_tails + item * tail + first - size : op.q + item * size + first;
+    const float *from = is_query ? query
+                                 : (is_value ? op.v : op.k) +
+                                       (size_t(row) * shape.n_kv_heads + kv_head) * (size + tail) + first;
+    bool is_unchanged = is_query && tail && !in_tail && type == TYPE_F16 && op.temperature == 0;
+    bool exists = first < size + tail && !is_unchanged;
+    Eight x = exists ? load_vector<8>(from) : Eight();
+    for (int i = threadIdx.x; !is_value && i < op.n_pairs; i += THREADS)
+        angles[i] = angle_at(op, op.frequencies[i], entry.position);
+    if (const float *norm = is_query ? op.q_norm : op.k_norm;
+        is_value ? op.normalises_values : norm != nullptr) {
+        float factor = rsqrtf(reduce_block<Sum, THREADS>(in_tail ? 0 : sum_of_squares(x)) * reciprocal(size) +
+                              op.epsilon);
+        if (!in_tail)
+            scale(x, factor, is_value ? nullptr : norm + first);
+    }
+    int first_rotated = tail ? first - size : first;
+    bool rotates = exists && !is_value && first_rotated >= 0;
+    if (rotates)
+        store_vector(rotated + first_rotated, x);
+    __syncthreads(); // the head and angles are written
+    if (rotates)
+        rotate(x, rotated, first_rotated, angles, op);
+    if (is_query)
+        sharpen(x, op, entry.position);
+
+    if (type != TYPE_F16)
+        x = hadamard<STRIP_SIZE>(x);
+    if (is_query) {
+        if (exists)
+            store_vector(query, x);
+        return;
+    }
+    int page = page_of(op.cache.pages, entry.slot, entry.position);
+    visit_bits(type, [&](auto bits) {
+        Int8Group codes = round_codes<bits.value>(x);
+        if (exists)
+            store_key(strip_of<bits.value>(is_value ? op.cache.values : op.cache.keys, shape, page, kv_head,
+                                           first / STRIP_SIZE),
+                      entry.position % PAGE_TOKENS, first % STRIP_SIZE / 8, x, codes);
+    });
+}
+
 } // namespace
 
-void cuda_rope_store(queue *queue, const rope_store_op *op)
+void cuda_rope_store(queue *queue, const rope_store_op *given)
 {
-    int lanes = (op->shape.n_heads + 2 * op->shape.n_kv_heads) * op->shape.head_size / 8;
-    Grid grid = {dim3(op->step.shape.max_rows, ceil_div(lanes, THREADS)), THREADS};
-    visit_cache(op->shape, [&](auto cache) { launch(queue, rope_store<decltype(cache)>, grid, *op); });
+    rope_store_op op = *given;
+    if (!op.shape.n_kv_heads) // a block's surplus lanes load values
+        op.v = op.q;
+    if (has_strips(op.shape)) {
+        int n_heads = op.shape.n_heads + (op.shape.tail_size ? 1 : 2) * op.shape.n_kv_heads;
+        return launch(queue, rope_store_strips, {dim3(op.step.shape.max_rows, n_heads), THREADS}, op);
+    }
+    int lanes = (op.shape.n_heads + 2 * op.shape.n_kv_heads) * op.shape.head_size / 8;
+    Grid grid = {dim3(op.step.shape.max_rows, ceil_div(lanes, THREADS)), THREADS};
+    visit_cache(op.shape, [&](auto cache) { launch(queue, rope_store<decltype(cache)>, grid, op); });
 }

@@ -39,9 +39,10 @@ struct pipeline {
     bool closing;
 };
 
-static inline size_t residual_bytes(const struct pipeline *pipeline, int32_t n_rows)
+static inline size_t residual_bytes(const struct pipeline *pipeline, struct step_shape shape, size_t n_rows)
 {
-    return (size_t)n_rows * pipeline->settings.residual_width * sizeof(float);
+    size_t width = pipeline->settings.residual_width, side_width = pipeline->settings.side_width;
+    return ((side_width ? (size_t)shape.max_rows : n_rows) * width + n_rows * side_width) * sizeof(float);
 }
 
 static inline size_t sums_bytes(const struct pipeline *pipeline, int32_t n_spans)

@@ -200,7 +200,7 @@ static enum status open_batch(const struct pipeline *pipeline, struct batch *bat
             return err->status;
     }
     if (pipeline->n_stages > 1) {
-        batch->residual = pin(pipeline, residual_bytes(pipeline, most.max_rows), err);
+        batch->residual = pin(pipeline, residual_bytes(pipeline, most, most.max_rows), err);
         if (!batch->residual)
             return err->status;
     }

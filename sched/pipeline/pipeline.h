@@ -29,6 +29,7 @@ struct pipeline_settings {
     struct capacity capacity;
     int32_t n_embedding, n_vocab;
     int32_t residual_width; /* the values of a row that cross the bridge */
+    int32_t side_width;     /* and those that cross behind all the rows of the step's shape */
     struct row_cost row_cost;
     struct drafters drafters;
     bool use_graphs;

@@ -58,7 +58,8 @@ static enum status take_over(struct submitter *submitter, const struct batch *ba
 {
     const struct stage *stage = &submitter->stage;
     const struct step *step = &batch->step;
-    size_t bytes = submitter->index > 0 ? residual_bytes(submitter->pipeline, step->counts->n_rows) : 0;
+    size_t bytes =
+        submitter->index > 0 ? residual_bytes(submitter->pipeline, step->shape, step->counts->n_rows) : 0;
     submitter->bridge_transfers += submitter->index > 0;
     if (submitter->pipeline->overlaps) {
         port_receive(&submitter->port,
@@ -87,7 +88,7 @@ static enum status run_pass(struct submitter *submitter, pass_function *pass, st
 static void hand_on(struct submitter *submitter, struct batch *batch)
 {
     const struct stage *stage = &submitter->stage;
-    size_t bytes = residual_bytes(submitter->pipeline, batch->step.counts->n_rows);
+    size_t bytes = residual_bytes(submitter->pipeline, batch->step.shape, batch->step.counts->n_rows);
     if (submitter->port.outbound) {
         port_send(&submitter->port, batch->residual, bytes, batch->done[submitter->index]);
         submitter->link_bytes += bytes;

@@ -21,7 +21,7 @@ const struct family *find_family(struct gguf_string architecture)
 
 struct layer_config read_plain_layer(struct reader *reader, const struct config *config)
 {
-    struct layer_config layer = {.mixer_norm = "attn_norm.weight", .ffn_norm = "ffn_norm.weight"};
+    struct layer_config layer = BARE_LAYER;
     struct attention_config *a = &layer.attention;
     a->n_heads = read_count(reader, "attention.head_count", REQUIRED, 1, MAX_HEADS);
     a->n_kv_heads = read_count(reader, "attention.head_count_kv", a->n_heads, 1, MAX_HEADS);
@@ -62,6 +62,28 @@ void read_ffn_or_experts(struct reader *reader, struct config *config, struct la
         read_experts(reader, config, layer, "feed_forward_length");
     else
         read_ffn(reader, layer);
+}
+
+void add_gemma_norms(struct layer_config *layer)
+{
+    layer->attention.has_head_norms = true;
+    layer->post_mixer_norm = "post_attention_norm.weight";
+    layer->post_ffn_norm = "post_ffw_norm.weight";
+}
+
+void add_windows(struct reader *reader, struct config *config, int32_t period, int32_t rope)
+{
+    int32_t window = read_count(reader, "attention.sliding_window", 0, 0, INT32_MAX);
+    const char *name = "attention.sliding_window_pattern";
+    const struct gguf_value *pattern = find_key(reader, name, false);
+    const struct gguf_value *flags = pattern && pattern->is_array ? pattern : NULL;
+    period = flags ? period : read_count(reader, name, period, 1, INT32_MAX);
+    for (int32_t l = 0; window && l < config->n_layers; l++) {
+        if (is_in_pattern(reader, l, flags, period)) {
+            config->layers[l].attention.window = window;
+            config->layers[l].attention.rope = rope;
+        }
+    }
 }
 
 void repeat_layer(struct config *config, struct layer_config layer)

@@ -8,4 +8,4 @@ static void describe(struct reader *reader, struct config *config, struct layer_
     repeat_layer(config, layer);
 }
 
-const struct family llama_family = {{"llama"}, describe};
+const struct family llama_family = {{"llama"}, .describe = describe};

@@ -1,8 +1,12 @@
 # Each is a file here, which defines NAME_family.
 families = [
+  'deepseek2',
   'gemma3',
+  'gemma4',
+  'gpt_oss',
   'llama',
   'mistral3',
+  'muse_glimmer',
   'qwen2',
   'qwen3',
   'qwen35',

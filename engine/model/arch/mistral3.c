@@ -15,4 +15,4 @@ static void describe(struct reader *reader, struct config *config, struct layer_
     repeat_layer(config, layer);
 }
 
-const struct family mistral3_family = {{"mistral3"}, describe};
+const struct family mistral3_family = {{"mistral3"}, .describe = describe};

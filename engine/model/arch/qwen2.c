@@ -9,4 +9,4 @@ static void describe(struct reader *reader, struct config *config, struct layer_
     repeat_layer(config, layer);
 }
 
-const struct family qwen2_family = {{"qwen2"}, describe};
+const struct family qwen2_family = {{"qwen2"}, .describe = describe};

@@ -1,13 +1,16 @@
-/* Qwen3.5, 3.6 and 3.8: Gated DeltaNet between gated attention layers. Their mixtures have a shared expert.
+/* Qwen3-Next, 3.5, 3.6 and 3.8: Gated DeltaNet between gated attention layers. Their mixtures have a shared
+ * expert.
  */
 #include "engine/model/arch/family.h"
 
 static struct delta_shape read_delta_net(struct reader *reader)
 {
-    struct delta_shape delta;
+    struct delta_shape delta = {.groups_heads = gguf_string_is(reader->prefix, "qwen3next")};
     delta.head_size = read_count(reader, "ssm.state_size", REQUIRED, 1, MAX_HEAD_SIZE);
     delta.n_key_heads = read_count(reader, "ssm.group_count", REQUIRED, 1, MAX_HEADS);
     delta.n_value_heads = read_count(reader, "ssm.time_step_rank", REQUIRED, 1, MAX_HEADS);
+    if (delta.groups_heads && delta.n_key_heads && delta.n_value_heads % delta.n_key_heads)
+        refuse(reader, ERR_FORMAT, "%s is no multiple of ssm.group_count", reader->key);
     if (delta_channels(&delta) > MAX_WIDTH)
         refuse(reader, ERR_LIMIT, "the ssm keys make more than %d channels, which is the limit", MAX_WIDTH);
     if (read_count(reader, "ssm.conv_kernel", REQUIRED, 1, INT32_MAX) != CONV_TAPS)
@@ -20,7 +23,7 @@ static void describe(struct reader *reader, struct config *config, struct layer_
 {
     layer.attention.has_head_norms = layer.attention.gated = true;
     layer.ffn_norm = "post_attention_norm.weight";
-    if (gguf_string_is(config->architecture, "qwen35moe")) {
+    if (!gguf_string_is(config->architecture, "qwen35")) {
         read_experts(reader, config, &layer, "expert_feed_forward_length");
         layer.n_hidden = read_count(reader, "expert_shared_feed_forward_length", REQUIRED, 1, MAX_WIDTH);
     } else {
@@ -40,4 +43,4 @@ static void describe(struct reader *reader, struct config *config, struct layer_
             config->layers[l] = layer;
 }
 
-const struct family qwen35_family = {{"qwen35", "qwen35moe"}, describe};
+const struct family qwen35_family = {{"qwen35", "qwen35moe", "qwen3next"}, .describe = describe};
