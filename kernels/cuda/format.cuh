@@ -77,6 +77,14 @@ INLINE uint32_t pick_bytes(uint32_t first, uint32_t second, uint32_t picks)
     return bytes;
 }
 
+// (a & mask) | b. The compiler would take two instructions, and repeat them for each half of the word.
+INLINE uint32_t mask_onto(uint32_t a, uint32_t mask, uint32_t b)
+{
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(a), "r"(mask), "r"(b));
+    return result;
+}
+
 __host__ __device__ constexpr uint32_t four_bytes(int a, int b, int c, int d)
 {
     return uint32_t(uint8_t(a)) | uint8_t(b) << 8 | uint8_t(c) << 16 | uint32_t(uint8_t(d)) << 24;

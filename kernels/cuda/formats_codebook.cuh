@@ -6,14 +6,6 @@
 #define CODEBOOK alignas(16) static __device__ const uint32_t
 #include "gguf/codebooks.h"
 
-// (a & mask) | b. The compiler would take two instructions, and repeat them for each half of the word.
-INLINE uint32_t mask_onto(uint32_t a, uint32_t mask, uint32_t b)
-{
-    uint32_t result;
-    asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(a), "r"(mask), "r"(b));
-    return result;
-}
-
 // ---- A nibble picks one of 16 levels, which are constants in the code ----
 
 template <int HeadBytes, int MoreBytes>

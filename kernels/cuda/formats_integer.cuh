@@ -70,10 +70,9 @@ struct Q1_0 : TinyFormat<1> {
     static INLINE int code(const uint8_t *block, int i) { return file_field(block + 2, 1, 1, i); }
     static INLINE void unpack(uint32_t (&bytes)[8], const Slice &slice, const uint32_t *)
     {
-        Codes<1>::unpack(bytes, slice.word);
-        UNROLL
-        for (uint32_t &word : bytes)
-            word |= 0x40404040;
+        Codes<1>::for_each_link([&](int i, uint32_t mask, int, int turn) {
+            bytes[i] = mask_onto(__funnelshift_l(slice.word[0], slice.word[0], turn), mask, 0x40404040);
+        });
     }
 };
 
