@@ -8,6 +8,7 @@ api_sources = files(
   'api/errors.c',
   'api/events.c',
   'api/fields.c',
+  'api/habits.c',
   'api/job.c',
   'api/json.c',
   'api/llama/completion.c',

@@ -74,3 +74,13 @@ static inline json_t *with_field(json_t *object, const char *name, json_t *value
     json_decref(object);
     return NULL;
 }
+
+/* A shallow copy of an object, or NULL. json_copy would pass over a lack of memory. */
+static inline json_t *copy_of(json_t *object)
+{
+    json_t *copy = json_object();
+    if (!json_object_update(copy, object))
+        return copy;
+    json_decref(copy);
+    return NULL;
+}

@@ -94,16 +94,6 @@ json_t *transcript_finish(struct transcript *transcript)
 
 /* ---- For templates that are strict about roles ---- */
 
-/* json_copy would pass over a lack of memory. */
-static json_t *copy_of(json_t *message)
-{
-    json_t *copy = json_object();
-    if (!json_object_update(copy, message))
-        return copy;
-    json_decref(copy);
-    return NULL;
-}
-
 static json_t *merged(const json_t *messages, bool makes_turns_plain)
 {
     struct transcript transcript = {0};

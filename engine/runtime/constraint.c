@@ -11,7 +11,7 @@
 struct place {
     grammar_state state;
     struct reasoning reasoning;
-    size_t n_closed; /* the tokens that have been forced to end the reasoning */
+    size_t n_closed; /* the tokens that have been forced so far, while the reasoning is being ended */
 };
 
 struct constrainer {
@@ -28,9 +28,9 @@ struct constrainer {
 static bool must_close(const voltaic_guide *guide, const struct place *place)
 {
     const struct reasoning *reasoning = &place->reasoning;
-    return reasoning->phase == IN_REASONING && guide->reasoning_budget >= 0 &&
-           reasoning->n_tokens >= guide->reasoning_budget && place->n_closed < guide->n_closing &&
-           !reasoning_is_within_character(reasoning);
+    return place->n_closed ||
+           (reasoning->phase == IN_REASONING && guide->reasoning_budget >= 0 &&
+            reasoning->n_tokens >= guide->reasoning_budget && !reasoning_is_within_character(reasoning));
 }
 
 static enum status advance(struct constrainer *c, struct place *place, int32_t token, struct error *err)
@@ -38,6 +38,7 @@ static enum status advance(struct constrainer *c, struct place *place, int32_t t
     enum reply_phase before = place->reasoning.phase;
     if (must_close(c->guide, place) && token != c->guide->closing[place->n_closed++])
         place->state = GRAMMAR_REJECTED;
+    place->n_closed %= c->guide->n_closing;
     reasoning_advance(&place->reasoning, &c->guide->syntax, token);
     if (c->matcher && grammar_advance(c->matcher, &place->state, token, err))
         return err->status;

@@ -2,7 +2,6 @@
 #include "engine/runtime/guide.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* Only the first grammar of a model waits for the vocabulary, and no request ever takes this lock. */
 static enum status need_vocabulary(voltaic_model *model, struct error *err)
@@ -57,9 +56,7 @@ static enum status compile(voltaic_guide *guide, voltaic_model *model, const vol
         (need_vocabulary(model, err) ||
          reply_grammar_compile(&guide->grammar, syntax, &demands, model->vocabulary, err)))
         return err->status;
-    const char *closing = syntax->markers[REASONING_END].spelling;
-    return tokenizer_encode(model->tokenizer, &guide->closing, &guide->n_closing, closing, strlen(closing),
-                            (struct encode_options){.parse_special = true}, err);
+    return reply_closing_tokens(syntax, &guide->closing, &guide->n_closing, err);
 }
 
 static void guide_free(voltaic_guide *guide)

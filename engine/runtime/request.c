@@ -74,7 +74,7 @@ static struct sampling sampling_of(const voltaic_request_options *options, int32
                              .n_top_logprobs = min(options->n_alternatives, n_vocab)};
 }
 
-/* A turn ends with a token that would end generation, or with gpt-oss's end of a message. */
+/* A turn ends with a token that would end generation, or with one that ends only a message. */
 static void find_turns(struct sequence *sequence, const voltaic_model *model)
 {
     int n_turns = 0;

@@ -14,7 +14,7 @@ failing_card = executable('voltaic_failing_card', 'failing_card.c',
   dependencies: [library_dep, cli_deps, libedit, libevent])
 
 fs = import('fs')
-foreach path : ['api/bodies', 'api/messages', 'api/replies', 'api/rerank', 'api/responses', 'api/turns',
+foreach path : ['api/bodies', 'api/families', 'api/messages', 'api/replies', 'api/rerank', 'api/responses', 'api/turns',
                 'api/openai/chat_bodies', 'api/openai/completions', 'api/openai/logprobs',
                 'common/adapters', 'common/constraints', 'common/drafts', 'common/report',
                 'common/sampling', 'common/state', 'common/streams', 'common/text',

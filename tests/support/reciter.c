@@ -8,9 +8,31 @@
 
 enum { WIDTH = 64, MAX_VOCAB = RECITER_PIECES + WIDTH };
 
-const char *const reciter_markers[] = {"<|endoftext|>", "<think>", "</think>",      "<tool_call>",
-                                       "</tool_call>",  "[THINK]", "[/THINK]",      "[TOOL_CALLS]",
-                                       "[CALL_ID]",     "[ARGS]",  "<|python_tag|>"};
+const char *const reciter_markers[] = {"<|endoftext|>",
+                                       "<think>",
+                                       "</think>",
+                                       "<tool_call>",
+                                       "</tool_call>",
+                                       "[THINK]",
+                                       "[/THINK]",
+                                       "[TOOL_CALLS]",
+                                       "[CALL_ID]",
+                                       "[ARGS]",
+                                       "<|python_tag|>",
+                                       "<|channel>",
+                                       "<channel|>",
+                                       "<|tool_call>",
+                                       "<|\"|>",
+                                       "<｜tool▁calls▁begin｜>",
+                                       "<|start|>",
+                                       "<|channel|>",
+                                       "<|constrain|>",
+                                       "<|message|>",
+                                       "<|eom|>",
+                                       "<|end|>",
+                                       "<|call|>",
+                                       "<|return|>",
+                                       "▁"};
 
 static void put(FILE *file, uint64_t value, size_t width)
 {
@@ -67,10 +89,11 @@ static void put_metadata(FILE *file, const char *template, const char *const *sp
     enum { NORMAL = 1, CONTROL = 3, USER_DEFINED = 4, BYTE = 6 };
     for (int id = 0; id < n_vocab; id++)
         put(file,
-            id < RECITER_END                                   ? BYTE
-            : id >= RECITER_PIECES                             ? NORMAL
-            : *spellings[id] == '[' || spellings[id][1] == '|' ? CONTROL
-                                                               : USER_DEFINED,
+            id < RECITER_END      ? BYTE
+            : id >= RECITER_SPACE ? NORMAL
+            : *spellings[id] == '[' || (spellings[id][1] == '|' && strstr(spellings[id], "|>"))
+                ? CONTROL
+                : USER_DEFINED,
             4);
 }
 
@@ -120,8 +143,8 @@ void write_reciter(const char *path, const char *template, const char *const *pi
         n_vocab += id == n_vocab;
         spellings[id] = pieces[place];
         output[id][place] = 4;
+        embedding[id][place + 1] = embedding[id][0] ? 1 : 1 - (float)place / 2048;
         embedding[id][0] = 0;
-        embedding[id][place + 1] = 1;
     }
     output[RECITER_END][place] = pieces ? 4 : 0;
 

@@ -66,20 +66,28 @@ grammar_fragment grammar_schema(struct grammar_builder *b, const struct json_t *
 grammar_fragment grammar_object(struct grammar_builder *b, const struct json_t *root,
                                 const struct json_t *schema);
 
-/* Writes a member as before_key KEY after_key VALUE after_value. */
+/* Writes a member as before_key KEY after_key before_value VALUE after_value gap. */
 struct grammar_tags {
-    const char *before_key, *after_key, *after_value; /* "<parameter=", ">\n", "\n</parameter>\n" */
-    const char *terminator;                           /* "\n</parameter>", which no raw string contains */
+    const char *before_key, *after_key;           /* "<parameter=", ">" */
+    const char *before_value, *after_value, *gap; /* "\n", "\n</parameter>", "\n" */
 };
 
 /* The members of an object that is valid under `schema`, one after another, with nothing around or between
- * them. Keys and string values are raw text, and other values are JSON. An unlisted key has no control
- * character and none of after_key's.
+ * them. Keys and string values are raw text, and other values are JSON. No key holds the first character
+ * of after_key, no unlisted key a control character, and no raw string after_value.
  *
  * To read a value back, take it as JSON if it parses as one of the member's grammar_schema_types other than a
  * string, and else as a raw string. No raw string is allowed that this rule would misread. */
 grammar_fragment grammar_tagged_members(struct grammar_builder *b, const struct json_t *root,
                                         const struct json_t *schema, const struct grammar_tags *tags);
+
+/* The characters that a key cannot hold without quotes, beside control characters. */
+#define GRAMMAR_NOT_BARE " \",:<[]{}"
+
+/* An object that is valid under `schema`, in a dialect of JSON: a string is raw text between
+ * two of `quote`, whose `then` is not used. Keys are bare where they can be, and in alphabetical order. */
+grammar_fragment grammar_quoted_object(struct grammar_builder *b, const struct json_t *root,
+                                       const struct json_t *schema, const struct grammar_delimiter *quote);
 
 enum grammar_type {
     GRAMMAR_NULL = 1,

@@ -2,6 +2,8 @@
  * them. */
 #include "engine/text/grammar/schema.h"
 
+#include <stdlib.h>
+
 enum { NO_RULE = -1 };
 
 struct member {
@@ -14,6 +16,7 @@ struct object {
     struct compiler *c;
     term_vector terms;
     bool is_tagged;
+    enum spelling key_spelling;
     struct table names;
     VECTOR(struct member) members;
 };
@@ -24,6 +27,11 @@ static void list_name(struct object *o, struct gguf_string name, bool is_require
     if (index == o->members.n)
         PUSH(o->c->a, o->members, {.name = name});
     o->members.at[index].is_required |= is_required;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcasecmp(((const struct member *)a)->name.bytes, ((const struct member *)b)->name.bytes);
 }
 
 static void list_members(struct object *o)
@@ -57,8 +65,9 @@ static int32_t after_name(struct object *o, const char *name, expression matches
     int32_t value = schema_rule(c, terms, o->is_tagged ? FORM_RAW : FORM_JSON, types);
     int32_t *node = &table_intern(c->a, &c->member_values, &value, sizeof value)->value;
     if (!*node && o->is_tagged) {
+        int32_t end = graph_text(b, c->tags->after_value, graph_text(b, c->tags->gap, NODE_END));
         *node = graph_text(b, c->tags->after_key,
-                           graph_call(b, value, graph_text(b, c->tags->after_value, NODE_END)));
+                           graph_text(b, c->tags->before_value, graph_call(b, value, end)));
     } else if (!*node) {
         int32_t after_colon = graph_text(b, " ", value);
         graph_jump(b, after_colon, value);
@@ -71,7 +80,7 @@ static int32_t after_other_name(void *context, expression matches)
 {
     struct object *o = context;
     int32_t rest = after_name(o, NULL, matches);
-    return o->is_tagged ? rest : graph_text(o->c->b, "\"", rest);
+    return o->key_spelling == SPELL_RAW ? rest : graph_text(o->c->b, "\"", rest);
 }
 
 /* A rule for a member that is not listed. Names are compared as characters, so no escape disguises one. */
@@ -87,19 +96,28 @@ static int32_t other_member_rule(struct object *o, expression names)
         PUSH(c->a, listed, expression_literal(b, o->members.at[i].name));
     names =
         expression_and(b, names, expression_not(b, expression_list(b, EXPRESSION_OR, listed.at, listed.n)));
-    if (o->is_tagged) {
+    if (o->key_spelling == SPELL_RAW) {
         range_vector banned = {0};
         PUSH(c->a, banned, {0, 0x1f});
-        for (const char *at = c->tags->after_key; *at;) {
-            int32_t character = character_read(&at);
-            PUSH(c->a, banned, {character, character});
-        }
+        for (const char *at = c->quote ? GRAMMAR_NOT_BARE : (char[2]){*c->tags->after_key}; *at; at++)
+            PUSH(c->a, banned, {*at, *at});
         expression allowed = expression_set(b, charset_complement(c->a, charset_from(c->a, banned)));
         names = expression_and(b, names, expression_repeat(b, allowed, 1, GRAMMAR_UNBOUNDED));
     }
-    return graph_text(b, o->is_tagged ? c->tags->before_key : "\"",
-                      text_graph(b, terms_patterns(c, o->terms, names), GRAMMAR_UNBOUNDED,
-                                 o->is_tagged ? SPELL_RAW : SPELL_JSON, after_other_name, o));
+    return graph_text(b,
+                      o->is_tagged ? c->tags->before_key
+                      : c->quote   ? ""
+                                   : "\"",
+                      text_graph(b, terms_patterns(c, o->terms, names), GRAMMAR_UNBOUNDED, o->key_spelling,
+                                 after_other_name, o));
+}
+
+static bool can_be_bare(const char *name)
+{
+    const char *end = name;
+    while ((unsigned char)*end >= ' ' && !strchr(GRAMMAR_NOT_BARE, *end))
+        end++;
+    return *name && !*end;
 }
 
 static void add_member_rules(struct object *o, expression names)
@@ -111,15 +129,19 @@ static void add_member_rules(struct object *o, expression names)
         struct member *member = &o->members.at[i];
         struct gguf_string name = member->name;
         member->rule = graph_node(b);
-        if (o->is_tagged && *c->tags->after_key && strchr(name.bytes, *c->tags->after_key))
+        if (o->is_tagged                 ? strchr(name.bytes, *c->tags->after_key)
+            : c->quote && c->quote->text ? strstr(name.bytes, c->quote->text)
+                                         : NULL)
             arena_fail(c->a, ERR_UNSUPPORTED, "the name \"%.*s\" is not supported in this model's calls",
                        GGUF_PRINT(name));
         if (!expression_may_end(expression_after(b, names, name)))
             continue;
-        int32_t end = spell_string(b, member->rule, name, o->is_tagged ? SPELL_RAW : SPELL_JSON);
-        graph_jump(b, end,
-                   after_name(o, name.bytes,
-                              patterns->n_operands > 1 ? expression_after(b, patterns, name) : patterns));
+        int32_t rest = after_name(o, name.bytes,
+                                  patterns->n_operands > 1 ? expression_after(b, patterns, name) : patterns);
+        if (c->quote && !can_be_bare(name.bytes))
+            member->rule = graph_call(b, strings_quoted(c, graph_text(b, name.bytes, NODE_END)), rest);
+        else
+            graph_jump(b, spell_string(b, member->rule, name, o->key_spelling), rest);
         if (o->is_tagged)
             member->rule = graph_text(b, c->tags->before_key, member->rule);
     }
@@ -159,12 +181,17 @@ int32_t objects_rule(struct compiler *c, term_vector terms, bool is_tagged)
 {
     struct grammar_builder *b = c->b;
     const json_t *schema = b->place;
-    struct object o = {.c = c, .terms = terms, .is_tagged = is_tagged};
+    struct object o = {.c = c,
+                       .terms = terms,
+                       .is_tagged = is_tagged,
+                       .key_spelling = is_tagged || c->quote ? SPELL_RAW : SPELL_JSON};
     term_vector name_terms = {0};
     FOR_TERMS (term, terms)
         terms_add(c, &name_terms, term_keyword(term, "propertyNames"));
     expression names = strings_expression(c, name_terms);
     list_members(&o);
+    if (c->quote && o.members.n) /* as this dialect's template shows them to the model */
+        qsort(o.members.at, o.members.n, sizeof *o.members.at, compare_names);
     add_member_rules(&o, names);
     int32_t other = other_member_rule(&o, names);
     b->place = schema;

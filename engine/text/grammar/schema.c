@@ -147,3 +147,10 @@ grammar_fragment grammar_tagged_members(struct grammar_builder *b, const json_t 
     return compile_or_blame((struct compiler){.b = b, .root = root, .schema = schema, .tags = tags},
                             FORM_TAGGED, GRAMMAR_OBJECT);
 }
+
+grammar_fragment grammar_quoted_object(struct grammar_builder *b, const json_t *root, const json_t *schema,
+                                       const struct grammar_delimiter *quote)
+{
+    return compile_or_blame((struct compiler){.b = b, .root = root, .schema = schema, .quote = quote},
+                            FORM_JSON, GRAMMAR_OBJECT);
+}

@@ -43,7 +43,8 @@ struct compiler {
     struct arena *a;
     const json_t *root, *schema;
     const struct grammar_tags *tags;
-    int draft; /* 4, 7 for 6 and 7, 2019 or 2020 */
+    const struct grammar_delimiter *quote; /* NULL where strings and keys are JSON's */
+    int draft;                             /* 4, 7 for 6 and 7, 2019 or 2020 */
     struct table inspected, references, rules, member_values;
     json_vector resources; /* that references begin in */
     VECTOR(struct job) jobs;
@@ -122,6 +123,7 @@ int32_t schema_rule(struct compiler *c, term_vector terms, enum form form, unsig
 /* strings.c, numbers.c, arrays.c and objects.c give a rule for the values of their type. */
 int32_t strings_rule(struct compiler *c, const struct job *job);
 int32_t strings_listed_rule(struct compiler *c, const struct job *job, json_vector values);
+int32_t strings_quoted(struct compiler *c, int32_t raw); /* that rule, between the compiler's quotes */
 expression strings_expression(struct compiler *c, term_vector terms);
 int32_t numbers_rule(struct compiler *c, term_vector terms, bool has_fraction,
                      const json_t *only); /* or NULL */

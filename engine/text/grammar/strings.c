@@ -31,7 +31,8 @@ static struct strings gather(struct compiler *c, term_vector terms)
 
 #define PADDED(pattern) "[ \\t\\r\\n]*(" pattern ")[ \\t\\r\\n]*"
 
-/* A raw string holds no terminator, and does not look like JSON of another type that its member may have. */
+/* A raw string does not hold the text that ends it. Without quotes, it does not look like JSON of another
+ * type that its member may have. */
 static struct strings gather_in_form(struct compiler *c, const struct job *job)
 {
     static const struct {
@@ -46,14 +47,25 @@ static struct strings gather_in_form(struct compiler *c, const struct job *job)
     };
     struct grammar_builder *b = c->b;
     struct strings s = gather(c, job->terms);
-    if (job->form != FORM_RAW)
+    if (job->form != FORM_RAW && !c->quote)
         return s;
-    expression banned = expression_containing(b, expression_literal(b, text_of(c->tags->terminator)));
+    const char *end = c->quote ? c->quote->text : c->tags->after_value;
+    expression banned = end ? expression_containing(b, expression_literal(b, text_of(end))) : b->nothing;
     s = (struct strings){expression_and(b, s.pattern, expression_not(b, banned)), s.max_length, SPELL_RAW};
-    for (size_t i = 0; i < COUNT_OF(lookalikes); i++)
+    for (size_t i = 0; !c->quote && i < COUNT_OF(lookalikes); i++)
         if (job->types & lookalikes[i].types)
             s.pattern = expression_and(b, s.pattern, expression_not(b, regex_of(b, lookalikes[i].pattern)));
     return s;
+}
+
+static int32_t quote_before(struct compiler *c, int32_t to)
+{
+    return c->quote->text ? graph_text(c->b, c->quote->text, to) : graph_token(c->b, c->quote->token, to);
+}
+
+int32_t strings_quoted(struct compiler *c, int32_t raw)
+{
+    return quote_before(c, graph_call(c->b, raw, quote_before(c, NODE_END)));
 }
 
 int32_t strings_rule(struct compiler *c, const struct job *job)
@@ -66,7 +78,7 @@ int32_t strings_rule(struct compiler *c, const struct job *job)
         if (s.spelling == SPELL_JSON)
             *rule = graph_text(b, "\"", graph_call(b, *rule, graph_text(b, "\"", NODE_END)));
     }
-    return *rule;
+    return c->quote ? strings_quoted(c, *rule) : *rule;
 }
 
 static expression with_max_length(struct grammar_builder *b, struct strings s)
@@ -83,7 +95,7 @@ int32_t strings_listed_rule(struct compiler *c, const struct job *job, json_vect
         if (json_is_string(values.at[i]) &&
             expression_may_end(expression_after(c->b, allowed, string_of(values.at[i]))))
             graph_jump(c->b, spell_string(c->b, rule, string_of(values.at[i]), s.spelling), NODE_END);
-    return rule;
+    return c->quote ? strings_quoted(c, rule) : rule;
 }
 
 expression strings_expression(struct compiler *c, term_vector terms)

@@ -50,22 +50,29 @@ static struct grammar_delimiter delimiter(struct writer *w, enum marker which, g
 /* ---- Calls ---- */
 
 /* `text` may be NULL. */
-static grammar_fragment pattern(struct writer *w, const char *text, grammar_fragment arguments)
+static grammar_fragment filled(struct writer *w, const char *text, const char *name,
+                               grammar_fragment arguments)
 {
     grammar_fragment whole = GRAMMAR_EMPTY;
     for (size_t length; text && *text; text += length ? length : 1) {
-        for (length = 0; (unsigned char)text[length] > *ID_CHARACTERS && !is_marker_byte(text[length]);)
-            length++;
+        length = plain_length(text);
         grammar_fragment part = arguments;
         if (length)
             part = grammar_literal(w->b, text, length);
         else if (is_marker_byte(*text))
-            part = marker(w, (unsigned char)*text - FIRST_MARKER_BYTE);
+            part = marker(w, marker_of(*text));
+        else if (*text == *TOOL_NAME)
+            part = literal(w, name);
         else if (*text == *ID_CHARACTERS)
             part = grammar_repeat(w->b, regex(w, "[0-9A-Za-z]"), 1, w->syntax->format->id_length);
         whole = SEQUENCE(w, whole, part);
     }
     return whole;
+}
+
+static grammar_fragment pattern(struct writer *w, const char *text)
+{
+    return filled(w, text, "", GRAMMAR_EMPTY);
 }
 
 /* The tool's schema, narrowed to objects. NULL without memory. */
@@ -85,13 +92,13 @@ static json_t *schema_of(const struct reply_tool *tool)
 /* From its name on. */
 static grammar_fragment one_call(struct writer *w, const struct reply_tool *tool, const json_t *schema)
 {
-    static const struct grammar_tags tags = {PARAMETER_START, ">\n", "\n" PARAMETER_END "\n",
-                                             "\n" PARAMETER_END};
-    const char *call = w->syntax->format->call;
-    grammar_fragment arguments = strstr(call, TAGGED_ARGUMENTS)
-                                     ? grammar_tagged_members(w->b, schema, schema, &tags)
-                                     : grammar_object(w->b, schema, schema);
-    grammar_fragment rest = pattern(w, call, arguments);
+    const struct reply_format *format = w->syntax->format;
+    struct grammar_delimiter quote = delimiter(w, QUOTE, GRAMMAR_EMPTY);
+    grammar_fragment arguments =
+        strstr(format->call, TAGGED_ARGUMENTS)   ? grammar_tagged_members(w->b, schema, schema, format->tags)
+        : strstr(format->call, QUOTED_ARGUMENTS) ? grammar_quoted_object(w->b, schema, schema, &quote)
+                                                 : grammar_object(w->b, schema, schema);
+    grammar_fragment rest = filled(w, format->call, tool->name, arguments);
     return SEQUENCE(w, literal(w, tool->name), rest);
 }
 
@@ -122,9 +129,9 @@ static enum status write_calls(struct writer *w, grammar_fragment *calls)
     }
     grammar_fragment call = grammar_choice(w->b, w->calls, n_choices), more = GRAMMAR_EMPTY;
     if (!syntax->allows_one_call)
-        more = grammar_repeat(w->b, SEQUENCE(w, pattern(w, syntax->format->separator, GRAMMAR_EMPTY), call),
-                              0, GRAMMAR_UNBOUNDED);
-    *calls = SEQUENCE(w, call, more, pattern(w, syntax->format->closing, GRAMMAR_EMPTY));
+        more = grammar_repeat(w->b, SEQUENCE(w, pattern(w, syntax->format->separator), call), 0,
+                              GRAMMAR_UNBOUNDED);
+    *calls = SEQUENCE(w, call, more, pattern(w, syntax->format->closing));
     return STATUS_OK;
 }
 
@@ -141,8 +148,9 @@ static grammar_fragment constraint(struct writer *w)
 static grammar_fragment answer_with_tools(struct writer *w, grammar_fragment calls)
 {
     const struct reply_format *format = w->syntax->format;
-    grammar_fragment led = SEQUENCE(w, literal(w, format->lead), calls);
-    grammar_fragment start = grammar_repeat(w->b, marker(w, CALL_START), !format->is_whole_answer, 1);
+    enum marker opening = format->joiner ? REASONING_END : CALL_START; /* a call is a message of its own */
+    grammar_fragment led = SEQUENCE(w, pattern(w, format->joiner), pattern(w, format->lead), calls);
+    grammar_fragment start = grammar_repeat(w->b, marker(w, opening), !format->is_whole_answer, 1);
     grammar_fragment only_calls = SEQUENCE(w, start, led);
     if (w->demands->requires_call)
         return only_calls;
@@ -155,8 +163,19 @@ static grammar_fragment answer_with_tools(struct writer *w, grammar_fragment cal
         return CHOICE(
             w, only_calls, GRAMMAR_EMPTY,
             SEQUENCE(w, regex(w, "[ \\t\\r\\n]{0,8}[^{ \\t\\r\\n]"), grammar_free_text(w->b, NULL, 0, true)));
-    struct grammar_delimiter delimiters[] = {delimiter(w, CALL_START, led), {format->bare_start, -1, calls}};
+    struct grammar_delimiter delimiters[] = {delimiter(w, opening, led), {format->bare_start, -1, calls}};
     return grammar_free_text(w->b, delimiters, format->bare_start ? 2 : 1, true);
+}
+
+/* All but reasoning, from where that could begin or has ended. In a reply of messages, that is a header. */
+static grammar_fragment with_header(struct writer *w, grammar_fragment answer, grammar_fragment calls)
+{
+    const struct reply_format *format = w->syntax->format;
+    if (!format->joiner)
+        return answer;
+    grammar_fragment options[] = {SEQUENCE(w, pattern(w, format->answer), answer),
+                                  SEQUENCE(w, pattern(w, format->lead), calls)};
+    return w->demands->requires_call ? options[1] : grammar_choice(w->b, options, w->syntax->n_tools ? 2 : 1);
 }
 
 /* From after its opening marker to the reply's end. */
@@ -164,11 +183,15 @@ static grammar_fragment reasoning_before(struct writer *w, grammar_fragment answ
 {
     const struct reply_syntax *syntax = w->syntax;
     grammar_fragment gap = grammar_repeat(w->b, literal(w, "\n"), 0, syntax->max_gap);
-    struct grammar_delimiter delimiters[] = {delimiter(w, REASONING_END, SEQUENCE(w, gap, answer)),
-                                             {syntax->call_opening, -1, calls}};
+    struct grammar_delimiter delimiters[2] = {
+        delimiter(w, REASONING_END, SEQUENCE(w, gap, pattern(w, syntax->joiner), answer))};
+    const char *lead = syntax->format->lead;
     bool may_call = syntax->n_tools && *syntax->call_opening;
     if (may_call && syntax->markers[CALL_START].token >= 0)
-        delimiters[1] = delimiter(w, CALL_START, SEQUENCE(w, literal(w, syntax->format->lead), calls));
+        delimiters[1] = delimiter(w, CALL_START, SEQUENCE(w, pattern(w, lead), calls));
+    else if (may_call)
+        delimiters[1] = (struct grammar_delimiter){syntax->call_opening, -1,
+                                                   SEQUENCE(w, pattern(w, lead + plain_length(lead)), calls)};
     return grammar_free_text(w->b, delimiters, may_call ? 2 : 1, false);
 }
 
@@ -187,9 +210,9 @@ static enum status write_reply(struct writer *w, struct reply_grammar *out,
     }
     grammar_fragment from[N_PHASES];
     from[AFTER_REASONING] = w->syntax->n_tools ? answer_with_tools(w, calls) : constraint(w);
-    from[IN_REASONING] = reasoning_before(w, from[AFTER_REASONING], calls);
-    from[BEFORE_REASONING] =
-        CHOICE(w, SEQUENCE(w, marker(w, REASONING_START), from[IN_REASONING]), from[AFTER_REASONING]);
+    grammar_fragment rest = with_header(w, from[AFTER_REASONING], calls);
+    from[IN_REASONING] = reasoning_before(w, rest, calls);
+    from[BEFORE_REASONING] = CHOICE(w, SEQUENCE(w, pattern(w, w->syntax->thought), from[IN_REASONING]), rest);
     for (int phase = 0; phase < N_PHASES; phase++)
         from[phase] = SEQUENCE(w, grammar_token(w->b, out->selectors[phase]), from[phase]);
     return grammar_finish(&out->grammar, w->b, grammar_choice(w->b, from, N_PHASES));
@@ -223,15 +246,18 @@ static enum status write_loosening(struct writer *w, struct reply_grammar *out,
 /* The parser must find in a call the very name that the grammar meant. */
 static enum status check_tools(const struct reply_syntax *syntax, struct error *err)
 {
+    const struct reply_format *format = syntax->format;
     json_t *names = json_object();
     enum status status = STATUS_OK;
     for (const struct reply_tool *tool = syntax->tools; !status && tool < syntax->tools + syntax->n_tools;
          tool++) {
         const char *odd = tool->name;
-        while ((unsigned char)*odd >= ' ' && !strchr("\"\\<>[", *odd))
+        while ((unsigned char)*odd >= ' ' && !strchr("\"\\<>[", *odd) && !strchr(format->name_ends, *odd))
             odd++;
         const json_t *schema = tool->parameters;
-        if (*odd || *tool->name == ' ')
+        bool is_other_recipient = format->joiner && !format->recipient &&
+                                  (!strcmp(tool->name, "self") || !strcmp(tool->name, "user"));
+        if (*odd || *tool->name == ' ' || is_other_recipient)
             status = fail(err, ERR_UNSUPPORTED, "tool \"%.100s\": a call cannot be held to a name like this",
                           tool->name);
         else if (json_object_get(names, tool->name))
@@ -280,7 +306,7 @@ static enum status compile(struct writer *w, struct reply_grammar *out,
 {
     struct reply_syntax *syntax = w->syntax;
     bool needs_no_gap = false;
-    syntax->max_gap = syntax->binds_answer ? 2 : 0;
+    syntax->max_gap = syntax->binds_answer && !*syntax->joiner ? 2 : 0;
     if (write_loosening(w, out, vocabulary) ||
         ((w->demands->regex || w->demands->gbnf) &&
          may_begin_with_line_feed(&needs_no_gap, out, syntax->tokenizer, w->err)))

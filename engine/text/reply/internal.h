@@ -7,7 +7,20 @@
 #define FUNCTION_START "<function="
 #define FUNCTION_END "</function>"
 #define PARAMETER_START "<parameter="
-#define PARAMETER_END "</parameter>"
+
+static inline enum marker marker_of(char byte)
+{
+    return (unsigned char)byte - FIRST_MARKER_BYTE;
+}
+
+/* Of the plain text that a pattern begins with. */
+static inline size_t plain_length(const char *pattern)
+{
+    size_t length = 0;
+    while ((unsigned char)pattern[length] > *ID_CHARACTERS && !is_marker_byte(pattern[length]))
+        length++;
+    return length;
+}
 
 /* Offsets are into the input. */
 struct call {
@@ -20,7 +33,9 @@ struct call {
     size_t value_start; /* of the key or value that is being read */
     size_t lookahead;   /* how far white space has been searched without being read */
 
-    /* In JSON. */
+    const char *pattern; /* what is left of the one that is being followed, or NULL */
+
+    /* In JSON, and in Gemma's kind of it. */
     enum { MEMBER_NAME, MEMBER_ARGUMENTS, MEMBER_IGNORED } member;
     size_t depth;
     bool is_in_string, is_escaped, is_copied;
@@ -47,6 +62,7 @@ struct reply_parser {
     bool has_text;       /* in the reasoning, or after it in the answer */
     bool has_calls;
     int32_t gap;
+    size_t n_header; /* the bytes of a header that have been searched for its end */
     struct call call;
 };
 
@@ -60,25 +76,42 @@ enum match take(struct reply_parser *p, const char *text);
 enum match either(enum match first, enum match second);
 void skip_blanks(const struct reply_parser *p, size_t *offset);
 
-/* Reads a tool's name, if one of the two texts follows it. */
-enum match take_name(struct reply_parser *p, const char *next, const char *other_next);
+const char *marker_text(const struct reply_parser *p, enum marker marker);
+
+/* Reads a tool's name, if a marker or one of the format's name_ends follows it. */
+enum match take_name(struct reply_parser *p);
+
+void pass_markup(struct reply_parser *p); /* all that is held */
+void begin_reasoning(struct reply_parser *p);
+void begin_call(struct reply_parser *p, step_fn *reader);
 
 /* These return what a step does. The first goes on with `next` on a match, and fails the call without one. */
 bool proceed(struct reply_parser *p, enum match match, step_fn *next);
 bool fail_call(struct reply_parser *p);
 
 void open_call(struct reply_parser *p);
-void add_arguments(struct reply_parser *p, const char *bytes, size_t n_bytes);
 
 /* NULL if those bytes are not JSON. */
 json_t *parse_json(struct reply_parser *p, const char *bytes, size_t n_bytes);
 
-step_fn read_call_end;
+step_fn read_text, finish_call, read_call_end;
 
-/* ---- The readers of calls ---- */
+/* ---- arguments.c ---- */
 
-step_fn read_object_call, read_mistral_call; /* json_calls.c */
-step_fn read_qwen_call;                      /* tagged_calls.c */
+void add_arguments(struct reply_parser *p, const char *bytes, size_t n_bytes);
+void add_text(struct reply_parser *p, const char *text);
+void add_escaped(struct reply_parser *p, size_t start, size_t end); /* that input, within a JSON string */
+
+/* JSON's spelling of a constant that is written as Python does, or else the text itself. */
+struct gguf_string from_python(struct gguf_string text);
+
+/* ---- The readers ---- */
+
+step_fn read_message;                                             /* messages.c */
+step_fn read_patterned_call, read_pattern;                        /* patterned_calls.c */
+step_fn read_object_call, read_mistral_call, read_json_arguments; /* json_calls.c */
+step_fn read_qwen_call, read_tagged_arguments;                    /* tagged_calls.c */
+step_fn read_quoted_arguments;                                    /* quoted_calls.c */
 
 /* ---- formats.c and syntax.c ---- */
 

@@ -135,14 +135,14 @@ bool read_object_call(struct reply_parser *p)
     return proceed(p, take(p, "{"), read_member);
 }
 
-/* ---- Mistral's NAME[CALL_ID]ID[ARGS]{...}, or in its older models an array of objects ---- */
+/* ---- Arguments that stand alone ---- */
 
 static bool read_arguments(struct reply_parser *p)
 {
-    return proceed(p, scan_value(p), read_call_end);
+    return proceed(p, scan_value(p), p->call.pattern ? read_pattern : read_call_end);
 }
 
-static bool read_arguments_start(struct reply_parser *p)
+bool read_json_arguments(struct reply_parser *p)
 {
     enum match match = begin_value(p, "{");
     if (match == YES)
@@ -150,17 +150,19 @@ static bool read_arguments_start(struct reply_parser *p)
     return proceed(p, match, read_arguments);
 }
 
+/* ---- Mistral's NAME[CALL_ID]ID[ARGS]{...}, or in its older models an array of objects ---- */
+
 /* The model's own id is dropped, since it may repeat an earlier one. */
 static bool read_id(struct reply_parser *p)
 {
-    enum match ends = take(p, p->syntax->markers[CALL_ARGUMENTS].text);
+    enum match ends = take(p, marker_text(p, CALL_ARGUMENTS));
     if (ends != NO)
-        return proceed(p, ends, read_arguments_start);
+        return proceed(p, ends, read_json_arguments);
     if (p->at < p->input.length && is_word_byte(p->input.data[p->at])) {
         p->at++;
         return true;
     }
-    return proceed(p, take(p, p->syntax->markers[CALL_ID].text), read_id);
+    return proceed(p, take(p, marker_text(p, CALL_ID)), read_id);
 }
 
 bool read_mistral_call(struct reply_parser *p)
@@ -169,6 +171,5 @@ bool read_mistral_call(struct reply_parser *p)
     p->call.is_listed = take(p, "[") == YES;
     if (p->call.is_listed)
         return proceed(p, YES, read_object_call);
-    return proceed(p, take_name(p, p->syntax->markers[CALL_ARGUMENTS].text, p->syntax->markers[CALL_ID].text),
-                   read_id);
+    return proceed(p, take_name(p), read_id);
 }

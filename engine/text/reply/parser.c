@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static step_fn read_text;
-
 /* ---- Input ---- */
 
 enum match match_at(const struct reply_parser *p, size_t offset, const char *text)
@@ -41,7 +39,7 @@ void skip_blanks(const struct reply_parser *p, size_t *offset)
         ++*offset;
 }
 
-static const char *text_of(const struct reply_parser *p, enum marker marker)
+const char *marker_text(const struct reply_parser *p, enum marker marker)
 {
     return p->syntax->markers[marker].text;
 }
@@ -72,13 +70,13 @@ static void pass(struct reply_parser *p, enum part_kind kind, size_t end)
         if (!is_marker_byte(*byte)) {
             emit(p, kind, byte, 1);
         } else if (kind == PART_MARKUP) {
-            const char *spelling = p->syntax->markers[(unsigned char)*byte - FIRST_MARKER_BYTE].spelling;
+            const char *spelling = p->syntax->markers[marker_of(*byte)].spelling;
             emit(p, kind, spelling, strlen(spelling));
         }
     }
 }
 
-static void pass_markup(struct reply_parser *p)
+void pass_markup(struct reply_parser *p)
 {
     pass(p, PART_MARKUP, p->at);
     p->follows_markup = true;
@@ -113,11 +111,11 @@ static enum match begins_call(const struct reply_parser *p)
         return match_at(p, p->at, syntax->call_opening);
     if (p->has_text && (is_verbatim(p) || format->is_whole_answer))
         return NO;
-    return either(match_at(p, p->at, text_of(p, CALL_START)),
+    return either(match_at(p, p->at, marker_text(p, CALL_START)),
                   match_at(p, p->at, p->is_reasoning ? NULL : format->bare_start));
 }
 
-static void begin_call(struct reply_parser *p, step_fn *reader)
+void begin_call(struct reply_parser *p, step_fn *reader)
 {
     p->lacks_memory |= p->call.arguments.lacks_memory;
     free(p->call.arguments.data);
@@ -126,14 +124,17 @@ static void begin_call(struct reply_parser *p, step_fn *reader)
     p->step = reader;
 }
 
-enum match take_name(struct reply_parser *p, const char *next, const char *other_next)
+enum match take_name(struct reply_parser *p)
 {
     for (const struct reply_tool *tool = p->syntax->tools; tool < p->syntax->tools + p->syntax->n_tools;
          tool++) {
         size_t end = p->at + strlen(tool->name);
         enum match match = match_at(p, p->at, tool->name);
-        if (match == YES)
-            match = either(match_at(p, end, next), match_at(p, end, other_next));
+        if (match == YES && end == p->input.length)
+            match = p->is_last ? NO : MAYBE;
+        else if (match == YES && !is_marker_byte(p->input.data[end]) &&
+                 !strchr(p->syntax->format->name_ends, p->input.data[end]))
+            match = NO;
         if (match == YES) {
             p->call.tool = tool;
             p->at = end;
@@ -142,6 +143,13 @@ enum match take_name(struct reply_parser *p, const char *next, const char *other
             return match;
     }
     return NO;
+}
+
+void begin_reasoning(struct reply_parser *p)
+{
+    pass_markup(p);
+    p->is_reasoning = true;
+    p->has_text = false;
 }
 
 static void end_reasoning(struct reply_parser *p)
@@ -162,13 +170,6 @@ void open_call(struct reply_parser *p)
     emit(p, PART_CALL, call->tool->name, strlen(call->tool->name));
     if (call->arguments.length)
         emit(p, PART_ARGUMENTS, call->arguments.data, call->arguments.length);
-}
-
-void add_arguments(struct reply_parser *p, const char *bytes, size_t n_bytes)
-{
-    bytes_append(&p->call.arguments, bytes, n_bytes);
-    if (p->call.is_open && n_bytes)
-        emit(p, PART_ARGUMENTS, bytes, n_bytes);
 }
 
 static bool leave_call(struct reply_parser *p, step_fn *next)
@@ -196,24 +197,25 @@ bool proceed(struct reply_parser *p, enum match match, step_fn *next)
     return match == NO ? fail_call(p) : match == YES;
 }
 
-/* After one of a JSON array of calls. */
+/* After one of a list of calls. */
 static bool read_list(struct reply_parser *p)
 {
     skip_blanks(p, &p->at);
-    enum match has_next = take(p, ",");
-    if (has_next == MAYBE)
+    enum match has_next = take(p, marker_text(p, LIST_ITEM));
+    enum match ends = has_next == NO ? take(p, marker_text(p, LIST_END)) : NO;
+    if (either(has_next, ends) == MAYBE)
         return false;
     p->step = read_text;
-    if (has_next == YES || take(p, "]") == YES)
+    if (either(has_next, ends) == YES)
         pass_markup(p);
     if (has_next == YES) {
-        begin_call(p, read_object_call);
+        begin_call(p, p->call.pattern ? read_patterned_call : read_object_call);
         p->call.is_listed = true;
     }
     return true;
 }
 
-static bool finish_call(struct reply_parser *p)
+bool finish_call(struct reply_parser *p)
 {
     struct call *call = &p->call;
     if (!p->syntax->enforces_calls) {
@@ -233,7 +235,7 @@ static bool finish_call(struct reply_parser *p)
 bool read_call_end(struct reply_parser *p)
 {
     struct call *call = &p->call;
-    const char *marker = text_of(p, CALL_END);
+    const char *marker = marker_text(p, CALL_END);
     if (!*marker)
         return finish_call(p);
     call->lookahead = call->lookahead > p->at ? call->lookahead : p->at;
@@ -265,7 +267,27 @@ static bool holds_blanks(const struct reply_parser *p)
     return !is_verbatim(p) && (p->is_reasoning || p->syntax->n_tools || (p->follows_markup && !p->has_text));
 }
 
-static bool read_text(struct reply_parser *p)
+/* In a format with a thought of its own, the marker also ends text, or strays into it. A bound answer may
+ * spell it, but calls may take that answer's place. */
+static bool may_close(const struct reply_parser *p)
+{
+    const struct reply_syntax *syntax = p->syntax;
+    return p->is_reasoning || p->is_unclosed ||
+           (syntax->format->thought && (!is_verbatim(p) || (syntax->n_tools && !p->has_text)));
+}
+
+/* What begins another thought or message within free text, or NULL. A grammar knows no such message. */
+static const char *late_opening(const struct reply_parser *p)
+{
+    const struct reply_syntax *syntax = p->syntax;
+    if (!syntax->format->thought || p->is_reasoning || syntax->binds_answer)
+        return NULL;
+    return !*syntax->joiner ? syntax->thought : syntax->enforces_calls ? NULL : syntax->joiner;
+}
+
+static step_fn read_beginning;
+
+bool read_text(struct reply_parser *p)
 {
     if (p->at == p->input.length) {
         if (p->is_last && p->follows_markup)
@@ -274,17 +296,20 @@ static bool read_text(struct reply_parser *p)
             pass_text(p);
         return false;
     }
-    enum match closes = p->is_reasoning || p->is_unclosed ? take(p, text_of(p, REASONING_END)) : NO;
-    enum match calls = closes == NO ? begins_call(p) : NO;
-    if (closes == MAYBE || calls == MAYBE)
+    enum match closes = may_close(p) ? take(p, marker_text(p, REASONING_END)) : NO;
+    enum match opens = closes == NO ? match_at(p, p->at, late_opening(p)) : NO;
+    enum match calls = either(closes, opens) == NO ? begins_call(p) : NO;
+    if (closes == MAYBE || opens == MAYBE || calls == MAYBE)
         return false;
     if (closes == YES) {
         p->is_unclosed = false;
         end_reasoning(p);
-        p->step = read_gap;
+        p->step = *p->syntax->joiner ? read_message : read_gap;
+    } else if (opens == YES) {
+        p->step = *p->syntax->joiner ? read_message : read_beginning;
     } else if (calls == YES) {
         begin_call(p, p->syntax->format->read_call);
-        p->call.has_marker = take(p, text_of(p, CALL_START)) == YES;
+        p->call.has_marker = take(p, marker_text(p, CALL_START)) == YES;
     } else if (!is_blank(p->input.data[p->at++]) || !holds_blanks(p)) {
         pass_text(p);
     }
@@ -295,12 +320,11 @@ static bool read_beginning(struct reply_parser *p)
 {
     if (!p->syntax->binds_answer)
         skip_blanks(p, &p->at);
-    enum match opens = take(p, text_of(p, REASONING_START));
+    enum match opens = take(p, p->syntax->thought);
     if (opens == MAYBE)
         return false;
     if (opens == YES)
-        pass_markup(p);
-    p->is_reasoning = opens == YES;
+        begin_reasoning(p);
     p->step = read_text;
     return true;
 }
@@ -315,7 +339,9 @@ struct reply_parser *reply_parser_open(const struct reply_syntax *syntax, enum r
         *p = (struct reply_parser){.syntax = syntax,
                                    .on_part = on_part,
                                    .user = user,
-                                   .step = phase == BEFORE_REASONING ? read_beginning : read_text,
+                                   .step = phase != BEFORE_REASONING ? read_text
+                                           : *syntax->joiner         ? read_message
+                                                                     : read_beginning,
                                    .is_reasoning = phase == IN_REASONING,
                                    .follows_markup = phase == IN_REASONING};
     return p;

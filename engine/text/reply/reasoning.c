@@ -29,8 +29,10 @@ enum reply_phase phase_after_prompt(const struct reply_syntax *syntax, const int
             if (!is_blank(piece.bytes[j]))
                 remember(&seen, piece.bytes[j]);
     }
-    if (ends_with(&seen, syntax->markers[REASONING_START].text))
+    if (ends_with(&seen, syntax->thought + is_blank(*syntax->thought)))
         return IN_REASONING;
+    if (*syntax->joiner && !ends_with(&seen, syntax->joiner))
+        return AFTER_REASONING;
     bool may_reason = !syntax->binds_answer ||
                       (syntax->expects_reasoning && !ends_with(&seen, syntax->markers[REASONING_END].text));
     return may_reason ? BEFORE_REASONING : AFTER_REASONING;
@@ -38,12 +40,17 @@ enum reply_phase phase_after_prompt(const struct reply_syntax *syntax, const int
 
 static void take_byte(struct reasoning *reasoning, const struct reply_syntax *syntax, char byte)
 {
-    const char *start = syntax->markers[REASONING_START].text;
+    const char *start = syntax->thought;
     if (reasoning->phase == IN_REASONING) {
         remember(reasoning, byte);
         if (ends_with(reasoning, syntax->markers[REASONING_END].text) ||
             (syntax->n_tools && ends_with(reasoning, syntax->call_opening)))
             reasoning->phase = AFTER_REASONING;
+    } else if (reasoning->phase == AFTER_REASONING) {
+        remember(reasoning, byte);
+        if (!syntax->binds_answer && !syntax->enforces_calls && ends_with(reasoning, syntax->joiner))
+            *reasoning =
+                (struct reasoning){.n_tokens = reasoning->n_tokens}; /* the next message may think too */
     } else if (byte == start[reasoning->n_matched]) {
         if (!start[++reasoning->n_matched])
             reasoning->phase = IN_REASONING;
@@ -56,7 +63,7 @@ void reasoning_advance(struct reasoning *reasoning, const struct reply_syntax *s
 {
     struct gguf_string piece = reply_piece(syntax, token);
     reasoning->n_tokens += reasoning->phase == IN_REASONING;
-    for (size_t i = 0; i < piece.length && reasoning->phase != AFTER_REASONING; i++)
+    for (size_t i = 0; i < piece.length; i++)
         take_byte(reasoning, syntax, piece.bytes[i]);
 }
 

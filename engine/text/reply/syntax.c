@@ -31,8 +31,22 @@ static enum status set_marker(struct reply_syntax *syntax, enum marker marker, c
     return STATUS_OK;
 }
 
-/* The markers of reasoning do not follow from the format: Mistral's models have used both pairs. */
-static enum status set_markers(struct reply_syntax *syntax, struct gguf_string template, struct error *err)
+/* Appends a pattern, with its markers as they stand in a reply, or else spelt out. */
+static void expand(char *out, size_t size, const struct reply_syntax *syntax, const char *pattern,
+                   bool spells)
+{
+    for (; pattern && *pattern; pattern++) {
+        const char *part = (char[2]){*pattern};
+        if (is_marker_byte(*pattern))
+            part = spells ? syntax->markers[marker_of(*pattern)].spelling
+                          : syntax->markers[marker_of(*pattern)].text;
+        snprintf(strchr(out, '\0'), size - strlen(out), "%s", part);
+    }
+}
+
+/* Mostly these do not follow from the format: Mistral's models have used both pairs. */
+static enum status find_reasoning_markers(struct reply_syntax *syntax, struct gguf_string template,
+                                          struct error *err)
 {
     if (set_marker(syntax, REASONING_START, "[THINK]", err))
         return err->status;
@@ -42,14 +56,38 @@ static enum status set_markers(struct reply_syntax *syntax, struct gguf_string t
         set_marker(syntax, REASONING_END, uses_brackets ? "[/THINK]" : "</think>", err))
         return err->status;
     syntax->expects_reasoning = (has_tags || has_brackets) && syntax->markers[REASONING_START].is_one_token;
+    memcpy(syntax->thought, syntax->markers[REASONING_START].text, MAX_MARKER_BYTES);
+    return STATUS_OK;
+}
+
+static enum status set_markers(struct reply_syntax *syntax, struct gguf_string template, struct error *err)
+{
     const struct reply_format *format = syntax->format;
-    for (enum marker marker = CALL_START; marker < N_MARKERS; marker++)
+    for (enum marker marker = 0; marker < N_MARKERS; marker++)
         if (set_marker(syntax, marker, format->markers[marker], err))
             return err->status;
-    if (format->lead && !format->is_whole_answer)
-        snprintf(syntax->call_opening, MAX_MARKER_BYTES, "%.15s%.15s", syntax->markers[CALL_START].text,
-                 format->lead);
-    return STATUS_OK;
+    expand(syntax->thought, MAX_MARKER_BYTES, syntax, format->thought, false);
+    expand(syntax->joiner, MAX_MARKER_BYTES, syntax, format->joiner, false);
+    expand(syntax->answer, MAX_MARKER_BYTES, syntax, format->answer, false);
+    if (format->lead && format->markers[CALL_START] && !format->is_whole_answer) {
+        char *end = stpcpy(syntax->call_opening, syntax->markers[CALL_START].text);
+        snprintf(end, MAX_MARKER_BYTES - (size_t)(end - syntax->call_opening), "%.*s",
+                 (int)plain_length(format->lead), format->lead);
+    }
+    syntax->expects_reasoning = true;
+    return format->thought ? STATUS_OK : find_reasoning_markers(syntax, template, err);
+}
+
+/* Where only the answer can follow, its header is forced too, or the model might think again. */
+enum status reply_closing_tokens(const struct reply_syntax *syntax, int32_t **tokens, size_t *n_tokens,
+                                 struct error *err)
+{
+    char text[3 * MAX_MARKER_BYTES] = "";
+    expand(text, sizeof text, syntax, syntax->markers[REASONING_END].text, true);
+    expand(text, sizeof text, syntax, syntax->joiner, true);
+    expand(text, sizeof text, syntax, syntax->n_tools ? NULL : syntax->answer, true);
+    return tokenizer_encode(syntax->tokenizer, tokens, n_tokens, text, strlen(text),
+                            (struct encode_options){.parse_special = true}, err);
 }
 
 struct gguf_string reply_piece(const struct reply_syntax *syntax, int32_t token)
@@ -142,7 +180,7 @@ enum status reply_syntax_open(struct reply_syntax *syntax, const struct reply_de
     *syntax = (struct reply_syntax){
         .format = format,
         .tokenizer = tokenizer,
-        .allows_one_call = demands->allows_one_call || format->is_whole_answer,
+        .allows_one_call = demands->allows_one_call || (format->lead && !format->separator),
         /* A JSON answer may begin as such a call does. */
         .holds_calls =
             demands->holds_calls || (format->is_whole_answer && has_constraint && !demands->requires_call),

@@ -5,28 +5,44 @@
  *   syntax.c     makes a syntax
  *   grammar.c    the grammar of the replies that it allows
  *   reasoning.c  follows tokens in and out of the reasoning
- *   parser.c     splits a reply into parts, with json_calls.c and tagged_calls.c for the calls */
+ *   parser.c     splits a reply into parts, with messages.c for headers and *_calls.c for the calls */
 #pragma once
 
 #include "engine/text/grammar/grammar.h"
 
 #include <jansson.h>
 
-enum marker { REASONING_START, REASONING_END, CALL_START, CALL_END, CALL_ID, CALL_ARGUMENTS, N_MARKERS };
+enum marker {
+    REASONING_START,
+    REASONING_END, /* in a reply of messages, the end of any but the last */
+    CALL_START,
+    CALL_END,
+    CALL_ID,
+    CALL_ARGUMENTS,
+    LIST_ITEM, /* begins a further call, where one CALL_START begins a list of them */
+    LIST_END,
+    QUOTE,
+    MESSAGE_START,
+    MESSAGE_BODY, /* ends a message's header */
+    N_MARKERS
+};
 
 /* A marker that is a control token has no text. It stands in a reply as this byte plus its number, which
  * UTF-8 never uses, so that text which only spells the marker is not taken for it. */
-enum { FIRST_MARKER_BYTE = 0xF5 };
+enum { FIRST_MARKER_BYTE = 0x100 - N_MARKERS };
+_Static_assert(FIRST_MARKER_BYTE >= 0xF5, "UTF-8 uses the bytes below");
 
 static inline bool is_marker_byte(char byte)
 {
-    return (unsigned char)byte >= FIRST_MARKER_BYTE && (unsigned char)byte < FIRST_MARKER_BYTE + N_MARKERS;
+    return (unsigned char)byte >= FIRST_MARKER_BYTE;
 }
 
 /* These stand in a format's patterns, beside plain text and the bytes of markers. */
 #define JSON_ARGUMENTS "\1"
 #define TAGGED_ARGUMENTS "\2"
-#define ID_CHARACTERS "\3"
+#define QUOTED_ARGUMENTS "\3"
+#define TOOL_NAME "\4"
+#define ID_CHARACTERS "\5"
 
 struct reply_parser;
 
@@ -35,16 +51,23 @@ typedef bool step_fn(struct reply_parser *p);
 
 struct reply_format {
     const char *name;
-    const char *signs[2],
-        *countersign;               /* a template has this format if it holds the first and not the last */
-    const char *markers[N_MARKERS]; /* those of calls */
+    const char *signs[2];           /* a template has this format if it holds these */
+    const char *markers[N_MARKERS]; /* those of reasoning may be left to the template */
+    const char *thought;            /* the pattern that opens reasoning, if REASONING_START alone does not */
     const char *bare_start;         /* what begins a call without CALL_START; may be NULL */
     bool is_whole_answer;           /* a call is all of the answer, so there is one at most */
     int32_t id_length;              /* of the only ids that the template takes back, or 0 */
     step_fn *read_call;             /* from after any CALL_START */
-    /* Patterns for the grammar: CALL_START lead NAME call, then any number of separator NAME call, and the
+    const char *name_ends;          /* the characters that may follow a tool's name, beside markers */
+    const struct grammar_tags *tags;
+    /* Patterns: CALL_START lead NAME call, then any number of separator NAME call, and the
      * closing. With a NULL lead, calls cannot be enforced. */
     const char *lead, *call, *separator, *closing;
+
+    /* These are set where a reply is a series of messages, each with a header. */
+    const char *joiner;    /* the pattern before a header, with which a prompt ends too */
+    const char *answer;    /* the answer's header */
+    const char *recipient; /* what comes before the tool's name in a header; NULL if the body names it */
 };
 
 /* The last format fits any template. */
@@ -78,7 +101,10 @@ struct reply_syntax {
         int32_t token;               /* -1 unless it is a control token */
         bool is_one_token;
     } markers[N_MARKERS];
-    char call_opening[MAX_MARKER_BYTES]; /* CALL_START and the lead: more than a mention of the marker */
+    /* The format's patterns, as they stand in a reply. */
+    char thought[MAX_MARKER_BYTES], joiner[MAX_MARKER_BYTES], answer[MAX_MARKER_BYTES];
+    char call_opening[MAX_MARKER_BYTES]; /* CALL_START and the lead's first text: more than a mention of the
+                                            marker */
 
     json_t *tools_json;
     struct reply_tool *tools;
@@ -96,10 +122,15 @@ enum status reply_syntax_open(struct reply_syntax *syntax, const struct reply_de
                               const struct tokenizer *tokenizer, struct error *err);
 void reply_syntax_close(struct reply_syntax *syntax);
 
+/* The tokens that cut reasoning short. They are the caller's to free. */
+enum status reply_closing_tokens(const struct reply_syntax *syntax, int32_t **tokens, size_t *n_tokens,
+                                 struct error *err);
+
 /* What a token adds to a reply: a marker's byte, or else its piece. */
 struct gguf_string reply_piece(const struct reply_syntax *syntax, int32_t token);
 
-/* Where a reply stands. Before it begins, it may still open its reasoning. */
+/* Where a reply stands. Before it begins, it may still open its reasoning. In a reply of messages, a header
+ * comes next in that phase, and a body in the others. */
 enum reply_phase { BEFORE_REASONING, IN_REASONING, AFTER_REASONING, N_PHASES };
 
 /* ---- grammar.c ---- */
@@ -121,7 +152,7 @@ enum status reply_grammar_compile(struct reply_grammar *out, struct reply_syntax
 struct reasoning {
     enum reply_phase phase;
     int32_t n_tokens;            /* within it */
-    size_t n_matched;            /* of REASONING_START */
+    size_t n_matched;            /* of what opens it */
     char tail[MAX_MARKER_BYTES]; /* the latest bytes */
 };
 

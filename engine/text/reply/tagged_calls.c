@@ -1,33 +1,10 @@
-/* Qwen's calls from 3.5 on: <function=NAME> around <parameter=KEY> tags. A value is bare text until the
- * tool's schema gives it a type, and the arguments are written as JSON here. */
+/* Calls with a tag for each argument, such as Qwen's from 3.5 on: <function=NAME> around <parameter=KEY>. A
+ * value is bare text until the tool's schema gives it a type. */
 #include "engine/text/reply/internal.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static step_fn read_tag;
-
-static void add_text(struct reply_parser *p, const char *text)
-{
-    add_arguments(p, text, strlen(text));
-}
-
-static void add_escaped(struct reply_parser *p, size_t start, size_t end)
-{
-    static const char plain[] = "\"\\\b\f\n\r\t", letters[] = "\"\\bfnrt";
-    for (const char *byte = p->input.data + start; byte < p->input.data + end; byte++) {
-        const char *known = memchr(plain, *byte, sizeof plain - 1);
-        char escape[8];
-        if (known)
-            add_arguments(p, (char[]){'\\', letters[known - plain]}, 2);
-        else if ((unsigned char)*byte < ' ')
-            add_arguments(p, escape, (size_t)snprintf(escape, sizeof escape, "\\u%04X", *byte));
-        else
-            add_arguments(p, byte, !is_marker_byte(*byte));
-    }
-}
 
 /* ---- Values ---- */
 
@@ -41,21 +18,6 @@ static unsigned type_of(const json_t *value)
     if (json_is_real(value))
         return json_real_value(value) == floor(json_real_value(value)) ? GRAMMAR_INTEGER : GRAMMAR_FRACTION;
     return value ? types[json_typeof(value)] : 0;
-}
-
-/* Templates print earlier calls' constants as Python does, and so the model may. */
-static struct gguf_string from_python(struct gguf_string text)
-{
-    struct gguf_string word = text;
-    for (; word.length && is_blank(*word.bytes); word.length--)
-        word.bytes++;
-    while (word.length && is_blank(word.bytes[word.length - 1]))
-        word.length--;
-    const char *json = gguf_string_is(word, "True")    ? "true"
-                       : gguf_string_is(word, "False") ? "false"
-                       : gguf_string_is(word, "None")  ? "null"
-                                                       : NULL;
-    return json ? (struct gguf_string){json, strlen(json)} : text;
 }
 
 static void decide_value(struct reply_parser *p)
@@ -74,18 +36,19 @@ static void decide_value(struct reply_parser *p)
     json_decref(value);
 }
 
-/* The format puts a value on lines of its own. All other white space belongs to it. */
+/* Qwen puts a value on lines of its own. All other white space belongs to it. */
 static bool read_value(struct reply_parser *p)
 {
     struct call *call = &p->call;
-    bool forgives = !p->syntax->enforces_calls;
-    const char *end = forgives && match_at(p, p->at, "\n") == NO ? PARAMETER_END : "\n" PARAMETER_END;
+    const char *end = p->syntax->format->tags->after_value;
+    bool forgives = !p->syntax->enforces_calls && *end == '\n';
+    end += forgives && match_at(p, p->at, "\n") == NO;
     enum match ends = match_at(p, p->at, end);
     if (ends == YES) {
         if (call->value == VALUE_UNDECIDED)
             decide_value(p);
         add_text(p, call->value == VALUE_STRING ? "\"" : "");
-        return proceed(p, take(p, end), read_tag);
+        return proceed(p, take(p, end), read_tagged_arguments);
     }
     enum match lacks_end = forgives ? match_at(p, p->at, "\n" PARAMETER_START) : NO;
     if (ends == MAYBE || lacks_end == MAYBE)
@@ -136,14 +99,24 @@ static bool read_value_start(struct reply_parser *p)
 
 /* ---- Tags ---- */
 
+/* A line feed may be missing here, and white space may come before a tag. */
+static bool read_before_value(struct reply_parser *p)
+{
+    const char *text = p->syntax->format->tags->before_value;
+    bool is_tag = *text == '<';
+    if (is_tag)
+        skip_blanks(p, &p->at);
+    enum match match = take(p, text);
+    p->call.value_start = p->call.lookahead = p->at;
+    return proceed(p, match == NO && !is_tag ? YES : match, read_value_start);
+}
+
 static bool read_key(struct reply_parser *p)
 {
     struct call *call = &p->call;
     bool forgives = !p->syntax->enforces_calls;
     size_t end = p->at;
-    enum match ends = take(p, ">\n");
-    if (ends == NO && forgives)
-        ends = take(p, ">");
+    enum match ends = take(p, p->syntax->format->tags->after_key);
     if (ends == NO && p->at < p->input.length && !(forgives && p->input.data[p->at] == '\n')) {
         p->at++;
         return true;
@@ -159,17 +132,18 @@ static bool read_key(struct reply_parser *p)
     add_escaped(p, call->value_start, end);
     add_text(p, "\": ");
     open_call(p);
-    call->value_start = call->lookahead = p->at;
-    return proceed(p, YES, read_value_start);
+    return proceed(p, YES, read_before_value);
 }
 
-static bool read_tag(struct reply_parser *p)
+bool read_tagged_arguments(struct reply_parser *p)
 {
     skip_blanks(p, &p->at);
-    enum match has_parameter = take(p, PARAMETER_START);
+    enum match has_parameter = take(p, p->syntax->format->tags->before_key);
     p->call.value_start = p->at;
     if (has_parameter != NO)
         return proceed(p, has_parameter, read_key);
+    if (p->call.pattern)
+        return proceed(p, YES, read_pattern);
     enum match ends = take(p, FUNCTION_END);
     if (ends == YES)
         add_text(p, p->call.arguments.length ? "}" : "{}");
@@ -178,9 +152,9 @@ static bool read_tag(struct reply_parser *p)
 
 static bool read_name(struct reply_parser *p)
 {
-    enum match match = take_name(p, ">", NULL);
+    enum match match = take_name(p);
     p->at += match == YES;
-    return proceed(p, match, read_tag);
+    return proceed(p, match, read_tagged_arguments);
 }
 
 /* Models of either format fall into the other at times. */

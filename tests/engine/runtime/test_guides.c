@@ -249,7 +249,7 @@ CASE(ON_CPU, a_constrained_reply_that_is_cut_off_says_length)
 /* ---- Chats, by a model that finds all tokens equally likely ---- */
 
 struct chat_reply {
-    char reasoning[8192], text[8192], arguments[8192];
+    char reasoning[8192], text[8192], arguments[8192], last_call[8192];
     int32_t n_calls, n_whole_calls, n_tokens, closed_at, finish;
 };
 
@@ -267,10 +267,12 @@ static int32_t note_parts(void *user, const voltaic_event *event)
         reply->n_whole_calls += part->kind == VOLTAIC_PART_CALL_END;
         if (part->kind == VOLTAIC_PART_CALL_END && !strncmp(sum, "record", strlen("record")))
             expect_record(sum + strlen("record"));
-        else if (part->kind == VOLTAIC_PART_CALL_END)
+        else if (part->kind == VOLTAIC_PART_CALL_END && !strncmp(sum, "now", strlen("now")))
             assert_int_equal(sum[strspn(sum, "now{ \n\t")], '}');
-        if (part->kind == VOLTAIC_PART_CALL_END)
+        if (part->kind == VOLTAIC_PART_CALL_END) {
+            memcpy(reply->last_call, sum, sizeof reply->last_call);
             *sum = '\0';
+        }
     }
     if (!reply->closed_at && (event->token == RECITER_END_THINK || event->token == RECITER_BRACKET_END_THINK))
         reply->closed_at = event->n_generated;
@@ -279,11 +281,11 @@ static int32_t note_parts(void *user, const voltaic_event *event)
     return 0;
 }
 
-/* `bias` goes to every marker but the end token. A NUL would end the strings here. */
+/* `bias` goes to every marker but the end tokens. A NUL would end the strings here. */
 static const struct chat_reply *chat(const struct session *session, const char *prompt,
                                      const voltaic_guide *guide, uint64_t seed, float bias)
 {
-    voltaic_bias biases[RECITER_PIECES - RECITER_END] = {{0, -INFINITY}};
+    voltaic_bias biases[RECITER_LATER_ENDS - RECITER_END] = {{0, -INFINITY}};
     for (int32_t i = 1; i < (int32_t)COUNT(biases); i++)
         biases[i] = (voltaic_bias){RECITER_END + i, bias};
     voltaic_request_options options = guided(guide, 1500, seed);
@@ -302,9 +304,21 @@ static const char strict_tools[] =
     "[{\"function\": {\"name\": \"now\", \"strict\": true}}, "
     "{\"function\": {\"name\": \"record\", \"strict\": true, \"parameters\": " RECORD "}}]";
 
-static const char *const formats[][2] = {{QWEN_TAGS, "a<think>\n"},  {QWEN_JSON, "a<think>\n"},
-                                         {MISTRAL_IDS, "a[THINK]"},  {MISTRAL, "a[THINK]"},
-                                         {MISTRAL_LIST, "a[THINK]"}, {LLAMA_3, "a<think>\n"}};
+#define HEADER "<|start|>assistant"
+
+/* Each template has a prompt that opens the reasoning, and one that does not. */
+static const char *const formats[][3] = {{QWEN_TAGS, "a<think>\n", "a"},
+                                         {QWEN_JSON, "a<think>\n", "a"},
+                                         {MISTRAL_IDS, "a[THINK]", "a"},
+                                         {MISTRAL, "a[THINK]", "a"},
+                                         {MISTRAL_LIST, "a[THINK]", "a"},
+                                         {LLAMA_3, "a<think>\n", "a"},
+                                         {GLM, "a<think>", "a"},
+                                         {DEEPSEEK, "a<think>", "a"},
+                                         {DEEPSEEK_V3_1, "a<think>", "a"},
+                                         {GEMMA_4, "a<|channel>thought\n", "a"},
+                                         {GPT_OSS, HEADER "<|channel|>analysis<|message|>", HEADER},
+                                         {MUSE, HEADER " to=self<|message|>", HEADER}};
 
 CASE(ON_BOTH | HEAVY, required_calls_are_whole_and_valid_in_every_format)
 {
@@ -315,14 +329,75 @@ CASE(ON_BOTH | HEAVY, required_calls_are_whole_and_valid_in_every_format)
                 GUIDE(session.model, .is_chat = 1, .chat_template = formats[f][0], .tools = strict_tools,
                       BUDGET(20), .requires_call = 1, .required_tool = way == 1 ? "record" : NULL,
                       .single_call = way == 1, .whole_calls = way % 2);
-            const struct chat_reply *reply =
-                chat(&session, way < 2 ? "a" : formats[f][1], guide, f * 4 + way, 0);
+            const struct chat_reply *reply = chat(&session, formats[f][1 + (way < 2)], guide, f * 4 + way, 0);
             assert_int_equal(reply->finish, VOLTAIC_FINISH_STOP);
             assert_in_range(reply->n_calls, 1, way == 1 ? 1 : 100);
             assert_int_equal(reply->n_whole_calls, reply->n_calls);
             assert_string_equal(reply->text, "");
             voltaic_guide_close(guide);
         }
+    stop(&session);
+}
+
+/* The fixture has no token for any marker, so a model must spell each. */
+CASE(ON_CPU | HEAVY, a_schema_binds_the_answer_in_every_format_and_vocabulary)
+{
+    for (int i = 0; i < 2; i++) {
+        struct session session =
+            start(i ? open_fixture(QWEN2) : open_uniform(), device, (struct setup){.n_context = 2048});
+        for (size_t f = 0; f < COUNT(formats); f++)
+            for (int way = 0; way < 4; way++) {
+                voltaic_guide *guide =
+                    GUIDE(session.model, .is_chat = 1, .chat_template = formats[f][0], .json_schema = RECORD,
+                          BUDGET(9), .tools = way < 2 ? NULL : strict_tools,
+                          .required_tool = way < 2 ? NULL : "record", .single_call = 1);
+                const struct chat_reply *reply =
+                    chat(&session, formats[f][1 + way % 2], guide, f * 4 + way, 0);
+                assert_int_equal(reply->finish, VOLTAIC_FINISH_STOP);
+                assert_int_equal(reply->n_whole_calls, way >= 2);
+                if (way < 2)
+                    expect_record(reply->text);
+                voltaic_guide_close(guide);
+            }
+        stop(&session);
+    }
+}
+
+CASE(ON_CPU | HEAVY, keys_that_a_schema_does_not_list_are_read_back_in_every_format)
+{
+    static const char tools[] =
+        "[{\"function\": {\"name\": \"f\", \"strict\": true, \"parameters\": {\"minProperties\": 1, "
+        "\"maxProperties\": 2, "
+        "\"propertyNames\": {\"pattern\": \"^[ -~]{1,3}$\"}, \"additionalProperties\": {\"type\": "
+        "[\"string\", \"null\"], \"maxLength\": 3}}}}]";
+    struct session session = start(open_uniform(), device, (struct setup){.n_context = 2048});
+    for (size_t f = 0; f < COUNT(formats); f++) {
+        voltaic_guide *guide = GUIDE(session.model, .is_chat = 1, .chat_template = formats[f][0],
+                                     .tools = tools, BUDGET(0), .requires_call = 1, .single_call = 1);
+        for (int seed = 0; seed < 10; seed++) {
+            const char *call = chat(&session, formats[f][2], guide, seed, 0)->last_call;
+            json_t *arguments = json_loads(call + strlen("f"), JSON_ALLOW_NUL, NULL);
+            if (!json_object_size(arguments))
+                fail_msg("format %zu gave %s", f, call);
+            json_decref(arguments);
+        }
+        voltaic_guide_close(guide);
+    }
+    stop(&session);
+}
+
+#define MEMBERS(listed)                                                                                      \
+    "[{\"function\": {\"name\": \"f\", \"strict\": true, \"parameters\": {\"const\": {" listed "}}}}]"
+
+CASE(ON_CPU, gemma_is_held_to_the_order_of_keys_that_its_template_shows)
+{
+    struct session session = start(open_uniform(), device, (struct setup){.n_context = 2048});
+    voltaic_guide *guide =
+        GUIDE(session.model, .is_chat = 1, .chat_template = GEMMA_4, .requires_call = 1, .single_call = 1,
+              .tools = MEMBERS("\"z\": \"\\\"\", \"B\": {\"y\": 1, \"x\": []}, \"a:\": null"));
+    const char *text = chat(&session, "<channel|>", guide, 0, 0)->last_call;
+    assert_string_equal(text, "f{\"a:\": null, \"B\": {\"x\": [], \"y\": 1}, \"z\": \"\\\"\"}");
+    voltaic_guide_close(guide);
     stop(&session);
 }
 
@@ -349,7 +424,7 @@ CASE(ON_CPU | HEAVY, a_call_to_a_strict_tool_is_valid_wherever_it_begins)
                                      .tools = strict_tools, .single_call = 1);
         int n_calls = 0;
         for (int seed = 0; seed < 6 || !n_calls; seed++) {
-            const struct chat_reply *reply = chat(&session, seed % 2 ? "a" : formats[f][1], guide, seed, 4);
+            const struct chat_reply *reply = chat(&session, formats[f][1 + seed % 2], guide, seed, 4);
             assert_true(reply->finish == VOLTAIC_FINISH_LENGTH || reply->n_whole_calls == reply->n_calls);
             n_calls += reply->n_whole_calls;
             assert_true(seed < 60);
@@ -433,6 +508,10 @@ CASE(ON_HOST, what_a_guide_cannot_enforce_is_refused_by_name)
     REFUSED(TRY_GUIDE(model, CHAT(LLAMA_3), .tools = strict_tools, .json_schema = "{}"),
             VOLTAIC_ERROR_UNSUPPORTED, "bare JSON");
     REFUSED(TRY_GUIDE(model, CHAT(QWEN_TAGS), .tools = "[" TOOL("a>b", "\"strict\": true") "]"),
+            VOLTAIC_ERROR_UNSUPPORTED, "a name like this");
+    REFUSED(TRY_GUIDE(model, CHAT(MUSE), .tools = "[" TOOL("user", "\"strict\": true") "]"),
+            VOLTAIC_ERROR_UNSUPPORTED, "a name like this");
+    REFUSED(TRY_GUIDE(model, CHAT(GPT_OSS), .tools = "[" TOOL("a b", "\"strict\": true") "]"),
             VOLTAIC_ERROR_UNSUPPORTED, "a name like this");
     REFUSED(TRY_GUIDE(model, CHAT(QWEN_TAGS),
                       .tools = "[" TOOL("f", "\"strict\": true") "," TOOL("f", UNIQUE) "]"),

@@ -1,6 +1,6 @@
 #include "tests/engine/text/grammar/support.h"
 
-const struct grammar_tags TAGS = {"<parameter=", ">\n", "\n</parameter>\n", "\n</parameter>"};
+const struct grammar_tags TAGS = {"<parameter=", ">", "\n", "\n</parameter>", "\n"};
 
 static const char WORDS[] =
     "</s>|[CONTROL]|[CALLS]|<think>|</"

@@ -2,6 +2,7 @@
 #include "engine/runtime/guide.h"
 #include "engine/text/reply/parser.h"
 #include "tests/support/edit.h"
+#include "tests/support/fixtures.h"
 #include "tests/support/reciter.h"
 
 static const char tools[] =
@@ -103,10 +104,9 @@ static struct record parse(const voltaic_guide *guide, const char *bytes, int fl
     return record;
 }
 
-/* A NULL for `parts` means that all of the reply is text. */
-static void check(const char *template, const struct example *examples)
+/* A NULL for `parts` means that all of the reply is text. Closes the model. */
+static void check(voltaic_model *model, const char *template, const struct example *examples)
 {
-    voltaic_model *model = open_uniform();
     for (const struct example *example = examples; example->text; example++) {
         voltaic_guide *guide = guide_for(model, template, example->flags);
         const char *bytes = as_generated(&guide->syntax, example->text);
@@ -120,7 +120,11 @@ static void check(const char *template, const struct example *examples)
     voltaic_model_close(model);
 }
 
-#define CHECK(template, ...) check(template, (const struct example[]){__VA_ARGS__, {0}})
+#define CHECK(template, ...) check(open_uniform(), template, (const struct example[]){__VA_ARGS__, {0}})
+/* Converters differ on which markers are control tokens. The fixture has none of them. */
+#define CHECK_TWICE(template, ...)                                                                           \
+    for (int i = 0; i < 2; i++)                                                                              \
+    check(i ? open_fixture(QWEN2) : open_uniform(), template, (const struct example[]){__VA_ARGS__, {0}})
 
 /* ---- Qwen ---- */
 
@@ -241,6 +245,103 @@ CASE(ON_HOST, llama_writes_a_call_as_its_whole_answer)
           {.text = "Say {'name': 'g', 'parameters': {}}"});
 }
 
+/* ---- GLM, DeepSeek and Gemma ---- */
+
+#define PAIR(key, text) "<arg_key>" key "</arg_key><arg_value>" text "</arg_value>"
+
+CASE(ON_HOST, glm_writes_a_pair_of_tags_for_each_argument)
+{
+    for (int flags = 0; flags <= STREAMED; flags += STREAMED)
+        CHECK(GLM,
+              {"a</think>b<tool_call>f" PAIR("s", "\n12 ") PAIR("i", "12") PAIR("o", "{'k': [1]}")
+                   PAIR("r", "") "</tool_call><tool_call>g</tool_call>",
+               "«a»b⟨f{'s': '\\n12 ', 'i': 12, 'o': {'k': [1]}, 'r': ''}⟩⟨g{}⟩", flags | IN_THOUGHT},
+              {"<tool_call>go\n<arg_key>a</arg_key>\n<arg_value>x</arg_value>\n</tool_call>",
+               "⟨go{'a': 'x'}⟩", flags},
+              {.text = "<tool_call>gone</tool_call>", .flags = flags});
+    CHECK(GLM, {.text = "<tool_call>f" PAIR("i", "1")},
+          {"<tool_call>f" PAIR("i", "1"), "⟨f{'i': 1", STREAMED});
+}
+
+#define LISTED(calls) "<｜tool▁calls▁begin｜>" calls "<｜tool▁calls▁end｜>"
+#define ITEM(first, second) "<｜tool▁call▁begin｜>" first "<｜tool▁sep｜>" second "<｜tool▁call▁end｜>"
+#define FENCED(name, arguments) ITEM("function", name "\n```json\n" arguments "\n```")
+
+CASE(ON_HOST, deepseek_writes_a_list_of_calls)
+{
+    CHECK(DEEPSEEK,
+          {"a\n</think>\n\nb" LISTED(FENCED("go", "{'a': '```'}") "\n" FENCED("g", "{}")),
+           "«a»b⟨go{'a': '```'}⟩⟨g{}⟩", IN_THOUGHT | STREAMED},
+          {.text = LISTED(FENCED("unknown", "{}"))}, {.text = LISTED(FENCED("g", "{"))});
+    CHECK(DEEPSEEK_V3_1, {LISTED(ITEM("g", "{}") ITEM("go", "{'a': 1}")) "b", "⟨g{}⟩⟨go{'a': 1}⟩b", 0});
+}
+
+#define QUOTED(text) "<|'|>" text "<|'|>"
+#define GEMMA_CALL(text) "<|tool_call>call:" text "<tool_call|>"
+#define THOUGHT(text) "<|channel>thought\n" text "<channel|>"
+
+CASE(ON_HOST, gemma_writes_bare_keys_and_raw_strings)
+{
+    for (int flags = 0; flags <= STREAMED; flags += STREAMED)
+        CHECK_TWICE(GEMMA_4,
+                    {THOUGHT("a\n") "b" GEMMA_CALL("f{s:" QUOTED("'\\,}\n<tool_call|>") ",i:-3,a:[" QUOTED(
+                         "") ",{k:None},true]}") GEMMA_CALL("g{}"),
+                     "«a»b⟨f{'s': '\\'\\\\,}\\n<tool_call|>', 'i': -3, 'a': ['', {'k': null}, true]}⟩⟨g{}⟩",
+                     flags},
+                    {GEMMA_CALL("go{" QUOTED("a:b") ": 1, 'c': 'd,\\'', two words : 2 }"),
+                     "⟨go{'a:b': 1, 'c': 'd,\\'', 'two words': 2}⟩", flags},
+                    {"<|channel>thought\na" GEMMA_CALL("g{}"), "«a»⟨g{}⟩", flags},
+                    {"<|tool_call>call:g{}", "⟨g{}⟩", flags});
+    CHECK_TWICE(GEMMA_4, {THOUGHT("") "a" THOUGHT(""), "a", NO_TOOLS}, {"a<channel|>", "a", NO_TOOLS},
+                {"a" THOUGHT("b") "c", "a«b»c", 0}, {.text = GEMMA_CALL("g{a:b}")},
+                {.text = GEMMA_CALL("g{a:[1}")}, {.text = GEMMA_CALL("unknown{}")},
+                {"<|tool_call>call:f{s:<|'|>cut", "⟨f{'s': 'cut", STREAMED});
+}
+
+/* ---- Replies of messages ---- */
+
+#define ON(channel) "<|channel|>" channel "<|message|>"
+#define THEN "<|end|><|start|>assistant"
+
+CASE(ON_HOST, the_header_of_gpt_oss_says_what_follows)
+{
+    CHECK_TWICE(
+        GPT_OSS, {ON("analysis") "a" THEN ON("analysis") "b" THEN ON("final") "c", "«ab»c", NO_TOOLS},
+        {"a" THEN ON("commentary") "b" THEN ON("commentary to=functions.go <|constrain|>json") "{'a':1}",
+         "«a»b⟨go{'a':1}⟩", IN_THOUGHT | STREAMED},
+        {" to=functions.g" ON("commentary json") "{}", "⟨g{}⟩", 0},
+        {" to=functions.go" ON("analysis") "{}", "⟨go{}⟩", STREAMED},
+        {ON("analysis to=functions.g") " {}", "⟨g{}⟩", 0},
+        {"<|channel|>commentary to=assistant" ON("analysis") "a" THEN ON(
+             "final <|constrain|>json") "{}<|end|>",
+         "«a»{}", 0},
+        {ON("analysis") "a" THEN "<|channel|>fin", "«a»", 0},
+        {"a<|start|>assistant" ON("analysis") "b", "a«b»", 0},
+        {ON("commentary to=functions.f") "{'s': 'cut", "⟨f{'s': 'cut", STREAMED});
+    CHECK(GPT_OSS, {ON("commentary to=functions.gone") "{}", "commentary to=functions.gone{}", STREAMED},
+          {ON("analysis to=python") "1", "analysis to=python1", 0},
+          {ON("commentary to=functions.g") "{", "commentary to=functions.g{", 0});
+}
+
+#define TO(recipient) " to=" recipient "<|message|>"
+#define NEXT "<|eom|><|start|>assistant"
+#define ATEM(key, text) "<atem:parameter name='" key "'>" text "</atem:parameter>\n"
+#define INVOKE(name, parameters)                                                                             \
+    TO(name)                                                                                                 \
+    "<atem:function_calls>\n<atem:invoke name='" name "'>\n" parameters                                      \
+    "</atem:invoke>\n</atem:function_calls>"
+
+CASE(ON_HOST, muse_addresses_itself_the_user_or_a_tool)
+{
+    for (int flags = 0; flags <= STREAMED; flags += STREAMED)
+        CHECK_TWICE(MUSE, {TO("self") "a" NEXT TO("user") "b", "«a»b", flags}, {"<|message|>a", "a", flags},
+                    {TO("user") "a" NEXT INVOKE("f", ATEM("s", " 1\n") ATEM("b", "true"))
+                         NEXT INVOKE("g", ""),
+                     "a⟨f{'s': ' 1\\n', 'b': true}⟩⟨g{}⟩", flags},
+                    {INVOKE("g", "") NEXT INVOKE("go", ""), "⟨g{}⟩", flags | ONE_CALL});
+    CHECK(MUSE, {TO("g") "Hello", "to=gHello", STREAMED});
+}
+
 /* ---- Every format ---- */
 
 /* Whole replies with seeded damage reach deeper into a call than random words would. */
@@ -264,14 +365,24 @@ static const char *damaged_reply(unsigned short *random)
                                          "]",
                                          ",",
                                          "<",
-                                         "</parameter>"};
+                                         "</parameter>",
+                                         (THEN),
+                                         (NEXT),
+                                         "<channel|>",
+                                         "<|'|>"};
     static const char *const calls[] = {(PLAIN),
                                         (CALL("{'arguments': '{}', 'name': 'go'}")),
                                         (FUNCTION(VALUE("o", "{'k': [1]}"))),
                                         (TAGGED(VALUE("s", "a\nb") VALUE("n", "None") VALUE("a", " [1]"))),
                                         "{'name': 'f', 'parameters': {'s': '\\''}}",
                                         "[TOOL_CALLS]go[CALL_ID]a1[ARGS]{'a': [{}]}",
-                                        "[TOOL_CALLS][{'name': 'g', 'arguments': {}}, {'name': 'f'}]"};
+                                        "[TOOL_CALLS][{'name': 'g', 'arguments': {}}, {'name': 'f'}]",
+                                        "<tool_call>f" PAIR("s", "a") PAIR("o", "{}") "</tool_call>",
+                                        LISTED(FENCED("g", "{}") "\n" FENCED("go", "{}")),
+                                        LISTED(ITEM("g", "{}")),
+                                        (THOUGHT("a") GEMMA_CALL("f{s:" QUOTED("a") ",'b':[1]}")),
+                                        (ON("analysis") "a" THEN ON("commentary to=functions.g") "{}"),
+                                        (TO("self") "a" NEXT INVOKE("f", ATEM("i", "1")))};
     const char *text = "";
     for (long n_words = 1 + nrand48(random) % 6; n_words--;) {
         size_t place = nrand48(random) % 3 ? strlen(text) : nrand48(random) % (strlen(text) + 1);
@@ -284,8 +395,9 @@ static const char *damaged_reply(unsigned short *random)
 
 CASE(ON_HOST, a_reply_cut_at_any_bytes_parses_as_the_whole_does)
 {
-    static const char *const templates[] = {QWEN_TAGS,    QWEN_JSON, MISTRAL_IDS, MISTRAL,
-                                            MISTRAL_LIST, LLAMA_3,   ""};
+    static const char *const templates[] = {QWEN_TAGS, QWEN_JSON, MISTRAL_IDS, MISTRAL,       MISTRAL_LIST,
+                                            LLAMA_3,   GLM,       DEEPSEEK,    DEEPSEEK_V3_1, GEMMA_4,
+                                            GPT_OSS,   MUSE,      ""};
     static const int modes[] = {0, STREAMED, STREAMED | ONE_CALL, STREAMED | STRICT};
     unsigned short random[3] = {1, 2, 3};
     voltaic_model *model = open_uniform();
@@ -293,7 +405,7 @@ CASE(ON_HOST, a_reply_cut_at_any_bytes_parses_as_the_whole_does)
         int n_with_calls = 0;
         for (size_t m = 0; m < COUNT(modes) - !*templates[t]; m++) {
             voltaic_guide *guide = guide_for(model, templates[t], modes[m]);
-            for (int trial = 0; trial < 150; trial++) {
+            for (int trial = 0; trial < 300; trial++) {
                 const char *bytes = as_generated(&guide->syntax, damaged_reply(random));
                 int flags = trial % 4 ? 0 : IN_THOUGHT;
                 struct record whole = parse(guide, bytes, flags, SIZE_MAX, NULL);
@@ -315,24 +427,24 @@ CASE(ON_HOST, the_format_of_each_real_template_is_detected)
 {
     static const char *const cases[][3] = {
         {"templates/Qwen-Qwen2.5-7B-Instruct", "qwen-json", NULL},
-        {"templates/Qwen-Qwen3-0.6B", "qwen-json", "<think>"},
+        {"templates/Qwen-Qwen3-0.6B", "qwen-json", "</think>"},
         {"templates/qwen3_instruct_2507", "qwen-json", NULL},
         {"templates/Qwen3-Coder", "qwen-tags", NULL},
-        {"templates/Qwen3.5-4B", "qwen-tags", "<think>"},
-        {"templates/qwen3_5_nothink", "qwen-tags", "<think>"},
-        {"templates/qwen3_6", "qwen-tags", "<think>"},
-        {"templates/qwen38_chat_template", "qwen-tags", "<think>"},
+        {"templates/Qwen3.5-4B", "qwen-tags", "</think>"},
+        {"templates/qwen3_5_nothink", "qwen-tags", "</think>"},
+        {"templates/qwen3_6", "qwen-tags", "</think>"},
+        {"templates/qwen38_chat_template", "qwen-tags", "</think>"},
         {"templates/Mistral-Small-3.2-24B-Instruct-2506", "mistral-ids", NULL},
         {"templates/mistralai-Mistral-Nemo-Instruct-2407", "mistral-list", NULL},
-        {"next/templates/mistralai-Ministral-3-14B-Reasoning-2512", "mistral", "[THINK]"},
+        {"next/templates/mistralai-Ministral-3-14B-Reasoning-2512", "mistral", "[/THINK]"},
         {"templates/meta-llama-Llama-3.1-8B-Instruct", "llama3", NULL},
         {"templates/meta-llama-Llama-3.2-3B-Instruct", "llama3", NULL},
         {"templates/llama3", "unknown", NULL},
         {"templates/gemma3", "unknown", NULL},
-        {"next/templates/GLM-4.7-Flash", "unknown", "<think>"},
-        {"next/templates/google-gemma-4-31B-it", "unknown", NULL},
-        {"next/templates/muse-glimmer", "unknown", NULL},
-        {"next/templates/openai-gpt-oss-120b", "unknown", NULL},
+        {"next/templates/GLM-4.7-Flash", "glm", "</think>"},
+        {"next/templates/google-gemma-4-31B-it", "gemma4", "<channel|>"},
+        {"next/templates/muse-glimmer", "muse", "<|eom|>"},
+        {"next/templates/openai-gpt-oss-120b", "gpt-oss", "<|end|>"},
         {"next/templates/thinkingmachines-Inkling-2-Small", "unknown", NULL},
     };
     outside_path("", "");
@@ -342,10 +454,9 @@ CASE(ON_HOST, the_format_of_each_real_template_is_detected)
         voltaic_guide_info info = {.size = sizeof info};
         OK(voltaic_guide_describe(guide, &info, &error));
         const struct reply_syntax *syntax = &guide->syntax;
-        assert_string_equal(
-            text_of("%s %s %s", cases[i][0], info.format,
-                    syntax->expects_reasoning ? syntax->markers[REASONING_START].spelling : ""),
-            text_of("%s %s %s", cases[i][0], cases[i][1], cases[i][2] ? cases[i][2] : ""));
+        assert_string_equal(text_of("%s %s %s", cases[i][0], info.format,
+                                    syntax->expects_reasoning ? syntax->markers[REASONING_END].spelling : ""),
+                            text_of("%s %s %s", cases[i][0], cases[i][1], cases[i][2] ? cases[i][2] : ""));
         assert_int_equal(info.call_id_length, strstr(info.format, "mistral") ? 9 : 0);
         voltaic_guide_close(guide);
     }

@@ -154,15 +154,15 @@ static void each_vocabulary_has_its_own_stop_tokens(void **state)
 {
     (void)state;
     static const struct {
-        const char *stops; /* an x for each token that ends generation */
+        const char *stops; /* an x for each token that ends generation, and an m where only a message ends */
         const char *key;   /* names token 0 */
         const char *spellings[8];
     } cases[] = {
         {"-xx-", NULL, {"<|user|>", "<|end|>", "</s>", "<|observation|>"}},
         {"-xx-", NULL, {"[gMASK]", "<|user|>", "<|observation|>", "<|assistant|>"}},
         {"xx", NULL, {"<|end|>", "<|call|>"}},
-        {"-xx", "tokenizer.ggml.eot_token_id", {"<|end|>", "<|call|>", "<|return|>"}},
-        {"-xx", NULL, {"<|end|>", "<|calls|>", "<|flush|>"}},
+        {"mxx", "tokenizer.ggml.eot_token_id", {"<|end|>", "<|call|>", "<|return|>"}},
+        {"mxx", NULL, {"<|end|>", "<|calls|>", "<|flush|>"}},
         {"-xxx", NULL, {"</s>", "<|tool_response>", "<turn|>", "<eos>"}},
         {"x-", "tokenizer.ggml.eos_token_id", {"<|plamo:eos|>", "</s>"}},
         {"--", NULL, {"</s>", "<rfl:parameter name=\""}},
@@ -189,6 +189,8 @@ static void each_vocabulary_has_its_own_stop_tokens(void **state)
         memset(got, '-', facts->n_tokens);
         for (int32_t k = 0; k < facts->n_stop_tokens; k++)
             got[facts->stop_tokens[k]] = 'x';
+        if (facts->message_end >= 0 && got[facts->message_end] == '-')
+            got[facts->message_end] = 'm';
         if (strcmp(got, cases[i].stops) != 0)
             fail_msg("case %zu stops at %s, expected %s", i, got, cases[i].stops);
         close_opened(&opened);
