@@ -96,24 +96,23 @@ CASE(ON_HOST, every_matrix_of_a_stack_arrives_in_its_place)
     struct gguf file;
     const uint16_t *halves = random_halves(&file);
     static const struct {
-        int32_t n_out, n_stacked;
-        size_t apart; /* in the file, in matrices */
+        int32_t n_out, n_stacked, apart; /* in the file, in matrices */
     } stacks[] = {{33, 100, 2}, {1600, 2, 2}, {2200, 2, 1}};
     for (size_t s = 0; s < COUNT(stacks); s++) {
         size_t n_values = (size_t)N_IN * stacks[s].n_out, n_bytes = n_values * sizeof *halves;
-        size_t apart = stacks[s].apart;
+        int32_t apart = stacks[s].apart;
         struct upload upload = upload_to_new_cpu(&file, false);
-        upload.offset = n_bytes;
+        upload.order =
+            (struct row_order){apart * stacks[s].n_out, (apart - 1) * stacks[s].n_out, {stacks[s].n_out}};
         upload.matrix.n_out = stacks[s].n_out;
         upload.n_stacked = stacks[s].n_stacked;
-        upload.file_pitch = apart * n_bytes;
         struct watcher watcher = {.caller = pthread_self()};
         struct error err;
         assert_int_equal(load_tensors(&upload, 1, &(struct load_settings){true, watch, &watcher}, &err),
                          STATUS_OK);
         for (int32_t i = 0; i < upload.n_stacked; i++)
             assert_memory_equal((char *)upload.matrix.data + i * stack_pitch(n_bytes),
-                                halves + (1 + i * apart) * n_values, n_bytes);
+                                halves + ((i + 1) * apart - 1) * n_values, n_bytes);
         assert_int_equal(watcher.total_bytes, upload.n_stacked * n_bytes);
         close_upload(&upload);
     }

@@ -110,7 +110,7 @@ struct test_input random_input(const struct input_plan *plan)
         .picks = places ? make_picks(places, plan) : NULL,
         .norm = plan->norm_width ? device_input(norm, plan->norm_width * sizeof(float)) : NULL,
         .gate = plan->gated ? spread_rows(gate, &t, plan, NULL, max_rows) : NULL,
-        .gelu = plan->gelu,
+        .activation = plan->gelu ? ACTIVATION_GELU : ACTIVATION_SILU,
         .width = plan->width,
         .norm_width = plan->norm_width,
         .epsilon = EPSILON,

@@ -120,7 +120,8 @@ static struct test_product make_product(struct product *product, const struct pr
 static void complete_late_products(void)
 {
     struct test_step step = new_step((struct step_shape){.max_rows = 1, .max_spans = 1});
-    tested.ops->delta_net(tested.queue, &(struct delta_net_op){.shape = {1, 1, 128}, .step = step.device});
+    tested.ops->delta_net(tested.queue,
+                          &(struct delta_net_op){.shape = {1, 1, .head_size = 128}, .step = step.device});
 }
 
 void try_matmul(struct matmul_plan plan)

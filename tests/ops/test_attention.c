@@ -24,7 +24,7 @@ static struct attention_plan plan_for(int kind, const struct step_plan *step)
         .shape = {size == 64    ? 6
                   : size == 128 ? 4
                                 : 8,
-                  2, size, size == 256, kinds[kind].key_type, kinds[kind].value_type},
+                  2, size, size == 256, kinds[kind].key_type, .value_type = kinds[kind].value_type},
         .n_pairs = size == 256 ? 32 : size / 2,
         .halves = size > 64,
         .normed = size > 64,

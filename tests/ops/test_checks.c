@@ -20,15 +20,17 @@ static void refuse_attention(struct attention_shape shape, const char *named)
 static void test_attention(int unused)
 {
     (void)unused;
-    refuse_attention((struct attention_shape){8, 2, 80, false, TYPE_Q8_0, TYPE_F16}, "80");
-    refuse_attention((struct attention_shape){8, 2, 80, false, TYPE_F16, TYPE_Q8_0}, "80");
+    refuse_attention((struct attention_shape){8, 2, 80, false, TYPE_Q8_0, .value_type = TYPE_F16}, "80");
+    refuse_attention((struct attention_shape){8, 2, 80, false, TYPE_F16, .value_type = TYPE_Q8_0}, "80");
     if (tested.device->is_card) {
-        refuse_attention((struct attention_shape){8, 4, 8, false, TYPE_F16, TYPE_F16}, "8");
-        refuse_attention((struct attention_shape){8, 2, 96, false, TYPE_F16, TYPE_F16}, "96");
-        refuse_attention((struct attention_shape){8, 2, 512, false, TYPE_F16, TYPE_F16}, "512");
+        refuse_attention((struct attention_shape){8, 4, 8, false, TYPE_F16, .value_type = TYPE_F16}, "8");
+        refuse_attention((struct attention_shape){8, 2, 96, false, TYPE_F16, .value_type = TYPE_F16}, "96");
+        refuse_attention((struct attention_shape){8, 2, 1024, false, TYPE_F16, .value_type = TYPE_F16},
+                         "1024");
     } else {
-        refuse_attention((struct attention_shape){7, 2, 64, false, TYPE_F16, TYPE_F16}, "7");
-        refuse_attention((struct attention_shape){8, 2, 64, false, TYPE_Q5_0, TYPE_F16}, "F16, Q8_0 or Q4_0");
+        refuse_attention((struct attention_shape){7, 2, 64, false, TYPE_F16, .value_type = TYPE_F16}, "7");
+        refuse_attention((struct attention_shape){8, 2, 64, false, TYPE_Q5_0, .value_type = TYPE_F16},
+                         "F16, Q8_0 or Q4_0");
     }
 }
 
@@ -36,8 +38,8 @@ static void test_delta_net(int head_size)
 {
     struct error err;
     begin_trial("heads of %d", head_size);
-    expect_refusal(tested.ops->check_delta_net(&(struct delta_shape){2, 4, head_size}, &err), &err,
-                   head_size ? "64" : "0");
+    expect_refusal(tested.ops->check_delta_net(&(struct delta_shape){2, 4, .head_size = head_size}, &err),
+                   &err, head_size ? "64" : "0");
 }
 
 static void test_matrix(int unused)
@@ -61,7 +63,7 @@ static void test_scratch(int unused)
     const struct op_table *ops = tested.ops;
     for (int32_t size = 64; size <= 256; size *= 2) {
         begin_trial("heads of %d", size);
-        struct attention_shape shape = {16, 4, size, false, TYPE_F16, TYPE_F16};
+        struct attention_shape shape = {16, 4, size, false, TYPE_F16, .value_type = TYPE_F16};
         for (int32_t n = 1; n < 2048; n++) {
             struct experts_shape experts = {size, 8, 2048, 512};
             EXPECT(ops->experts_scratch_bytes(&experts, n) <= ops->experts_scratch_bytes(&experts, n + 1),

@@ -65,7 +65,8 @@ static void advance_head(double *m, const double *y, const struct layer *l, cons
 {
     size_t size = l->size, n_keys = l->op.shape.n_key_heads,
            at = (size_t)row * l->op.shape.n_value_heads + head;
-    const double *q = y + head % n_keys * size, *k = q + n_keys * size, *v = y + (2 * n_keys + head) * size;
+    size_t key_head = l->op.shape.groups_heads ? head / (l->op.shape.n_value_heads / n_keys) : head % n_keys;
+    const double *q = y + key_head * size, *k = q + n_keys * size, *v = y + (2 * n_keys + head) * size;
     double kept = exp(l->decay[head] * log1p(exp((double)rows->alpha[at] + l->alpha_bias[head])));
     double rate = 1 / (1 + exp(-(double)rows->beta[at]));
     for (size_t i = 0; i < size; i++) {
@@ -224,14 +225,15 @@ static struct layer begin_layer(struct delta_shape shape, int variant)
 
 static void test_length(int n_rows)
 {
-    struct layer l = begin_layer((struct delta_shape){2, 4, 128}, n_rows);
+    struct layer l = begin_layer((struct delta_shape){2, 4, 128, false}, n_rows);
     run_step(&l, (struct step_plan){.spans = {{n_rows, 0, 1}}});
     run_step(&l, (struct step_plan){{{n_rows, CONTINUE, 1}}, 3});
     run_step(&l, (struct step_plan){.spans = {{1, CONTINUE, 1}}});
 }
 
-static const struct delta_shape shapes[] = {{1, 1, 128},   {2, 2, 128}, {2, 6, 128}, {3, 6, 128},
-                                            {16, 32, 128}, {2, 4, 16},  {1, 3, 33}};
+static const struct delta_shape shapes[] = {
+    {1, 1, 128, false}, {2, 2, 128, false}, {2, 6, 128, false}, {3, 6, 128, false}, {16, 32, 128, false},
+    {2, 4, 16, false},  {1, 3, 33, false},  {2, 6, 128, true},  {3, 6, 128, true},  {16, 32, 128, true}};
 
 static void test_sequences(int shape)
 {
@@ -252,6 +254,7 @@ void add_delta_net_cases(void)
                  lengths[i]);
     for (int i = 0; i < COUNT(shapes); i++)
         add_case(shapes[i].head_size == 128 ? ON_BOTH : ON_CPU, test_sequences, i,
-                 "delta_net/%sheads_%d_%d_of_%d", shapes[i].n_key_heads > 3 ? "large_" : "",
-                 shapes[i].n_key_heads, shapes[i].n_value_heads, shapes[i].head_size);
+                 "delta_net/%sheads_%d_%d_of_%d%s", shapes[i].n_key_heads > 3 ? "large_" : "",
+                 shapes[i].n_key_heads, shapes[i].n_value_heads, shapes[i].head_size,
+                 shapes[i].groups_heads ? "_grouped" : "");
 }

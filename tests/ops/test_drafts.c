@@ -70,7 +70,8 @@ static const float *recur(struct delta_net_op op, struct step_span span, int32_t
 static void test_undoing(int n_value_heads)
 {
     begin_trial("%d value heads", n_value_heads);
-    struct delta_shape shape = {n_value_heads > 3 ? 2 : 1, n_value_heads, 128};
+    struct delta_shape shape = {n_value_heads > 3 ? 2 : 1, n_value_heads, 128,
+                                .groups_heads = n_value_heads == 6};
     size_t n_channels = delta_channels(&shape), width = (size_t)n_value_heads * shape.head_size;
     const float *inputs = random_normals(MAX_TOKENS * (n_channels + (size_t)2 * n_value_heads), 1);
     struct delta_net_op plain = {.conv = on_device(random_normals(n_channels * CONV_TAPS, 0.5F),
@@ -294,6 +295,7 @@ void add_draft_cases(void)
 {
     add_case(ON_BOTH, test_undoing, 3, "drafts/undoing_3_heads");
     add_case(ON_BOTH, test_undoing, 4, "drafts/undoing_4_heads");
+    add_case(ON_BOTH, test_undoing, 6, "drafts/undoing_6_grouped_heads");
     /* With more heads than SMs, a decode has the kernel for many sequences. */
     add_case(ON_CARD, test_undoing, 134, "drafts/large_undoing_134_heads");
     add_case(ON_BOTH, test_join, 0, "drafts/join");

@@ -41,7 +41,7 @@ static struct matrix copy_to_host(struct matrix stack, size_t n_experts)
 
 static size_t expert_bytes(const struct experts_op *op)
 {
-    return pitch_of(&op->gate) + pitch_of(&op->up) + pitch_of(&op->down);
+    return pitch_of(&op->gate.weight) + pitch_of(&op->up.weight) + pitch_of(&op->down.weight);
 }
 
 /* The layers' down matrices take turns at the two types, so that their experts differ in size. */
@@ -53,9 +53,9 @@ static struct mixture *make_mixture(struct experts_shape shape, int32_t n_layers
     for (int32_t l = 0; l < n_layers; l++) {
         struct experts_op *op = &m->resident[l];
         op->shape = shape;
-        op->gate = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix;
-        op->up = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix;
-        op->down =
+        op->gate.weight = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix;
+        op->up.weight = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix;
+        op->down.weight =
             random_stack(l % 2 ? other_type : type, shape.n_hidden, shape.width, shape.n_experts)->matrix;
         if (expert_bytes(op) > m->cache.frame_bytes)
             m->cache.frame_bytes = expert_bytes(op);
@@ -67,12 +67,13 @@ static struct mixture *make_mixture(struct experts_shape shape, int32_t n_layers
     m->cache.state = device_zeros("state", sizeof *m->cache.state);
     m->cache.counts = device_zeros("counts", sizeof *m->cache.counts);
     for (int32_t l = 0; l < n_layers; l++)
-        m->cached[l] = (struct experts_op){.gate = copy_to_host(m->resident[l].gate, shape.n_experts),
-                                           .up = copy_to_host(m->resident[l].up, shape.n_experts),
-                                           .down = copy_to_host(m->resident[l].down, shape.n_experts),
-                                           .shape = shape,
-                                           .cache = m->cache,
-                                           .cache_layer = l};
+        m->cached[l] =
+            (struct experts_op){.gate.weight = copy_to_host(m->resident[l].gate.weight, shape.n_experts),
+                                .up.weight = copy_to_host(m->resident[l].up.weight, shape.n_experts),
+                                .down.weight = copy_to_host(m->resident[l].down.weight, shape.n_experts),
+                                .shape = shape,
+                                .cache = m->cache,
+                                .cache_layer = l};
     return m;
 }
 

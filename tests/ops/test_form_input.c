@@ -36,7 +36,7 @@ static void try_input(struct input_plan plan)
     conclude(&c);
     expect_unwritten("out", got, plan.n_rows, t.input.max_rows, row_bytes);
 
-    tested.ops->add_input(tested.queue, out, &t.input);
+    tested.ops->add_input(tested.queue, out, &t.input, NULL);
     const float *twice = read_device(out, t.input.max_rows * row_bytes);
     c = (struct comparison){.name = "added", .axes = {"index"}};
     for (size_t i = 0; i < plan.n_rows * width; i++)

@@ -10,8 +10,8 @@
 #include <string.h>
 
 enum { WIDTH = 256, HEAD_SIZE = 128, N_VOCAB = 300, N_SLOTS = 3, N_PAIRS = 16 };
-static const struct attention_shape attention = {2, 1, HEAD_SIZE, false, TYPE_Q8_0, TYPE_F16};
-static const struct delta_shape delta = {1, 2, HEAD_SIZE};
+static const struct attention_shape attention = {2, 1, HEAD_SIZE, false, TYPE_Q8_0, .value_type = TYPE_F16};
+static const struct delta_shape delta = {1, 2, .head_size = HEAD_SIZE};
 
 struct model {
     struct matrix table, q, k, v, qkv, alpha, beta, merge;

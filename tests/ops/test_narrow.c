@@ -119,9 +119,10 @@ static void try_experts_widths(enum tensor_type type, struct experts_shape shape
         {.input =
              random_input(&(struct input_plan){NARROW_ROWS, .width = shape.width, .norm_width = shape.width})
                  .input,
-         .gate = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix,
-         .up = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix,
-         .down = random_stack(type, shape.n_hidden, shape.width, shape.n_experts)->matrix,
+         .gate.weight = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix,
+         .up.weight = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix,
+         .down.weight = random_stack(type, shape.n_hidden, shape.width, shape.n_experts)->matrix,
+         .has_shared = true,
          .shared_scores = device_input(random_normals(NARROW_ROWS, 1), sizeof(float[NARROW_ROWS])),
          .shared_gate = random_product(shape.width, shape.n_hidden),
          .shared_up = random_product(shape.width, shape.n_hidden),

@@ -84,9 +84,12 @@ static void try_page(struct attention_shape shape)
 
 static void test_head_size(int head_size)
 {
-    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_F16, TYPE_Q8_0});
-    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_Q8_0, TYPE_Q4_0});
-    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_Q4_0, TYPE_F16});
+    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_F16,
+                                      .value_type = TYPE_Q8_0});
+    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_Q8_0,
+                                      .value_type = TYPE_Q4_0});
+    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_Q4_0,
+                                      .value_type = TYPE_F16});
 }
 
 void add_plain_page_cases(void)

@@ -11,8 +11,8 @@ static void try_rescale(float gain, float cap, int32_t n_rows, int32_t width)
     size_t count = (size_t)n_rows * width, row_bytes = width * sizeof(float);
     float *x = random_normals(count, 20);
     x[0] = 1e30F, x[1] = NAN, x[2] = -INFINITY;
-    struct rescale_op op = {device_output("x", (n_rows + 2) * row_bytes), gain, cap, width, n_rows + 2,
-                            device_input(&n_rows, sizeof n_rows)};
+    struct rescale_op op = {device_output("x", (n_rows + 2) * row_bytes),  gain, cap, width, n_rows + 2,
+                            .n_rows = device_input(&n_rows, sizeof n_rows)};
     write_device(op.x, x, n_rows * row_bytes);
     tested.ops->rescale(tested.queue, &op);
 

@@ -118,9 +118,11 @@ static void run_store(struct bench *bench, struct attention_shape shape, int32_t
 void bench_attention(struct bench *bench)
 {
     static const struct attention_shape shapes[] = {
-        {32, 8, 128, false, TYPE_F16, TYPE_F16},  {32, 8, 128, false, TYPE_Q8_0, TYPE_Q8_0},
-        {16, 4, 256, true, TYPE_F16, TYPE_F16},   {16, 4, 256, true, TYPE_Q8_0, TYPE_Q8_0},
-        {16, 4, 256, true, TYPE_Q4_0, TYPE_Q4_0},
+        {32, 8, 128, false, TYPE_F16, .value_type = TYPE_F16},
+        {32, 8, 128, false, TYPE_Q8_0, .value_type = TYPE_Q8_0},
+        {16, 4, 256, true, TYPE_F16, .value_type = TYPE_F16},
+        {16, 4, 256, true, TYPE_Q8_0, .value_type = TYPE_Q8_0},
+        {16, 4, 256, true, TYPE_Q4_0, .value_type = TYPE_Q4_0},
     };
     static const int32_t depths[] = {0, 8192, 32768};
     for (int s = 0; s < COUNT(shapes); s++)

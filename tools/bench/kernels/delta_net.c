@@ -1,7 +1,7 @@
 /* Gated DeltaNet with the heads of Qwen3.5 9B. */
 #include "tools/bench/kernels/bench.h"
 
-static const struct delta_shape shape = {16, 32, 128};
+static const struct delta_shape shape = {16, 32, .head_size = 128};
 /* For each element of the state and each row: the decay, and a multiply-add in M k, the update and M q. */
 enum { OPERATIONS_EACH = 7 };
 

@@ -43,10 +43,11 @@ static void run(struct bench *bench, enum tensor_type type, int32_t n_rows)
                   .max_rows = n_rows,
                   .n_rows = device_copy_of(bench, &n_rows, sizeof n_rows)},
         .choices = device_zeros(bench, bench->device->ops->choices_bytes(&shape, n_rows)),
-        .gate =
+        .gate.weight =
             make_stack(bench, (struct matrix){.type = type, .n_in = shape.width, .n_out = shape.n_hidden}),
-        .up = make_stack(bench, (struct matrix){.type = type, .n_in = shape.width, .n_out = shape.n_hidden}),
-        .down =
+        .up.weight =
+            make_stack(bench, (struct matrix){.type = type, .n_in = shape.width, .n_out = shape.n_hidden}),
+        .down.weight =
             make_stack(bench, (struct matrix){.type = type, .n_in = shape.n_hidden, .n_out = shape.width}),
         .shape = shape,
         .scratch = device_zeros(bench, bench->device->ops->experts_scratch_bytes(&shape, n_rows)),
