@@ -6,7 +6,7 @@
 #include "tests/ops/compare.h"
 #include "tests/ops/steps.h"
 
-enum { MAX_HEAD_SIZE = 256 };
+enum { MAX_KEY_SIZE = 576 };
 
 enum attention_data {
     RANDOM,       /* scores with a deviation of 2 */
@@ -20,7 +20,9 @@ enum attention_data {
 struct attention_plan {
     struct attention_shape shape;
     int32_t n_pairs;
-    bool halves, normed;
+    bool halves, normed, has_sinks;
+    bool normalises_values, values_are_keys; /* the keys as they are given, before their norm */
+    bool stores_apart;                       /* one rope_store has only k and v, and another only q */
     float magnitude, temperature;
     int32_t temperature_period;
     int32_t window; /* with one, the pages form a ring, and what precedes a span's window is left as NaN */
@@ -37,8 +39,8 @@ void try_attention(const struct attention_plan *plan);
 /* attention_data.c. Keys and values are functions of their place, so that no depth needs host memory. */
 struct attention_inputs {
     const struct attention_plan *plan;
-    float *q; /* [row][head], with gates */
-    float *q_norm, *k_norm;
+    float *q; /* [row][head], with gates or tails */
+    float *q_norm, *k_norm, *sinks;
     uint64_t *frequencies;
     float epsilon, scale;
     const float *table;
@@ -51,7 +53,12 @@ void make_value(float *value, const struct attention_inputs *in, int slot, int p
 
 static inline size_t query_floats(const struct attention_shape *shape)
 {
-    return (size_t)shape->head_size * (shape->gated ? 2 : 1);
+    return (size_t)key_size(shape) * (shape->gated ? 2 : 1);
+}
+
+static inline bool is_in_strips(const struct attention_shape *shape)
+{
+    return key_size(shape) > MAX_WHOLE_HEAD;
 }
 
 /* The first position that the row at `position` sees. */

@@ -13,9 +13,9 @@ static const float PROBE = 4; /* SINK and RISING steer the scores through each q
 
 static const float *random_table(void)
 {
-    static float table[TABLE_STARTS + MAX_HEAD_SIZE];
+    static float table[TABLE_STARTS + MAX_KEY_SIZE];
     static bool is_filled;
-    for (size_t i = 0; !is_filled && i < TABLE_STARTS + MAX_HEAD_SIZE; i++)
+    for (size_t i = 0; !is_filled && i < TABLE_STARTS + MAX_KEY_SIZE; i++)
         table[i] = normal_from_bits(noise_mix(i));
     is_filled = true;
     return table;
@@ -26,16 +26,27 @@ static float query_deviation(enum attention_data data)
     return data == CENSUS ? 0 : data == LARGE_VALUES ? 0.25F : data == RANDOM ? 2 : 1;
 }
 
+/* From one that counts for nothing to one that outweighs any context. */
+static float *random_sinks(int n_heads)
+{
+    static const float sizes[] = {4, 10, 1, 7, -30, 30};
+    float *sinks = random_normals(n_heads, 0.5F);
+    for (int h = 0; h < n_heads; h++)
+        sinks[h] += sizes[h % (sizeof sizes / sizeof *sizes)];
+    return sinks;
+}
+
 struct attention_inputs random_attention_inputs(const struct attention_plan *plan)
 {
     const struct attention_shape *shape = &plan->shape;
-    int size = shape->head_size;
+    int size = key_size(shape);
     size_t n_heads = (size_t)(shape_of(&plan->step, 0).max_rows - plan->step.padding_rows) * shape->n_heads;
     struct attention_inputs in = {
         .plan = plan,
         .q = random_normals(n_heads * query_floats(shape), 2),
-        .q_norm = plan->normed ? random_range(size, 1, 3) : NULL,
+        .q_norm = plan->normed && !shape->tail_size ? random_range(size, 1, 3) : NULL,
         .k_norm = plan->normed ? random_range(size, 0.5F, 1.5F) : NULL,
+        .sinks = plan->has_sinks ? random_sinks(shape->n_heads) : NULL,
         .frequencies = HOST_ARRAY(uint64_t, plan->n_pairs),
         .epsilon = 0.05F, /* large enough to show */
         .scale = 1 / sqrtf((float)size),
@@ -50,6 +61,8 @@ struct attention_inputs random_attention_inputs(const struct attention_plan *pla
             q[d] *= query_deviation(plan->data) / 2;
         if (plan->data == SINK || plan->data == RISING)
             q[size - 1] = PROBE;
+        if (plan->data == LARGE_VALUES && shape->tail_size) /* as keys, they must not count */
+            memset(q, 0, shape->head_size * sizeof(float));
     }
     return in;
 }
@@ -62,13 +75,17 @@ static size_t head_offset(const struct attention_inputs *in, int slot, int kv_he
 static void copy_window(float *out, const struct attention_inputs *in, size_t offset, int position)
 {
     memcpy(out, in->table + (offset + (size_t)position * ODD_STRIDE) % TABLE_STARTS,
-           in->plan->shape.head_size * sizeof(float));
+           key_size(&in->plan->shape) * sizeof(float));
 }
 
 void make_key(float *key, const struct attention_inputs *in, int slot, int position, int kv_head)
 {
     const struct attention_plan *plan = in->plan;
-    float *last = key + plan->shape.head_size - 1, per_score = 1 / (PROBE * in->scale);
+    if (plan->shape.tail_size && (plan->data == CENSUS || plan->data == LARGE_VALUES)) {
+        make_value(key, in, slot, position, kv_head);
+        return;
+    }
+    float *last = key + key_size(&plan->shape) - 1, per_score = 1 / (PROBE * in->scale);
     copy_window(key, in, head_offset(in, slot, kv_head, false), position);
     if (plan->data == SINK)
         *last = position ? 0 : 7 * per_score;
@@ -84,12 +101,12 @@ void make_key(float *key, const struct attention_inputs *in, int slot, int posit
 
 void make_value(float *value, const struct attention_inputs *in, int slot, int position, int kv_head)
 {
-    int size = in->plan->shape.head_size;
-    size_t offset = head_offset(in, slot, kv_head, true);
+    int size = in->plan->shape.head_size, with_tail = key_size(&in->plan->shape);
+    size_t offset = head_offset(in, slot, kv_head, !in->plan->values_are_keys);
     if (in->plan->data == CENSUS) {
         /* Deep in a context one token is too small a share to see, so one counts for its whole page. */
         int page = position / PAGE_TOKENS;
-        memset(value, 0, size * sizeof(float));
+        memset(value, 0, with_tail * sizeof(float));
         if (position < 8192 || (in->plan->window && in->plan->window < 8192))
             value[(offset + position) % size] = 127;
         else if (position % PAGE_TOKENS == page % 61)
@@ -103,5 +120,5 @@ void make_value(float *value, const struct attention_inputs *in, int slot, int p
     for (int d = 0; d < size; d++)
         value[d] = (55000 + 3000 * value[d]) * (d % 3 ? most : -most);
     if (is_spread(in->plan->shape.value_type)) /* so that those are what the cache gets */
-        hadamard(value, size);
+        hadamard(value, with_tail);
 }

@@ -5,6 +5,7 @@
  *   - the cache: F16, or int8 with an F16 scale for each 32 values. Q4_0's errors are too large for such a
  *     sum, so its rounding is repeated here, and only its scales and its near ties count as errors;
  *   - on the tensor route, both operands rounded to FP16;
+ *   - with keys in strips, each strip's part of a score rounded to FP16. Their queries never become int8;
  *   - on the DP4A route, queries rounded to int8 for quantized keys, with one scale a head at the coarsest;
  *   - on the DP4A route, sums kept in FP16 for up to HALF_RUN terms, each of which rounds the partial sum. */
 #include "tests/ops/attention.h"
@@ -22,7 +23,7 @@ enum { SPAN_BUDGET = 3 << 20, LEAST_QUERIES = 3 };
 static const double HALF_ROUNDING = 0x1p-11, HALF_VARIANCE = 0x1p-22 / 3;
 
 struct rotation {
-    double cosines[MAX_HEAD_SIZE / 2], sines[MAX_HEAD_SIZE / 2];
+    double cosines[MAX_KEY_SIZE / 2], sines[MAX_KEY_SIZE / 2];
 };
 
 static void rotation_at(struct rotation *r, const struct attention_inputs *in, int position)
@@ -43,17 +44,23 @@ static void compose(struct rotation *r, const struct rotation *with, int n_pairs
     }
 }
 
+static double norm_factor(const float *head, const struct attention_inputs *in)
+{
+    double squares = 0;
+    for (int d = 0; d < in->plan->shape.head_size; d++)
+        squares += (double)head[d] * head[d];
+    return 1 / sqrt(squares / in->plan->shape.head_size + in->epsilon);
+}
+
 static void rotate(double *out, const float *head, const float *norm, const struct rotation *r,
                    const struct attention_inputs *in)
 {
     const struct attention_plan *plan = in->plan;
     int size = plan->shape.head_size;
-    double squares = 0;
-    for (int d = 0; norm && d < size; d++)
-        squares += (double)head[d] * head[d];
-    double factor = 1 / sqrt(squares / size + in->epsilon);
-    for (int d = 0; d < size; d++)
-        out[d] = norm ? head[d] * factor * norm[d] : head[d];
+    double factor = norm ? norm_factor(head, in) : 1;
+    for (int d = 0; d < key_size(&plan->shape); d++)
+        out[d] = norm && d < size ? head[d] * factor * norm[d] : head[d];
+    out += plan->shape.tail_size ? size : 0;
     for (int i = 0; i < plan->n_pairs; i++) {
         int first = plan->halves ? i : 2 * i, second = plan->halves ? i + plan->n_pairs : 2 * i + 1;
         double a = out[first] * plan->magnitude, b = out[second] * plan->magnitude;
@@ -62,10 +69,16 @@ static void rotate(double *out, const float *head, const float *norm, const stru
     }
 }
 
+/* Of the dimensions that spreading mixes. */
+static int spread_run(int size)
+{
+    return size > MAX_WHOLE_HEAD ? STRIP_SIZE : size & -size;
+}
+
 /* In FP64, and by halves, so that it shares nothing with the back ends. */
 static void spread(double *x, int size)
 {
-    int n = size & -size, half = n / 2;
+    int n = spread_run(size), half = n / 2;
     for (double *run = x; half && run < x + size; run += n) {
         spread(run, half);
         spread(run + half, half);
@@ -82,16 +95,16 @@ static void rotate_query(double *out, const float *head, int position, const str
 {
     const struct attention_plan *plan = in->plan;
     rotate(out, head, in->q_norm, r, in);
-    for (int d = 0; plan->temperature != 0 && d < plan->shape.head_size; d++)
+    for (int d = 0; plan->temperature != 0 && d < key_size(&plan->shape); d++)
         out[d] *= 1 + plan->temperature * log1p(floor((double)position / plan->temperature_period));
     if (is_spread(plan->shape.key_type))
-        spread(out, plan->shape.head_size);
+        spread(out, key_size(&plan->shape));
 }
 
 void check_rotated_queries(const float *got, const struct attention_inputs *in, const struct step *step)
 {
     const struct attention_shape *shape = &in->plan->shape;
-    int size = shape->head_size, pitch = (int)query_floats(shape);
+    int size = key_size(shape), pitch = (int)query_floats(shape);
     struct rotation *rotation = HOST_ARRAY(struct rotation, 1);
     double *want = HOST_ARRAY(double, size);
     struct comparison c = {.name = "rotated q", .axes = {"row", "head", "column"}};
@@ -114,18 +127,19 @@ void check_rotated_queries(const float *got, const struct attention_inputs *in, 
 }
 
 struct token {
-    double key[MAX_HEAD_SIZE], key_variance[MAX_HEAD_SIZE], key_squares;
-    double value[MAX_HEAD_SIZE], value_variance[MAX_HEAD_SIZE];
+    double key[MAX_KEY_SIZE], key_variance[MAX_KEY_SIZE], key_squares;
+    double value[MAX_KEY_SIZE], value_variance[MAX_KEY_SIZE];
 };
 
 /* Scores stay far below 350, so even the square of exp(score) needs no running maximum. */
 struct query {
     int row, head, position;
-    double q[MAX_HEAD_SIZE], q_variance; /* with the scale applied */
+    double q[MAX_KEY_SIZE], q_variance; /* with the scale applied */
     /* Sums over tokens, where p = exp(score) and n = p² · the score's variance. */
     double p, pp, n;
-    double pv[MAX_HEAD_SIZE], nv[MAX_HEAD_SIZE];
-    double nvv[MAX_HEAD_SIZE]; /* also holds p² · the value's variance */
+    double root_n, sink; /* p includes the sink's exp(score) */
+    double pv[MAX_KEY_SIZE], nv[MAX_KEY_SIZE];
+    double nvv[MAX_KEY_SIZE]; /* also holds p² · the value's variance */
 };
 
 static bool sums_in_half(void)
@@ -166,29 +180,31 @@ static void store(double *variances, double *x, int size, enum tensor_type type,
     }
 }
 
-/* Transforming back gives every dimension an equal share of each error. */
+/* Transforming back gives every dimension of a run an equal share of each error. */
 static void unspread(double *variances, double *x, int size)
 {
     spread(x, size);
-    double sum = 0;
-    for (int d = 0; d < size; d++)
-        sum += variances[d];
-    for (int d = 0; d < size; d++)
-        variances[d] = sum / size;
+    for (int first = 0, run = spread_run(size); first < size; first += run) {
+        double sum = 0;
+        for (int d = first; d < first + run; d++)
+            sum += variances[d];
+        for (int d = first; d < first + run; d++)
+            variances[d] = sum / run;
+    }
 }
 
 static void load_token(struct token *token, const struct attention_inputs *in,
                        const struct rotation *rotation, int slot, int position, int kv_head)
 {
     const struct attention_shape *shape = &in->plan->shape;
-    int size = shape->head_size;
-    float given[MAX_HEAD_SIZE];
+    int size = key_size(shape);
+    float given[MAX_KEY_SIZE];
     make_key(given, in, slot, position, kv_head);
     rotate(token->key, given, in->k_norm, rotation, in);
     make_value(given, in, slot, position, kv_head);
-    double squares = 0;
+    double squares = 0, factor = in->plan->normalises_values ? norm_factor(given, in) : 1;
     for (int d = 0; d < size; d++) {
-        token->value[d] = given[d];
+        token->value[d] = shape->tail_size ? token->key[d] : given[d] * factor;
         squares += token->key[d] * token->key[d];
     }
     token->key_squares = squares;
@@ -198,9 +214,27 @@ static void load_token(struct token *token, const struct attention_inputs *in,
         unspread(token->value_variance, token->value, size);
 }
 
-static void attend(struct query *restrict query, const struct token *restrict token, int size)
+/* Each part has one strip, and an eighth of any tail. */
+static double partial_scores_variance(const double *q, const double *key, const struct attention_shape *shape)
 {
+    enum { N_PARTS = 8 };
+    double parts[N_PARTS] = {0}, squares = 0;
+    for (int d = 0; d < shape->head_size; d++)
+        parts[d / STRIP_SIZE] += q[d] * key[d];
+    for (int d = 0; d < shape->tail_size; d++)
+        parts[d * N_PARTS / shape->tail_size] += q[shape->head_size + d] * key[shape->head_size + d];
+    for (int i = 0; i < N_PARTS; i++)
+        squares += parts[i] * parts[i];
+    return HALF_VARIANCE * squares;
+}
+
+static void attend(struct query *restrict query, const struct token *restrict token,
+                   const struct attention_shape *shape)
+{
+    int size = key_size(shape);
     double score = 0, variance = query->q_variance * token->key_squares;
+    if (tested.device->is_card && is_in_strips(shape))
+        variance += partial_scores_variance(query->q, token->key, shape);
     for (int d = 0; d < size; d++) {
         score += query->q[d] * token->key[d];
         variance += query->q[d] * query->q[d] * token->key_variance[d];
@@ -209,6 +243,7 @@ static void attend(struct query *restrict query, const struct token *restrict to
     query->p += p;
     query->pp += p * p;
     query->n += n;
+    query->root_n += sqrt(n);
     for (int d = 0; d < size; d++) {
         query->pv[d] += p * token->value[d];
         query->nv[d] += n * token->value[d];
@@ -227,8 +262,11 @@ static void start_query(struct query *query, const struct attention_inputs *in, 
     rotation_at(&rotation, in, query->position);
     rotate_query(query->q, in->q + ((size_t)row * shape->n_heads + head) * query_floats(shape),
                  query->position, &rotation, in);
-    for (int d = 0; d < shape->head_size; d++)
+    for (int d = 0; d < key_size(shape); d++)
         query->q[d] *= in->scale;
+    query->p = query->sink = in->sinks ? exp((double)in->sinks[head]) : 0;
+    if (is_in_strips(shape))
+        return;
     if (shape->key_type == TYPE_Q4_0 ? tested.device->is_card : sums_in_half() && is_spread(shape->key_type))
         query->q_variance = int8_rounding_variance(query->q, shape->head_size);
 }
@@ -245,15 +283,18 @@ static void compare_query(struct comparison *c, const float *got, const struct q
     int n_earlier = query->position - first_seen(in->plan, query->position);
     double shared = (is_card ? 2 * HALF_ROUNDING : 0) + (32 + sqrt(n_earlier)) * FLOAT_ROUNDING;
     /* Spread values are summed in other dimensions, whose errors of both kinds reach all of these. */
-    double spread_variance = 0;
+    double spread_variances[MAX_KEY_SIZE / BLOCK_VALUES] = {0};
+    size_t run = is_in_strips(shape) ? STRIP_SIZE : size;
     for (size_t d = 0; is_spread(shape->value_type) && d < size; d++)
-        spread_variance +=
-            query->pv[d] * query->pv[d] / (double)size * (drift / query->p / query->p + shared * shared / 3);
+        spread_variances[d / run] +=
+            query->pv[d] * query->pv[d] / (double)run * (drift / query->p / query->p + shared * shared / 3);
+    /* A rounded query may move all of its scores alike, which matters only beside a sink. */
+    double shift = is_card ? pow(query->root_n * query->sink / query->p, 2) : 0;
     shared += is_spread(shape->value_type) ? HALF_ROUNDING : 0; /* of equal scales */
     for (size_t d = 0; d < size; d++) {
         double out = query->pv[d] / query->p;
-        double variance =
-            query->nvv[d] - 2 * out * query->nv[d] + out * out * (query->n + drift) + spread_variance;
+        double variance = query->nvv[d] - 2 * out * query->nv[d] + out * out * (query->n + drift + shift) +
+                          spread_variances[d / run];
         double bound = DEVIATIONS * sqrt(variance) / query->p + shared * fabs(out) + 0x1p-24;
         double gate = shape->gated ? 1 / (1 + exp(-(double)in->q[(2 * head + 1) * size + d])) : 1;
         compare(c, (struct element){
@@ -288,7 +329,7 @@ static void check_group(struct comparison *c, const float *got, const struct att
         compose(&rotation, &one_position, in->plan->n_pairs);
         for (int i = 0; i < n_queries; i++)
             if (position >= first_seen(in->plan, queries[i].position) && position <= queries[i].position)
-                attend(&queries[i], &token, shape->head_size);
+                attend(&queries[i], &token, shape);
     }
     for (int i = 0; i < n_queries; i++)
         compare_query(c, got, &queries[i], in);

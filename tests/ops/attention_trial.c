@@ -4,6 +4,7 @@
 #include "tests/ops/memory.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { HISTORY_CHUNK_ROWS = 2000 }; /* no multiple of a page */
 
@@ -14,7 +15,7 @@ struct new_tokens {
 
 static struct new_tokens new_tokens(const struct attention_shape *shape, int32_t max_rows)
 {
-    size_t row_bytes = (size_t)shape->n_kv_heads * shape->head_size * sizeof(float);
+    size_t row_bytes = (size_t)shape->n_kv_heads * key_size(shape) * sizeof(float);
     return (struct new_tokens){host_zeros(max_rows * row_bytes), host_zeros(max_rows * row_bytes), row_bytes};
 }
 
@@ -25,26 +26,70 @@ static void store(struct rope_store_op op, const struct attention_inputs *in, co
     int32_t n_rows = step->host.counts->n_rows;
     size_t at = 0;
     for (const struct step_row *row = step->host.rows; row < step->host.rows + n_rows; row++) {
-        for (int h = 0; h < op.shape.n_kv_heads; h++, at += op.shape.head_size) {
+        for (int h = 0; h < op.shape.n_kv_heads; h++, at += key_size(&op.shape)) {
             make_key(tokens->keys + at, in, row->slot, row->position, h);
             make_value(tokens->values + at, in, row->slot, row->position, h);
         }
     }
     write_device((float *)op.k, tokens->keys, n_rows * tokens->row_bytes);
     write_device((float *)op.v, tokens->values, n_rows * tokens->row_bytes);
+    op.v = op.shape.tail_size ? NULL : in->plan->values_are_keys ? op.k : op.v;
     send_step(step);
     op.step = step->device;
+    if (in->plan->stores_apart) {
+        struct rope_store_op without_q = op;
+        without_q.q = NULL, without_q.shape.n_heads = 0;
+        tested.ops->rope_store(tested.queue, &without_q);
+        op.k = op.v = op.k_norm = NULL, op.shape.n_kv_heads = 0;
+    }
     tested.ops->rope_store(tested.queue, &op);
 }
 
 static size_t query_row_bytes(const struct attention_shape *shape)
 {
-    return shape->n_heads * query_floats(shape) * sizeof(float);
+    return shape->n_heads * (query_floats(shape) - shape->tail_size) * sizeof(float);
+}
+
+static size_t tails_row_bytes(const struct attention_shape *shape)
+{
+    return sizeof(float) * shape->n_heads * shape->tail_size;
+}
+
+/* The oracle's queries have their tails behind them, and the device's have them apart. */
+static void write_queries(const struct rope_store_op *op, const float *joined, size_t n_rows)
+{
+    size_t tail = op->shape.tail_size, size = query_floats(&op->shape) - tail,
+           count = n_rows * op->shape.n_heads;
+    float *heads = HOST_ARRAY(float, count *size), *tails = HOST_ARRAY(float, count *tail);
+    for (size_t i = 0; i < count; i++, joined += size + tail) {
+        memcpy(heads + i * size, joined, size * sizeof(float));
+        memcpy(tails + i * tail, joined + size, tail * sizeof(float));
+    }
+    write_device(op->q, heads, n_rows * query_row_bytes(&op->shape));
+    if (tail)
+        write_device(op->q_tails, tails, n_rows * tails_row_bytes(&op->shape));
+}
+
+static const float *read_queries(const struct rope_store_op *op, size_t n_rows)
+{
+    size_t tail = op->shape.tail_size, size = op->shape.head_size, count = n_rows * op->shape.n_heads;
+    const float *heads = read_device(op->q, n_rows * query_row_bytes(&op->shape));
+    if (!tail)
+        return heads;
+    const float *tails = read_device(op->q_tails, n_rows * tails_row_bytes(&op->shape));
+    float *joined = HOST_ARRAY(float, (size + tail) * count);
+    for (size_t i = 0; i < count; i++) {
+        memcpy(joined + i * (size + tail), heads + i * size, size * sizeof(float));
+        memcpy(joined + i * (size + tail) + size, tails + i * tail, tail * sizeof(float));
+    }
+    return joined;
 }
 
 static void allocate_rows(struct rope_store_op *op, int32_t max_rows, const struct new_tokens *tokens)
 {
     op->q = device_output("q", max_rows * query_row_bytes(&op->shape));
+    op->q_tails =
+        op->shape.tail_size ? device_output("q_tails", max_rows * tails_row_bytes(&op->shape)) : NULL;
     op->k = device_output("k", max_rows * tokens->row_bytes);
     op->v = device_output("v", max_rows * tokens->row_bytes);
 }
@@ -60,8 +105,9 @@ static void store_history(struct rope_store_op op, const struct attention_inputs
     struct new_tokens tokens = new_tokens(&op.shape, max_rows);
     struct test_step step =
         new_step((struct step_shape){max_rows, 1, 0, .has_decodes = true, .has_chunks = true});
+    op.shape.n_heads = 1; /* its results are not read */
     allocate_rows(&op, max_rows, &tokens);
-    tested.api->zero(tested.queue, op.q, max_rows * query_row_bytes(&op.shape));
+    write_queries(&op, HOST_ARRAY(float, query_floats(&op.shape) * max_rows), max_rows);
     for (const struct span_plan *span = in->plan->step.spans; span->n_rows; span++) {
         for (int32_t done = first_seen(in->plan, span->position); done < span->position; done += max_rows) {
             int32_t n_rows = span->position - done < max_rows ? span->position - done : max_rows;
@@ -89,8 +135,11 @@ static struct rope_store_op make_store_op(const struct attention_inputs *in)
         .temperature_period = plan->temperature_period,
         .shape = *shape,
         .cache = {device_output("keys", pages.n_pages * kv_page_bytes(shape, shape->key_type)),
-                  device_output("values", pages.n_pages * kv_page_bytes(shape, shape->value_type)),
+                  shape->tail_size
+                      ? NULL
+                      : device_output("values", pages.n_pages * kv_page_bytes(shape, shape->value_type)),
                   pages.device},
+        .normalises_values = plan->normalises_values,
     };
 }
 
@@ -135,7 +184,7 @@ static void check_repeats(const struct attention_op *op, const float *first, int
 static void check_row_by_row(struct attention_op op, const float *together, struct span_plan span)
 {
     size_t n_values = output_row_bytes(&op.shape) / sizeof(float);
-    for (int32_t r = 0; r < span.n_rows; r++, op.q += query_row_bytes(&op.shape) / sizeof(float)) {
+    for (int32_t r = 0; r < span.n_rows; r++) {
         struct step_plan plan = {.spans = {{1, span.position + r, span.slot}}};
         struct test_step step = new_step(shape_of(&plan, 0));
         plan_step(&step, &plan);
@@ -143,6 +192,9 @@ static void check_row_by_row(struct attention_op op, const float *together, stru
         op.step = step.device;
         expect_same_bits("a row alone", run_attention(op, true, &(uint64_t){0}), together + r * n_values,
                          n_values);
+        op.q += query_row_bytes(&op.shape) / sizeof(float);
+        if (op.q_tails)
+            op.q_tails += tails_row_bytes(&op.shape) / sizeof(float);
     }
 }
 
@@ -151,12 +203,15 @@ static void describe_trial(const struct attention_plan *plan)
     static const char *const names[] = {"random", "census", "sink", "rising", "key bias", "large values"};
     const struct attention_shape *shape = &plan->shape;
     begin_trial("%s; heads %d/%d of %d%s%s, K %s, V %s; %d pairs%s x %g; temperature %g; window %d; "
-                "rows@position %s%s",
+                "rows@position %s%s%s%s%s%s%s",
                 names[plan->data], shape->n_heads, shape->n_kv_heads, shape->head_size,
                 shape->gated ? ", gated" : "", plan->normed ? ", normed" : "",
                 type_info(shape->key_type)->name, type_info(shape->value_type)->name, plan->n_pairs,
                 plan->halves ? " in halves" : "", plan->magnitude, plan->temperature, plan->window,
-                describe_plan(&plan->step), plan->general_shape ? ", general shape" : "");
+                describe_plan(&plan->step), plan->general_shape ? ", general shape" : "",
+                shape->tail_size ? ", latent" : "", plan->has_sinks ? ", sinks" : "",
+                plan->normalises_values ? ", normalised values" : "", plan->values_are_keys ? ", v = k" : "",
+                plan->stores_apart ? ", q apart" : "");
 }
 
 void try_attention(const struct attention_plan *plan)
@@ -177,13 +232,16 @@ void try_attention(const struct attention_plan *plan)
     int32_t n_rows = step.host.counts->n_rows;
     struct new_tokens tokens = new_tokens(shape, bounds.max_rows);
     allocate_rows(&store_op, bounds.max_rows, &tokens);
-    write_device(store_op.q, in.q, n_rows * query_row_bytes(shape));
+    write_queries(&store_op, in.q, n_rows);
     store(store_op, &in, &step, &tokens);
-    const float *rotated = read_device(store_op.q, bounds.max_rows * query_row_bytes(shape));
+    const float *rotated = read_queries(&store_op, bounds.max_rows);
     check_rotated_queries(rotated, &in, &step.host);
-    expect_unwritten("q", rotated, n_rows, bounds.max_rows, query_row_bytes(shape));
+    expect_unwritten("q", rotated, n_rows, bounds.max_rows, query_row_bytes(shape) + tails_row_bytes(shape));
 
     struct attention_op op = {.q = store_op.q,
+                              .q_tails = store_op.q_tails,
+                              .sinks =
+                                  in.sinks ? device_input(in.sinks, shape->n_heads * sizeof(float)) : NULL,
                               .scale = in.scale,
                               .window = plan->window,
                               .shape = *shape,

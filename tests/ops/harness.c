@@ -15,7 +15,7 @@
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
 
-enum { MAX_CASES = 2048, FULL_REPORTS = 4, BRIEF_REPORTS = 24, CPU_THREADS = 3 };
+enum { MAX_CASES = 4096, FULL_REPORTS = 4, BRIEF_REPORTS = 24, CPU_THREADS = 3 };
 static const char RESUME_VARIABLE[] = "VOLTAIC_TEST_OPS_RESUME";
 
 struct test_case {

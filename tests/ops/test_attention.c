@@ -4,33 +4,31 @@
 
 #include <stdio.h>
 
-struct cache_kind {
-    int32_t head_size;
-    enum tensor_type key_type, value_type;
+/* Each size has the options of the models that use it: Llama, Qwen3, Qwen3.5, Gemma 4, Mistral 4 and GLM. */
+static const struct attention_plan models[] = {
+    {{6, 2, .head_size = 64}, .n_pairs = 32},
+    {{4, 2, .head_size = 128}, .n_pairs = 64, .halves = true, .normed = true},
+    {{8, 2, 256, .gated = true}, .n_pairs = 32, .halves = true, .normed = true},
+    {{4, 2, .head_size = 512}, .n_pairs = 256, .halves = true, .normed = true},
+    {{8, 1, 256, .tail_size = 64}, .n_pairs = 32, .normed = true},
+    {{5, 1, 512, .tail_size = 64}, .n_pairs = 32, .normed = true},
 };
 
-enum { N_TYPES = 3, N_KINDS = 3 * N_TYPES * N_TYPES };
+/* A kind is a model, a type of keys and a type of values. */
+enum { N_TYPES = 3, N_KINDS = COUNT(models) * N_TYPES * N_TYPES };
 static const enum tensor_type types[N_TYPES] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
 static const char *const type_names[N_TYPES] = {"f16", "q8_0", "q4_0"};
-static struct cache_kind kinds[N_KINDS];
+static struct attention_shape kinds[N_KINDS];
 
 static const struct step_plan mixed_step = {{{1, 5, 2}, {1, 200, 0}, {33, 31, 3}, {7, 150, 1}}, 3};
 
-/* Each head size has the options of the models that use it: Llama, Qwen3 and Qwen3.5. */
 static struct attention_plan plan_for(int kind, const struct step_plan *step)
 {
-    int32_t size = kinds[kind].head_size;
-    return (struct attention_plan){
-        .shape = {size == 64    ? 6
-                  : size == 128 ? 4
-                                : 8,
-                  2, size, size == 256, kinds[kind].key_type, .value_type = kinds[kind].value_type},
-        .n_pairs = size == 256 ? 32 : size / 2,
-        .halves = size > 64,
-        .normed = size > 64,
-        .magnitude = 1,
-        .step = *step,
-    };
+    struct attention_plan plan = models[kind / N_TYPES / N_TYPES];
+    plan.shape = kinds[kind];
+    plan.magnitude = 1;
+    plan.step = *step;
+    return plan;
 }
 
 /* Random data test the arithmetic, and a census that each row sees just the tokens that it should. */
@@ -38,6 +36,7 @@ static void try_both_ways(struct attention_plan plan)
 {
     try_attention(&plan);
     plan.data = CENSUS;
+    plan.normed &= !plan.shape.tail_size; /* which keeps the values exact */
     try_attention(&plan);
 }
 
@@ -104,9 +103,24 @@ static void test_groups(int kind)
     }
 }
 
+/* A block has 32 queries, so a row's heads share one, straddle two, or fill several. */
+static void test_groups_in_strips(int kind)
+{
+    static const int32_t groups[] = {2, 8, 16, 20, 40, 128};
+    static const struct step_plan steps[] = {{{{1, 70, 1}, {1, 3, 2}, {11, 58, 0}}, 1},
+                                             {.spans = {{8, 60, 0}}}};
+    for (int i = 0; i < 2 * COUNT(groups); i++) {
+        struct attention_plan plan = plan_for(kind, &steps[i % 2]);
+        plan.shape.n_kv_heads = groups[i / 2] < 16 ? plan.shape.n_kv_heads : 1;
+        plan.shape.n_heads = groups[i / 2] * plan.shape.n_kv_heads;
+        plan.row_by_row = i % 2;
+        try_attention(&plan);
+    }
+}
+
 static void test_rotations(int kind)
 {
-    int32_t size = kinds[kind].head_size;
+    int32_t size = kinds[kind].tail_size ? kinds[kind].tail_size : kinds[kind].head_size;
     const int32_t pairs[] = {size / 2, size / 8, 10, 0};
     for (int i = 0; i < 2 * COUNT(pairs); i++) {
         struct attention_plan plan = plan_for(kind, &(struct step_plan){.spans = {{1, 66, 1}, {5, 20, 0}}});
@@ -114,7 +128,20 @@ static void test_rotations(int kind)
         plan.halves = i % 2;
         plan.normed = i % 3 == 0;
         plan.magnitude = i % 4 < 2 ? 1.2F : 1;
-        plan.shape.gated = i % 4 == 1 || i % 4 == 2;
+        plan.shape.gated = !is_in_strips(&plan.shape) && (i % 4 == 1 || i % 4 == 2);
+        try_attention(&plan);
+    }
+}
+
+/* As Gemma 4's layers have them, of which some read another's cache. */
+static void test_stores(int kind)
+{
+    for (int i = 0; i < 4; i++) {
+        struct attention_plan plan = plan_for(kind, &(struct step_plan){{{1, 66, 1}, {9, 20, 0}}, 2});
+        plan.normed = i < 3;
+        plan.normalises_values = i < 2;
+        plan.values_are_keys = i == 1;
+        plan.stores_apart = i != 1;
         try_attention(&plan);
     }
 }
@@ -208,6 +235,40 @@ static void test_window_groups(int kind)
     }
 }
 
+/* A card splits the deep spans among blocks, of which only one may count the sink. */
+static void test_sinks(int kind)
+{
+    const struct step_plan steps[] = {mixed_step,
+                                      {.spans = {{1, 0, 0}}},
+                                      {.spans = {{1, 2500, 1}, {9, 1200, 0}}},
+                                      {.spans = {{8, 380, 0}}}};
+    for (int i = 0; i < 2 * COUNT(steps); i++) {
+        struct attention_plan plan = plan_for(kind, &steps[i / 2]);
+        plan.has_sinks = true;
+        plan.window = i % 2 ? 128 : 0;
+        plan.row_by_row = plan.step.spans[0].n_rows > 1;
+        try_attention(&plan);
+    }
+    /* A kernel that shifts the keys must shift the sinks too. */
+    static const enum attention_data data[] = {CENSUS, KEY_BIAS, LARGE_VALUES};
+    for (int i = 0; i < COUNT(data); i++) {
+        struct attention_plan plan = unrotated_tail(kind, &mixed_step, data[i]);
+        plan.has_sinks = true;
+        try_attention(&plan);
+    }
+}
+
+/* So many blocks that a card splits no keys. */
+static void test_unsplit_sinks(int kind)
+{
+    struct attention_plan plan = plan_for(kind, &(struct step_plan){.spans = {{512, 0, 0}}});
+    plan.shape.n_heads = 64;
+    plan.shape.n_kv_heads = plan.shape.tail_size ? 1 : 8;
+    plan.has_sinks = true;
+    plan.window = 40;
+    try_attention(&plan);
+}
+
 static void test_temperatures(int kind)
 {
     struct attention_plan plan =
@@ -274,34 +335,47 @@ void add_attention_cases(void)
 {
     for (int kind = 0; kind < N_KINDS; kind++) {
         int keys = kind / N_TYPES % N_TYPES, values = kind % N_TYPES;
-        kinds[kind] = (struct cache_kind){64 << kind / N_TYPES / N_TYPES, types[keys], types[values]};
+        struct attention_shape *shape = &kinds[kind];
+        *shape = models[kind / N_TYPES / N_TYPES].shape;
+        shape->key_type = types[keys], shape->value_type = types[values];
+        if (shape->tail_size && keys != values)
+            continue;
         char name[32];
-        snprintf(name, sizeof name, keys == values ? "D%d_%s" : "D%d_%s+%s", kinds[kind].head_size,
-                 type_names[keys], type_names[values]);
+        snprintf(name, sizeof name, keys == values ? "%s%d_%s" : "%s%d_%s+%s",
+                 shape->tail_size ? "latent" : "D", shape->head_size, type_names[keys], type_names[values]);
         add_case(ON_BOTH, test_mixed, kind, "attention/%s/mixed", name);
-        add_case(ON_BOTH, test_narrow, kind, "attention/%s/narrow", name);
+        /* The CPU has one kernel for all sizes, so there each of the costly ones takes just one type. */
+        bool is_own_type = keys == values && keys == kind / N_TYPES / N_TYPES % N_TYPES;
+        enum where where = is_own_type || !is_in_strips(shape) ? ON_BOTH : ON_CARD;
+        add_case(where, test_narrow, kind, "attention/%s/narrow", name);
         if (keys != values && (types[keys] == TYPE_Q4_0 || types[values] == TYPE_Q4_0))
             continue;
-        add_case(ON_BOTH, test_decodes, kind, "attention/%s/decodes", name);
-        add_case(ON_BOTH, test_chunks, kind, "attention/%s/chunks", name);
-        add_case(ON_BOTH, test_deep, kind, "attention/%s/large_depths", name);
-        add_case(ON_BOTH, test_deep_windows, kind, "attention/%s/deep_windows", name);
-        if (kinds[kind].key_type != kinds[kind].value_type)
+        add_case(where, test_decodes, kind, "attention/%s/decodes", name);
+        add_case(where, test_chunks, kind, "attention/%s/chunks", name);
+        add_case(where, test_deep, kind, "attention/%s/large_depths", name);
+        add_case(where, test_deep_windows, kind, "attention/%s/deep_windows", name);
+        if (keys != values)
             continue;
-        add_case(ON_BOTH, test_groups, kind, "attention/%s/groups", name);
-        add_case(ON_BOTH, test_rotations, kind, "attention/%s/rotations", name);
-        add_case(ON_BOTH, test_extremes, kind, "attention/%s/extremes", name);
-        add_case(ON_BOTH, test_repeats, kind, "attention/%s/repeats", name);
-        add_case(ON_BOTH, test_windows, kind, "attention/%s/windows", name);
-        add_case(ON_BOTH, test_window_groups, kind, "attention/%s/window_groups", name);
-        add_case(ON_BOTH, test_window_extremes, kind, "attention/%s/window_extremes", name);
-        add_case(ON_BOTH, test_temperatures, kind, "attention/%s/temperatures", name);
-        add_case(ON_BOTH, test_chunk_edges, kind, "attention/%s/large_chunks", name);
-        add_case(ON_BOTH, test_full_steps, kind, "attention/%s/large_steps", name);
-        if (kinds[kind].head_size != 128)
-            add_case(kinds[kind].head_size == 64 ? ON_CPU : ON_CARD, test_longest_context, kind,
+        if (!shape->tail_size)
+            add_case(where, test_stores, kind, "attention/%s/stores", name);
+        add_case(is_own_type ? ON_BOTH : ON_CARD, test_sinks, kind, "attention/%s/sinks", name);
+        add_case(shape->head_size == 64 ? ON_BOTH : ON_CARD, test_unsplit_sinks, kind,
+                 "attention/%s/large_sinks", name);
+        add_case(where, is_in_strips(shape) ? test_groups_in_strips : test_groups, kind,
+                 "attention/%s/groups", name);
+        add_case(where, test_rotations, kind, "attention/%s/rotations", name);
+        add_case(where, test_extremes, kind, "attention/%s/extremes", name);
+        add_case(where, test_repeats, kind, "attention/%s/repeats", name);
+        add_case(where, test_windows, kind, "attention/%s/windows", name);
+        add_case(where, test_window_groups, kind, "attention/%s/window_groups", name);
+        add_case(where, test_window_extremes, kind, "attention/%s/window_extremes", name);
+        add_case(where, test_temperatures, kind, "attention/%s/temperatures", name);
+        add_case(where, test_chunk_edges, kind, "attention/%s/large_chunks", name);
+        add_case(where, test_full_steps, kind, "attention/%s/large_steps", name);
+        if (is_in_strips(shape) ? shape->key_type == TYPE_F16 : shape->head_size != 128)
+            add_case(shape->head_size == 64 ? ON_CPU : ON_CARD, test_longest_context, kind,
                      "attention/%s/large_262144", name);
-        if (kinds[kind].head_size == 256)
+        if (shape->head_size == 256)
             add_case(ON_CARD, test_far_pages, kind, "attention/%s/large_past_4GiB", name);
     }
     static const int sizes[] = {8, 33, 80, 96};

@@ -27,6 +27,10 @@ static void test_attention(int unused)
         refuse_attention((struct attention_shape){8, 2, 96, false, TYPE_F16, .value_type = TYPE_F16}, "96");
         refuse_attention((struct attention_shape){8, 2, 1024, false, TYPE_F16, .value_type = TYPE_F16},
                          "1024");
+        refuse_attention((struct attention_shape){8, 2, 512, true, TYPE_F16, .value_type = TYPE_F16},
+                         "gated");
+        refuse_attention((struct attention_shape){8, 1, 128, false, TYPE_F16, TYPE_F16, 64}, "128 + 64");
+        refuse_attention((struct attention_shape){8, 1, 256, false, TYPE_F16, TYPE_F16, 32}, "256 + 32");
     } else {
         refuse_attention((struct attention_shape){7, 2, 64, false, TYPE_F16, .value_type = TYPE_F16}, "7");
         refuse_attention((struct attention_shape){8, 2, 64, false, TYPE_Q5_0, .value_type = TYPE_F16},

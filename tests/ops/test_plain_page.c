@@ -37,7 +37,7 @@ static void check_page(struct page_conversion conversion, const char *pages, int
 {
     enum tensor_type type = conversion.holds_values ? conversion.shape.value_type : conversion.shape.key_type;
     size_t bytes = kv_page_bytes(&conversion.shape, type);
-    int width = N_KV_HEADS * conversion.shape.head_size;
+    int width = conversion.shape.n_kv_heads * key_size(&conversion.shape);
     const void *stored = conversion.native = read_device(pages + page * bytes, bytes);
     conversion.plain = host_zeros(bytes);
     conversion.to_plain = true;
@@ -59,18 +59,17 @@ static void check_page(struct page_conversion conversion, const char *pages, int
 static void try_page(struct attention_shape shape)
 {
     static const struct step_plan plan = {.spans = {{PAGE_TOKENS, 0, 0}}};
-    begin_trial("heads of %d, K %s, V %s", shape.head_size, type_info(shape.key_type)->name,
+    begin_trial("heads of %d, K %s, V %s", key_size(&shape), type_info(shape.key_type)->name,
                 type_info(shape.value_type)->name);
     struct test_pages pages = assign_pages(&plan, 0);
     struct test_step step = new_step(shape_of(&plan, 0));
     plan_step(&step, &plan);
     send_step(&step);
-    int count = PAGE_TOKENS * N_KV_HEADS * shape.head_size;
+    int count = PAGE_TOKENS * shape.n_kv_heads * key_size(&shape);
     const float *keys = exact_values(shape.key_type, count), *values = exact_values(shape.value_type, count);
     struct rope_store_op op = {
-        .q = device_input(keys, count * sizeof(float)),
-        .k = input_for(keys, shape.key_type, shape.head_size, count),
-        .v = input_for(values, shape.value_type, shape.head_size, count),
+        .k = input_for(keys, shape.key_type, key_size(&shape), count),
+        .v = input_for(values, shape.value_type, key_size(&shape), count),
         .shape = shape,
         .cache = {device_output("keys", pages.n_pages * kv_page_bytes(&shape, shape.key_type)),
                   device_output("values", pages.n_pages * kv_page_bytes(&shape, shape.value_type)),
@@ -78,22 +77,29 @@ static void try_page(struct attention_shape shape)
         .step = step.device};
     tested.ops->rope_store(tested.queue, &op);
     check_page((struct page_conversion){.shape = shape}, op.cache.keys, pages.host.entries[0], keys);
-    check_page((struct page_conversion){.shape = shape, .holds_values = true}, op.cache.values,
-               pages.host.entries[0], values);
+    if (!shape.tail_size)
+        check_page((struct page_conversion){.shape = shape, .holds_values = true}, op.cache.values,
+                   pages.host.entries[0], values);
 }
 
 static void test_head_size(int head_size)
 {
-    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_F16,
-                                      .value_type = TYPE_Q8_0});
-    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_Q8_0,
-                                      .value_type = TYPE_Q4_0});
-    try_page((struct attention_shape){N_KV_HEADS, N_KV_HEADS, head_size, false, TYPE_Q4_0,
-                                      .value_type = TYPE_F16});
+    try_page((struct attention_shape){0, N_KV_HEADS, head_size, false, TYPE_F16, .value_type = TYPE_Q8_0});
+    try_page((struct attention_shape){0, N_KV_HEADS, head_size, false, TYPE_Q8_0, .value_type = TYPE_Q4_0});
+    try_page((struct attention_shape){0, N_KV_HEADS, head_size, false, TYPE_Q4_0, .value_type = TYPE_F16});
+}
+
+static void test_latent(int type)
+{
+    try_page((struct attention_shape){0, 1, 256, false, type, type, 64});
+    try_page((struct attention_shape){0, 1, 512, false, type, type, 64});
 }
 
 void add_plain_page_cases(void)
 {
-    for (int head_size = 64; head_size <= 256; head_size *= 2)
+    static const enum tensor_type types[] = {TYPE_F16, TYPE_Q8_0, TYPE_Q4_0};
+    for (int i = 0; i < COUNT(types); i++)
+        add_case(ON_BOTH, test_latent, types[i], "plain_page/latent_%s", type_info(types[i])->name);
+    for (int head_size = 64; head_size <= 512; head_size *= 2)
         add_case(ON_BOTH, test_head_size, head_size, "plain_page/D%d", head_size);
 }
