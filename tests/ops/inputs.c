@@ -21,6 +21,12 @@ static void make_whole_numbers(float *x, const struct input_plan *plan)
     }
 }
 
+/* Makes some values and gates pass the clamps. */
+static float gain_for(const struct input_plan *plan)
+{
+    return plan->gated && plan->activation == ACTIVATION_CLAMPED ? 3 : 1;
+}
+
 static void make_pattern(float *x, const struct input_plan *plan, int pattern)
 {
     if (plan->activations == WHOLE_NUMBERS) {
@@ -31,7 +37,7 @@ static void make_pattern(float *x, const struct input_plan *plan, int pattern)
     float row_size = plan->activations == NEAR_1E5 ? 1e5F : pattern % 4 == 3 ? 3e-3F : 1, size = 1;
     for (int i = 0; i < plan->width; i++) {
         if (i % 32 == 0)
-            size = row_size * random_between(0.5F, 1.5F);
+            size = gain_for(plan) * row_size * random_between(0.5F, 1.5F);
         bool is_zero = plan->activations == WITH_ZEROS && (pattern % 3 == 0 || (pattern + i / 256) % 3 == 0);
         x[i] = is_zero ? 0 : size * random_normal();
     }
@@ -39,6 +45,22 @@ static void make_pattern(float *x, const struct input_plan *plan, int pattern)
         x[random_below(plan->width)] = random_between(0.9e5F, 1.1e5F) * (i ? -1.0F : 1.0F);
     if (plan->activations == WITH_NAN && pattern % 3 == 0)
         x[random_below(plan->width)] = NAN;
+}
+
+double oracle_activation(double value, double gate, enum activation activation)
+{
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return value * gate / (1 + exp(-gate));
+    case ACTIVATION_GELU:
+        return value * gate / (1 + exp(-2 * sqrt(2 / M_PI) * (gate + 0.044715 * pow(gate, 3))));
+    case ACTIVATION_SIGMOID:
+        return value / (1 + exp(-gate));
+    default:
+        value = value > 7 ? 7 : value < -7 ? -7 : value;
+        gate = gate > 7 ? 7 : gate;
+        return (value + 1) * gate / (1 + exp(-1.702 * gate));
+    }
 }
 
 static void form(double *out, const float *x, const float *norm, const float *gate,
@@ -55,22 +77,21 @@ static void form(double *out, const float *x, const float *norm, const float *ga
             out[first + i] *= norm[i] / root;
     }
     for (int i = 0; plan->gated && i < plan->width; i++)
-        out[i] *= gate[i] / (1 + exp(plan->gelu ? -2 * sqrt(2 / M_PI) * (gate[i] + 0.044715 * pow(gate[i], 3))
-                                                : -gate[i]));
+        out[i] = oracle_activation(out[i], gate[i], plan->activation);
 }
 
-/* Row r of the trial goes to places[r], or to r. The other rows hold NaN. */
+/* Row r of the trial goes to places[r], or to r. The other rows, and the gaps, hold NaN. */
 static float *spread_rows(const float *patterns, const struct test_input *t, const struct input_plan *plan,
-                          const int32_t *places, size_t n_places)
+                          const int32_t *places, size_t n_places, size_t gap)
 {
-    size_t width = plan->width;
-    float *rows = host_zeros(n_places * width * sizeof(float));
-    for (size_t i = 0; i < n_places * width; i++)
+    size_t width = plan->width, pitch = width + gap;
+    float *rows = host_zeros(n_places * pitch * sizeof(float));
+    for (size_t i = 0; i < n_places * pitch; i++)
         rows[i] = NAN;
     for (int r = 0; r < plan->n_rows; r++)
-        memcpy(rows + (places ? places[r] : r) * width, patterns + t->pattern_of[r] * width,
+        memcpy(rows + (places ? places[r] : r) * pitch, patterns + t->pattern_of[r] * width,
                width * sizeof(float));
-    return device_input(rows, n_places * width * sizeof(float));
+    return device_input(rows, (n_places * pitch - gap) * sizeof(float));
 }
 
 static const struct step_output *make_picks(const int32_t *places, const struct input_plan *plan)
@@ -94,8 +115,9 @@ struct test_input random_input(const struct input_plan *plan)
         t.pattern_of[r] = r < t.n_patterns ? r : random_below(t.n_patterns);
 
     size_t n_values = t.n_patterns * width;
-    float *x = HOST_ARRAY(float, n_values), *gate = random_normals(plan->gated ? n_values : 0, 2);
-    float *norm = random_range(plan->norm_width, 0.5F, 1.5F);
+    float gain = gain_for(plan);
+    float *x = HOST_ARRAY(float, n_values), *gate = random_normals(plan->gated ? n_values : 0, 2 * gain);
+    float *norm = random_range(plan->norm_width, 0.5F * gain, 1.5F * gain);
     t.formed = HOST_ARRAY(double, n_values);
     for (int p = 0; p < t.n_patterns; p++) {
         make_pattern(x + p * width, plan, p);
@@ -106,11 +128,13 @@ struct test_input random_input(const struct input_plan *plan)
 
     const int32_t *places = plan->picked ? random_order(x_rows) : NULL;
     t.input = (struct input){
-        .x = spread_rows(x, &t, plan, places, x_rows),
+        .x = spread_rows(x, &t, plan, places, x_rows, plan->x_gap),
         .picks = places ? make_picks(places, plan) : NULL,
         .norm = plan->norm_width ? device_input(norm, plan->norm_width * sizeof(float)) : NULL,
-        .gate = plan->gated ? spread_rows(gate, &t, plan, NULL, max_rows) : NULL,
-        .activation = plan->gelu ? ACTIVATION_GELU : ACTIVATION_SILU,
+        .gate = plan->gated ? spread_rows(gate, &t, plan, NULL, max_rows, plan->gate_gap) : NULL,
+        .activation = plan->activation,
+        .x_gap = plan->x_gap,
+        .gate_gap = plan->gate_gap,
         .width = plan->width,
         .norm_width = plan->norm_width,
         .epsilon = EPSILON,
@@ -123,12 +147,11 @@ struct test_input random_input(const struct input_plan *plan)
 const char *describe_input(const struct input_plan *plan)
 {
     static const char *const names[] = {"ordinary", "whole numbers", "near 1e5", "outliers", "zeros", "NaN"};
+    static const char *const gates[] = {", gate", ", GELU", ", sigmoid", ", clamped"};
     static char text[128];
-    snprintf(text, sizeof text, "rows %d of %d, width %d, norm %d%s%s, %s", plan->n_rows,
+    snprintf(text, sizeof text, "rows %d of %d, width %d, norm %d%s%s%s, %s", plan->n_rows,
              plan->n_rows + plan->padding_rows, plan->width, plan->norm_width,
-             plan->gelu    ? ", GELU"
-             : plan->gated ? ", gate"
-                           : "",
-             plan->picked ? ", picks" : "", names[plan->activations]);
+             plan->gated ? gates[plan->activation] : "", plan->picked ? ", picks" : "",
+             plan->x_gap || plan->gate_gap ? ", gaps" : "", names[plan->activations]);
     return text;
 }

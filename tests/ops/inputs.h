@@ -17,7 +17,9 @@ enum activations {
 struct input_plan {
     int32_t n_rows, padding_rows, width;
     int32_t norm_width; /* 0: no norm */
-    bool gated, gelu, picked;
+    bool gated, picked;
+    enum activation activation;
+    int32_t x_gap, gate_gap;
     enum activations activations;
     int32_t scale_width; /* WHOLE_NUMBERS: columns that share the power of two */
 };
@@ -28,6 +30,8 @@ struct test_input {
     double *formed;  /* [pattern][width] */
     int *pattern_of; /* [row] */
 };
+
+double oracle_activation(double value, double gate, enum activation activation);
 
 struct test_input random_input(const struct input_plan *plan);
 /* Valid until the next call. */

@@ -11,7 +11,6 @@
 #include "tests/ops/memory.h"
 #include "tests/ops/random.h"
 #include "tests/ops/steps.h"
-#include "tests/ops/weights.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -22,9 +21,11 @@ struct dot {
     double value, bound;
 };
 
-struct test_product {
-    struct weights weights;
-    const float *bias, *before; /* [n_out], [row][n_out]; or NULL */
+struct patterns {
+    const double *values;
+    int count;
+    size_t pitch;
+    bool is_lossless; /* as int8 */
 };
 
 static struct dot oracle_dot(const float *w, const double *x, const double *x_variances, int width, int block,
@@ -46,16 +47,16 @@ static struct dot oracle_dot(const float *w, const double *x, const double *x_va
 }
 
 /* [input pattern][weight pattern] */
-static const struct dot *oracle_dots(const struct weights *w, const struct test_input *t, bool is_lossless)
+static struct dot *oracle_dots(const struct weights *w, struct patterns in)
 {
     int width = w->matrix.n_in;
     bool rounds_input =
-        tested.device->is_card && !tested.on_tensor_cores && is_quantized(w->matrix.type) && !is_lossless;
+        tested.device->is_card && !tested.on_tensor_cores && is_quantized(w->matrix.type) && !in.is_lossless;
     int block = rounds_input ? rounding_width(w->matrix.type) : width;
     struct dot *dots = HOST_ARRAY(struct dot, INPUT_PATTERNS * WEIGHT_PATTERNS);
     double *variances = HOST_ARRAY(double, width / block);
-    for (int i = 0; i < t->n_patterns; i++) {
-        const double *x = t->formed + (size_t)i * width;
+    for (int i = 0; i < in.count; i++) {
+        const double *x = in.values + i * in.pitch;
         for (int first = 0; rounds_input && first < width; first += block)
             variances[first / block] = int8_rounding_variance(x + first, block);
         for (int j = 0; j < w->n_patterns; j++)
@@ -66,54 +67,105 @@ static const struct dot *oracle_dots(const struct weights *w, const struct test_
     return dots;
 }
 
-static void check_product(int index, const float *out, const struct test_product *p,
-                          const struct test_input *t, const struct input_plan *plan)
+/* Of b · (a · x), where each of the reduced values brings its own error. */
+static const struct dot *oracle_term(const struct test_adapter *adapter, struct patterns in)
 {
-    size_t n_out = p->weights.matrix.n_out, row_bytes = n_out * sizeof(float);
-    const float *got = read_device(out, t->input.max_rows * row_bytes);
+    size_t rank = adapter->a->matrix.n_out;
+    const struct dot *first = oracle_dots(adapter->a, in);
+    double *reduced = HOST_ARRAY(double, rank *in.count);
+    for (size_t i = 0; i < rank * in.count; i++)
+        reduced[i] = first[i / rank * WEIGHT_PATTERNS + i % rank].value;
+    struct dot *second = oracle_dots(adapter->b, (struct patterns){reduced, in.count, .pitch = rank});
+    for (int i = 0; i < in.count; i++) {
+        for (int j = 0; j < adapter->b->n_patterns; j++) {
+            double squares = 0;
+            for (size_t k = 0; k < rank; k++)
+                squares += pow(adapter->b->patterns[j * rank + k] * first[i * WEIGHT_PATTERNS + k].bound, 2);
+            second[i * WEIGHT_PATTERNS + j].bound += sqrt(squares);
+        }
+    }
+    return second;
+}
+
+struct made_product {
+    struct test_product parts;
+    const float *before; /* [row][n_out], or NULL */
+};
+
+static void check_head(struct comparison *c, const float *got, const struct made_product *made,
+                       const struct test_input *t, const struct matmul_plan *plan, int head)
+{
+    const struct test_product *p = &made->parts;
+    int width = p->weights->matrix.n_in, n_out = p->weights->matrix.n_out, each = n_out / plan->n_heads;
+    struct patterns in = {t->formed + (size_t)head * width, t->n_patterns, plan->input.width,
+                          plan->input.activations == WHOLE_NUMBERS};
+    const struct dot *dots = oracle_dots(p->weights, in), *terms[MAX_TESTED_ADAPTERS] = {0};
+    for (int i = 0; i < p->product.n_adapters; i++)
+        terms[i] = oracle_term(&p->adapters[i], in);
+    /* A back end may start a sum from what it adds that to, and then rounds it at every addition. */
+    double addend_bound = (2 + 2 * sqrt(width)) * FLOAT_ROUNDING;
+    for (int r = 0; r < plan->input.n_rows; r++) {
+        for (int o = head * each, first = t->pattern_of[r] * WEIGHT_PATTERNS; o < (head + 1) * each; o++) {
+            size_t at = (size_t)r * n_out + o;
+            struct dot dot = dots[first + p->weights->pattern_of[o]];
+            double bias = p->biases[o], before = made->before ? made->before[at] : 0;
+            double want = *p->scales * dot.value + bias + before;
+            double bound = fabsf(*p->scales) * dot.bound + addend_bound * (fabs(bias) + fabs(before));
+            for (int i = 0; i < p->product.n_adapters; i++) {
+                dot = terms[i][first + p->adapters[i].b->pattern_of[o]];
+                bound += fabsf(*p->adapters[i].scales) * dot.bound + addend_bound * fabs(want);
+                want += *p->adapters[i].scales * dot.value;
+            }
+            compare(c, (struct element){{r, o}, got[at], want, bound});
+        }
+    }
+}
+
+static void check_product(int index, const struct made_product *made, const struct test_input *t,
+                          const struct matmul_plan *plan)
+{
+    size_t row_bytes = made->parts.product.weight.n_out * sizeof(float);
+    const float *got = read_device(made->parts.product.out, t->input.max_rows * row_bytes);
     char name[32];
     snprintf(name, sizeof name, "product %d", index);
     if (!tested.on_tensor_cores)
-        expect_unwritten(name, got, plan->n_rows, t->input.max_rows, row_bytes);
-    if (!plan->n_rows)
+        expect_unwritten(name, got, plan->input.n_rows, t->input.max_rows, row_bytes);
+    if (!plan->input.n_rows)
         return;
-
-    const struct dot *dots = oracle_dots(&p->weights, t, plan->activations == WHOLE_NUMBERS);
-    /* A back end may start its sum from these, and then rounds them at every addition. */
-    double addend_bound = (2 + 2 * sqrt(plan->width)) * FLOAT_ROUNDING;
     struct comparison c = {.name = name, .axes = {"row", "column"}};
-    for (int r = 0; r < plan->n_rows; r++) {
-        for (int o = 0; o < (int)n_out; o++) {
-            struct dot dot = dots[t->pattern_of[r] * WEIGHT_PATTERNS + p->weights.pattern_of[o]];
-            double bias = p->bias ? p->bias[o] : 0, before = p->before ? p->before[r * n_out + o] : 0;
-            compare(&c, (struct element){{r, o},
-                                         got[r * n_out + o],
-                                         dot.value + bias + before,
-                                         dot.bound + addend_bound * (fabs(bias) + fabs(before))});
-        }
-    }
+    for (int head = 0; head < plan->n_heads; head++)
+        check_head(&c, got, made, t, plan, head);
     conclude(&c);
 }
 
-static struct test_product make_product(struct product *product, const struct product_plan *plan,
-                                        const struct input_plan *input)
+static struct extras extras_of(const struct product_plan *plan, const struct matmul_plan *whole)
 {
+    return (struct extras){plan->bias, plan->scaled, plan->adapted ? MAX_TESTED_ADAPTERS : 0,
+                           whole->adapter_type};
+}
+
+static struct made_product make_product(const struct product_plan *plan, const struct matmul_plan *whole)
+{
+    const struct input_plan *input = &whole->input;
     size_t n_out = plan->n_out, row_bytes = n_out * sizeof(float);
-    struct test_product p = {
-        .weights = random_weights(plan->type, input->width, plan->n_out, plan->extreme_weights),
-        .bias = plan->bias ? random_normals(n_out, 1) : NULL,
-        .before = plan->accumulate ? random_normals(input->n_rows * n_out, 1) : NULL,
-    };
-    *product = (struct product){
-        .out = device_output("out", (input->n_rows + input->padding_rows) * row_bytes),
-        .weight = p.weights.matrix,
-        .bias = p.bias ? device_input(p.bias, row_bytes) : NULL,
-        .accumulate = plan->accumulate,
-        .is_late = plan->is_late,
-    };
-    if (p.before)
-        write_device(product->out, p.before, input->n_rows * row_bytes);
-    return p;
+    struct weights *weights = HOST_ARRAY(struct weights, 1);
+    *weights = random_weights(plan->type, input->width / whole->n_heads, plan->n_out, plan->extreme_weights);
+    struct made_product made = {.parts = random_product(weights, 1, extras_of(plan, whole))};
+    struct product *product = &made.parts.product;
+    product->out = device_output("out", (input->n_rows + input->padding_rows) * row_bytes);
+    product->accumulate = plan->accumulate;
+    product->is_late = plan->is_late;
+    if (plan->accumulate) {
+        made.before = random_normals(input->n_rows * n_out, 1);
+        write_device(product->out, made.before, input->n_rows * row_bytes);
+    }
+    return made;
+}
+
+void *matmul_scratch(const struct matmul_op *op)
+{
+    int32_t width = op->n_heads > 1 ? op->n_heads * ((op->input.width + 255) / 256 * 256) : op->input.width;
+    return device_output("scratch", tested.ops->matmul_scratch_bytes(op->input.max_rows, width));
 }
 
 /* A step without spans computes nothing. */
@@ -126,32 +178,39 @@ static void complete_late_products(void)
 
 void try_matmul(struct matmul_plan plan)
 {
-    struct matmul_op op = {.blas = tested_blas()};
-    char products[256] = "";
+    struct matmul_op op = {.blas = tested_blas(), .n_heads = plan.n_heads};
+    plan.n_heads += !plan.n_heads;
+    char products[384] = "";
     plan.input.scale_width = 32;
     for (size_t length = 0; op.n_products < MAX_PRODUCTS && plan.products[op.n_products].n_out;) {
         const struct product_plan *product = &plan.products[op.n_products++];
         const struct type_info *type = type_info(product->type);
         if (rounding_width(product->type) > plan.input.scale_width)
             plan.input.scale_width = rounding_width(product->type);
-        length += snprintf(products + length, sizeof products - length, "; %d %s%s%s%s", product->n_out,
-                           type->name, product->extreme_weights ? " extreme" : "",
-                           product->bias ? " bias" : "", product->accumulate ? " accumulate" : "");
+        length +=
+            snprintf(products + length, sizeof products - length, "; %d %s%s%s%s", product->n_out, type->name,
+                     product->extreme_weights ? " extreme" : "", describe_extras(extras_of(product, &plan)),
+                     product->accumulate ? " accumulate" : "");
     }
-    begin_trial("%s%s", describe_input(&plan.input), products);
+    begin_trial("%s%s%s", describe_input(&plan.input), op.n_heads ? ", by heads" : "", products);
 
     struct test_input t = random_input(&plan.input);
-    struct test_product made[MAX_PRODUCTS];
+    struct made_product made[MAX_PRODUCTS];
     int n_products = op.n_products;
-    for (int i = 0; i < n_products; i++)
-        made[i] = make_product(&op.products[i], &plan.products[i], &plan.input);
+    for (int i = 0; i < n_products; i++) {
+        made[i] = make_product(&plan.products[i], &plan);
+        op.products[i] = made[i].parts.product;
+        if (plan.products[i].adapted)
+            op.reduced = reduced_rows(extras_of(&plan.products[i], &plan), t.input.max_rows);
+    }
     op.input = t.input;
+    op.input.width /= plan.n_heads;
     op.reads_once = random_below(2);
-    op.scratch = device_output("scratch", tested.ops->matmul_scratch_bytes(t.input.max_rows, t.input.width));
+    op.scratch = matmul_scratch(&op);
     tested.ops->matmul(tested.queue, &op);
     for (int i = 0; i < n_products; i++) {
         if (op.products[i].is_late)
             complete_late_products();
-        check_product(i, op.products[i].out, &made[i], &t, &plan.input);
+        check_product(i, &made[i], &t, &plan);
     }
 }

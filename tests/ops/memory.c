@@ -68,6 +68,13 @@ void *device_output(const char *name, size_t bytes)
     return buffer->on_device + GUARD_BYTES;
 }
 
+void *device_zeros(const char *name, size_t bytes)
+{
+    void *memory = device_output(name, bytes);
+    tested.api->zero(tested.queue, memory, bytes);
+    return memory;
+}
+
 void *make_poison(void)
 {
     void *poison = allocate(POISON_BYTES);

@@ -14,6 +14,8 @@ void *pinned_memory(size_t bytes);
 void *device_input(const void *host, size_t bytes);
 /* Poisoned, between guards that are checked when the trial ends. */
 void *device_output(const char *name, size_t bytes);
+/* Likewise, but zeroed. */
+void *device_zeros(const char *name, size_t bytes);
 
 void poison_device(void *memory, size_t bytes);
 void write_device(void *to, const void *host, size_t bytes);

@@ -1,10 +1,10 @@
 /* Experts that come through a cache, against the same ones on the device; and which of them the cache keeps.
  */
+#include "tests/ops/experts_trial.h"
 #include "tests/ops/harness.h"
 #include "tests/ops/inputs.h"
 #include "tests/ops/memory.h"
 #include "tests/ops/random.h"
-#include "tests/ops/weights.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -18,38 +18,13 @@ struct mixture {
     struct expert_cache cache;
 };
 
-static void *device_zeros(const char *name, size_t bytes)
-{
-    void *memory = device_output(name, bytes);
-    tested.api->zero(tested.queue, memory, bytes);
-    return memory;
-}
-
-static size_t pitch_of(const struct matrix *stack)
-{
-    return stack_pitch(tested.ops->matrix_bytes(stack));
-}
-
-static struct matrix copy_to_host(struct matrix stack, size_t n_experts)
-{
-    void *host = pinned_memory(n_experts * pitch_of(&stack));
-    tested.api->download(tested.queue, host, stack.data, n_experts * pitch_of(&stack));
-    stack.data = host;
-    stack.is_on_host = true;
-    return stack;
-}
-
-static size_t expert_bytes(const struct experts_op *op)
-{
-    return pitch_of(&op->gate.weight) + pitch_of(&op->up.weight) + pitch_of(&op->down.weight);
-}
-
 /* The layers' down matrices take turns at the two types, so that their experts differ in size. */
 static struct mixture *make_mixture(struct experts_shape shape, int32_t n_layers, int32_t n_frames,
                                     enum tensor_type type, enum tensor_type other_type)
 {
     struct mixture *m = HOST_ARRAY(struct mixture, 1);
-    *m = (struct mixture){shape, n_layers, .cache.n_frames = n_frames};
+    *m = (struct mixture){shape, .n_layers = n_layers};
+    size_t frame_bytes = 0;
     for (int32_t l = 0; l < n_layers; l++) {
         struct experts_op *op = &m->resident[l];
         op->shape = shape;
@@ -57,23 +32,12 @@ static struct mixture *make_mixture(struct experts_shape shape, int32_t n_layers
         op->up.weight = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix;
         op->down.weight =
             random_stack(l % 2 ? other_type : type, shape.n_hidden, shape.width, shape.n_experts)->matrix;
-        if (expert_bytes(op) > m->cache.frame_bytes)
-            m->cache.frame_bytes = expert_bytes(op);
+        if (expert_bytes(op) > frame_bytes)
+            frame_bytes = expert_bytes(op);
     }
-    m->cache.frames = device_output("frames", n_frames * m->cache.frame_bytes);
-    m->cache.frame_of = device_zeros("frame_of", sizeof(int32_t) * n_layers * shape.n_experts);
-    m->cache.holders = device_zeros("holders", n_frames * sizeof(int32_t));
-    m->cache.ranks = device_zeros("ranks", n_frames * sizeof(uint64_t));
-    m->cache.state = device_zeros("state", sizeof *m->cache.state);
-    m->cache.counts = device_zeros("counts", sizeof *m->cache.counts);
+    m->cache = empty_cache(n_frames, frame_bytes, n_layers * shape.n_experts);
     for (int32_t l = 0; l < n_layers; l++)
-        m->cached[l] =
-            (struct experts_op){.gate.weight = copy_to_host(m->resident[l].gate.weight, shape.n_experts),
-                                .up.weight = copy_to_host(m->resident[l].up.weight, shape.n_experts),
-                                .down.weight = copy_to_host(m->resident[l].down.weight, shape.n_experts),
-                                .shape = shape,
-                                .cache = m->cache,
-                                .cache_layer = l};
+        m->cached[l] = behind_cache(m->resident[l], m->cache, l);
     return m;
 }
 

@@ -22,7 +22,7 @@ static void try_shape(enum tensor_type type, int32_t n_rows, int32_t padding_row
                       int32_t n_out)
 {
     struct matmul_plan plan = {{.n_rows = n_rows, .padding_rows = padding_rows, .width = width},
-                               {{.type = type, .n_out = n_out}}};
+                               .products = {{.type = type, .n_out = n_out}}};
     try_matmul(plan);
     plan.input.activations = WHOLE_NUMBERS;
     if (is_quantized(type))
@@ -83,21 +83,29 @@ static void test_model_shapes(int type)
     for (int i = 0; i < COUNT(shapes); i++)
         try_matmul((struct matmul_plan){
             {.n_rows = shapes[i][0], .width = shapes[i][1], .activations = WHOLE_NUMBERS},
-            {{.type = type, .n_out = shapes[i][2], .accumulate = i % 2}}});
+            .products = {{.type = type, .n_out = shapes[i][2], .accumulate = i % 2}}});
 }
 
 static void try_options(enum tensor_type type, int32_t n_rows, int32_t n_out)
 {
     int32_t width = ragged_width(type), headed = type_info(type)->block_values == 256 ? 512 : 384;
     const struct matmul_plan plans[] = {
-        {{.width = width, .norm_width = width}, {{.bias = true}}},
-        {{.width = width, .gated = true}, {{.accumulate = true}}},
-        {{.width = width, .gated = true, .gelu = true}, {{.bias = false}}},
-        {{.width = headed, .norm_width = 128, .gated = true}, {{.bias = true, .accumulate = true}}},
-        {{.width = width, .norm_width = width, .picked = true}, {{.bias = false}}},
+        {{.width = width, .norm_width = width}, .products = {{.bias = true}}},
+        {{.width = width, .gated = true}, .products = {{.accumulate = true}}},
+        {{.width = width, .gated = true, .activation = ACTIVATION_GELU}, .products = {{.bias = false}}},
+        {{.width = headed, .norm_width = 128, .gated = true},
+         .products = {{.bias = true, .accumulate = true}}},
+        {{.width = width, .norm_width = width, .picked = true}, .products = {{.bias = false}}},
         {{.width = width, .picked = true, .activations = WHOLE_NUMBERS},
-         {{.bias = true, .accumulate = true}}},
-        {{.width = 2304, .norm_width = 2304, .gated = true, .picked = true}, {{.bias = false}}},
+         .products = {{.bias = true, .accumulate = true}}},
+        {{.width = 2304, .norm_width = 2304, .gated = true, .picked = true}, .products = {{.bias = false}}},
+        {{.width = width, .norm_width = width, .x_gap = 12}, .products = {{.bias = true, .scaled = true}}},
+        {{.width = width, .x_gap = 4, .activations = WHOLE_NUMBERS},
+         .products = {{.bias = true, .accumulate = true, .scaled = true}}},
+        {{.width = width, .gated = true, .activation = ACTIVATION_SIGMOID, .gate_gap = 20},
+         .products = {{.scaled = true}}},
+        {{.width = width, .gated = true, .activation = ACTIVATION_CLAMPED, .x_gap = 32, .gate_gap = 8},
+         .products = {{.bias = false}}},
     };
     for (int i = 0; i < COUNT(plans); i++) {
         struct matmul_plan plan = plans[i];
@@ -128,11 +136,12 @@ static void try_extremes(enum tensor_type type, int32_t n_rows, int32_t n_out)
         bool normed = (activations + n_rows) % 2 && activations != NEAR_1E5;
         try_matmul((struct matmul_plan){
             {.n_rows = n_rows, .width = width, .norm_width = normed ? width : 0, .activations = activations},
-            {{.type = type, .n_out = n_out}}});
+            .products = {{.type = type, .n_out = n_out}}});
     }
     if (!is_quantized(type))
-        try_matmul((struct matmul_plan){{.n_rows = n_rows, .width = 256},
-                                        {{.type = type, .n_out = n_out, .extreme_weights = true}}});
+        try_matmul(
+            (struct matmul_plan){{.n_rows = n_rows, .width = 256},
+                                 .products = {{.type = type, .n_out = n_out, .extreme_weights = true}}});
 }
 
 static void test_extremes(int type)
@@ -165,18 +174,19 @@ static void try_mixed_types(int32_t n_rows, int32_t n_out)
                 .n_out = outputs[i],
                 .bias = (first + i) % 2,
                 .accumulate = (first + i) % 3 == 0,
+                .scaled = (first / 2 + i) % 3 == 0,
                 .is_late = tested.device->is_card && i == first % 5,
             };
         try_matmul(plan);
     }
     try_matmul((struct matmul_plan){{.n_rows = n_rows, .width = 512, .norm_width = 512}, /* as a router's */
-                                    {{.type = TYPE_F32, .n_out = n_out},
-                                     {.type = TYPE_F32, .n_out = 1},
-                                     {.type = TYPE_Q8_0, .n_out = 32},
-                                     {.type = TYPE_F32, .n_out = 9, .bias = true}}});
-    try_matmul(
-        (struct matmul_plan){{.n_rows = n_rows, .width = 512, .activations = WHOLE_NUMBERS},
-                             {{.type = TYPE_Q4_K, .n_out = n_out}, {.type = TYPE_Q4_K, .n_out = n_out}}});
+                                    .products = {{.type = TYPE_F32, .n_out = n_out},
+                                                 {.type = TYPE_F32, .n_out = 1},
+                                                 {.type = TYPE_Q8_0, .n_out = 32},
+                                                 {.type = TYPE_F32, .n_out = 9, .bias = true}}});
+    try_matmul((struct matmul_plan){
+        {.n_rows = n_rows, .width = 512, .activations = WHOLE_NUMBERS},
+        .products = {{.type = TYPE_Q4_K, .n_out = n_out}, {.type = TYPE_Q4_K, .n_out = n_out}}});
 }
 
 static void test_mixed_types(int n_rows)
@@ -187,6 +197,61 @@ static void test_mixed_types(int n_rows)
 static void test_tiled_mixed_types(int n_rows)
 {
     try_mixed_types(n_rows, card_filling_outputs(n_rows));
+}
+
+/* With so few outputs, a card's blocks share the tiles of a long row. */
+static void test_scaled_long_rows(int type)
+{
+    try_matmul((struct matmul_plan){{.n_rows = 20, .width = 8192, .activations = WHOLE_NUMBERS},
+                                    .products = {{type, 600, .bias = true, .scaled = true}}});
+    if (!is_quantized(type))
+        try_matmul((struct matmul_plan){{.n_rows = 20, .width = 256},
+                                        .products = {{type, 70, .extreme_weights = true, .scaled = true}}});
+}
+
+static void test_adapters(int adapter_type)
+{
+    static const int32_t rows[] = {1, 3, 8, 20, 130};
+    const struct input_plan inputs[] = {
+        {.width = 512, .activations = WHOLE_NUMBERS},
+        {.width = 512, .norm_width = 512, .picked = true, .padding_rows = 1},
+        {.width = 768, .gated = true},
+    };
+    for (int i = 0; i < COUNT(rows) * COUNT(inputs); i++) {
+        struct matmul_plan plan = {
+            inputs[i % COUNT(inputs)],
+            {{TYPE_Q4_K, 300, .bias = true, .is_late = tested.device->is_card && i % 2, .adapted = true},
+             {TYPE_Q8_0, 32, .scaled = true},
+             {TYPE_F16, 45, .accumulate = true, .scaled = true, .adapted = true}},
+            .adapter_type = adapter_type};
+        plan.input.n_rows = rows[i / COUNT(inputs)];
+        try_matmul(plan);
+    }
+}
+
+/* As latent attention's queries go in, and as its results come out. */
+static void test_heads(int type)
+{
+    static const int32_t rows[][2] = {{1, 0}, {8, 0}, {3, 1}, {9, 0}, {100, 28}};
+    static const int32_t shapes[][3] = {{3, 128, 256}, {5, 192, 128}, {2, 512, 384}}; /* heads, in, out */
+    for (int i = 0; i < COUNT(rows) * COUNT(shapes); i++) {
+        const int32_t *counts = rows[i / COUNT(shapes)], *shape = shapes[i % COUNT(shapes)];
+        if (shape[1] % type_info(type)->block_values == 0)
+            try_matmul((struct matmul_plan){
+                {counts[0], counts[1], shape[0] * shape[1], .activations = WHOLE_NUMBERS},
+                {{type, shape[0] * shape[2], .scaled = i % 2}},
+                .n_heads = shape[0]});
+    }
+}
+
+static void test_model_heads(int type)
+{
+    for (int32_t n_rows = 1; n_rows <= 512; n_rows *= 8) {
+        try_matmul(
+            (struct matmul_plan){{n_rows, .width = 20 * 192}, {{type, .n_out = 20 * 512}}, .n_heads = 20});
+        try_matmul(
+            (struct matmul_plan){{n_rows, .width = 128 * 512}, {{type, .n_out = 128 * 128}}, .n_heads = 128});
+    }
 }
 
 static void test_many_rows(int type)
@@ -209,6 +274,14 @@ void add_matmul_cases(void)
         add_case(ON_BOTH, test_long_rows, type, "matmul/%s/large_widths", name);
         add_case(ON_BOTH, test_tiled_options, type, "matmul/%s/large_options", name);
         add_case(ON_BOTH, test_tiled_extremes, type, "matmul/%s/large_extremes", name);
+        add_case(ON_BOTH, test_heads, type, "matmul_by_heads/%s", name);
+    }
+    static const enum tensor_type some_types[] = {TYPE_F32, TYPE_F16, TYPE_BF16, TYPE_Q8_0};
+    for (int i = 0; i < COUNT(some_types); i++) {
+        const char *name = type_info(some_types[i])->name;
+        add_case(ON_BOTH, test_adapters, some_types[i], "matmul/%s/adapters", name);
+        add_case(ON_BOTH, test_scaled_long_rows, some_types[i], "matmul/%s/scaled_long_rows", name);
+        add_case(ON_CARD, test_model_heads, some_types[i], "matmul_by_heads/%s/large_models", name);
     }
     add_case(ON_CARD, test_model_shapes, TYPE_Q4_K, "matmul/Q4_K/large_model_shapes");
     add_case(ON_CARD, test_model_shapes, TYPE_Q6_K, "matmul/Q6_K/large_model_shapes");

@@ -1,10 +1,10 @@
 /* In a narrow step, a row's bits do not depend on the count of rows. Other files check those bits' values. */
 #include "tests/ops/compare.h"
+#include "tests/ops/experts_trial.h"
 #include "tests/ops/harness.h"
-#include "tests/ops/inputs.h"
+#include "tests/ops/matmul_trial.h"
 #include "tests/ops/memory.h"
 #include "tests/ops/random.h"
-#include "tests/ops/weights.h"
 
 static const int32_t widths[] = {2, 3, 4, 8};
 
@@ -40,8 +40,8 @@ static const float *multiply_rows(const void *whole, int32_t first, int32_t n_ro
 {
     struct matmul_op op = *(const struct matmul_op *)whole;
     size_t bytes = (size_t)n_rows * op.products[0].weight.n_out * sizeof(float);
-    op.input = some_rows(op.input, first, n_rows);
-    op.scratch = device_output("scratch", tested.ops->matmul_scratch_bytes(n_rows, op.input.width));
+    op.input = some_rows(op.input, op.n_heads ? first * op.n_heads : first, n_rows);
+    op.scratch = matmul_scratch(&op);
     op.products[0].out = device_input(before, bytes);
     tested.ops->matmul(tested.queue, &op);
     return read_device(op.products[0].out, bytes);
@@ -49,12 +49,13 @@ static const float *multiply_rows(const void *whole, int32_t first, int32_t n_ro
 
 static void try_matmul_widths(enum tensor_type type, struct input_plan input, int32_t n_out)
 {
+    struct extras extras = {1, input.picked, input.norm_width == 128, TYPE_F16};
     input.n_rows = NARROW_ROWS;
     begin_trial("%s; %d %s", describe_input(&input), n_out, type_info(type)->name);
     struct matmul_op op = {.input = random_input(&input).input, .n_products = 2};
-    op.products[0] = (struct product){NULL, random_weights(type, input.width, n_out, false).matrix,
-                                      device_input(random_normals(n_out, 1), n_out * sizeof(float)),
-                                      .accumulate = input.gated};
+    op.products[0] = random_product(random_stack(type, input.width, n_out, 1), 1, extras).product;
+    op.products[0].accumulate = input.gated;
+    op.reduced = reduced_rows(extras, NARROW_ROWS);
     /* Its input is rounded in the other form, as with DeltaNet's gates. */
     enum tensor_type other = rounding_width(type) == 256 ? TYPE_Q8_0 : TYPE_Q4_K;
     op.products[1] = (struct product){device_output("out", sizeof(float[NARROW_ROWS][40])),
@@ -77,6 +78,21 @@ static void test_small_matrices(int type)
     try_inputs(type, 768, 70);
 }
 
+static void test_heads(int type)
+{
+    enum { N_HEADS = 3, N_OUT = N_HEADS * MATRIX_CUT_ROWS };
+    for (int32_t width = 192; width <= 512; width += 320) {
+        if (width % type_info(type)->block_values)
+            continue;
+        begin_trial("heads of %d, %s", width, type_info(type)->name);
+        struct matmul_op op = {.n_products = 1, .n_heads = N_HEADS};
+        op.input = random_input(&(struct input_plan){NARROW_ROWS, .width = N_HEADS * width}).input;
+        op.input.width = width;
+        op.products[0].weight = random_weights(type, width, N_OUT, false).matrix;
+        compare_widths(multiply_rows, &op, N_OUT);
+    }
+}
+
 /* These are past the size at which a card reads them once for all rows. */
 static void test_large_matrices(int type)
 {
@@ -84,52 +100,37 @@ static void test_large_matrices(int type)
     try_matmul_widths(type, (struct input_plan){.width = 2048, .norm_width = 2048}, 20000);
 }
 
-struct mixture {
-    struct experts_op op;
-    const float *scores;
-};
-
 static const float *mix_rows(const void *whole, int32_t first, int32_t n_rows, const float *before)
 {
-    const struct mixture *mixture = whole;
-    struct experts_op op = mixture->op;
+    struct experts_op op = *(const struct experts_op *)whole;
     size_t bytes = (size_t)n_rows * op.shape.width * sizeof(float);
     op.input = some_rows(op.input, first, n_rows);
     op.out = device_input(before, bytes);
     op.shared_scores += first;
-    op.choices = device_output("choices", tested.ops->choices_bytes(&op.shape, n_rows));
-    op.scratch = device_output("scratch", tested.ops->experts_scratch_bytes(&op.shape, n_rows));
-    op.scores = mixture->scores + (size_t)first * op.shape.n_experts;
+    op.scores += (size_t)first * op.shape.n_experts;
     tested.ops->experts(tested.queue, &op);
     return read_device(op.out, bytes);
 }
 
-static struct product random_product(int32_t n_in, int32_t n_out)
-{
-    return (struct product){device_output("out", sizeof(float) * NARROW_ROWS * n_out),
-                            .weight = random_weights(TYPE_Q8_0, n_in, n_out, false).matrix};
-}
-
 static void try_experts_widths(enum tensor_type type, struct experts_shape shape)
 {
-    begin_trial("%d of %d %s experts of %d x %d", shape.n_used, shape.n_experts, type_info(type)->name,
-                shape.n_hidden, shape.width);
-    size_t n_scores = (size_t)NARROW_ROWS * shape.n_experts;
-    struct mixture mixture = {
-        {.input =
-             random_input(&(struct input_plan){NARROW_ROWS, .width = shape.width, .norm_width = shape.width})
-                 .input,
-         .gate.weight = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix,
-         .up.weight = random_stack(type, shape.width, shape.n_hidden, shape.n_experts)->matrix,
-         .down.weight = random_stack(type, shape.n_hidden, shape.width, shape.n_experts)->matrix,
-         .has_shared = true,
-         .shared_scores = device_input(random_normals(NARROW_ROWS, 1), sizeof(float[NARROW_ROWS])),
-         .shared_gate = random_product(shape.width, shape.n_hidden),
-         .shared_up = random_product(shape.width, shape.n_hidden),
-         .shared_down = random_product(shape.n_hidden, shape.width),
-         .shape = shape},
-        device_input(random_normals(n_scores, 1), n_scores * sizeof(float))};
-    compare_widths(mix_rows, &mixture, shape.width);
+    static const struct experts_plan plans[] = {
+        {.is_joined = false},
+        {.is_joined = true,
+         .routing.is_sigmoid = true,
+         .has_choice_bias = true,
+         .extras = {1, .scaled = true}},
+        {.extras = {.n_adapters = 2, .adapter_type = TYPE_F16}},
+    };
+    for (int i = 0; i < COUNT(plans); i++) {
+        struct experts_plan plan = plans[i];
+        plan.shape = shape;
+        plan.gate = plan.up = plan.down = type;
+        plan.n_rows = NARROW_ROWS;
+        plan.has_shared = true;
+        struct experts_op op = begin_experts(plan);
+        compare_widths(mix_rows, &op, shape.width);
+    }
 }
 
 static void test_experts(int type)
@@ -147,6 +148,7 @@ void add_narrow_cases(void)
     for (int i = 0; i < COUNT(tensor_types); i++) {
         add_case(ON_BOTH, test_small_matrices, tensor_types[i], "narrow/%s/small",
                  type_info(tensor_types[i])->name);
+        add_case(ON_BOTH, test_heads, tensor_types[i], "narrow/%s/heads", type_info(tensor_types[i])->name);
         add_case(ON_CARD, test_large_matrices, tensor_types[i], "narrow/%s/large",
                  type_info(tensor_types[i])->name);
     }

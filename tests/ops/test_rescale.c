@@ -5,14 +5,19 @@
 
 #include <math.h>
 
-static void try_rescale(float gain, float cap, int32_t n_rows, int32_t width)
+static void try_rescale(float gain, float scale, float cap, int32_t n_rows, int32_t width)
 {
-    begin_trial("gain %g, cap %g, %d rows of %d", gain, cap, n_rows, width);
+    begin_trial("gain %g, scale %g, cap %g, %d rows of %d", gain, scale, cap, n_rows, width);
     size_t count = (size_t)n_rows * width, row_bytes = width * sizeof(float);
     float *x = random_normals(count, 20);
     x[0] = 1e30F, x[1] = NAN, x[2] = -INFINITY;
-    struct rescale_op op = {device_output("x", (n_rows + 2) * row_bytes),  gain, cap, width, n_rows + 2,
-                            .n_rows = device_input(&n_rows, sizeof n_rows)};
+    struct rescale_op op = {device_output("x", (n_rows + 2) * row_bytes),
+                            gain,
+                            cap,
+                            width,
+                            n_rows + 2,
+                            device_input(&n_rows, sizeof n_rows),
+                            scale != 1 ? device_input(&scale, sizeof scale) : NULL};
     write_device(op.x, x, n_rows * row_bytes);
     tested.ops->rescale(tested.queue, &op);
 
@@ -21,7 +26,7 @@ static void try_rescale(float gain, float cap, int32_t n_rows, int32_t width)
            got[2]);
     struct comparison c = {.name = "x", .axes = {"index"}};
     for (size_t i = 0; i < count; i++) {
-        double want = cap ? cap * tanh((double)gain * x[i] / cap) : (double)gain * x[i];
+        double scaled = (double)gain * scale * x[i], want = cap ? cap * tanh(scaled / cap) : scaled;
         if (isfinite(x[i]))
             compare(&c, (struct element){{(int)i}, got[i], want, 12 * FLOAT_ROUNDING * fabs(want)});
     }
@@ -31,9 +36,10 @@ static void try_rescale(float gain, float cap, int32_t n_rows, int32_t width)
 
 static void test_rescale(int cap)
 {
-    try_rescale(1, (float)cap, 1, 262144);
-    try_rescale(50.6F, (float)cap, 5, 300);
-    try_rescale(0.5F, (float)cap, 66000, 3);
+    try_rescale(1, 1, (float)cap, 1, 262144);
+    try_rescale(50.6F, 1, (float)cap, 5, 300);
+    try_rescale(2, 0.3F, (float)cap, 5, 300);
+    try_rescale(0.5F, 1, (float)cap, 66000, 3);
 }
 
 void add_rescale_cases(void)
