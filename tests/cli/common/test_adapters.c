@@ -24,6 +24,16 @@ TEST(both_flags_take_lists_and_may_repeat)
                 "a.gguf: the adapter is for the architecture \"qwen3\"");
 }
 
+TEST(an_adapter_changes_the_scores_by_its_strength)
+{
+    copy_adapters();
+#define SCORE "voltaic score" BASE ON_CPU "-p 'Once upon a time' --per-token "
+    const char *plain = output_of(shell(SCORE));
+    assert_string_not_equal(output_of(shell(SCORE "--lora a.gguf")), plain);
+    assert_string_equal(output_of(shell(SCORE "--lora-scaled a.gguf:0")), plain);
+    assert_says(shell("voltaic info -m qwen3.gguf --lora a.gguf" ON_CPU), 1, ".weight.lora_");
+}
+
 TEST(bad_values_and_files_are_refused_by_every_command_that_loads)
 {
     static const char *const values[] = {"a.gguf",    "a.gguf:",   ":1",   "a.gguf:nan",
@@ -76,6 +86,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(both_flags_take_lists_and_may_repeat),
+        cmocka_unit_test(an_adapter_changes_the_scores_by_its_strength),
         cmocka_unit_test(bad_values_and_files_are_refused_by_every_command_that_loads),
         cmocka_unit_test(a_batch_resumes_and_a_state_loads_only_with_the_same_adapters),
         server_test(a_body_cannot_choose_adapters),

@@ -165,3 +165,180 @@ CASE(ON_CPU, a_state_needs_the_adapters_that_it_was_saved_with)
     unlink(path);
     rmdir(folder);
 }
+
+/* ---- What they compute ---- */
+
+/* Adds an adapter's products to the weights. */
+static struct edit *merged(struct edit *base, struct edit *adapter, float strength)
+{
+    for (const struct tensor *a = adapter->tensors; a < adapter->tensors + adapter->n_tensors; a++) {
+        if (a->name.bytes[a->name.length - 1] != 'a')
+            continue;
+        const char *name = text_of("%.*s", (int)(a->name.length - strlen(".lora_a")), a->name.bytes);
+        const struct tensor *b = tensor_named(adapter, text_of("%s.lora_b", name));
+        const float *as = (const float *)a->data, *bs = (const float *)b->data;
+        const int64_t *shape = tensor_named(base, name)->shape, rank = b->shape[0], n_in = shape[0];
+        float *weights = floats_of(base, name, &(size_t){0}), factor = strength * ALPHA / (float)rank;
+        bool is_table = !strcmp(name, "token_embd.weight");
+        for (int64_t row = 0; row < shape[1] * shape[2]; row++)
+            for (int64_t k = 0; k < rank; k++)
+                for (int64_t i = 0; i < n_in; i++)
+                    weights[row * n_in + i] +=
+                        factor * (is_table ? as[row * rank + k] * bs[i * rank + k]
+                                           : bs[row * rank + k] * as[(row / shape[1] * rank + k) * n_in + i]);
+    }
+    return base;
+}
+
+static void expect_llama_cpps_results(voltaic_model *model, const char *device, struct setup setup)
+{
+    enum { N_VOCAB = 512 };
+    /* An F16 cache moves these logits by up to 3e-3, and a log-probability is a difference of two. */
+    double bound = is_card(device) ? tolerance(QWEN3, device).mean_logprob : 3e-3;
+    const double *ids = read_numbers(outside_path("next/tokens", ".txt"), N_REFERENCE_TOKENS);
+    const double *logits = read_numbers(outside_path("next/qwen3.lora", ".logits.txt"), N_VOCAB);
+    const double *pairs =
+        read_numbers(outside_path("next/qwen3.lora", ".logprobs.txt"), 2 * (size_t)(N_REFERENCE_TOKENS - 1));
+    voltaic_token tokens[N_REFERENCE_TOKENS];
+    for (size_t i = 0; i < COUNT(tokens); i++)
+        tokens[i] = (voltaic_token)ids[i];
+    struct session session = start(model, device, setup);
+    const float *got = last_logits(&session, tokens, COUNT(tokens), 1);
+    for (size_t i = 0; i < N_VOCAB; i++)
+        expect_within("a logit", fabs(got[i] - logits[i]), bound);
+    got = score(&session, tokens, COUNT(tokens));
+    for (size_t i = 0; i + 1 < COUNT(tokens); i++)
+        expect_within("a log-probability", fabs(got[i] - pairs[2 * i + 1]), 2 * bound);
+    stop(&session);
+}
+
+static struct edit *outside(const char *stem)
+{
+    return edit_file(outside_path(stem, ".gguf"));
+}
+
+CASE(ON_HOST, the_merging_that_judges_adapters_matches_llama_cpp)
+{
+    struct edit *adapter = outside("next/qwen3.lora");
+    expect_llama_cpps_results(edited(merged(outside("synthetic/qwen3"), adapter, 0.75F)), "CPU",
+                              (struct setup){0});
+    abandon_edit(adapter);
+}
+
+CASE(ON_BOTH, an_adapter_matches_llama_cpp)
+{
+    const struct setup setups[] = {
+        {0}, {.chunk_rows = 1}, {.n_stages = 2, .chunk_rows = 43}, {.selectors = "fusion=off"}};
+    for (size_t i = 0; i < COUNT(setups); i++)
+        expect_llama_cpps_results(
+            adapted(edited(outside("synthetic/qwen3")), outside("next/qwen3.lora"), 0.75F), device,
+            setups[i]);
+}
+
+enum { N_TOKENS = 40 };
+
+/* The model must score as the merged one does on the CPU, in a chunk and token by token. */
+static void expect_as_merged(const struct fixture *fixture, voltaic_model *model, struct edit *whole,
+                             const char *device, struct setup setup)
+{
+    const voltaic_token *tokens = fixture_tokens(N_TOKENS);
+    struct session session = start(edited(whole), "CPU", (struct setup){0});
+    const float *want = score(&session, tokens, N_TOKENS);
+    stop(&session);
+    assert_true(mean_difference(want, reference_logprobs(fixture), N_TOKENS - 1) >
+                2 * tolerance(fixture, "CUDA0").mean_logprob); /* or ignoring the adapter could pass */
+
+    session = start(model, device, setup);
+    expect_logprobs(fixture, device, score(&session, tokens, N_TOKENS), want, N_TOKENS - 1);
+    setup.chunk_rows = 1;
+    restart(&session, setup);
+    expect_logprobs(fixture, device, score(&session, tokens, N_TOKENS), want, N_TOKENS - 1);
+    stop(&session);
+}
+
+/* `base` is the fixture in any spelling. */
+static void expect_applied(const struct fixture *fixture, struct edit *base, const char *const *names,
+                           const char *device, struct setup setup)
+{
+    struct edit *adapter = make_adapter(fixture, 4, names),
+                *whole = merged(edit_fixture(fixture->name), adapter, 1);
+    expect_as_merged(fixture, adapted(edited(base), adapter, 1), whole, device, setup);
+}
+
+CASE(ON_BOTH, adapters_of_different_ranks_add_up)
+{
+    struct edit *first = make_adapter(QWEN3, 3, NAMES("token_embd.weight", QUERY, "blk.1.ffn_down.weight"));
+    struct edit *second = make_adapter(QWEN3, 16, NAMES("token_embd.weight", QUERY, "blk.0.ffn_up.weight"));
+    struct edit *whole = merged(merged(edit_fixture("qwen3"), first, 0.5F), second, -1);
+    drop_keys(second, "adapter.lora.alpha"); /* so the strength is the whole factor */
+    expect_as_merged(QWEN3, adapted(adapted(open_fixture(QWEN3), first, 0.5F), second, -ALPHA / 16.0F), whole,
+                     device, (struct setup){0});
+}
+
+CASE(ON_BOTH, an_adapter_changes_the_output_matrix)
+{
+    expect_applied(QWEN3, edit_fixture("qwen3"), NAMES("output.weight"), device,
+                   (struct setup){.n_stages = 2});
+}
+
+static struct edit *joined(const struct fixture *fixture, const char *name, const char *const *parts)
+{
+    struct edit *edit = edit_fixture(fixture->name);
+    for (const char *const *part = parts; *part; part++)
+        scale_as_floats(edit, *part, 1);
+    join_tensors(edit, name, parts);
+    return edit;
+}
+
+CASE(ON_BOTH, an_adapter_may_name_the_parts_of_a_joined_matrix)
+{
+    const char *const *parts = NAMES("blk.0.attn_qkv.weight", "blk.0.attn_gate.weight");
+    expect_applied(QWEN35, joined(QWEN35, "blk.0.attn_qkv_gate.weight", parts), NAMES(parts[0]), device,
+                   (struct setup){0});
+    expect_applied(QWEN35, joined(QWEN35, "blk.0.attn_qkv_gate.weight", parts), parts, device,
+                   (struct setup){0});
+    parts = NAMES(QUERY, "blk.0.attn_k.weight", "blk.0.attn_v.weight");
+    expect_applied(QWEN3, joined(QWEN3, "blk.0.attn_qkv.weight", parts), NAMES(QUERY, parts[2]), device,
+                   (struct setup){0});
+}
+
+CASE(ON_BOTH, an_adapter_changes_experts_wherever_they_lie)
+{
+    const char *const *names =
+        NAMES("blk.0.ffn_gate_up_exps.weight", "blk.0.ffn_down_exps.weight", "blk.1.ffn_gate_exps.weight",
+              "blk.1.ffn_up_exps.weight", "blk.1.ffn_down_exps.weight", "blk.1.ffn_up_shexp.weight",
+              "blk.1.ffn_down_shexp.weight");
+    for (int32_t n_offloaded = 0; n_offloaded <= 2; n_offloaded += 2)
+        expect_applied(QWEN35MOE, edit_fixture("qwen35moe"), names, device,
+                       (struct setup){.n_offloaded = n_offloaded});
+}
+
+static void expect_misfit(const char *base, struct edit *adapter, const char *tensor)
+{
+    voltaic_model *model = adapted(edited(edit_fixture(base)), adapter, 1);
+    voltaic_load_options load = load_options("CPU", (struct setup){0});
+    assert_int_not_equal(voltaic_model_plan(model, &load, NULL, NULL, NULL, &error), VOLTAIC_OK);
+    expect_phrase(error.message, tensor);
+    REFUSED(voltaic_model_load(model, &load, NULL, &error), error.status, tensor);
+    voltaic_model_close(model);
+}
+
+CASE(ON_HOST, an_adapter_for_another_model_is_refused_with_the_tensors_name)
+{
+    struct edit *adapter = plain_adapter(4);
+    set_string(adapter, "general.architecture", "qwen2"); /* which has half as many queries */
+    expect_misfit("qwen2", adapter, QUERY ".lora_b");
+
+    adapter = plain_adapter(4);
+    copy_tensor(adapter, QUERY ".lora_a", "blk.7.attn_q.weight.lora_a");
+    copy_tensor(adapter, QUERY ".lora_b", "blk.7.attn_q.weight.lora_b");
+    expect_misfit("qwen3", adapter, "blk.7.attn_q.weight.lora_");
+
+    adapter = plain_adapter(4);
+    drop_tensor(adapter, QUERY ".lora_b");
+    expect_misfit("qwen3", adapter, QUERY ".lora_");
+
+    adapter = plain_adapter(4);
+    tensor_named(adapter, QUERY ".lora_a")->shape[1] = 2;
+    expect_misfit("qwen3", adapter, QUERY ".lora_");
+}
