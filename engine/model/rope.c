@@ -71,15 +71,19 @@ static void read_scaling(struct reader *reader, const struct config *config, str
     check_attention_factor(reader, rope);
 }
 
+int32_t read_pairs(struct reader *reader, const char *name, int32_t head_size)
+{
+    int32_t n_rotated = read_count(reader, name, head_size, 2, head_size);
+    if (n_rotated % 2)
+        refuse(reader, ERR_FORMAT, "%s is %d, but must be even", reader->key, n_rotated);
+    return n_rotated / 2;
+}
+
 struct rope_recipe read_rope(struct reader *reader, const struct config *config,
                              const struct layer_config *layer, struct rope_recipe defaults)
 {
     struct rope_recipe rope = defaults;
-    int32_t head_size = layer->attention.head_size;
-    int32_t n_rotated = read_count(reader, "rope.dimension_count", head_size, 2, head_size);
-    if (n_rotated % 2)
-        refuse(reader, ERR_FORMAT, "%s is %d, but must be even", reader->key, n_rotated);
-    rope.n_pairs = n_rotated / 2;
+    rope.n_pairs = read_pairs(reader, "rope.dimension_count", layer->attention.head_size);
     rope.base = read_real(reader, "rope.freq_base", rope.base, 2, 1e30);
     read_scaling(reader, config, &rope);
     return rope;

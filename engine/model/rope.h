@@ -20,6 +20,8 @@ struct rope_recipe {
 #define ROPE_NEIGHBOURS ((struct rope_recipe){.halves = false, .base = 1e4, .factor = 1})
 #define ROPE_HALVES ((struct rope_recipe){.halves = true, .base = 1e4, .factor = 1})
 
+/* Half of a key's count of rotated values, which is the whole head if the key is absent. */
+int32_t read_pairs(struct reader *reader, const char *name, int32_t head_size);
 struct rope_recipe read_rope(struct reader *reader, const struct config *config,
                              const struct layer_config *layer, struct rope_recipe defaults);
 /* Returns its index in config->ropes. */

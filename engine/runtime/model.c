@@ -130,30 +130,31 @@ voltaic_status voltaic_model_describe(const voltaic_model *model, voltaic_model_
         return refuse_null(error, __func__);
     const struct config *config = &model->config;
     const struct layer_config *first = config->layers;
+    int32_t key_tail = first->attention.tail_size; /* with one, head_size is the cache's and no head's */
     const struct tokenizer_facts *facts = model->tokenizer ? tokenizer_facts(model->tokenizer) : NULL;
-    voltaic_model_info ours = {.size = sizeof ours,
-                               .name = model->name,
-                               .architecture = model->architecture,
-                               .tokenizer = facts ? facts->name : NULL,
-                               .file_bytes = gguf_file_bytes(&model->file),
-                               .n_tensors = (int32_t)model->file.n_tensors,
-                               .n_vocab = config->n_vocab || !facts ? config->n_vocab : facts->n_tokens,
-                               .n_context = config->n_context,
-                               .n_embedding = config->n_embedding,
-                               .n_feed_forward =
-                                   config->experts.n_experts ? config->experts.n_hidden : first->n_hidden,
-                               .n_layers = config->n_layers,
-                               .n_heads = first->attention.n_heads,
-                               .n_kv_heads = first->attention.n_kv_heads,
-                               .head_size = first->attention.head_size,
-                               .bos = facts ? facts->bos : -1,
-                               .eos = facts ? facts->eos : -1,
-                               .n_experts = config->experts.n_experts,
-                               .n_used_experts = config->experts.n_used,
-                               .window = widest_window(config),
-                               .n_recurrent_layers = count_recurrent_layers(config),
-                               .n_mtp_blocks = holds_mtp(&model->file, config),
-                               .is_reranker = model->rank_head != NULL};
+    voltaic_model_info ours = {
+        .size = sizeof ours,
+        .name = model->name,
+        .architecture = model->architecture,
+        .tokenizer = facts ? facts->name : NULL,
+        .file_bytes = gguf_file_bytes(&model->file),
+        .n_tensors = (int32_t)model->file.n_tensors,
+        .n_vocab = config->n_vocab || !facts ? config->n_vocab : facts->n_tokens,
+        .n_context = config->n_context,
+        .n_embedding = config->n_embedding,
+        .n_feed_forward = config->experts.n_experts ? config->experts.n_hidden : first->n_hidden,
+        .n_layers = config->n_layers,
+        .n_heads = first->attention.n_heads,
+        .n_kv_heads = first->attention.n_kv_heads,
+        .head_size = key_tail ? first->attention.latent.key_size + key_tail : first->attention.head_size,
+        .bos = facts ? facts->bos : -1,
+        .eos = facts ? facts->eos : -1,
+        .n_experts = config->experts.n_experts,
+        .n_used_experts = config->experts.n_used,
+        .window = widest_window(config),
+        .n_recurrent_layers = count_recurrent_layers(config),
+        .n_mtp_blocks = holds_mtp(&model->file, config),
+        .is_reranker = model->rank_head != NULL};
     struct gguf_string template = {"", 0}; /* a malformed one is an error only when it is used */
     gguf_get_string(&model->file, "tokenizer.chat_template", &template, &(struct error){0});
     ours.chat_template = template.bytes;

@@ -31,7 +31,7 @@ static void add_local_layers(struct reader *reader, struct config *config)
     int32_t global_size = config->layers->attention.head_size;
     int32_t size = read_count(reader, "attention.key_length_swa", global_size, 2, global_size);
     read_count(reader, "attention.value_length_swa", size, size, size);
-    rope.n_pairs = read_count(reader, "rope.dimension_count_swa", size, 2, size) / 2;
+    rope.n_pairs = read_pairs(reader, "rope.dimension_count_swa", size);
     rope.base = read_real(reader, "rope.freq_base_swa", 1e4, 2, 1e30);
     rope.factor = 1;
     rope.skips_divisors = true;

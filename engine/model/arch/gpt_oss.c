@@ -11,6 +11,7 @@ static void describe(struct reader *reader, struct config *config, struct layer_
     read_experts(reader, config, &layer,
                  either_key(reader, "expert_feed_forward_length", "feed_forward_length"));
     repeat_layer(config, layer);
+    read_count(reader, "attention.sliding_window", REQUIRED, 1, INT32_MAX);
     add_windows(reader, config, PERIOD,
                 add_rope(reader, config, read_rope(reader, config, &layer, ROPE_HALVES)));
 }

@@ -16,6 +16,7 @@ static void describe(struct reader *reader, struct config *config, struct layer_
     struct rope_recipe rope = read_rope(reader, config, &layer, ROPE_NEIGHBOURS), none = rope;
     none.n_pairs = 0;
     add_rope(reader, config, none);
+    read_count(reader, "attention.sliding_window", REQUIRED, 1, INT32_MAX);
     add_windows(reader, config, PERIOD, add_rope(reader, config, rope));
 }
 
