@@ -18,13 +18,18 @@ import numpy as np
 
 from fixture_vocabulary import sentence_piece
 from gguf_writer import Array, Format, Tensor, write_gguf
-from random_model import Model, random_values
+from random_families import DeepSeek2, Gemma4, GptOss
+from random_model import Model
 
 N_CONTEXT = 262144
 N_VOCAB = {"qwen35": 248320, "qwen35moe": 248320, "llama": 128256}
+N_VOCAB |= {"gemma4": 262144, "gpt-oss": 201088, "deepseek2": 154880}
 POOL_BYTES = 16 << 20
 # With an MTP block: the embeddings' deviation, the block's noise beside that, and the tokens that are likely.
 EMBEDDING_SIZE, DRAFT_NOISE, N_COMMON_TOKENS = 400.0, 0.1, 65536
+# So that the token chooses the experts, and not what all rows share: the embeddings' deviation, and a
+# factor on the biases.
+ROUTING_EMBEDDING_SIZE, BIAS_GAIN = 4.0, 0.02
 
 # fmt: off
 MODELS = {
@@ -40,18 +45,36 @@ MODELS = {
                             n_experts=256, n_used_experts=8, n_shared_hidden=512),
     "llama-8b": Model(architecture="llama", n_layers=32, n_embedding=4096, n_feed_forward=14336,
                       n_heads=32, n_kv_heads=8, head_size=128, rope_base=1e6),
+    "gemma4-12b": Gemma4(n_layers=48, n_embedding=3840, n_feed_forward=15360, n_dense_hidden=15360,
+                         n_heads=16, n_kv_heads=1, n_local_kv_heads=8),
+    "gemma4-26b-a4b": Gemma4(n_layers=30, n_embedding=2816, n_feed_forward=704, n_dense_hidden=2112,
+                             n_heads=16, n_kv_heads=2, n_local_kv_heads=8,
+                             n_experts=128, n_used_experts=8, fused_layers=tuple(range(30))),
+    "gpt-oss-20b": GptOss(n_layers=24, n_embedding=2880, n_feed_forward=2880, n_heads=64, n_kv_heads=8,
+                          n_experts=32, n_used_experts=4),
+    "glm-4.7-flash": DeepSeek2(n_layers=47, n_embedding=2048, n_feed_forward=1536, n_dense_hidden=10240,
+                               n_heads=20, query_rank=768, n_experts=64, n_used_experts=4),
 }
 # fmt: on
 
 
-def recipe(role: str, layer: int) -> Format:
+def recipe(model: Model, role: str, layer: int) -> Format:
     """Much as in a published Q4_K_M file."""
-    if role in ("output", "attn_v") or (role in ("ffn_down", "ffn_down_exps") and layer % 2 == 0):
+    if isinstance(model, GptOss):
+        return Format.MXFP4 if role.endswith("_exps") else Format.Q8_0
+    if role in ("ssm_alpha", "ssm_beta", "nextn") or (model.is_hybrid and role.endswith("_shexp")):
+        return Format.Q8_0
+    is_output = role == ("token_embd" if model.tied else "output")
+    if is_output or role == "attn_v" or (role.startswith("ffn_down") and layer % 2 == 0):
         return Format.Q6_K
-    if role in ("attn_qkv", "ssm_out"):
-        return Format.Q5_K
-    is_small = role in ("ssm_alpha", "ssm_beta", "nextn") or role.endswith("_shexp")
-    return Format.Q8_0 if is_small else Format.Q4_K
+    return Format.Q5_K if role in ("attn_qkv", "ssm_out") else Format.Q4_K
+
+
+def with_whole_blocks(tensor: Tensor) -> Tensor:
+    """Rows that are no multiple of 256 get the type that llama.cpp falls back to."""
+    if tensor.shape[0] % tensor.format.block_values == 0:
+        return tensor
+    return dataclasses.replace(tensor, format=Format.Q5_0 if tensor.format is Format.Q4_K else Format.Q8_0)
 
 
 def rms(values: Array) -> float:
@@ -69,6 +92,11 @@ def random_blocks(rng: np.random.Generator, block_format: Format, deviation: flo
     any_int8 = rms(np.arange(-128, 128))
     if block_format is Format.Q8_0:
         set_half(blocks, 0, deviation / any_int8)
+    elif block_format is Format.Q5_0:  # codes from -16 to 15, which alternating signs centre
+        set_half(blocks, 0, deviation / rms(np.arange(-16, 16)))
+        blocks[::2, 1] |= 0x80
+    elif block_format is Format.MXFP4:  # a power of two scales these magnitudes
+        blocks[:, 0] = 127 + round(np.log2(deviation / rms(np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6]))))
     elif block_format is Format.Q6_K:
         set_half(blocks, 208, deviation / (any_int8 * rms(np.arange(-32, 32))))
     else:
@@ -120,12 +148,15 @@ def write_model(path: Path, model: Model, seed: int, has_tokenizer: bool) -> Non
             yield from distinct_rows(tensor, N_COMMON_TOKENS, width**-0.5)
             yield from distinct_rows(tensor, n_rows - N_COMMON_TOKENS, width**-0.5 / 2)
         elif tensor.format is Format.F32:
-            yield random_values(rng, tensor)
+            gain = BIAS_GAIN if model.n_experts and not model.is_hybrid and "bias" in tensor.name else 1
+            yield model.random_values(rng, tensor) * np.float32(gain)
+        elif tensor.name == "token_embd.weight" and isinstance(model, GptOss | DeepSeek2):
+            yield from windows(tensor, ROUTING_EMBEDDING_SIZE)
         else:
-            yield from windows(tensor)
+            yield from windows(tensor, width**-0.5)
 
-    def windows(tensor: Tensor) -> Iterator[Array]:
-        blocks = pool(tensor.format, tensor.shape[0] ** -0.5)
+    def windows(tensor: Tensor, deviation: float) -> Iterator[Array]:
+        blocks = pool(tensor.format, deviation)
         n_blocks, window = tensor.n_bytes // tensor.format.block_bytes, len(blocks) // 2
         for done in range(0, n_blocks, window):
             start = int(rng.integers(window))
@@ -134,7 +165,8 @@ def write_model(path: Path, model: Model, seed: int, has_tokenizer: bool) -> Non
     n_vocab = N_VOCAB[model.architecture]
     metadata = model.metadata(N_CONTEXT, n_vocab)
     metadata |= sentence_piece(n_vocab) if has_tokenizer else {"tokenizer.ggml.model": "none"}
-    write_gguf(path, metadata, list(model.tensors(n_vocab, recipe)), contents)
+    tensors = model.tensors(n_vocab, functools.partial(recipe, model))
+    write_gguf(path, metadata, [with_whole_blocks(tensor) for tensor in tensors], contents)
 
 
 def main() -> None:

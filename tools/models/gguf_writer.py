@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 ALIGNMENT = 32
 Array = NDArray[Any]
-Value = bool | int | float | str | list[int] | list[float] | list[str]
+Value = bool | int | float | str | list[bool] | list[int] | list[float] | list[str]
 
 
 class Format(Enum):
@@ -28,6 +28,7 @@ class Format(Enum):
     Q5_K = (13, 256, 176)
     Q6_K = (14, 256, 210)
     BF16 = (30, 1, 2)
+    MXFP4 = (39, 32, 17)
 
     def __init__(self, type_id: int, block_values: int, block_bytes: int) -> None:
         self.type_id = type_id
@@ -60,7 +61,7 @@ def _value(value: Value) -> bytes:
     if isinstance(value, float):
         return struct.pack("<If", 6, value)
     # Readers expect arrays of integers to be signed. Elements carry no type of their own.
-    element_type = {int: 5, float: 6, str: 8}[type(value[0])]
+    element_type = {int: 5, float: 6, bool: 7, str: 8}[type(value[0])]
     return struct.pack("<IIQ", 9, element_type, len(value)) + b"".join(_value(item)[4:] for item in value)
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from divergence import log_softmax
 from fixture_vocabulary import byte_level_bpe, sentence_piece
 from gguf_writer import Array, Format, Tensor, Value, write_gguf
-from random_model import Model, Recipe, random_values
+from random_families import DeepSeek2, Gemma4, GptOss, MuseGlimmer, Qwen3Next
+from random_model import Model, Recipe
 
 ROOT = Path(__file__).resolve().parents[2]
 N_CONTEXT = 512
@@ -37,11 +37,11 @@ class Fixture:
     metadata: dict[str, Value] = field(default_factory=dict)
     tensors: tuple[Tensor, ...] = ()
     gains: dict[str, float] = field(default_factory=dict)
+    variant: str = ""
 
     @property
     def name(self) -> str:
-        is_variant = self.model.n_experts and not self.model.architecture.endswith("moe")
-        return self.model.architecture + ("-moe" if is_variant else "")
+        return self.model.architecture + self.variant
 
 
 def rotation(*formats: Format) -> Recipe:
@@ -100,7 +100,7 @@ FIXTURES = [
                   n_heads=2, n_kv_heads=1, head_size=64, rope_base=1e4, n_experts=6, n_used_experts=2),
             sentence_piece(),
             by_role(Format.Q4_0, token_embd=(Format.Q8_0,), ffn_gate_exps=(Format.Q8_0, Format.Q4_0)),
-            gains={"token_embd.weight": 12.0, "ffn_down_exps.weight": 2.0}),
+            gains={"token_embd.weight": 12.0, "ffn_down_exps.weight": 2.0}, variant="-moe"),
     Fixture(Model(architecture="mistral3", n_layers=2, n_embedding=128, n_feed_forward=128,
                   n_heads=2, n_kv_heads=1, head_size=128, rope_base=1e4),
             sentence_piece(),
@@ -118,6 +118,43 @@ FIXTURES = [
              "gemma3.rope.scaling.type": "linear", "gemma3.rope.scaling.factor": 8.0,
              "gemma3.final_logit_softcapping": 8.0},
             gains={"token_embd.weight": 1.5, "attn_q_norm.weight": 1.5}),
+    Fixture(Gemma4(n_layers=3, n_embedding=96, n_feed_forward=32, n_dense_hidden=96,
+                   n_heads=2, n_kv_heads=1, n_local_kv_heads=2, attention_interval=2, window=40,
+                   n_experts=6, n_used_experts=2, fused_layers=(0, 2), logit_cap=8.0),
+            sentence_piece(),
+            by_role(Format.Q4_0, token_embd=(Format.Q8_0,),
+                    ffn_down_exps=(Format.Q5_0, Format.Q8_0, Format.Q4_0)),
+            gains={"token_embd.weight": 1.5, "attn_q_norm.weight": 1.0}, variant="-moe"),
+    Fixture(Gemma4(n_layers=6, n_embedding=64, n_feed_forward=64, n_dense_hidden=64,
+                   n_heads=2, n_kv_heads=1, n_local_kv_heads=1, attention_interval=2, window=40,
+                   layer_embedding_size=32, n_sharing_layers=2, logit_cap=8.0),
+            sentence_piece(),
+            by_role(Format.Q4_0, token_embd=(Format.Q8_0,), per_layer_token_embd=(Format.Q5_0,)),
+            gains={"token_embd.weight": 1.5, "attn_q_norm.weight": 0.7}, variant="-e"),
+    Fixture(GptOss(n_layers=3, n_embedding=96, n_feed_forward=64, n_heads=8, n_kv_heads=1, window=40,
+                   n_experts=6, n_used_experts=2),
+            byte_level_bpe("qwen2"),
+            lambda role, _: Format.MXFP4 if role.endswith("_exps") else Format.Q8_0,
+            # Gate and up reach the clamp. The router's bias is too small to bring two scores together.
+            gains={"token_embd.weight": 10.0, "attn_q.weight": 1.0, "ffn_gate_inp.bias": 0.1,
+                   "ffn_gate_exps.weight": 4.0, "ffn_up_exps.weight": 4.0, "ffn_down_exps.weight": 0.125}),
+    Fixture(DeepSeek2(n_layers=3, n_embedding=64, n_feed_forward=32, n_dense_hidden=96,
+                      n_heads=2, query_rank=64, n_experts=6, n_used_experts=2),
+            byte_level_bpe("qwen2"),
+            by_role(Format.Q4_0, token_embd=(Format.Q8_0,), attn_v_b=(Format.Q4_K, Format.Q6_K, Format.Q4_K),
+                    attn_k_b=(Format.Q4_0, Format.Q4_0, Format.Q5_0)),
+            gains={"token_embd.weight": 12.0, "attn_q_b.weight": 1.5, "attn_output.weight": 2.0}),
+    Fixture(Qwen3Next(n_layers=3, n_embedding=96, n_feed_forward=32, n_heads=2, n_kv_heads=1,
+                      n_delta_key_heads=2, n_delta_value_heads=4, attention_interval=2,
+                      n_experts=6, n_used_experts=2, n_shared_hidden=32, early_layers=(2,)),
+            byte_level_bpe("qwen2"),
+            by_role(Format.Q4_0, token_embd=(Format.Q8_0,), ssm_ba=(Format.Q8_0,) * 3),
+            gains={"token_embd.weight": 10.0, "attn_output.weight": 3.0, "ffn_down_exps.weight": 2.0}),
+    Fixture(MuseGlimmer(n_layers=3, n_embedding=96, n_feed_forward=96, n_heads=2, n_kv_heads=1,
+                        attention_interval=2, window=40, logit_cap=8.0),
+            byte_level_bpe("qwen2"),
+            rotation(Format.Q8_0, Format.Q4_0, Format.Q5_0),
+            gains={"output.weight": 10.0, "attn_q_norm.weight": 1.5}),
 ]
 # fmt: on
 
@@ -152,23 +189,30 @@ class LlamaCpp:
         return np.frombuffer(raw, "<f4").reshape(N_TOKENS, -1)
 
 
-def separate_routes(rng: np.random.Generator, role: str, values: Array, n_experts: int) -> None:
+def separate_routes(rng: np.random.Generator, name: str, values: Array, model: Model) -> None:
     """Keeps rounding from changing a token's experts, as it would wherever two scores nearly tie.
 
     The residual's first n_experts values are levels far apart, which only the embedding writes. A router
     reads them in an order of its own. One level is every token's highest and one its lowest, so in each
     layer one expert gets all the rows and one gets none.
     """
-    if role == "token_embd":
+    n_experts = model.n_experts
+    if name == "token_embd.weight":
         levels = np.tile(np.linspace(-1.5, 1.5, n_experts), (len(values), 1))
         levels[:, 1:-1] = rng.permuted(levels[:, 1:-1], axis=1)
-        values[:, :n_experts] = levels
-    elif role == "ffn_gate_inp":
+        values[:, :n_experts] = levels / (np.sqrt(model.n_embedding) if isinstance(model, Gemma4) else 1)
+    elif name == "ffn_gate_inp.weight":
         values[:] = rng.permutation(np.eye(*values.shape))
-    elif role in ("ffn_norm", "post_attention_norm"):
+    elif name == "ffn_gate_inp.scale":
+        values[:n_experts] = values.max()
+    elif name == "exp_probs_b.bias":  # whole numbers outweigh any score
+        values[:] = rng.permutation([1, -1] + [0] * (n_experts - 2))
+    elif name in ("ffn_norm.weight", "post_attention_norm.weight"):
         values[:n_experts] = 1
-    elif role.startswith(WRITERS):
+    elif name.startswith(WRITERS) and name.endswith(".weight"):
         values[..., :n_experts, :] = 0
+    elif name.startswith(WRITERS) and name.endswith(".bias"):
+        values[..., :n_experts] = 0
 
 
 def write_model(path: Path, fixture: Fixture, llama: LlamaCpp) -> None:
@@ -177,13 +221,13 @@ def write_model(path: Path, fixture: Fixture, llama: LlamaCpp) -> None:
 
     def contents(tensor: Tensor) -> Iterator[Array]:
         name = ".".join(tensor.name.split(".")[-2:])
-        values = random_values(rng, tensor) * np.float32((GAINS | fixture.gains).get(name, 1))
-        if name == "rope_freqs.weight":
+        values = model.random_values(rng, tensor) * np.float32((GAINS | fixture.gains).get(name, 1))
+        if tensor in fixture.tensors:  # RoPE's divisors
             values[:] = np.geomspace(1, 8, values.size)
-        if name == "attn_k.bias":
+        if name == "attn_k.bias" and model.architecture == "qwen2":
             values.reshape(-1, model.head_size // 2)[:, -2:] = KEY_OUTLIER, -KEY_OUTLIER
         if model.n_experts:
-            separate_routes(rng, name.partition(".")[0], values, model.n_experts)
+            separate_routes(rng, name, values, model)
         yield llama.quantize(tensor, values)
 
     vocabulary = fixture.tokenizer["tokenizer.ggml.tokens"]
@@ -198,7 +242,9 @@ def write_reference(path: Path, llama: LlamaCpp, tokens: Path) -> None:
     next_ids = np.loadtxt(tokens, int)[1:]
 
     def logprobs(logits: Array) -> Array:
-        return np.take_along_axis(log_softmax(logits[:-1]), next_ids[:, None], axis=1)[:, 0]
+        rows = logits[:-1].astype(np.float64)
+        chosen: Array = rows[np.arange(len(rows)), next_ids] - np.logaddexp.reduce(rows, axis=1)
+        return chosen
 
     expanded = llama.dequantize(path)
     exact = llama.logits(expanded, "f32", tokens)

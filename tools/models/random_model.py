@@ -12,11 +12,14 @@ CONVOLUTION_TAPS = 4
 
 # From a matrix's role, such as "attn_q", and its layer (0 outside the layers) to its format.
 Recipe = Callable[[str, int], Format]
+Keys = dict[str, Value]
 Shapes = dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
+    """Llama, Gemma 3 or a Qwen. random_families.py has those that differ more."""
+
     architecture: str
     n_layers: int
     n_embedding: int
@@ -26,7 +29,7 @@ class Model:
     head_size: int
     n_delta_key_heads: int = 0
     n_delta_value_heads: int = 0
-    attention_interval: int = 4
+    attention_interval: int = 4  # between the layers that see all positions
     n_experts: int = 0  # each as wide as n_feed_forward
     n_used_experts: int = 0
     n_shared_hidden: int = 0  # the shared expert's width
@@ -37,13 +40,16 @@ class Model:
 
     @property
     def is_hybrid(self) -> bool:
-        return self.architecture in ("qwen35", "qwen35moe")
+        return self.architecture in ("qwen35", "qwen35moe", "qwen3next")
 
     def metadata(self, n_context: int, n_vocab: int) -> dict[str, Value]:
-        keys: dict[str, Value] = {
-            "block_count": self.n_layers + self.has_mtp,
-            "context_length": n_context,
-            "vocab_size": n_vocab,
+        n_blocks = self.n_layers + self.has_mtp
+        keys = {"block_count": n_blocks, "context_length": n_context, "vocab_size": n_vocab} | self._keys()
+        prefixed = {f"{self.architecture}.{key}": value for key, value in keys.items()}
+        return {"general.architecture": self.architecture, **prefixed}
+
+    def _keys(self) -> Keys:
+        keys: Keys = {
             "embedding_length": self.n_embedding,
             "feed_forward_length": self.n_feed_forward,
             "attention.head_count": self.n_heads,
@@ -68,29 +74,59 @@ class Model:
             keys["nextn_predict_layers"] = 1
         if self.n_experts:
             keys |= {"expert_count": self.n_experts, "expert_used_count": self.n_used_experts}
-        if self.architecture.endswith("moe"):
+        if self.n_experts and self.architecture != "llama":
             keys["expert_feed_forward_length"] = self.n_feed_forward
         if self.n_shared_hidden:
             keys["expert_shared_feed_forward_length"] = self.n_shared_hidden
-        prefixed = {f"{self.architecture}.{key}": value for key, value in keys.items()}
-        return {"general.architecture": self.architecture, **prefixed}
+        return keys
 
     def tensors(self, n_vocab: int, recipe: Recipe) -> Iterator[Tensor]:
-        width = self.n_embedding
-        yield Tensor("token_embd.weight", (width, n_vocab), recipe("token_embd", 0))
-        yield Tensor("output_norm.weight", (width,))
-        if not self.tied:
-            yield Tensor("output.weight", (width, n_vocab), recipe("output", 0))
-        for layer in range(self.n_layers + self.has_mtp):
-            is_recurrent = self.is_hybrid and (layer + 1) % self.attention_interval != 0
-            mixer = self._delta_net() if is_recurrent else self._attention()
-            if layer == self.n_layers:
-                mixer = self._mtp_input() | self._attention()
-            ffn = self._experts(layer) if self.n_experts else self._feed_forward(self.n_feed_forward)
-            for name, shape in ({"attn_norm.weight": (width,)} | mixer | self._later_norms() | ffn).items():
+        parts = [("", 0, self._ends(n_vocab))]
+        parts += [
+            (f"blk.{layer}.", layer, self._layer(layer)) for layer in range(self.n_layers + self.has_mtp)
+        ]
+        for prefix, layer, shapes in parts:
+            for name, shape in shapes.items():
                 role = name.partition(".")[0]
-                is_matrix = len(shape) > 1 and role not in ("ssm_conv1d", "ffn_gate_inp")
-                yield Tensor(f"blk.{layer}.{name}", shape, recipe(role, layer) if is_matrix else Format.F32)
+                is_matrix = len(shape) > 1 and name.endswith(".weight")
+                is_quantized = is_matrix and role not in ("ssm_conv1d", "ffn_gate_inp")
+                yield Tensor(prefix + name, shape, recipe(role, layer) if is_quantized else Format.F32)
+
+    def random_values(self, rng: np.random.Generator, tensor: Tensor) -> Array:
+        """FP32 values in numpy's order of axes, rows first."""
+        noise: Array = rng.standard_normal(tensor.shape[::-1])
+        if "norm" in tensor.name or "scale" in tensor.name:
+            values = 1 + noise / 5
+        elif tensor.name.endswith(".bias"):
+            values = noise / 2
+        elif tensor.name.endswith("ssm_a"):
+            # From heads that forget in a few tokens to heads that remember hundreds.
+            values = -rng.permutation(np.geomspace(0.004, 0.4, noise.size))
+        else:
+            values = noise / np.sqrt(tensor.shape[0])
+        return values.astype("<f4")
+
+    def _ends(self, n_vocab: int) -> Shapes:
+        table = (self.n_embedding, n_vocab)
+        output: Shapes = {} if self.tied else {"output.weight": table}
+        return {"token_embd.weight": table} | self._norms("output_norm") | output
+
+    def _layer(self, layer: int) -> Shapes:
+        return self._norms("attn_norm") | self._mixer(layer) | self._later_norms() | self._ffn(layer)
+
+    def _mixer(self, layer: int) -> Shapes:
+        if layer == self.n_layers:
+            return self._mtp_input() | self._attention()
+        return self._delta_net() if self.is_hybrid and not self._is_global(layer) else self._attention()
+
+    def _ffn(self, layer: int) -> Shapes:
+        return self._experts(layer) if self.n_experts else self._feed_forward(self.n_feed_forward)
+
+    def _is_global(self, layer: int) -> bool:
+        return (layer + 1) % self.attention_interval == 0
+
+    def _norms(self, *names: str) -> Shapes:
+        return {f"{name}.weight": (self.n_embedding,) for name in names}
 
     def _mtp_input(self) -> Shapes:
         return {
@@ -110,7 +146,7 @@ class Model:
         }
         if self.architecture == "qwen2":
             shapes |= {"attn_q.bias": (queries,), "attn_k.bias": (keys,), "attn_v.bias": (keys,)}
-        if self.architecture not in ("llama", "mistral3", "qwen2"):
+        if self.architecture not in ("llama", "mistral3", "qwen2", "gpt-oss"):
             shapes |= {"attn_q_norm.weight": (self.head_size,), "attn_k_norm.weight": (self.head_size,)}
         return shapes
 
@@ -131,10 +167,10 @@ class Model:
         }
 
     def _later_norms(self) -> Shapes:
-        names = ["post_attention_norm"] if self.is_hybrid else ["ffn_norm"]
-        if self.architecture == "gemma3":
-            names += ["post_attention_norm", "post_ffw_norm"]
-        return {f"{name}.weight": (self.n_embedding,) for name in names}
+        if self.architecture in ("gemma3", "gemma4", "muse-glimmer"):
+            return self._norms("ffn_norm", "post_attention_norm", "post_ffw_norm")
+        is_misnamed = self.is_hybrid or self.architecture == "gpt-oss"
+        return self._norms("post_attention_norm" if is_misnamed else "ffn_norm")
 
     def _feed_forward(self, n_hidden: int, suffix: str = "") -> Shapes:
         return {
@@ -154,18 +190,3 @@ class Model:
             shapes["ffn_gate_inp_shexp.weight"] = (self.n_embedding,)
             shapes |= self._feed_forward(self.n_shared_hidden, "_shexp")
         return shapes
-
-
-def random_values(rng: np.random.Generator, tensor: Tensor) -> Array:
-    """FP32 values in numpy's order of axes, rows first."""
-    noise: Array = rng.standard_normal(tensor.shape[::-1])
-    if tensor.name.endswith("norm.weight"):
-        values = 1 + noise / 5
-    elif tensor.name.endswith(".bias"):
-        values = noise / 2
-    elif tensor.name.endswith("ssm_a"):
-        # From heads that forget in a few tokens to heads that remember hundreds.
-        values = -rng.permutation(np.geomspace(0.004, 0.4, noise.size))
-    else:
-        values = noise / np.sqrt(tensor.shape[0])
-    return values.astype("<f4")
