@@ -86,7 +86,7 @@ static int32_t count_accepted(const struct outcome *reply, struct setup setup, u
     return n_accepted;
 }
 
-/* The replies cross a page, and in Gemma 3 leave the window. */
+/* The replies cross a page, and leave any window. */
 static void try_mistakes(const struct fixture *fixture, const char *device, struct setup setup)
 {
     static const uint64_t mistakes[] = {0, UINT64_MAX, 0x8402011090040a31};
@@ -125,6 +125,14 @@ CASE(ON_BOTH | LENGTHY, spoilt_drafts_change_nothing_in_any_model)
                                     .cache_type = (const char *[]){"f16", "q4_0", "q8_0"}[i % 3]});
     try_mistakes(QWEN35MOE, device, (struct setup){.draft_depth = 7, .n_offloaded = 2});
     try_mistakes(QWEN35, device, (struct setup){.draft_depth = 3, .selectors = "graphs=off,fusion=off"});
+    try_mistakes(DEEPSEEK2, device, (struct setup){.draft_depth = 7, .n_offloaded = 3});
+}
+
+CASE(ON_BOTH | LENGTHY, spoilt_drafts_change_nothing_in_an_outside_model)
+{
+    for (int i = 0; i < N_OUTSIDE_MODELS; i++)
+        try_mistakes(&outside_models[i], device,
+                     (struct setup){.n_context = 128, .drafters = "ngram-mod", .draft_depth = 3});
 }
 
 CASE(ON_BOTH | HEAVY, undone_rows_leave_a_ring_whole)

@@ -104,13 +104,22 @@ void drop_keys(struct edit *edit, const char *start_of_key)
 
 /* ---- Tensors ---- */
 
+struct tensor *find_tensor(struct edit *edit, const char *name)
+{
+    for (size_t i = 0; i < edit->n_tensors; i++)
+        if (gguf_string_is(edit->tensors[i].name, name))
+            return &edit->tensors[i];
+    return NULL;
+}
+
 struct tensor *tensor_named(struct edit *edit, const char *name)
 {
-    size_t i = 0;
-    while (i + 1 < edit->n_tensors && !gguf_string_is(edit->tensors[i].name, name))
-        i++;
-    assert_true(gguf_string_is(edit->tensors[i].name, name));
-    return &edit->tensors[i];
+    struct tensor *tensor = find_tensor(edit, name);
+    if (!tensor) {
+        fail_msg("there is no tensor %s", name);
+        abort(); /* not reached, which the analyser cannot see */
+    }
+    return tensor;
 }
 
 void drop_tensor(struct edit *edit, const char *name)
@@ -151,6 +160,15 @@ static void *replace_data(struct tensor *tensor, enum tensor_type type)
     void *data = temporary(tensor->bytes);
     tensor->data = data;
     return data;
+}
+
+float *add_floats(struct edit *edit, const char *name, int64_t n_in, int64_t n_out, int64_t n_stacked)
+{
+    assert_true(edit->n_tensors < COUNT(edit->tensors));
+    struct tensor *tensor = &edit->tensors[edit->n_tensors++];
+    *tensor =
+        (struct tensor){string_of(name), .rank = n_stacked > 1 ? 3 : 2, .shape = {n_in, n_out, n_stacked, 1}};
+    return replace_data(tensor, TYPE_F32);
 }
 
 float *floats_of(struct edit *edit, const char *name, size_t *n_values)

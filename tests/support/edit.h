@@ -19,7 +19,7 @@ struct edit {
     const uint8_t *original; /* the fixture's bytes */
     size_t n_original_bytes;
     struct gguf_value values[64];
-    struct tensor tensors[128];
+    struct tensor tensors[256];
     size_t n_values, n_tensors;
 };
 
@@ -33,6 +33,7 @@ void set_real(struct edit *edit, const char *key, float real);
 void set_string(struct edit *edit, const char *key, const char *text);
 void drop_keys(struct edit *edit, const char *start_of_key);
 
+struct tensor *find_tensor(struct edit *edit, const char *name); /* or NULL */
 /* The caller may change its fields. */
 struct tensor *tensor_named(struct edit *edit, const char *name);
 void drop_tensor(struct edit *edit, const char *name);
@@ -40,6 +41,8 @@ void drop_tensor(struct edit *edit, const char *name);
 void copy_tensor(struct edit *edit, const char *name, const char *new_name);
 /* Replaces tensors, whose names end with NULL, by one that has all their rows. They must share a type. */
 void join_tensors(struct edit *edit, const char *new_name, const char *const *names);
+/* A new F32 tensor of zeros, whose values it returns for changing. */
+float *add_floats(struct edit *edit, const char *name, int64_t n_in, int64_t n_out, int64_t n_stacked);
 /* Turns a tensor into F32, and returns its values for changing. */
 float *floats_of(struct edit *edit, const char *name, size_t *n_values);
 void scale_as_floats(struct edit *edit, const char *name, float factor);

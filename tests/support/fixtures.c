@@ -14,24 +14,64 @@ const struct fixture fixtures[N_FIXTURES] = {
     {"llama-moe", 328, {0.0005, 0.0013, 0.0018}, {0.0275, 0.1039, 0.0737}},
     {"mistral3", 328, {0.0014, 0.0076, 0.0091}, {0.0523, 0.1933, 0.4726}},
     {"gemma3", 328, {0.0006, 0.0025, 0.0019}, {0.0219, 0.0809, 0.0620}},
+    {"gemma4-moe", 328, {0.0005, 0.0024, 0.0020}, {0.0233, 0.0923, 0.1231}},
+    {"gemma4-e", 328, {0.0012, 0.0057, 0.0025}, {0.0389, 0.1324, 0.0741}},
+    {"gpt-oss", 301, {0.0004, 0.0016, 0.0015}, {0.0259, 0.0802, 0.0871}},
+    {"deepseek2", 301, {0.0008, 0.0039, 0.0015}, {0.0397, 0.1961, 0.1018}},
+    {"qwen3next", 301, {0.0004, 0.0019, 0.0013}, {0.0407, 0.2042, 0.1583}},
+    {"muse-glimmer", 301, {0.0007, 0.0027, 0.0028}, {0.0342, 0.1342, 0.1039}},
 };
+
+const struct fixture outside_models[N_OUTSIDE_MODELS] = {
+    {"next/gemma4", 512, .with_f16_cache = {0.0011, 0.0044, 0.0031}},
+    {"next/gemma4-moe", 512, .with_f16_cache = {0.0006, 0.0024, 0.0023}},
+    {"next/gemma4-e", 512, .with_f16_cache = {0.0017, 0.0113, 0.0065}},
+    {"next/gpt-oss", 512, .with_f16_cache = {0.0003, 0.0021, 0.0015}},
+    {"next/deepseek2", 512, .with_f16_cache = {0.0004, 0.0021, 0.0011}},
+    {"next/deepseek2-lite", 512, .with_f16_cache = {0.0003, 0.0016, 0.0010}},
+    {"next/qwen3next", 512, .with_f16_cache = {0.0001, 0.0004, 0.0002}},
+    {"next/qwen3vl", 512, .with_f16_cache = {0.0003, 0.0016, 0.0010}},
+    {"next/muse-glimmer", 512, .with_f16_cache = {0.0006, 0.0034, 0.0029}},
+    {"next/qwen35-merged", 512, .with_f16_cache = {0.0001, 0.0006, 0.0002}},
+};
+
+static bool is_outside(const struct fixture *fixture)
+{
+    return strchr(fixture->name, '/');
+}
+
+static const char *path_of(const struct fixture *fixture, const char *suffix)
+{
+    return (is_outside(fixture) ? outside_path : fixture_path)(fixture->name, suffix);
+}
 
 voltaic_model *open_fixture(const struct fixture *fixture)
 {
     voltaic_model *model;
-    OK(voltaic_model_open(&model, fixture_path(fixture->name, ".gguf"), &error));
+    OK(voltaic_model_open(&model, path_of(fixture, ".gguf"), &error));
     return model;
 }
 
-voltaic_token *fixture_tokens(size_t n_tokens)
+static voltaic_token *read_tokens(const char *path, size_t n_tokens)
 {
-    const double *ids = read_numbers(fixture_path("tokens", ".txt"), N_REFERENCE_TOKENS);
+    const double *ids = read_numbers(path, N_REFERENCE_TOKENS);
     voltaic_token *tokens = temporary(n_tokens * sizeof *tokens);
     unsigned short seed[3] = {1, 2, 3};
     for (size_t i = 0; i < n_tokens; i++)
         tokens[i] =
             i < N_REFERENCE_TOKENS ? (voltaic_token)ids[i] : (voltaic_token)(nrand48(seed) % N_SHARED_IDS);
     return tokens;
+}
+
+voltaic_token *fixture_tokens(size_t n_tokens)
+{
+    return read_tokens(fixture_path("tokens", ".txt"), n_tokens);
+}
+
+const voltaic_token *reference_tokens(const struct fixture *fixture)
+{
+    return is_outside(fixture) ? read_tokens(outside_path("next/tokens", ".txt"), N_REFERENCE_TOKENS)
+                               : fixture_tokens(N_REFERENCE_TOKENS);
 }
 
 /* The last of each line's n_columns numbers. */
@@ -46,12 +86,12 @@ static const float *read_column(const char *path, size_t n_lines, size_t n_colum
 
 const float *reference_logprobs(const struct fixture *fixture)
 {
-    return read_column(fixture_path(fixture->name, ".logprobs.txt"), N_REFERENCE_TOKENS - 1, 2);
+    return read_column(path_of(fixture, ".logprobs.txt"), N_REFERENCE_TOKENS - 1, 2);
 }
 
 const float *reference_logits(const struct fixture *fixture)
 {
-    return read_column(fixture_path(fixture->name, ".logits.txt"), fixture->n_vocab, 1);
+    return read_column(path_of(fixture, ".logits.txt"), fixture->n_vocab, 1);
 }
 
 struct distance tolerance(const struct fixture *fixture, const char *device)

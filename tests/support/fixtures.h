@@ -4,7 +4,7 @@
 #include "tests/support/harness.h"
 
 /* The basic fixtures come first, and between them take every path of plain attention and of the matmuls. */
-enum { N_REFERENCE_TOKENS = 130, N_FIXTURES = 9, N_BASIC_FIXTURES = 4 };
+enum { N_REFERENCE_TOKENS = 130, N_FIXTURES = 15, N_BASIC_FIXTURES = 4, N_OUTSIDE_MODELS = 10 };
 
 /* Absolute differences, in nats. */
 struct distance {
@@ -12,7 +12,7 @@ struct distance {
 };
 
 struct fixture {
-    const char *name;
+    const char *name; /* with a folder, it is in the outside data, and a case that reads it may be skipped */
     int32_t n_vocab;
     /* How far llama.cpp moves from its own FP32 results, as tools/models/make_fixtures.py prints it. */
     struct distance with_f16_cache, with_quantized_kernels;
@@ -28,12 +28,22 @@ extern const struct fixture fixtures[N_FIXTURES];
 #define LLAMA_MOE (&fixtures[6])
 #define MISTRAL3 (&fixtures[7])
 #define GEMMA3 (&fixtures[8])
+#define GEMMA4_MOE (&fixtures[9])
+#define GEMMA4_E (&fixtures[10])
+#define GPT_OSS_FIXTURE (&fixtures[11])
+#define DEEPSEEK2 (&fixtures[12])
+#define QWEN3NEXT (&fixtures[13])
+#define MUSE_GLIMMER (&fixtures[14])
+
+/* In F32, from another generator. Their routers are random, so a card's rounding may change a choice. */
+extern const struct fixture outside_models[N_OUTSIDE_MODELS];
 
 voltaic_model *open_fixture(const struct fixture *fixture);
 
-/* The reference's tokens, followed by seeded random ones. */
+/* The fixtures' reference tokens, followed by seeded random ones. */
 voltaic_token *fixture_tokens(size_t n_tokens);
-const float *reference_logprobs(const struct fixture *fixture); /* N_REFERENCE_TOKENS - 1 */
+const voltaic_token *reference_tokens(const struct fixture *fixture); /* N_REFERENCE_TOKENS */
+const float *reference_logprobs(const struct fixture *fixture);       /* N_REFERENCE_TOKENS - 1 */
 const float *reference_logits(const struct fixture *fixture);
 
 /* The CPU rounds what llama.cpp does with an F16 cache, and a card also what its quantized kernels do. The

@@ -32,16 +32,6 @@ static void drop_layer(struct edit *edit, int32_t layer)
             edit->tensors[i] = edit->tensors[--edit->n_tensors];
 }
 
-static float *add_floats(struct edit *edit, const char *name, int32_t n_in, int32_t n_out)
-{
-    size_t bytes = sizeof(float) * n_in * n_out;
-    float *values = temporary(bytes);
-    edit->tensors[edit->n_tensors++] =
-        (struct tensor){{name, strlen(name)},    TYPE_F32, n_out > 1 ? 2 : 1, {n_in, n_out, 1, 1},
-                        (const uint8_t *)values, bytes};
-    return values;
-}
-
 struct edit *with_mtp(const struct fixture *fixture, enum mtp_kind kind)
 {
     struct edit *edit = edit_fixture(fixture->name);
@@ -65,9 +55,9 @@ struct edit *with_mtp(const struct fixture *fixture, enum mtp_kind kind)
     float *embeddings = floats_of(edit, "token_embd.weight", &n_values);
     for (size_t i = 0; i < n_values; i++)
         embeddings[i] = copysignf(size, embeddings[i]);
-    float *projection = add_floats(edit, text_of("blk.%d.nextn.eh_proj.weight", block), 2 * WIDTH, WIDTH);
-    float *embedding_norm = add_floats(edit, text_of("blk.%d.nextn.enorm.weight", block), WIDTH, 1);
-    float *hidden_norm = add_floats(edit, text_of("blk.%d.nextn.hnorm.weight", block), WIDTH, 1);
+    float *projection = add_floats(edit, text_of("blk.%d.nextn.eh_proj.weight", block), 2 * WIDTH, WIDTH, 1);
+    float *embedding_norm = add_floats(edit, text_of("blk.%d.nextn.enorm.weight", block), WIDTH, 1, 1);
+    float *hidden_norm = add_floats(edit, text_of("blk.%d.nextn.hnorm.weight", block), WIDTH, 1, 1);
     for (size_t i = 0; i < WIDTH; i++) {
         embedding_norm[i] = hidden_norm[i] = 1;
         projection[i * 2 * WIDTH + i] = kind == MTP_NOISE ? 0 : size;

@@ -22,6 +22,29 @@ TEST(info_prints_facts_types_and_plan)
                     "\nF32               8            5504     5.38 KiB\n");
 }
 
+TEST(info_describes_each_family)
+{
+    static const char *const facts[][2] = {
+        {"gemma4-moe",
+         "window:           40\nembedding:        96\nfeed-forward:     32\nexperts:          6\n"},
+        {"gemma4-e", "layers:           6\nlocal layers:     3\n"},
+        {"gpt-oss", "heads:            8\nKV heads:         1\nhead size:        64\n"},
+        {"deepseek2", "heads:            2\nKV heads:         1\nhead size:        256\n"},
+        {"qwen3next", "layers:           3\nrecurrent layers: 2\n"},
+        {"muse-glimmer", "local layers:     2\nwindow:           40\n"},
+    };
+    for (size_t i = 0; i < sizeof facts / sizeof *facts; i++)
+        assert_contains(output_of(shell("voltaic info -m %s.gguf" ON_CPU, facts[i][0])), facts[i][1]);
+}
+
+TEST(dense_layers_count_among_the_offloaded_but_hold_no_experts)
+{
+#define LATENT "voltaic info -m deepseek2.gguf" ON_CPU
+    assert_says(shell(LATENT " --n-cpu-moe 1"), 0, "those layers have no experts");
+    assert_contains(output_of(shell(LATENT " --n-cpu-moe 2")), "experts of 1 layer");
+    assert_contains(output_of(shell(LATENT " --cpu-moe")), "experts of 2 layers: ");
+}
+
 TEST(info_follows_the_split)
 {
     const char *info = output_of(shell("voltaic info -m qwen35.gguf -dev CPU,CPU -ts 3,1"));
@@ -190,6 +213,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(info_prints_facts_types_and_plan),
+        cmocka_unit_test(info_describes_each_family),
+        cmocka_unit_test(dense_layers_count_among_the_offloaded_but_hold_no_experts),
         cmocka_unit_test(info_follows_the_split),
         cmocka_unit_test(a_share_of_0_keeps_a_card_out),
         cmocka_unit_test(a_memory_budget_limits_the_plan_and_leaves_the_text_alone),

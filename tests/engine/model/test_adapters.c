@@ -1,5 +1,6 @@
 /* LoRA adapters. */
-#include "tests/support/edit.h"
+#include "tests/support/merged.h"
+#include "tests/support/mtp.h"
 #include "tests/support/session.h"
 
 #include <math.h>
@@ -9,16 +10,6 @@
 #define NAMES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 enum { ALPHA = 6 };
-
-static float *add_floats(struct edit *edit, const char *name, int64_t n_in, int64_t n_out, int64_t n_stacked)
-{
-    size_t bytes = n_in * n_out * n_stacked * sizeof(float);
-    float *values = temporary(bytes);
-    edit->tensors[edit->n_tensors++] =
-        (struct tensor){{name, strlen(name)},        TYPE_F32,          n_stacked > 1 ? 3 : 2,
-                        {n_in, n_out, n_stacked, 1}, (uint8_t *)values, bytes};
-    return values;
-}
 
 static float root_mean_square(const float *values, int64_t count)
 {
@@ -34,7 +25,11 @@ static struct edit *make_adapter(const struct fixture *fixture, int rank, const 
 {
     struct edit *adapter = temporary(sizeof *adapter), *base = edit_fixture(fixture->name);
     set_string(adapter, "general.type", "adapter");
-    set_string(adapter, "general.architecture", fixture->name);
+    voltaic_model *model = open_fixture(fixture);
+    voltaic_model_info info = {.size = sizeof info};
+    OK(voltaic_model_describe(model, &info, &error));
+    set_string(adapter, "general.architecture", info.architecture);
+    voltaic_model_close(model);
     set_string(adapter, "adapter.type", "lora");
     set_real(adapter, "adapter.lora.alpha", ALPHA);
     for (unsigned short seed[3] = {1, 2, rank}; *names; names++) {
@@ -168,7 +163,7 @@ CASE(ON_CPU, a_state_needs_the_adapters_that_it_was_saved_with)
 
 /* ---- What they compute ---- */
 
-/* Adds an adapter's products to the weights. */
+/* Adds an adapter's products to the weights. A scale tensor does not apply to them, so they undo it. */
 static struct edit *merged(struct edit *base, struct edit *adapter, float strength)
 {
     for (const struct tensor *a = adapter->tensors; a < adapter->tensors + adapter->n_tensors; a++) {
@@ -178,37 +173,34 @@ static struct edit *merged(struct edit *base, struct edit *adapter, float streng
         const struct tensor *b = tensor_named(adapter, text_of("%s.lora_b", name));
         const float *as = (const float *)a->data, *bs = (const float *)b->data;
         const int64_t *shape = tensor_named(base, name)->shape, rank = b->shape[0], n_in = shape[0];
-        float *weights = floats_of(base, name, &(size_t){0}), factor = strength * ALPHA / (float)rank;
+        float *weights = floats_of(base, name, &(size_t){0});
+        const char *of_scales = text_of("%.*s.scale", (int)(strlen(name) - strlen(".weight")), name);
+        const float *scales = find_tensor(base, of_scales) ? floats_of(base, of_scales, &(size_t){0}) : NULL;
         bool is_table = !strcmp(name, "token_embd.weight");
-        for (int64_t row = 0; row < shape[1] * shape[2]; row++)
+        for (int64_t row = 0; row < shape[1] * shape[2]; row++) {
+            float factor = strength * ALPHA / (float)rank / (scales ? scales[row / shape[1]] : 1);
             for (int64_t k = 0; k < rank; k++)
                 for (int64_t i = 0; i < n_in; i++)
                     weights[row * n_in + i] +=
                         factor * (is_table ? as[row * rank + k] * bs[i * rank + k]
                                            : bs[row * rank + k] * as[(row / shape[1] * rank + k) * n_in + i]);
+        }
     }
     return base;
 }
 
 static void expect_llama_cpps_results(voltaic_model *model, const char *device, struct setup setup)
 {
-    enum { N_VOCAB = 512 };
+    const struct fixture lora = {"next/qwen3.lora", .n_vocab = 512};
     /* An F16 cache moves these logits by up to 3e-3, and a log-probability is a difference of two. */
     double bound = is_card(device) ? tolerance(QWEN3, device).mean_logprob : 3e-3;
-    const double *ids = read_numbers(outside_path("next/tokens", ".txt"), N_REFERENCE_TOKENS);
-    const double *logits = read_numbers(outside_path("next/qwen3.lora", ".logits.txt"), N_VOCAB);
-    const double *pairs =
-        read_numbers(outside_path("next/qwen3.lora", ".logprobs.txt"), 2 * (size_t)(N_REFERENCE_TOKENS - 1));
-    voltaic_token tokens[N_REFERENCE_TOKENS];
-    for (size_t i = 0; i < COUNT(tokens); i++)
-        tokens[i] = (voltaic_token)ids[i];
+    const voltaic_token *tokens = reference_tokens(&lora);
     struct session session = start(model, device, setup);
-    const float *got = last_logits(&session, tokens, COUNT(tokens), 1);
-    for (size_t i = 0; i < N_VOCAB; i++)
-        expect_within("a logit", fabs(got[i] - logits[i]), bound);
-    got = score(&session, tokens, COUNT(tokens));
-    for (size_t i = 0; i + 1 < COUNT(tokens); i++)
-        expect_within("a log-probability", fabs(got[i] - pairs[2 * i + 1]), 2 * bound);
+    const float *got = last_logits(&session, tokens, N_REFERENCE_TOKENS, 1);
+    expect_within("a logit", worst_difference(got, reference_logits(&lora), lora.n_vocab), bound);
+    got = score(&session, tokens, N_REFERENCE_TOKENS);
+    expect_within("a log-probability",
+                  worst_difference(got, reference_logprobs(&lora), N_REFERENCE_TOKENS - 1), 2 * bound);
     stop(&session);
 }
 
@@ -233,27 +225,6 @@ CASE(ON_BOTH, an_adapter_matches_llama_cpp)
         expect_llama_cpps_results(
             adapted(edited(outside("synthetic/qwen3")), outside("next/qwen3.lora"), 0.75F), device,
             setups[i]);
-}
-
-enum { N_TOKENS = 40 };
-
-/* The model must score as the merged one does on the CPU, in a chunk and token by token. */
-static void expect_as_merged(const struct fixture *fixture, voltaic_model *model, struct edit *whole,
-                             const char *device, struct setup setup)
-{
-    const voltaic_token *tokens = fixture_tokens(N_TOKENS);
-    struct session session = start(edited(whole), "CPU", (struct setup){0});
-    const float *want = score(&session, tokens, N_TOKENS);
-    stop(&session);
-    assert_true(mean_difference(want, reference_logprobs(fixture), N_TOKENS - 1) >
-                2 * tolerance(fixture, "CUDA0").mean_logprob); /* or ignoring the adapter could pass */
-
-    session = start(model, device, setup);
-    expect_logprobs(fixture, device, score(&session, tokens, N_TOKENS), want, N_TOKENS - 1);
-    setup.chunk_rows = 1;
-    restart(&session, setup);
-    expect_logprobs(fixture, device, score(&session, tokens, N_TOKENS), want, N_TOKENS - 1);
-    stop(&session);
 }
 
 /* `base` is the fixture in any spelling. */
@@ -311,6 +282,68 @@ CASE(ON_BOTH, an_adapter_changes_experts_wherever_they_lie)
     for (int32_t n_offloaded = 0; n_offloaded <= 2; n_offloaded += 2)
         expect_applied(QWEN35MOE, edit_fixture("qwen35moe"), names, device,
                        (struct setup){.n_offloaded = n_offloaded});
+}
+
+/* Converters never join an adapter's tensors. Here the second layer's experts are joined too. */
+CASE(ON_BOTH, an_adapter_may_name_the_halves_of_joined_experts)
+{
+    struct edit *base = edit_fixture("qwen35moe");
+    const char *gate = "blk.1.ffn_gate_exps.weight", *up = "blk.1.ffn_up_exps.weight";
+    const int64_t *shape = tensor_named(base, gate)->shape, n_values = shape[0] * shape[1];
+    const float *halves[] = {floats_of(base, gate, &(size_t){0}), floats_of(base, up, &(size_t){0})};
+    float *both = add_floats(base, "blk.1.ffn_gate_up_exps.weight", shape[0], 2 * shape[1], shape[2]);
+    for (int64_t i = 0; i < 2 * shape[2]; i++)
+        memcpy(both + i * n_values, halves[i % 2] + i / 2 * n_values, n_values * sizeof *both);
+    drop_tensor(base, gate);
+    drop_tensor(base, up);
+    expect_applied(QWEN35MOE, base, NAMES(gate, up), device, (struct setup){0});
+}
+
+/* As in llama.cpp, the output keeps the table that the file has. */
+CASE(ON_BOTH, an_adapted_embedding_leaves_a_tied_output_alone)
+{
+    for (int n_stages = 1; n_stages <= 2; n_stages++) {
+        struct edit *adapter = make_adapter(LLAMA, 4, NAMES("token_embd.weight")),
+                    *whole = edit_fixture("llama");
+        copy_tensor(whole, "token_embd.weight", "output.weight");
+        merged(whole, adapter, 1);
+        expect_as_merged(LLAMA, adapted(open_fixture(LLAMA), adapter, 1), whole, device,
+                         (struct setup){.n_stages = n_stages});
+    }
+}
+
+/* These matrices are cut by rows, have a bias or a scale, or serve twice. */
+CASE(ON_BOTH | HEAVY, adapters_reach_the_matrices_that_only_some_families_have)
+{
+    const struct {
+        const struct fixture *fixture;
+        const char *const *names;
+    } cases[] = {
+        {GEMMA4_MOE,
+         NAMES("blk.1.attn_k.weight", "blk.0.ffn_gate_up_exps.weight", "blk.1.ffn_down_exps.weight")},
+        {GEMMA4_E, NAMES("per_layer_model_proj.weight", "blk.1.inp_gate.weight", "blk.4.proj.weight")},
+        {GPT_OSS_FIXTURE, NAMES(QUERY, "blk.0.ffn_up_exps.weight", "blk.1.ffn_down_exps.weight")},
+        {DEEPSEEK2, NAMES("blk.0.attn_q_a.weight", "blk.1.attn_q_b.weight", "blk.1.attn_kv_a_mqa.weight")},
+        {QWEN3NEXT, NAMES("blk.0.ssm_ba.weight", "blk.2.ssm_in.weight")},
+        {MUSE_GLIMMER, NAMES("token_embd.weight", "blk.1.attn_gate.weight")},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++)
+        expect_applied(cases[i].fixture, edit_fixture(cases[i].fixture->name), cases[i].names, device,
+                       (struct setup){0});
+}
+
+CASE(ON_BOTH | HEAVY, drafts_change_no_reply_of_an_adapted_model)
+{
+    const char *const *names =
+        NAMES("token_embd.weight", "blk.1.attn_q.weight", "blk.1.ffn_up_exps.weight", "output.weight");
+    voltaic_model *model =
+        adapted(edited(with_mtp(QWEN35MOE, MTP_GOOD)), make_adapter(QWEN35MOE, 4, names), 0.25F);
+    struct session session = start(model, device, (struct setup){.draft_depth = 3});
+    const struct outcome *got = run_one(&session, fixture_tokens(20), 20, sampled(40, 1));
+    assert_true(got->n_accepted_drafts > 0);
+    restart(&session, (struct setup){.drafters = "none"});
+    expect_same_outcome(got, run_one(&session, fixture_tokens(20), 20, sampled(40, 1)));
+    stop(&session);
 }
 
 static void expect_misfit(const char *base, struct edit *adapter, const char *tensor)

@@ -3,6 +3,7 @@
 #include "tests/support/session.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <unistd.h>
 
 CASE(ON_HOST, a_cut_file_is_incomplete_and_named)
@@ -123,8 +124,9 @@ static struct edit *with_unknown_architecture_and_types(void)
 
 CASE(ON_HOST, all_that_is_unsupported_is_named_at_once)
 {
-    const char *architecture = "the architecture \"mamba\" is not supported; supported: gemma3, llama, "
-                               "mistral3, qwen2, qwen3, qwen3moe, qwen35, qwen35moe";
+    const char *architecture =
+        "the architecture \"mamba\" is not supported; supported: deepseek2, gemma3, gemma4, "
+        "gpt-oss, llama, mistral3, muse-glimmer, qwen2, qwen3, qwen3moe, ";
     const char *types = "TQ1_0 (as in blk.0.attn_k.weight), id 1234; supported: F32, F16, BF16, ";
     expect_refusal(with_unknown_architecture_and_types(), VOLTAIC_ERROR_UNSUPPORTED, architecture);
     expect_phrase(error.message, types);
@@ -135,6 +137,17 @@ CASE(ON_HOST, all_that_is_unsupported_is_named_at_once)
     REFUSED(open_edited(&model, edit), VOLTAIC_ERROR_UNSUPPORTED, "\"novel\"");
     expect_phrase(error.message, architecture);
     expect_phrase(error.message, types);
+}
+
+CASE(ON_HOST, inkling_and_gemmas_assistant_are_refused_by_name)
+{
+    static const char *const names[] = {"inkling2", "inkling2_loop", "gemma4-assistant"};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        struct edit *edit = edit_fixture("gemma4-e");
+        set_string(edit, "general.architecture", names[i]);
+        expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED,
+                       text_of("the architecture \"%s\" is not supported", names[i]));
+    }
 }
 
 CASE(ON_HOST, a_file_that_cannot_run_still_tokenizes)
@@ -154,7 +167,23 @@ CASE(ON_HOST, a_file_that_cannot_run_still_tokenizes)
     }
 }
 
-/* Of a model's tensors, only these two can be left out. */
+/* A tensor that may be left out gives NULL, and one with an alternative gives that. */
+static const char *name_when_missing(const struct fixture *fixture, const char *name)
+{
+    static const char *const alternatives[][2] = {
+        {"ffn_gate_up_exps", "ffn_gate_exps"}, {"ssm_ba", "ssm_beta"}, {"ssm_in", "attn_qkv"}};
+    for (size_t i = 0; i < COUNT(alternatives); i++)
+        if (strstr(name, alternatives[i][0]))
+            return text_of("%.*s%s.weight", (int)strlen("blk.0."), name, alternatives[i][1]);
+    const char *optional = "@(output.weight|rope_freqs.weight|*.@(layer_output_scale.weight|ffn_down_exps."
+                           "scale|exp_probs_b.bias))";
+    bool is_optional =
+        !fnmatch(optional, name, FNM_EXTMATCH) ||
+        (fixture == GPT_OSS_FIXTURE && !fnmatch("*.@(attn_output|ffn_*).bias", name, FNM_EXTMATCH)) ||
+        ((fixture == GEMMA4_MOE || fixture == GEMMA4_E) && strstr(name, "attn_v."));
+    return is_optional ? NULL : name;
+}
+
 CASE(ON_HOST, each_missing_tensor_is_named)
 {
     for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
@@ -163,9 +192,8 @@ CASE(ON_HOST, each_missing_tensor_is_named)
             const char *name = text_of("%.*s", GGUF_PRINT(edit->tensors[i].name));
             n_tensors = edit->n_tensors;
             drop_tensor(edit, name);
-            if (strstr(name, "gate_up")) /* has an alternative */
-                name = "blk.0.ffn_gate_exps.weight";
-            if (strcmp(name, "output.weight") == 0 || strcmp(name, "rope_freqs.weight") == 0)
+            name = name_when_missing(fixture, name);
+            if (!name)
                 abandon_edit(edit);
             else
                 expect_refusal(edit, VOLTAIC_ERROR_FORMAT, text_of("the tensor %s is missing", name));

@@ -2,6 +2,7 @@
 #include "tests/support/refusal.h"
 #include "tests/support/session.h"
 
+#include <fnmatch.h>
 #include <math.h>
 
 CASE(ON_HOST, a_bad_number_names_its_key)
@@ -64,7 +65,7 @@ CASE(ON_HOST, a_key_that_is_missing_or_of_another_kind_is_named)
     expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED, "differs between layers");
 }
 
-CASE(ON_HOST, a_bad_number_of_a_mixture_or_a_window_names_its_key)
+CASE(ON_HOST, a_bad_number_that_only_some_families_read_names_its_key)
 {
     static const struct {
         const char *fixture, *key;
@@ -82,6 +83,22 @@ CASE(ON_HOST, a_bad_number_of_a_mixture_or_a_window_names_its_key)
         {"gemma3", "gemma3.final_logit_softcapping", -1, VOLTAIC_ERROR_FORMAT},
         {"gemma3", "gemma3.rope.freq_base_swa", 0, VOLTAIC_ERROR_FORMAT},
         {"mistral3", "mistral3.attention.temperature_scale", -1, VOLTAIC_ERROR_FORMAT},
+        {"gemma4-e", "gemma4.attention.key_length_swa", 1024, VOLTAIC_ERROR_LIMIT},
+        {"gemma4-e", "gemma4.attention.value_length_swa", 128, VOLTAIC_ERROR_FORMAT},
+        {"gemma4-e", "gemma4.attention.shared_kv_layers", 1, VOLTAIC_ERROR_FORMAT},
+        {"gemma4-e", "gemma4.attention.shared_kv_layers", 5, VOLTAIC_ERROR_LIMIT},
+        {"gemma4-e", "gemma4.rope.dimension_count_swa", 255, VOLTAIC_ERROR_FORMAT},
+        {"gemma4-e", "gemma4.embedding_length_per_layer_input", 30, VOLTAIC_ERROR_UNSUPPORTED},
+        {"gpt-oss", "gpt-oss.expert_gating_func", 2, VOLTAIC_ERROR_UNSUPPORTED},
+        {"gpt-oss", "gpt-oss.attention.sliding_window", 0, VOLTAIC_ERROR_FORMAT},
+        {"deepseek2", "deepseek2.attention.kv_lora_rank", 0, VOLTAIC_ERROR_FORMAT},
+        {"deepseek2", "deepseek2.attention.key_length_mla", 64, VOLTAIC_ERROR_FORMAT},
+        {"deepseek2", "deepseek2.expert_gating_func", 3, VOLTAIC_ERROR_LIMIT},
+        {"deepseek2", "deepseek2.expert_shared_count", 1 << 30, VOLTAIC_ERROR_LIMIT},
+        {"deepseek2", "deepseek2.attention.indexer.top_k", 2048, VOLTAIC_ERROR_UNSUPPORTED},
+        {"qwen3next", "qwen3next.ssm.time_step_rank", 3, VOLTAIC_ERROR_FORMAT},
+        {"muse-glimmer", "muse-glimmer.logit_scale", -1, VOLTAIC_ERROR_FORMAT},
+        {"muse-glimmer", "muse-glimmer.attention.sliding_window", 0, VOLTAIC_ERROR_FORMAT},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct edit *edit = edit_fixture(cases[i].fixture);
@@ -96,6 +113,49 @@ CASE(ON_HOST, a_bad_number_of_a_mixture_or_a_window_names_its_key)
     edit = edit_fixture("gemma3");
     set_integers(edit, "gemma3.attention.sliding_window_pattern", (int32_t[]){1, 0}, 2);
     expect_refusal(edit, VOLTAIC_ERROR_FORMAT, "sliding_window_pattern has no flag for layer 2");
+}
+
+/* Either a refusal names a key or a tensor, or the model runs. */
+static void expect_clear_end(struct edit *edit)
+{
+    struct setup setup = {.n_context = 64};
+    voltaic_model *model = edited(edit);
+    voltaic_load_options load = load_options("CPU", setup);
+    voltaic_context_options options = context_options(setup);
+    voltaic_status status = voltaic_model_plan(model, &load, &options, NULL, NULL, &error);
+    if (status) {
+        const char *cause = strstr(error.message, ".gguf: ");
+        if (fnmatch("*[a-z0-9][._][a-z]*", cause ? cause + strlen(".gguf") : error.message, 0))
+            fail_msg("\"%s\" names nothing", error.message);
+        voltaic_model_close(model);
+        return;
+    }
+    struct session session = start(model, "CPU", setup);
+    assert_int_equal(run_one(&session, fixture_tokens(2), 2, greedy(1))->n_generated, 1);
+    stop(&session);
+}
+
+CASE(ON_HOST | HEAVY, no_value_of_a_familys_key_ends_in_a_crash)
+{
+    static const int64_t numbers[] = {-1, 0, 1, 3, INT32_MAX};
+    for (const struct fixture *fixture = GEMMA4_MOE; fixture < fixtures + N_FIXTURES; fixture++) {
+        struct edit *original = edit_fixture(fixture->name);
+        for (size_t k = 0; k < original->n_values; k++) {
+            const char *key = text_of("%.*s", GGUF_PRINT(original->values[k].key));
+            for (size_t i = 0;
+                 !strstr(key, "general.") && !strstr(key, "tokenizer.") && i < COUNT(numbers) + 2; i++) {
+                struct edit *edit = edit_fixture(fixture->name);
+                if (i < COUNT(numbers))
+                    set_integer(edit, key, numbers[i]);
+                else if (i == COUNT(numbers))
+                    set_integers(edit, key, (int32_t[]){2, 0}, 2);
+                else
+                    edit->values[k] = edit->values[--edit->n_values];
+                expect_clear_end(edit);
+            }
+        }
+        abandon_edit(original);
+    }
 }
 
 CASE(ON_HOST, a_key_that_asks_for_other_mathematics_is_refused_unless_it_is_neutral)

@@ -3,7 +3,7 @@
 
 static void expect_reference(const struct fixture *fixture, const char *device, const struct session *session)
 {
-    const voltaic_token *tokens = fixture_tokens(N_REFERENCE_TOKENS);
+    const voltaic_token *tokens = reference_tokens(fixture);
     expect_logprobs(fixture, device, score(session, tokens, N_REFERENCE_TOKENS), reference_logprobs(fixture),
                     N_REFERENCE_TOKENS - 1);
     const float *logits = last_logits(session, tokens, N_REFERENCE_TOKENS, 1);
@@ -169,6 +169,29 @@ CASE(ON_CPU | HEAVY, synthetic_models_match)
         restart(&session, (struct setup){.chunk_rows = 1});
         expect_within(stem, worst_difference(last_logits(&session, tokens, N_TOKENS, 1), want, N_VOCAB),
                       bound);
+        stop(&session);
+    }
+}
+
+CASE(ON_CPU | LENGTHY, outside_models_match_in_any_steps)
+{
+    static const struct setup setups[] = {
+        {0}, {.chunk_rows = 1}, {.chunk_rows = 3}, {.chunk_rows = 43}, {.selectors = "fusion=off"}};
+    for (const struct fixture *model = outside_models; model < outside_models + N_OUTSIDE_MODELS; model++) {
+        /* The data's own bounds: for an F16 cache, and in Gemma 4 also for llama.cpp's GELU, which rounds. */
+        double bound = strstr(model->name, "gemma4") ? 7e-3 + 4e-3 : 3e-3;
+        const voltaic_token *tokens = reference_tokens(model);
+        struct session session = START(model, device, 0);
+        for (size_t i = 0; i < COUNT(setups); i++) {
+            restart(&session, setups[i]);
+            const float *logits = last_logits(&session, tokens, N_REFERENCE_TOKENS, 1);
+            expect_within(model->name, worst_difference(logits, reference_logits(model), model->n_vocab),
+                          bound);
+            expect_within(text_of("%s, mean log-probability", model->name),
+                          mean_difference(score(&session, tokens, N_REFERENCE_TOKENS),
+                                          reference_logprobs(model), N_REFERENCE_TOKENS - 1),
+                          tolerance(model, device).mean_logprob);
+        }
         stop(&session);
     }
 }

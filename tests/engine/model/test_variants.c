@@ -6,13 +6,18 @@
 
 #include <math.h>
 
-static void expect_as_original(const struct fixture *fixture, struct edit *edit)
+static void expect_as_original_on(const char *device, const struct fixture *fixture, struct edit *edit)
 {
     enum { N_TOKENS = 60 };
-    struct session session = start(edited(edit), "CPU", (struct setup){0});
-    expect_logprobs(fixture, "CPU", score(&session, fixture_tokens(N_TOKENS), N_TOKENS),
+    struct session session = start(edited(edit), device, (struct setup){0});
+    expect_logprobs(fixture, device, score(&session, fixture_tokens(N_TOKENS), N_TOKENS),
                     reference_logprobs(fixture), N_TOKENS - 1);
     stop(&session);
+}
+
+static void expect_as_original(const struct fixture *fixture, struct edit *edit)
+{
+    expect_as_original_on("CPU", fixture, edit);
 }
 
 CASE(ON_HOST, other_spellings_of_a_model_give_its_results)
@@ -63,6 +68,59 @@ CASE(ON_HOST, ollamas_mixture_gives_the_originals_results)
     copy_tensor(edit, "output.weight", "mtp.fc.weight");
     copy_tensor(edit, "output.weight", "mm.0.weight");
     expect_as_original(QWEN35MOE, edit);
+}
+
+static struct edit *renamed(const struct fixture *fixture, const char *architecture)
+{
+    struct edit *edit = edit_fixture(fixture->name);
+    size_t length = strlen(fixture->name);
+    for (struct gguf_value *value = edit->values; value < edit->values + edit->n_values; value++) {
+        const char *key = text_of("%.*s", GGUF_PRINT(value->key));
+        key = strncmp(key, fixture->name, length) ? key : text_of("%s%s", architecture, key + length);
+        value->key = (struct gguf_string){key, strlen(key)};
+    }
+    set_string(edit, "general.architecture", architecture);
+    return edit;
+}
+
+CASE(ON_HOST, qwen3_vl_is_qwen3_for_text)
+{
+    for (int has_experts = 0; has_experts < 2; has_experts++) {
+        const struct fixture *fixture = has_experts ? QWEN3MOE : QWEN3;
+        const char *architecture = has_experts ? "qwen3vlmoe" : "qwen3vl";
+        struct edit *edit = renamed(fixture, architecture);
+        set_integers(edit, text_of("%s.rope.dimension_sections", architecture), (int32_t[]){24, 20, 20, 0},
+                     4);
+        set_integer(edit, text_of("%s.n_deepstack_layers", architecture), 3);
+        expect_as_original(fixture, edit);
+    }
+}
+
+/* Such files have one matrix for both ways through the cache's space, and their keys describe the heads. */
+CASE(ON_BOTH, an_old_deepseek_file_gives_the_new_ones_results)
+{
+    enum { N_HEADS = 2, KEY = 192, VALUE = 256, LATENT = 512 };
+    struct edit *edit = edit_fixture("deepseek2");
+    drop_keys(edit, "deepseek2.attention.key_length_mla");
+    drop_keys(edit, "deepseek2.attention.value_length_mla");
+    set_integer(edit, "deepseek2.attention.key_length", KEY + 64);
+    set_integer(edit, "deepseek2.attention.value_length", VALUE);
+    set_integer(edit, "deepseek2.attention.head_count_kv", N_HEADS);
+    for (int layer = 0; layer < 3; layer++) {
+        const char *k = text_of("blk.%d.attn_k_b.weight", layer),
+                   *v = text_of("blk.%d.attn_v_b.weight", layer);
+        const float *keys = floats_of(edit, k, &(size_t){0}), *values = floats_of(edit, v, &(size_t){0});
+        float *both = add_floats(edit, text_of("blk.%d.attn_kv_b.weight", layer), LATENT,
+                                 (int64_t)N_HEADS * (KEY + VALUE), 1);
+        for (int head = 0; head < N_HEADS; head++)
+            for (int row = 0; row < KEY + VALUE; row++)
+                for (int i = 0; i < LATENT; i++)
+                    *both++ = row < KEY ? keys[(head * LATENT + i) * KEY + row]
+                                        : values[(head * VALUE + row - KEY) * LATENT + i];
+        drop_tensor(edit, k);
+        drop_tensor(edit, v);
+    }
+    expect_as_original_on(device, DEEPSEEK2, edit);
 }
 
 /* As floats, since the fixtures mix their types. */
@@ -143,36 +201,6 @@ CASE(ON_BOTH, a_tensor_for_each_expert_gives_the_stacks_results)
                         (N_TOKENS - 1) * sizeof(float));
     stop(&early);
     stop(&stacked);
-}
-
-/* No family has such a model yet, so its configuration is changed by hand. */
-static voltaic_model *with_a_dense_first_layer(void)
-{
-    static const char *const stems[] = {"blk.0.ffn_gate", "blk.0.ffn_up", "blk.0.ffn_down"};
-    struct edit *edit = early_mixtral();
-    for (size_t i = 0; i < COUNT(stems); i++) {
-        copy_tensor(edit, text_of("%s.0.weight", stems[i]), text_of("%s.weight", stems[i]));
-        for (int expert = 0; expert < 6; expert++)
-            drop_tensor(edit, text_of("%s.%d.weight", stems[i], expert));
-    }
-    drop_tensor(edit, "blk.0.ffn_gate_inp.weight");
-    voltaic_model *model = edited(edit);
-    model->config.layers[0].has_experts = false;
-    model->config.layers[0].n_hidden = model->config.experts.n_hidden;
-    return model;
-}
-
-CASE(ON_BOTH, a_dense_layer_before_offloaded_experts_changes_no_bit)
-{
-    enum { N_TOKENS = 100 }; /* enough to fetch ahead */
-    struct session resident = start(with_a_dense_first_layer(), device, (struct setup){0});
-    struct session offloaded = start(with_a_dense_first_layer(), device, (struct setup){.n_offloaded = 2});
-    const voltaic_token *tokens = fixture_tokens(N_TOKENS);
-    assert_memory_equal(score(&offloaded, tokens, N_TOKENS), score(&resident, tokens, N_TOKENS),
-                        (N_TOKENS - 1) * sizeof(float));
-    assert_int_equal(reported(&offloaded, VOLTAIC_REPORT_COUNT, "expert_misses"), 6);
-    stop(&resident);
-    stop(&offloaded);
 }
 
 CASE(ON_HOST, an_expert_that_is_missing_or_of_another_type_is_named)

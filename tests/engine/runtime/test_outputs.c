@@ -1,10 +1,11 @@
 /* Embeddings, the alternatives to a token, and steps whose outputs go in pieces. */
+#include "engine/runtime/model.h"
 #include "tests/support/edit.h"
 #include "tests/support/session.h"
 
 #include <math.h>
 
-enum { WIDTH = 256 }; /* of the Qwen fixtures */
+enum { WIDTH = 256 }; /* of the widest fixtures */
 
 static float *embed(const struct session *session, const voltaic_token *tokens, size_t n_tokens,
                     int32_t pooling)
@@ -15,15 +16,16 @@ static float *embed(const struct session *session, const voltaic_token *tokens, 
 }
 
 /* The output matrix is linear, so it turns an embedding into the same pooling of logits. */
-static const float *logits_of(const struct fixture *fixture, const float *embedding)
+static float *logits_of(const struct fixture *fixture, const float *embedding)
 {
     struct edit *edit = edit_fixture(fixture->name);
-    size_t n_values;
-    const float *matrix = floats_of(edit, "output.weight", &n_values);
+    const char *name = strstr(fixture->name, "gemma") ? "token_embd.weight" : "output.weight";
+    size_t n_values, width = tensor_named(edit, name)->shape[0];
+    const float *matrix = floats_of(edit, name, &n_values);
     float *logits = temporary(fixture->n_vocab * sizeof *logits);
     for (size_t i = 0; i < n_values; i++)
-        logits[i / WIDTH] += matrix[i] * embedding[i % WIDTH];
-    voltaic_model_close(edited(edit));
+        logits[i / width] += matrix[i] * embedding[i % width];
+    abandon_edit(edit);
     return logits;
 }
 
@@ -53,6 +55,31 @@ CASE(ON_BOTH | HEAVY, embeddings_pool_the_states_that_give_the_logits)
     assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "tokens_cached"), 50);
     stop(&session);
     stop(&judge);
+}
+
+/* The first token's step has no outputs, and so would skip the last layers but for the pooling. */
+CASE(ON_BOTH | HEAVY, each_family_embeds_the_state_that_gives_its_logits)
+{
+    enum { N = 50 };
+    const voltaic_token *tokens = fixture_tokens(N);
+    for (const struct fixture *fixture = GEMMA4_MOE; fixture < fixtures + N_FIXTURES; fixture++) {
+        struct session judge = START(fixture, "CPU", 0),
+                       session = START(fixture, device, .n_stages = 2, .chunk_rows = 32);
+        const struct config *config = &judge.model->config;
+        float gain = config->logit_gain > 0 ? config->logit_gain : 1, cap = config->logit_cap;
+        for (int is_last = 0; is_last < 2; is_last++) {
+            float *got = logits_of(
+                fixture, embed(&session, tokens, N, is_last ? VOLTAIC_POOL_LAST : VOLTAIC_POOL_FIRST));
+            for (int32_t i = 0; cap > 0 && i < fixture->n_vocab; i++)
+                got[i] = cap * tanhf(gain * got[i] / cap);
+            expect_within(
+                fixture->name,
+                worst_difference(got, last_logits(&judge, tokens, is_last ? N : 1, 1), fixture->n_vocab),
+                tolerance(fixture, device).worst_logit);
+        }
+        stop(&session);
+        stop(&judge);
+    }
 }
 
 CASE(ON_BOTH, embeddings_share_steps_with_other_requests)

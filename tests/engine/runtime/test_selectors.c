@@ -15,8 +15,10 @@ static const struct outcome *exercise(const struct session *session)
 CASE(ON_BOTH | HEAVY, graphs_change_no_bit_and_no_tally)
 {
     for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
-        struct session on = START(fixture, device, .chunk_rows = CHUNK_ROWS);
-        struct session off = START(fixture, device, .chunk_rows = CHUNK_ROWS, .selectors = "graphs=off");
+        /* A reply that repeats itself would get drafts, and so further shapes. */
+        struct session on = START(fixture, device, .chunk_rows = CHUNK_ROWS, .drafters = "none");
+        struct session off =
+            START(fixture, device, .chunk_rows = CHUNK_ROWS, .drafters = "none", .selectors = "graphs=off");
         expect_same_outcome(exercise(&on), exercise(&off));
 
         /* Full chunks, the last chunk and decodes. */
