@@ -25,7 +25,7 @@ static int32_t watch(void *user, uint64_t done_bytes, uint64_t total_bytes)
 }
 
 /* Over 13 MB, and not a whole number of row groups. */
-enum { N_IN = 1000, N_OUT = 6661, N_VALUES = N_IN * N_OUT, N_DEVICES = 2 };
+enum { N_IN = 1000, N_OUT = 6660, N_VALUES = N_IN * N_OUT, N_DEVICES = 2 };
 
 /* Also as the one tensor of a file, for the caller to close. */
 static const uint16_t *random_halves(struct gguf *file)
@@ -36,7 +36,7 @@ static const uint16_t *random_halves(struct gguf *file)
     struct edit *edit = edit_fixture("qwen2");
     edit->n_tensors = 1;
     edit->tensors[0] =
-        (struct tensor){{"w", 1}, TYPE_F16, 1, {N_VALUES}, (uint8_t *)halves, N_VALUES * sizeof *halves};
+        (struct tensor){{"w", 1}, TYPE_F16, 2, {N_IN, N_OUT}, (uint8_t *)halves, N_VALUES * sizeof *halves};
     const char *folder = make_folder(), *path = text_of("%s/halves.gguf", folder);
     save_edited(path, edit);
     struct error err;
@@ -117,6 +117,86 @@ CASE(ON_HOST, every_matrix_of_a_stack_arrives_in_its_place)
         close_upload(&upload);
     }
     gguf_close(&file);
+}
+
+static void load_one(const struct upload *upload)
+{
+    struct error err;
+    assert_int_equal(load_tensors(upload, 1, &(struct load_settings){.parallel = true}, &err), STATUS_OK);
+}
+
+static void expect_row(const struct upload *upload, size_t row, const uint16_t *halves)
+{
+    size_t width = upload->matrix.n_in, bytes = width * (upload->as_floats ? sizeof(float) : sizeof *halves);
+    float floats[N_IN];
+    decode_blocks(floats, TYPE_F16, halves, width);
+    for (size_t i = 0; upload->gain != 0 && i < width; i++)
+        floats[i] *= upload->gain;
+    assert_memory_equal((char *)upload->matrix.data + row * bytes,
+                        upload->as_floats ? (const void *)floats : halves, bytes);
+}
+
+/* Pieces end within runs, and hold the end of one kind of run with the start of the next. */
+CASE(ON_HOST, picked_rows_arrive_run_by_run)
+{
+    static const struct row_order orders[] = {
+        {N_OUT, 1000, {4321}}, {2, 1, {1}}, {2, 0, {1, 1}}, {37, 3, {11, 5, 17}}};
+    struct gguf file;
+    const uint16_t *halves = random_halves(&file);
+    for (size_t i = 0; i < 2 * COUNT(orders); i++) {
+        struct upload upload = upload_to_new_cpu(&file, i % 2);
+        struct row_order order = upload.order = orders[i / 2];
+        upload.matrix.n_out = N_OUT / order.period * rows_of_a_group(order);
+        upload.gain = upload.as_floats ? -0.375F : 0;
+        load_one(&upload);
+        size_t at = 0;
+        for (int32_t run = 0, first = order.first; run < MAX_RUNS; first += order.runs[run++]) {
+            for (size_t row = 0; row < N_OUT; row++) {
+                int32_t in_run = (int32_t)row % order.period - first;
+                if (in_run >= 0 && in_run < order.runs[run])
+                    expect_row(&upload, at++, halves + row * N_IN);
+            }
+        }
+        assert_int_equal(at, upload.matrix.n_out);
+        close_upload(&upload);
+    }
+    gguf_close(&file);
+}
+
+/* A piece ends within a group. */
+CASE(ON_HOST, each_groups_run_is_transposed)
+{
+    enum { PERIOD = 370, FIRST = 70, RUN = 200, N_COLUMNS = N_OUT / PERIOD * N_IN };
+    struct gguf file;
+    const uint16_t *halves = random_halves(&file);
+    struct upload upload = upload_to_new_cpu(&file, true);
+    upload.order = (struct row_order){PERIOD, FIRST, {RUN}};
+    upload.matrix.n_in = RUN, upload.matrix.n_out = N_COLUMNS;
+    upload.transposes = true;
+    load_one(&upload);
+    for (size_t column = 0; column < N_COLUMNS; column++) {
+        uint16_t want[RUN];
+        for (size_t i = 0; i < RUN; i++)
+            want[i] = halves[(column / N_IN * PERIOD + FIRST + i) * N_IN + column % N_IN];
+        expect_row(&upload, column, want);
+    }
+    close_upload(&upload);
+    gguf_close(&file);
+}
+
+CASE(ON_HOST, floats_without_a_tensor_equal_the_gain)
+{
+    for (int gain = 0; gain <= 3; gain += 3) {
+        struct upload upload = upload_to_new_cpu(&(struct gguf){0}, true);
+        upload.gain = (float)gain;
+        const float *floats = memset(upload.matrix.data, 0xff, N_VALUES * sizeof(float));
+        load_one(&upload);
+        size_t n_equal = 0;
+        for (size_t i = 0; i < N_VALUES; i++)
+            n_equal += floats[i] == upload.gain;
+        assert_int_equal(n_equal, N_VALUES);
+        close_upload(&upload);
+    }
 }
 
 CASE(ON_HOST, a_failure_on_one_device_ends_the_load)
