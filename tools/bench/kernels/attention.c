@@ -1,4 +1,5 @@
-/* Attention with the heads of Llama 3 8B (D128) and Qwen3.5 9B (D256). Masked products are not counted. */
+/* Attention with the heads of gpt-oss (D64), Llama 3 8B (D128), Qwen3.5 9B (D256), Gemma 4 (D512) and
+ * GLM-4.7-Flash (D576, which is latent). Masked products are not counted. */
 #include "tools/bench/kernels/bench.h"
 
 #include <math.h>
@@ -39,6 +40,17 @@ static size_t query_row_floats(const struct attention_shape *shape)
     return (size_t)shape->n_heads * shape->head_size * (shape->gated ? 2 : 1);
 }
 
+static float *random_tails(struct bench *bench, const struct attention_shape *shape, size_t n_rows)
+{
+    return shape->tail_size ? device_normals(bench, n_rows * shape->n_heads * shape->tail_size, 1) : NULL;
+}
+
+/* Latent keys are the values too. */
+static int count_caches(const struct attention_shape *shape)
+{
+    return shape->tail_size ? 1 : 2;
+}
+
 /* Stores the first n_tokens of each sequence, in every copy of the cache. */
 static struct attention_work fill_caches(struct bench *bench, struct attention_shape shape, int32_t n_spans,
                                          int32_t n_tokens)
@@ -46,7 +58,7 @@ static struct attention_work fill_caches(struct bench *bench, struct attention_s
     struct error err;
     require_ok(bench->device->ops->check_attention(&shape, &err), &err);
     int32_t pages_per_slot = (n_tokens + PAGE_TOKENS - 1) / PAGE_TOKENS;
-    size_t n_rows = (size_t)n_spans * n_tokens, kv_floats = n_rows * shape.n_kv_heads * shape.head_size;
+    size_t n_rows = (size_t)n_spans * n_tokens, kv_floats = n_rows * shape.n_kv_heads * key_size(&shape);
     uint64_t frequencies[N_PAIRS];
     for (int i = 0; i < N_PAIRS; i++)
         frequencies[i] = (uint64_t)(pow(1e7, -(double)i / N_PAIRS) / (2 * M_PI) * 0x1p64);
@@ -59,12 +71,13 @@ static struct attention_work fill_caches(struct bench *bench, struct attention_s
                   .n_pairs = N_PAIRS,
                   .halves = true,
                   .magnitude = 1,
+                  .q_tails = random_tails(bench, &shape, n_rows),
                   .shape = shape,
                   .cache.pages = device_pages(bench, n_spans, pages_per_slot),
                   .step = device_step(bench, n_spans, n_tokens, 0, (struct sampling){0})},
         .keys_bytes = kv_page_bytes(&shape, shape.key_type) * n_spans * pages_per_slot,
     };
-    work.caches = device_copies(bench, 2 * work.keys_bytes);
+    work.caches = device_copies(bench, count_caches(&shape) * work.keys_bytes);
     for (int copy = 0; copy < work.caches.count; copy++)
         enqueue_store(bench->queue, &work, copy);
     return work;
@@ -74,7 +87,7 @@ static struct attention_work fill_caches(struct bench *bench, struct attention_s
 static void run_window(struct bench *bench, const char *group, struct attention_shape shape, int32_t n_spans,
                        int32_t n_rows, int32_t depth, int32_t window)
 {
-    if (!begin_case(bench, "%s/D%d_%s/%s_%d@%d", group, shape.head_size, type_info(shape.key_type)->name,
+    if (!begin_case(bench, "%s/D%d_%s/%s_%d@%d", group, key_size(&shape), type_info(shape.key_type)->name,
                     n_spans > 1 ? "spans" : "rows", n_spans * n_rows, depth))
         return;
     struct attention_work work = fill_caches(bench, shape, n_spans, depth + n_rows);
@@ -83,6 +96,7 @@ static void run_window(struct bench *bench, const char *group, struct attention_
     work.attend = (struct attention_op){
         .out = device_zeros(bench, max_rows * width * sizeof(float)),
         .q = device_normals(bench, max_rows * query_row_floats(&shape), 1),
+        .q_tails = random_tails(bench, &shape, max_rows),
         .scale = 1 / sqrtf((float)shape.head_size),
         .window = window,
         .skip_unit_rescale = true,
@@ -94,8 +108,9 @@ static void run_window(struct bench *bench, const char *group, struct attention_
     };
     double n_scores = max_rows * (window ? window : depth + (n_rows + 1) / 2.0);
     int32_t n_read = n_rows + (window ? window - 1 : depth);
-    double token_bytes = 2.0 * (double)kv_page_bytes(&shape, shape.key_type) / PAGE_TOKENS;
-    measure(bench, &(struct work){enqueue_attention, &work, work.caches.count, 4 * n_scores * (double)width,
+    double token_bytes = count_caches(&shape) * (double)kv_page_bytes(&shape, shape.key_type) / PAGE_TOKENS;
+    measure(bench, &(struct work){enqueue_attention, &work, work.caches.count,
+                                  2 * n_scores * shape.n_heads * (key_size(&shape) + shape.head_size),
                                   token_bytes * n_spans * n_read, UNIT_HFMA2});
 }
 
@@ -107,11 +122,11 @@ static void run_attention(struct bench *bench, const char *group, struct attenti
 
 static void run_store(struct bench *bench, struct attention_shape shape, int32_t n_rows)
 {
-    if (!begin_case(bench, "rope_store/D%d_%s/rows_%d", shape.head_size, type_info(shape.key_type)->name,
+    if (!begin_case(bench, "rope_store/D%d_%s/rows_%d", key_size(&shape), type_info(shape.key_type)->name,
                     n_rows))
         return;
     struct attention_work work = fill_caches(bench, shape, 1, n_rows);
-    double row_bytes = 2.0 * sizeof(float) * (shape.n_heads + shape.n_kv_heads) * shape.head_size;
+    double row_bytes = 2.0 * sizeof(float) * (shape.n_heads + shape.n_kv_heads) * key_size(&shape);
     measure(bench, &(struct work){enqueue_store, &work, work.caches.count, 0, row_bytes * n_rows, UNIT_FFMA});
 }
 
@@ -123,6 +138,11 @@ void bench_attention(struct bench *bench)
         {16, 4, 256, true, TYPE_F16, .value_type = TYPE_F16},
         {16, 4, 256, true, TYPE_Q8_0, .value_type = TYPE_Q8_0},
         {16, 4, 256, true, TYPE_Q4_0, .value_type = TYPE_Q4_0},
+        {64, 8, 64, false, TYPE_F16, .value_type = TYPE_F16},
+        {16, 1, 512, false, TYPE_F16, .value_type = TYPE_F16},
+        {16, 1, 512, false, TYPE_Q8_0, .value_type = TYPE_Q8_0},
+        {20, 1, 512, false, TYPE_F16, TYPE_F16, 64},
+        {20, 1, 512, false, TYPE_Q8_0, TYPE_Q8_0, 64},
     };
     static const int32_t depths[] = {0, 8192, 32768};
     for (int s = 0; s < COUNT(shapes); s++)
