@@ -27,7 +27,11 @@
 #define COUNTED(kernel) #kernel, TALLY_##kernel
 #define UNCOUNTED(name) name, N_TALLIES
 
-/* One check for each type, and with `has_heads` for each head size. */
+/* Sizes and tails. From 512 on, a card takes them in strips. */
+static const int32_t heads[][2] = {{64, 0}, {128, 0}, {256, 0}, {512, 0}, {256, 64}, {512, 64}};
+enum { NO_HEADS = 0, PLAIN_HEADS = 4, ALL_HEADS = COUNT(heads) };
+
+/* One check for each type, and for each of the first n_heads kinds of head. */
 static const struct family {
     const char *name;
     enum tally tally; /* that must rise, or the trial ran some other kernel */
@@ -35,49 +39,66 @@ static const struct family {
     uint64_t types;
     int32_t n_rows;
     double bound;
-    bool has_heads;
+    int n_heads;
 } families[] = {
-    {UNCOUNTED("embed"), try_embed, EVERY_TYPE, 200, ROUNDED_ONCE, false},
-    {UNCOUNTED("form_input"), try_form_input, BIT(F32), 9, ROUNDED_ONCE, false},
-    {UNCOUNTED("rescale"), try_rescale, BIT(F32), 9, ROUNDED_ONCE, false},
-    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 1, FP32_SUMS, false},
-    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 2, FP32_SUMS, false},
-    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 4, FP32_SUMS, false},
-    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 8, FP32_SUMS, false},
-    {COUNTED(matmul_dp4a), try_matmul, QUANTIZED, 500, FP32_SUMS, false},
-    {"gated matvec_dp4a", TALLY_matvec_dp4a, try_gated_matmul, BIT(Q8_0) | BIT(Q4_K), 1, INT8_INPUTS, false},
-    {"gated matvec_dp4a", TALLY_matvec_dp4a, try_gated_matmul, BIT(Q8_0) | BIT(Q4_K), 7, INT8_INPUTS, false},
-    {COUNTED(matmul_float), try_matmul, FLOATS, 1, FP32_SUMS, false},
-    {COUNTED(matmul_float), try_matmul, FLOATS, 4, FP32_SUMS, false},
-    {COUNTED(matmul_float), try_matmul, FLOATS, 8, FP32_SUMS, false},
-    {COUNTED(matmul_float), try_matmul, FLOATS, 100, FP32_SUMS, false},
-    {COUNTED(matmul_tensor), try_matmul, FLOATS & ~BIT(F32), 100, FP16_INPUTS, false},
-    {COUNTED(matmul_tensor), try_matmul, QUANTIZED, 500, FP16_INPUTS, false},
-    {COUNTED(experts), try_experts, QUANTIZED, 1, INT8_HIDDEN, false},
-    {COUNTED(experts), try_experts, BIT(Q8_0) | BIT(Q4_K), 40, INT8_HIDDEN, false},
-    {COUNTED(experts), try_experts, BIT(F16), 1, FP32_SUMS, false},
-    {COUNTED(experts), try_experts, BIT(F16), 40, FP32_SUMS, false},
-    {"pooled experts", TALLY_experts, try_expert_cache, BIT(F16), 1, FP32_SUMS, false},
-    {"pooled experts", TALLY_experts, try_expert_cache, BIT(F16), 40, FP32_SUMS, false},
-    {UNCOUNTED("rope_store"), try_rope_store, BIT(F16), 9, ROUNDED_ONCE, true},
-    {COUNTED(attention_decode), try_attention, BIT(F16), 1, FP16_SUMS, true},
-    {COUNTED(attention_decode), try_attention, QUANTIZED_CACHES, 1, INT8_INPUTS, true},
-    {COUNTED(attention_prefill), try_attention, BIT(F16), 70, FP16_SUMS, true},
-    {COUNTED(attention_prefill), try_attention, QUANTIZED_CACHES, 70, INT8_INPUTS, true},
-    {COUNTED(attention_mma), try_attention, BIT(F16), 70, FP16_SCORES, true},
-    {COUNTED(attention_mma), try_attention, QUANTIZED_CACHES, 70, INT8_INPUTS, true},
-    {"mixed attention_decode", TALLY_attention_decode, try_mixed_cache, CACHES, 1, INT8_INPUTS, true},
-    {"mixed attention_prefill", TALLY_attention_prefill, try_mixed_cache, CACHES, 70, INT8_INPUTS, true},
-    {"mixed attention_mma", TALLY_attention_mma, try_mixed_cache, CACHES, 70, INT8_INPUTS, true},
-    {"windowed attention_decode", TALLY_attention_decode, try_window, BIT(F16), 1, FP16_SUMS, true},
-    {"windowed attention_prefill", TALLY_attention_prefill, try_window, BIT(F16), 70, FP16_SUMS, true},
-    {"windowed attention_mma", TALLY_attention_mma, try_window, BIT(F16), 70, FP16_SCORES, true},
-    {COUNTED(delta_net), try_delta_net, BIT(F32), 70, RECURRENCE, false},
-    {UNCOUNTED("sample"), try_sample, BIT(F32), 1, FP32_SUMS, false},
-    {UNCOUNTED("alternatives"), try_top_logprobs, BIT(F32), 1, FP32_SUMS, false},
-    {UNCOUNTED("join"), try_join, BIT(F32), 3, FP32_SUMS, false},
-    {UNCOUNTED("sum_rows"), try_sum_rows, BIT(F32), 70, FP32_SUMS, false},
-    {UNCOUNTED("graph"), try_graph, BIT(F16), 3, FP32_SUMS, false},
+    {UNCOUNTED("embed"), try_embed, EVERY_TYPE, 200, ROUNDED_ONCE, NO_HEADS},
+    {UNCOUNTED("form_input"), try_form_input, BIT(F32), 9, ROUNDED_ONCE, NO_HEADS},
+    {UNCOUNTED("long form_input"), try_long_row, BIT(F32), 3, ROUNDED_ONCE, NO_HEADS},
+    {UNCOUNTED("long form_input"), try_long_row, BIT(F32), 9, ROUNDED_ONCE, NO_HEADS},
+    {UNCOUNTED("rescale"), try_rescale, BIT(F32), 9, ROUNDED_ONCE, NO_HEADS},
+    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 1, FP32_SUMS, NO_HEADS},
+    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 2, FP32_SUMS, NO_HEADS},
+    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 4, FP32_SUMS, NO_HEADS},
+    {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 8, FP32_SUMS, NO_HEADS},
+    {COUNTED(matmul_dp4a), try_matmul, QUANTIZED, 500, FP32_SUMS, NO_HEADS},
+    {"gated matvec_dp4a", TALLY_matvec_dp4a, try_gated_matmul, BIT(Q8_0) | BIT(Q4_K), 1, INT8_INPUTS,
+     NO_HEADS},
+    {"gated matvec_dp4a", TALLY_matvec_dp4a, try_gated_matmul, BIT(Q8_0) | BIT(Q4_K), 7, INT8_INPUTS,
+     NO_HEADS},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 1, FP32_SUMS, NO_HEADS},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 4, FP32_SUMS, NO_HEADS},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 8, FP32_SUMS, NO_HEADS},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 100, FP32_SUMS, NO_HEADS},
+    {COUNTED(matmul_tensor), try_matmul, FLOATS & ~BIT(F32), 100, FP16_INPUTS, NO_HEADS},
+    {COUNTED(matmul_tensor), try_matmul, QUANTIZED, 500, FP16_INPUTS, NO_HEADS},
+    {"matvec_dp4a by heads", TALLY_matvec_dp4a, try_heads, BIT(Q5_0) | BIT(Q4_K), 3, FP32_SUMS, NO_HEADS},
+    {"matmul_dp4a by heads", TALLY_matmul_dp4a, try_heads, BIT(Q5_0) | BIT(Q4_K), 100, FP32_SUMS, NO_HEADS},
+    {"matmul_float by heads", TALLY_matmul_float, try_heads, BIT(F16), 3, FP32_SUMS, NO_HEADS},
+    {"matmul_float by heads", TALLY_matmul_float, try_heads, BIT(F16), 500, FP32_SUMS, NO_HEADS},
+    {COUNTED(experts), try_experts, QUANTIZED, 1, INT8_HIDDEN, NO_HEADS},
+    {COUNTED(experts), try_experts, BIT(Q8_0) | BIT(Q4_K), 40, INT8_HIDDEN, NO_HEADS},
+    {COUNTED(experts), try_experts, BIT(F16), 1, FP32_SUMS, NO_HEADS},
+    {COUNTED(experts), try_experts, BIT(F16), 40, FP32_SUMS, NO_HEADS},
+    {"biased experts", TALLY_experts, try_biased_experts, BIT(MXFP4), 1, INT8_HIDDEN, NO_HEADS},
+    {"biased experts", TALLY_experts, try_biased_experts, BIT(MXFP4), 40, INT8_HIDDEN, NO_HEADS},
+    {"biased experts", TALLY_experts, try_biased_experts, BIT(F16), 1, FP32_SUMS, NO_HEADS},
+    {"biased experts", TALLY_experts, try_biased_experts, BIT(F16), 40, FP32_SUMS, NO_HEADS},
+    {"pooled experts", TALLY_experts, try_expert_cache, BIT(F16), 1, FP32_SUMS, NO_HEADS},
+    {"pooled experts", TALLY_experts, try_expert_cache, BIT(F16), 40, FP32_SUMS, NO_HEADS},
+    {UNCOUNTED("rope_store"), try_rope_store, BIT(F16), 9, ROUNDED_ONCE, ALL_HEADS},
+    {COUNTED(attention_decode), try_attention, BIT(F16), 1, FP16_SUMS, ALL_HEADS},
+    {COUNTED(attention_decode), try_attention, QUANTIZED_CACHES, 1, INT8_INPUTS, ALL_HEADS},
+    {COUNTED(attention_prefill), try_attention, BIT(F16), 70, FP16_SUMS, ALL_HEADS},
+    {COUNTED(attention_prefill), try_attention, QUANTIZED_CACHES, 70, INT8_INPUTS, ALL_HEADS},
+    {COUNTED(attention_mma), try_attention, BIT(F16), 70, FP16_SCORES, ALL_HEADS},
+    {COUNTED(attention_mma), try_attention, QUANTIZED_CACHES, 70, INT8_INPUTS, ALL_HEADS},
+    {"mixed attention_decode", TALLY_attention_decode, try_mixed_cache, CACHES, 1, INT8_INPUTS, PLAIN_HEADS},
+    {"mixed attention_prefill", TALLY_attention_prefill, try_mixed_cache, CACHES, 70, INT8_INPUTS,
+     PLAIN_HEADS},
+    {"mixed attention_mma", TALLY_attention_mma, try_mixed_cache, CACHES, 70, INT8_INPUTS, PLAIN_HEADS},
+    {"windowed attention_decode", TALLY_attention_decode, try_window, BIT(F16), 1, FP16_SUMS, ALL_HEADS},
+    {"windowed attention_prefill", TALLY_attention_prefill, try_window, BIT(F16), 70, FP16_SUMS, ALL_HEADS},
+    {"windowed attention_mma", TALLY_attention_mma, try_window, BIT(F16), 70, FP16_SCORES, ALL_HEADS},
+    {"attention_decode with sinks", TALLY_attention_decode, try_sinks, BIT(F16), 1, FP16_SUMS, PLAIN_HEADS},
+    {"attention_prefill with sinks", TALLY_attention_prefill, try_sinks, BIT(F16), 70, FP16_SUMS,
+     PLAIN_HEADS},
+    {"attention_mma with sinks", TALLY_attention_mma, try_sinks, BIT(F16), 70, FP16_SCORES, PLAIN_HEADS},
+    {COUNTED(delta_net), try_delta_net, BIT(F32), 70, RECURRENCE, NO_HEADS},
+    {UNCOUNTED("sample"), try_sample, BIT(F32), 1, FP32_SUMS, NO_HEADS},
+    {UNCOUNTED("alternatives"), try_top_logprobs, BIT(F32), 1, FP32_SUMS, NO_HEADS},
+    {UNCOUNTED("join"), try_join, BIT(F32), 3, FP32_SUMS, NO_HEADS},
+    {UNCOUNTED("sum_rows"), try_sum_rows, BIT(F32), 70, FP32_SUMS, NO_HEADS},
+    {UNCOUNTED("graph"), try_graph, BIT(F16), 3, FP32_SUMS, NO_HEADS},
 };
 
 struct reference {
@@ -116,7 +137,7 @@ static const float *find_reference(struct references *references, trial_fn *run,
 {
     for (const struct reference *r = references->first; r; r = r->next)
         if (r->run == run && r->trial.type == trial.type && r->trial.n_rows == trial.n_rows &&
-            r->trial.head_size == trial.head_size)
+            r->trial.head_size == trial.head_size && r->trial.tail_size == trial.tail_size)
             return r->values;
     struct output output;
     if (run_trial(&references->site, run, trial, &output, err))
@@ -185,11 +206,13 @@ enum status check_kernels(struct site *card, struct references *references, volt
     for (const struct family *family = families; family < families + COUNT(families); family++) {
         bool on_tensor_cores = family->tally == TALLY_matmul_tensor || family->tally == TALLY_attention_mma;
         for (uint64_t left = family->types; left; left &= left - 1) {
-            for (int size = 64; size <= (family->has_heads ? 256 : 64); size *= 2) {
-                struct trial trial = {__builtin_ctzll(left), family->n_rows, size, on_tensor_cores};
+            for (int h = 0; h == 0 || h < family->n_heads; h++) {
+                struct trial trial = {__builtin_ctzll(left), family->n_rows, heads[h][0], heads[h][1],
+                                      on_tensor_cores};
                 char name[64];
-                snprintf(name, sizeof name, "%s %s %s=%d", family->name, type_info(trial.type)->name,
-                         family->has_heads ? "D" : "rows", family->has_heads ? size : trial.n_rows);
+                snprintf(name, sizeof name, "%s %s %s=%d%s", family->name, type_info(trial.type)->name,
+                         family->n_heads ? "D" : "rows", family->n_heads ? trial.head_size : trial.n_rows,
+                         trial.tail_size ? " latent" : "");
                 voltaic_check check = {sizeof check, name, card->device->name, .bound = family->bound};
                 struct error why;
                 if (run_check(card, references, family, trial, &check, &why))

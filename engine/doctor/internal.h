@@ -26,11 +26,11 @@ static inline uint64_t random_bits(struct site *site)
     return noise_mix(site->n_random++);
 }
 
-/* ---- trials.c: work on seeded data, the same on every back end ---- */
+/* ---- *_trials.c: each enqueues operations on seeded data, and says where their output will be ---- */
 
 struct trial {
     enum tensor_type type; /* of the weights, or of the cached keys */
-    int32_t n_rows, head_size;
+    int32_t n_rows, head_size, tail_size;
     bool on_tensor_cores;
 };
 
@@ -42,9 +42,9 @@ struct output {
 };
 
 typedef struct output trial_fn(struct site *site, struct trial trial);
-trial_fn try_embed, try_form_input, try_matmul, try_gated_matmul, try_rescale, try_experts, try_expert_cache,
-    try_rope_store, try_attention, try_mixed_cache, try_window, try_delta_net, try_sample, try_top_logprobs,
-    try_join, try_sum_rows, try_graph;
+trial_fn try_embed, try_form_input, try_long_row, try_matmul, try_heads, try_gated_matmul, try_rescale,
+    try_experts, try_biased_experts, try_expert_cache, try_rope_store, try_attention, try_mixed_cache,
+    try_window, try_sinks, try_delta_net, try_sample, try_top_logprobs, try_join, try_sum_rows, try_graph;
 
 /* ---- checks.c ---- */
 

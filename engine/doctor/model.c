@@ -90,6 +90,8 @@ static double relative_error(const float *got, const float *want, size_t n_vocab
             spread += (want[i] - mean) * (want[i] - mean);
         }
     }
+    if (isnan(differences))
+        return INFINITY;
     return differences > 0 ? sqrt(differences / spread) : 0;
 }
 

@@ -4,6 +4,8 @@
 
 #include "tests/support/harness.h"
 
+#include <math.h>
+
 enum ailment {
     THROTTLED = 1 << 0,
     NO_CUBLAS = 1 << 1,
@@ -13,6 +15,7 @@ enum ailment {
     WRONG_KERNELS = 1 << 5, /* each is slightly off */
     LOST_BYTES = 1 << 6,    /* large copies stop a word short */
     INTERRUPTED = 1 << 7,   /* another thread spoils two captures in three */
+    NAN_PRODUCTS = 1 << 8,
 };
 
 struct sick_provider {
@@ -72,6 +75,9 @@ static void matmul(struct queue *queue, const struct matmul_op *given)
         return; /* the probe's, which would take minutes */
     if (has(queue, WRONG_KERNELS))
         op.products[0].bias = NULL, op.products[0].accumulate = false;
+    if (has(queue, WRONG_KERNELS) && op.n_heads) /* takes the first head's input for all */
+        op.n_heads = 0;
+    op.input.epsilon = has(queue, NAN_PRODUCTS) ? NAN : op.input.epsilon;
     bool is_wide = op.input.max_rows > 8 && !has(queue, NO_GEMM);
     queue->tallies[op.blas ? TALLY_matmul_tensor : is_wide ? TALLY_matmul_dp4a : TALLY_matvec_dp4a]++;
     cpu_operations()->matmul(queue, &op);
@@ -237,7 +243,7 @@ static enum status count_cards(const struct device_provider *base, int *n_cards,
 
 /* ---- The findings ---- */
 
-enum { N_CHECKS = 291, N_TENSOR_CHECKS = 26, TEXT_BYTES = 1 << 15 };
+enum { N_CHECKS = 363, N_TENSOR_CHECKS = 26, TEXT_BYTES = 1 << 15 };
 
 struct findings {
     enum status status;
@@ -318,6 +324,13 @@ CASE(ON_CPU | LENGTHY, doctor_fails_every_check_of_wrong_kernels)
                         text_of("results: CUDA0: wrong results in %d checks, first in embed F32 "
                                 "rows=200\nmodel: the model's logits on CUDA0 are far from the CPU's\n",
                                 N_CHECKS));
+}
+
+CASE(ON_CPU | LENGTHY, doctor_fails_a_model_whose_logits_are_nan)
+{
+    const struct findings *found =
+        examine_with(&CARDS(1, THROTTLED | NAN_PRODUCTS).base, NULL, fixture_path("llama", ".gguf"));
+    expect_phrase(found->faults, "model: running the model: the model produced NaN");
 }
 
 CASE(ON_CPU | LENGTHY, doctor_sees_one_wrong_code_and_says_what_it_could_not_check)
