@@ -26,8 +26,14 @@ static enum status system_failure(const char *action, const char *what, struct e
     return err->status;
 }
 
-static enum status read_source(uint8_t *bytes, const struct gguf_source *source, size_t offset,
-                               size_t n_bytes, struct error *err)
+static enum status report_change(struct error *err)
+{
+    errno = 0; /* the system has no reason to give for a change */
+    return fail(err, ERR_IO, "the model file has changed since it was opened; start again to use it");
+}
+
+static enum status read_unchecked(uint8_t *bytes, const struct gguf_source *source, size_t offset,
+                                  size_t n_bytes, struct error *err)
 {
     size_t n_done = 0;
     for (ssize_t n_read = 1; n_done < n_bytes && n_read; n_done += n_read > 0 ? n_read : 0) {
@@ -35,16 +41,42 @@ static enum status read_source(uint8_t *bytes, const struct gguf_source *source,
         if (n_read < 0 && errno != EINTR)
             return system_failure("read", "the file", err);
     }
-    /* A write sets the time before it changes any byte, so the check comes after the read. */
+    return n_done < n_bytes ? report_change(err) : STATUS_OK;
+}
+
+/* A write sets the time before it changes any byte, so this comes after the reads. */
+static enum status check_unchanged(const struct gguf_source *source, struct error *err)
+{
     struct stat now;
     if (fstat(source->descriptor, &now) != 0)
         return system_failure("examine", "the file", err);
-    errno = 0; /* the system has no reason to give for a change */
     const struct stat *then = &source->facts;
-    if (n_done < n_bytes || now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
+    if (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
         now.st_mtim.tv_nsec != then->st_mtim.tv_nsec)
-        return fail(err, ERR_IO, "the model file has changed since it was opened; start again to use it");
+        return report_change(err);
     return STATUS_OK;
+}
+
+static enum status read_source(uint8_t *bytes, const struct gguf_source *source, size_t offset,
+                               size_t n_bytes, struct error *err)
+{
+    return read_unchecked(bytes, source, offset, n_bytes, err) ? err->status : check_unchanged(source, err);
+}
+
+/* All rows are asked for before the first is awaited, so that a disk works on many at once, and reads nothing
+ * beside them. */
+enum status gguf_gather(void *bytes, const struct gguf_tensor *tensor, const uint64_t *rows, size_t n_rows,
+                        size_t row_bytes, struct error *err)
+{
+    const struct gguf_source *source = tensor->source;
+    for (size_t i = 0; i < n_rows; i++)
+        posix_fadvise(source->descriptor, (off_t)(tensor->offset + rows[i] * row_bytes), (off_t)row_bytes,
+                      POSIX_FADV_WILLNEED);
+    for (size_t i = 0; i < n_rows; i++)
+        if (read_unchecked((uint8_t *)bytes + i * row_bytes, source, tensor->offset + rows[i] * row_bytes,
+                           row_bytes, err))
+            return err->status;
+    return check_unchanged(source, err);
 }
 
 enum status gguf_read(void *bytes, const struct gguf_tensor *tensor, size_t offset, size_t n_bytes,

@@ -72,6 +72,10 @@ void gguf_close(struct gguf *file); /* accepts a zeroed struct */
 enum status gguf_read(void *bytes, const struct gguf_tensor *tensor, size_t offset, size_t n_bytes,
                       struct error *err);
 
+/* Likewise for scattered rows of it, which end up one after another. */
+enum status gguf_gather(void *bytes, const struct gguf_tensor *tensor, const uint64_t *rows, size_t n_rows,
+                        size_t row_bytes, struct error *err);
+
 uint64_t gguf_file_bytes(const struct gguf *file); /* of all parts */
 
 const struct gguf_value *gguf_find_value(const struct gguf *file, const char *key);

@@ -3,19 +3,13 @@
 
 #include "kernels/ops.h"
 
-#ifdef __CUDACC__
-#define DRAFTS_FUNCTION static inline __host__ __device__
-#else
-#define DRAFTS_FUNCTION static inline
-#endif
-
-DRAFTS_FUNCTION int32_t token_of_row(struct step_row row, const int32_t *next_tokens)
+SEAM_FUNCTION int32_t token_of_row(struct step_row row, const int32_t *next_tokens)
 {
     return row.token >= 0 ? row.token : next_tokens[row.slot * NARROW_ROWS + TOKEN_LAST_SAMPLED - row.token];
 }
 
 /* Ends a sample_op that has drafts, for one span. Every row of such a step has an output, in order. */
-DRAFTS_FUNCTION void accept_drafts(const struct sample_op *op, struct step_span *span)
+SEAM_FUNCTION void accept_drafts(const struct sample_op *op, struct step_span *span)
 {
     int32_t end = span->first_row + span->n_rows, last = end - 1 - span->n_drafts;
     while (last + 1 < end &&
@@ -29,7 +23,7 @@ DRAFTS_FUNCTION void accept_drafts(const struct sample_op *op, struct step_span 
 }
 
 /* Does a follow_op for one span. */
-DRAFTS_FUNCTION void follow_span(const struct follow_op *op, int32_t index)
+SEAM_FUNCTION void follow_span(const struct follow_op *op, int32_t index)
 {
     struct step_span span = op->from.spans[index];
     span.first_row = index;

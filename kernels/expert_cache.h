@@ -5,6 +5,7 @@
  * now. Decoding ranks experts by their latest use. A prompt reads nearly all of them once, so what it fetches
  * ranks below all those, and what it finds keeps its rank. Among themselves a prompt's experts rank by their
  * numbers, which leaves each layer an equal share of the frames, and so the link work to do at every layer.
+ * A guessed expert ranks at 0, below all others, until it is used.
  */
 #pragma once
 
@@ -21,12 +22,14 @@ enum fetching {
 
 struct expert_counts {
     uint64_t hits, misses, evictions, bytes; /* an expert counts once a step */
+    uint64_t guesses, right_guesses;         /* a right one is a hit too */
 };
 
 struct expert_lookups {
     uint64_t n_lookups;
     int32_t n_fetches;
     int32_t fetches[MAX_EXPERTS]; /* the latest lookup's misses */
+    int32_t n_guesses, guess;     /* likewise, of the latest guess */
 };
 
 /* All but the frames start as zeros. Expert e of the cache's layer l is number l · n_experts + e. */

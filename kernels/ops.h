@@ -10,6 +10,13 @@
 #include "kernels/expert_cache.h"
 #include "kernels/step.h"
 
+/* For a function that kernels call too. */
+#ifdef __CUDACC__
+#define SEAM_FUNCTION static inline __host__ __device__
+#else
+#define SEAM_FUNCTION static inline
+#endif
+
 enum { MATRIX_ROW_GROUP = 32, MATRIX_CUT_ROWS = 128, MAX_PRODUCTS = 4, CONV_TAPS = 4 };
 
 /* gelu(x) = x · σ(GELU_LINEAR · x + GELU_CUBIC · x³), which is its tanh form. */
@@ -54,7 +61,7 @@ struct embed_op {
 /* Rows formed from x, in this order:
  *   u = x[picks ? picks[r].row : r]
  *   u = norm ⊙ u / sqrt(mean(u²) + epsilon)     if norm is set; each run of norm_width values by itself
- *   u = the activation of u and gate[r]         if gate is set */
+ *   u = the activation of u and gate[r]         if gate is set; a clamped one goes with no norm */
 struct input {
     const float *x;
     const struct step_output *picks;
@@ -83,14 +90,19 @@ struct product {
     struct matrix weight;
     const float *bias; /* [n_out], or NULL */
     bool accumulate;
-    bool is_late;                    /* a delta_net comes next, and `out` need only be complete with that */
+    bool is_late; /* a delta_net comes next, and `out` need only be complete with that */
+    int32_t n_adapters;
     const float *scale;              /* or NULL */
     const struct low_rank *adapters; /* in host memory, which outlasts the work */
-    int32_t n_adapters;
 };
 
-/* One expert's scale or bias. */
-#define OF_EXPERT(vectors, length, expert) ((vectors) ? (vectors) + (size_t)(expert) * (length) : NULL)
+/* A stack's product with one expert's scale and bias. */
+SEAM_FUNCTION struct product of_expert(struct product product, size_t expert)
+{
+    product.scale = product.scale ? product.scale + expert : NULL;
+    product.bias = product.bias ? product.bias + expert * product.weight.n_out : NULL;
+    return product;
+}
 
 struct matmul_op {
     struct input input;
@@ -135,6 +147,11 @@ struct routing {
 
 enum { MAX_EXPERT_GROUPS = 32, MAX_FILLERS = 15 /* rows that a back end may add to an expert's */ };
 
+struct guess {
+    const float *scores; /* or NULL */
+    struct matrix gate, up, down;
+};
+
 /* With u = input[r], and FFN(u) = down · the activation of up · u and gate · u:
  *   out[r] += Σ_{e ∈ T} w_e · FFN_e(u), summed in T's order
  *   out[r] += σ(shared_scores[r]) · FFN_shared(u)      with `has_shared`; the factor is 1 without such scores
@@ -163,6 +180,10 @@ struct experts_op {
     struct expert_cache cache;
     int32_t cache_layer;
     enum fetching fetching;
+    /* With FETCH_TO_KEEP, the first row's likely scores in the cache's next layer, and that layer's stacks.
+     * The best of their n_used best that is absent is fetched after this layer's own, and that layer's
+     * operation must follow. The cache must have frames for more than n_experts + n_used. */
+    struct guess guess;
 };
 
 /* Whether the choice goes by the scores alone. */
@@ -191,7 +212,7 @@ struct attention_shape {
     int32_t tail_size;
 };
 
-static inline int32_t key_size(const struct attention_shape *shape)
+SEAM_FUNCTION int32_t key_size(const struct attention_shape *shape)
 {
     return shape->head_size + shape->tail_size;
 }
@@ -246,6 +267,32 @@ struct rope_store_op {
     float *q_tails;         /* [row][n_heads][tail_size]; a key has its tail behind it */
 };
 
+/* In sparse attention, a row sees n_chosen of the complete blocks of positions up to its own, and the
+ * positions after the last of those. Zeros stand for dense attention. */
+struct sparsity {
+    int32_t block_size, n_chosen;
+};
+
+SEAM_FUNCTION int32_t count_seen(struct sparsity sparsity, int32_t position)
+{
+    int32_t n_blocks = (position + 1) / sparsity.block_size;
+    return position + 1 -
+           (n_blocks > sparsity.n_chosen ? n_blocks - sparsity.n_chosen : 0) * sparsity.block_size;
+}
+
+/* Chooses each row's blocks. `heads` has one KV head, no v, and F16 keys in plain pages, [token][head_size].
+ * Its q is prepared as in rope_store. k is stored as it is, but a block's last position gets the block's key
+ * instead: the mean of its k, each rounded as stored, then normalised, and rotated at the block's first
+ * position. The blocks with the greatest Σ_h max(0, q_h · key) are chosen, the earlier first among equals.
+ * They are listed in order of position, and then any incomplete block, each as page · PAGE_TOKENS + its place
+ * in the page. */
+struct index_op {
+    struct rope_store_op heads;
+    struct sparsity sparsity;
+    int32_t *chosen; /* [row][n_chosen + 1]. With no query heads, nothing is chosen */
+    void *scratch;   /* index_scratch_bytes */
+};
+
 /* out[r][h] = Σ_t softmax_t(scale · q[r][h] · k_t) v_t over t ≤ the row's position, ⊙ σ(gate) if gated.
  * With a window, t is also greater than that position less the window. A sink is one more score, whose value
  * is 0. Whatever the cache holds past a span's end, or before its first row's window, NaN included, has no
@@ -264,7 +311,9 @@ struct attention_op {
     struct step step;
     void *scratch; /* attention_scratch_bytes */
     const float *q_tails;
-    const float *sinks; /* [n_heads], or NULL */
+    const float *sinks;       /* [n_heads], or NULL */
+    struct sparsity sparsity; /* which goes with no window or tails */
+    const int32_t *chosen;    /* by an index_op */
 };
 
 /* A row of qkv has channels [q: n_key_heads | k: n_key_heads | v: n_value_heads], head_size each. */
@@ -273,9 +322,10 @@ struct delta_shape {
     bool groups_heads; /* neighbouring value heads share a key head; otherwise they take turns at them */
 };
 
-#define KEY_HEAD_OF(shape, head)                                                                             \
-    ((shape).groups_heads ? (head) * (shape).n_key_heads / (shape).n_value_heads                             \
-                          : (head) % (shape).n_key_heads)
+SEAM_FUNCTION int32_t key_head_of(const struct delta_shape *shape, int32_t head)
+{
+    return shape->groups_heads ? head * shape->n_key_heads / shape->n_value_heads : head % shape->n_key_heads;
+}
 
 static inline size_t delta_channels(const struct delta_shape *shape)
 {
@@ -297,7 +347,7 @@ static inline size_t delta_state_floats(const struct delta_shape *shape, int32_t
            2 * delta_log_floats(shape, max_logged);
 }
 
-/* Gated DeltaNet. For each row t of a span, in order, and value head h with key head j = KEY_HEAD_OF(h):
+/* Gated DeltaNet. For each row t of a span, in order, and value head h with key head j = key_head_of(h):
  *   y[c] = silu(Σ_i conv[c][i] · qkv_{t-3+i}[c]);    q_j and k_j are divided by sqrt(Σ y² + epsilon)
  *   M ← M · exp(decay[h] · softplus(alpha[h] + alpha_bias[h]))          M is [v index][k index]
  *   M ← M + σ(beta[h]) · (v_h − M k_j) k_jᵀ
@@ -317,6 +367,64 @@ struct delta_net_op {
     struct step step;
     int32_t max_logged;
 };
+
+/* Rows of several residual streams, [row][n_streams][width]. The width is a multiple of 4. */
+struct streams {
+    float *values;
+    int32_t n_streams, width;
+    float epsilon;
+    struct step step;
+};
+
+/* For each stream s of each row:
+ *   X_s += 2 · σ(scores[s]) · result        if there is a result; without scores, X_s = result
+ *   normed_s = rms(X_s; norm_s)             if there is a norm */
+struct inject_op {
+    struct streams streams;
+    const float *result, *scores; /* [row][width], and [row][n_streams] */
+    float *normed;
+    const float *norm; /* [n_streams][width] */
+};
+
+/* out = Σ_s σ(gates_s) ⊙ X_s */
+struct blend_op {
+    float *out;
+    struct streams streams;
+    const float *gates;
+};
+
+/* Adds the embedding of a row's n-grams. For each stream s, with norms of [n_streams][width]:
+ *   a = rms(keys_s; key_norm_s) · rms(X_s; query_norm_s) / sqrt(width)
+ *   z = σ(sign(a) · sqrt(max(|a|, 1e-6))) · values,    and keys_s becomes rms(z; conv_norm_s)
+ *   X_s += z + silu(Σ_i conv[c][i] · the new keys of the row (3 − i) · dilation before), which are 0 before
+ * the start A half of a slot's log has the last 3 · dilation of those before its logged rows, and then the
+ * logged ones. */
+struct ngram_op {
+    struct streams streams;
+    float *keys;
+    const float *values; /* [row][width] */
+    const float *key_norm, *query_norm, *conv_norm;
+    const float *conv; /* [n_streams · width][CONV_TAPS] */
+    int32_t dilation;
+    float *log; /* [slot][2][3 · dilation + max_logged][n_streams][width] */
+    int32_t max_logged;
+};
+
+SEAM_FUNCTION float *ngram_log_row(const struct ngram_op *op, const struct step_span *span, int32_t parity,
+                                   int32_t row)
+{
+    int32_t n_before = (CONV_TAPS - 1) * op->dilation;
+    size_t half = (size_t)span->slot * 2 + parity, width = (size_t)op->streams.n_streams * op->streams.width;
+    return op->log + (half * (n_before + op->max_logged) + n_before + row) * width;
+}
+
+/* Channel c of the new keys of a span's row t, which may lie before its first. */
+SEAM_FUNCTION float ngram_input(const struct ngram_op *op, const struct step_span *span, int32_t t, size_t c)
+{
+    if (t >= 0)
+        return op->keys[(size_t)(span->first_row + t) * op->streams.n_streams * op->streams.width + c];
+    return span->position ? ngram_log_row(op, span, span->parity, span->n_pending + t)[c] : 0;
+}
 
 /* Gives each output of one piece a token, with its log-softmax under the unchanged logits. Piece 0 must run
  * first, since it also notes each row's token at its position in `tokens`.
@@ -365,16 +473,20 @@ struct follow_op {
  *  - rms(x[r − 1]; norm), or for a span's first row log[parity][n_pending]. Then log[1 − parity] gets the
  *    hidden states of the span's logged rows, after that of the position before them;
  *  - log[parity][n_pending] alone, if there is no x;
- *  - rms(x[r]; norm), if there is no log. */
+ *  - rms(x[r]; norm), if there is no log.
+ * Without `norm`, h is that row of x as it is. It may have several streams, each of which makes a row of out.
+ */
 struct join_op {
-    float *out; /* [row][2][width] */
+    float *out; /* [row][stream][2][width] */
     const float *embedded, *x;
     const float *norm, *embedding_norm, *hidden_norm;
     float epsilon;
     int32_t width;
-    float *log; /* [slot][2][1 + max_logged][width] */
+    float *log; /* [slot][2][1 + max_logged][stream][width] */
     int32_t max_logged;
     struct step step;
+    int32_t n_streams; /* 0: one. hidden_norm has weights for each */
+    int32_t *n_out;    /* if set, gets the rows of out */
 };
 
 /* sums[s] = Σ x[r] over the summed rows of span s, in order. */
@@ -389,12 +501,16 @@ struct op_table {
     /* Whether this back end has kernels for a shape. The error names what it lacks. */
     enum status (*check_attention)(const struct attention_shape *shape, struct error *err);
     enum status (*check_delta_net)(const struct delta_shape *shape, struct error *err);
+    enum status (*check_sparsity)(const struct attention_shape *attention,
+                                  const struct attention_shape *index, struct sparsity sparsity,
+                                  struct error *err);
     enum status (*check_matrix)(const struct matrix *matrix, struct error *err);
 
     /* Scratch that is enough for the given bounds and for all smaller ones. */
     size_t (*matmul_scratch_bytes)(int32_t max_rows, int32_t width);
     size_t (*attention_scratch_bytes)(const struct device *device, const struct attention_shape *shape,
                                       int32_t max_rows);
+    size_t (*index_scratch_bytes)(int32_t max_rows, int32_t max_blocks);
     size_t (*choices_bytes)(const struct experts_shape *shape, int32_t max_rows);
     size_t (*experts_scratch_bytes)(const struct experts_shape *shape, int32_t max_rows);
     size_t (*sample_scratch_bytes)(int32_t max_spans, int32_t max_outputs, int32_t n_vocab);
@@ -418,8 +534,12 @@ struct op_table {
      * begins, beside that work. A graph, and any work that is waited for, must end with none under way. */
     void (*fetch_ahead)(struct queue *queue, const struct experts_op *op);
     void (*rope_store)(struct queue *queue, const struct rope_store_op *op);
+    void (*index)(struct queue *queue, const struct index_op *op);
     void (*attention)(struct queue *queue, const struct attention_op *op);
     void (*delta_net)(struct queue *queue, const struct delta_net_op *op);
+    void (*inject)(struct queue *queue, const struct inject_op *op);
+    void (*blend)(struct queue *queue, const struct blend_op *op);
+    void (*ngram)(struct queue *queue, const struct ngram_op *op);
     void (*sample)(struct queue *queue, const struct sample_op *op);
     void (*follow)(struct queue *queue, const struct follow_op *op);
     void (*join)(struct queue *queue, const struct join_op *op);

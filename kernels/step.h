@@ -19,6 +19,7 @@ enum {
     MAX_TOP_LOGPROBS = 20,
     NARROW_ROWS = 8,
     MAX_DRAFTS = NARROW_ROWS - 1,
+    MAX_HISTORY = 3, /* the tokens before a span that the host may need, to look up its rows */
     /* A row's token may be one that the host has not read. TOKEN_LAST_SAMPLED − i is next_tokens[slot][i],
      * where the token that was last sampled is followed by the drafts after it. */
     TOKEN_LAST_SAMPLED = -1,

@@ -12,6 +12,7 @@ enum status scheduler_open(struct scheduler **out, const struct stage *stages, i
     scheduler->n_vocab = settings->n_vocab;
     scheduler->n_embedding = settings->n_embedding;
     scheduler->has_one_stage = n_stages == 1;
+    scheduler->may_run_ahead = n_stages == 1 && !settings->needs_tokens;
     scheduler->packing.n_micro_batches = settings->use_bridge ? n_stages : 1;
     scheduler->drafting.drafters = settings->drafters;
     scheduler->row_cost = settings->row_cost;
@@ -224,7 +225,7 @@ static void plan_drafts(struct scheduler *scheduler, struct batch *batch, struct
             grow_ahead(&scheduler->manager, share->sequence, share->n_rows + 2 * capacity->max_drafts);
         batch->draft_shape = add_drafts(&scheduler->drafting, batch->shares, counts, capacity);
     }
-    batch->downloads_drafts = !scheduler->has_one_stage; /* the first stage needs them, and so do masks */
+    batch->downloads_drafts = !scheduler->may_run_ahead; /* masks need them too */
     for (struct share *share = batch->shares; share < end; share++) {
         batch->downloads_drafts |= share->sequence->constraint != NULL;
         share->sequence->mtp.n_drafts = batch->draft_shape.draft_depth;
@@ -243,8 +244,8 @@ static bool awaits_token(const struct scheduler *scheduler)
     bool may_force = offers_forced(&scheduler->drafting, &manager->slots.capacity, manager->n_running);
     for (const struct sequence *sequence = TAILQ_FIRST(&manager->running); sequence;
          sequence = TAILQ_NEXT(sequence, link))
-        if ((sequence->awaits_drafts || (sequence->constraint && may_force)) && !sequence->ended &&
-            sequence->position >= count_tokens(sequence))
+        if ((sequence->awaits_drafts || !scheduler->may_run_ahead || (sequence->constraint && may_force)) &&
+            !sequence->ended && sequence->position >= count_tokens(sequence))
             return true;
     return false;
 }
@@ -269,9 +270,8 @@ static bool launch_step(struct scheduler *scheduler, struct batch *batch)
     if (grow_running(scheduler))
         admit_waiting(scheduler, batch);
     scheduler->packing.n_rows = rows_for_step(&scheduler->manager.running, capacity, scheduler->row_cost);
-    /* Running ahead needs the device that samples a token to embed it too. */
     scheduler->packing.run_ahead =
-        scheduler->has_one_stage &&
+        scheduler->may_run_ahead &&
         !expects_lookup(&scheduler->drafting, &scheduler->manager.running, capacity);
     struct step_counts counts =
         choose_shares(batch->shares, &scheduler->manager.running, capacity, scheduler->packing);
@@ -286,6 +286,11 @@ static bool launch_step(struct scheduler *scheduler, struct batch *batch)
     batch->step = step_at(batch->step.counts, shape_for(counts, batch->shares, capacity));
     batch->is_held = needs_later_masks(batch->shares, counts.n_spans);
     batch->step.shape.defers_sampling = batch->is_held && count_pieces(batch->step.shape) == 1;
+    for (int32_t i = 0; !scheduler->may_run_ahead && i < counts.n_spans * MAX_HISTORY; i++) {
+        const struct sequence *sequence = batch->shares[i / MAX_HISTORY].sequence;
+        int32_t position = sequence->position - 1 - i % MAX_HISTORY;
+        batch->earlier[i] = position < 0 ? -1 : sequence->tokens[position];
+    }
     write_step(batch->step, counts, batch->shares);
     if (!batch->is_held)
         write_filters(&batch->filters, pipeline_bases(scheduler->pipeline), batch->step, batch->shares);

@@ -13,9 +13,11 @@ struct end {
 static enum status open_end(struct end *end, const struct site *site, struct error *err)
 {
     struct arena memory = {.base = site->memory.base};
-    struct port_buffers buffers = {arena_take(&memory, BYTES), arena_take(&memory, BYTES),
-                                   arena_take(&memory, BYTES), arena_take(&memory, BYTES),
-                                   arena_take(&memory, BYTES)};
+    struct port_buffers buffers = {.outbox = arena_take(&memory, BYTES)};
+    for (int i = 0; i <= PARCEL_RESIDUAL; i++) {
+        buffers.inboxes[i] = arena_take(&memory, BYTES);
+        buffers.places[i] = arena_take(&memory, BYTES);
+    }
     return port_open(&end->port, site->queue, buffers, err)
                ? err->status
                : end->device->api->event_open(end->device, &end->sent, err);
@@ -26,7 +28,7 @@ static enum status pass_through(const struct end *end, void *to, const void *fro
 {
     if (port_await_inbox(&end->port, err))
         return err->status;
-    port_receive(&end->port, (struct delivery){from, from, sizeof(struct step_counts), BYTES});
+    port_receive(&end->port, (struct delivery){{from, from}, {sizeof(struct step_counts), BYTES}});
     port_send(&end->port, to, BYTES, end->sent);
     return end->device->api->event_wait(end->device, end->sent, err);
 }

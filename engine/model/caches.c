@@ -1,5 +1,15 @@
 #include "engine/model/caches.h"
 
+/* A state that is only a log, of rows as wide as the residual. */
+static void list_log(struct cache_list *list, const struct config *config, int32_t l, int32_t n_settled,
+                     struct cache_options options)
+{
+    size_t row_bytes = config->residual_width * sizeof(float),
+           half_bytes = (n_settled + options.max_logged) * row_bytes;
+    list->entries[list->n_entries++] = (struct cache_entry){
+        l, CACHE_STATE, 2 * half_bytes, .half_bytes = half_bytes, .settled_bytes = n_settled * row_bytes};
+}
+
 static void list_layer(struct cache_list *list, const struct config *config, int32_t l,
                        struct cache_options options)
 {
@@ -20,6 +30,15 @@ static void list_layer(struct cache_list *list, const struct config *config, int
             entry.item_bytes = kv_page_bytes(&entry.shape, i ? options.value_type : options.key_type);
             list->entries[list->n_entries++] = entry;
         }
+        entry = (struct cache_entry){l, CACHE_PAGED, .shape = indexer_shape_of(&layer->attention.indexer),
+                                     .is_plain = true};
+        entry.item_bytes = kv_page_bytes(&entry.shape, TYPE_F16);
+        if (entry.item_bytes)
+            list->entries[list->n_entries++] = entry;
+    }
+    if (layer->has_ngrams) {
+        list_log(list, config, l, (CONV_TAPS - 1) * config->ngrams.longest, options);
+        list->has_state = true;
     }
 }
 
@@ -29,12 +48,8 @@ void list_caches(struct cache_list *list, const struct config *config, struct ca
     for (int32_t l = 0; l < config->n_layers; list->first[++l] = list->n_entries)
         list_layer(list, config, l, options);
     if (options.has_mtp) { /* beside its keys and values, it keeps the model's last hidden states */
-        size_t row_bytes = config->n_embedding * sizeof(float),
-               half_bytes = (1 + options.max_logged) * row_bytes;
         list_layer(list, config, config->n_layers, options);
-        list->entries[list->n_entries++] =
-            (struct cache_entry){config->n_layers, CACHE_STATE, 2 * half_bytes, .half_bytes = half_bytes,
-                                 .settled_bytes = row_bytes};
+        list_log(list, config, config->n_layers, 1, options);
     }
     list->first[config->n_layers + 1] = list->n_entries;
 }

@@ -18,12 +18,15 @@ struct cache_entry {
     size_t settled_bytes;         /* the start of that half, which is all that counts with no row pending */
     struct attention_shape shape; /* of a page */
     bool holds_values;
+    bool is_plain;  /* a page is laid out as in a state file, on every back end */
     int32_t window; /* only so many of the latest positions matter; 0: all */
     char *data;     /* on the layer's device, once it is laid out */
 };
 
+/* A layer has its keys, values and any indexer's keys, or else its recurrent state. The history of its
+ * n-grams or an MTP block's hidden state comes last. */
 struct cache_list {
-    struct cache_entry entries[2 * MAX_LAYERS + 3]; /* by layer, keys before values, and an MTP block last */
+    struct cache_entry entries[3 * MAX_LAYERS + 5]; /* by layer, and an MTP block last */
     int32_t n_entries;
     int32_t first[MAX_LAYERS + 2]; /* layer l has the entries from first[l] up to first[l + 1] */
     bool
@@ -51,7 +54,7 @@ struct dimensions {
     bool has_mtp;
     int32_t n_stop_tokens, n_bases;
     size_t filters_bytes;
-    bool fuses, skips_unit_rescale, times_operations;
+    bool guesses_experts, fuses, skips_unit_rescale, times_operations;
 };
 
 void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer);
@@ -62,6 +65,7 @@ void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer)
     X(embed)                                                                                                 \
     X(matmul_qkv)                                                                                            \
     X(rope_store)                                                                                            \
+    X(indexer)                                                                                               \
     X(attention)                                                                                             \
     X(matmul_latent)                                                                                         \
     X(matmul_attention_out)                                                                                  \
@@ -73,6 +77,8 @@ void lay_out_caches(struct arena *arena, struct dimensions *dims, int32_t layer)
     X(matmul_router)                                                                                         \
     X(experts)                                                                                               \
     X(layer_embedding)                                                                                       \
+    X(connections)                                                                                           \
+    X(ngrams)                                                                                                \
     X(post_norm)                                                                                             \
     X(matmul_logits)                                                                                         \
     X(sample)                                                                                                \

@@ -23,10 +23,17 @@ struct latent_config {
     int32_t value_size;
 };
 
+/* It chooses the keys of sparse attention, with one key for all its heads. */
+struct indexer_config {
+    int32_t n_heads, head_size;
+    struct sparsity sparsity; /* zeros if attention is dense */
+};
+
 struct attention_config {
     int32_t n_heads, n_kv_heads, head_size;
     int32_t tail_size; /* as in struct attention_shape; with one, `latent` is set */
     struct latent_config latent;
+    struct indexer_config indexer;
     int32_t window;      /* the positions that a query sees; 0: all */
     int32_t rope;        /* an index into the model's ropes */
     int32_t kv_distance; /* it reads the keys and values of the layer so far back; 0: its own */
@@ -42,6 +49,8 @@ struct layer_config {
     enum { MIXER_ATTENTION, MIXER_DELTA_NET } mixer; /* the half of the layer that mixes positions */
     struct attention_config attention;
     struct delta_shape delta;
+    enum activation delta_gate; /* of its output */
+    bool has_ngrams;            /* their embedding joins the residual before the layer */
 
     bool has_experts; /* of the model's shape */
     int32_t n_hidden; /* of the dense FFN, which may stand beside experts, or 0 */
@@ -58,13 +67,27 @@ struct layer_config {
     bool scales_output;      /* the whole residual, by a tensor that may be absent. It needs post_ffn_norm */
 };
 
+enum { MAX_NGRAM = MAX_HISTORY + 1, MAX_NGRAM_HEADS = 64 };
+
+/* A token's n-grams of each length from 2 up pick rows of a table, one for each of several heads. */
+struct ngram_config {
+    int32_t longest;   /* 0: the model has no table */
+    int32_t n_heads;   /* of all lengths */
+    int32_t separator; /* the token that ends a history */
+    uint64_t multipliers[MAX_NGRAM], sizes[MAX_NGRAM_HEADS], offsets[MAX_NGRAM_HEADS];
+};
+
 struct config {
     struct gguf_string architecture;
     int32_t n_layers;
     int32_t n_blocks;  /* the layers, then any blocks for multi-token prediction (MTP) in the file */
     bool may_have_mtp; /* layers[n_layers] describes such a block, which this file or another may hold */
     int32_t n_vocab, n_context, n_embedding;
-    int32_t residual_width;       /* the values of a row that go from layer to layer, and so between stages */
+    int32_t residual_width; /* the values of a row that go from layer to layer, and so between stages */
+    /* With hyper-connections, the residual has several streams. A block then reads a blend of them, which
+     * goes through so many values. Both are 0 without. */
+    int32_t n_streams, blend_rank;
+    struct ngram_config ngrams;
     int32_t layer_embedding_size; /* each layer has an embedding of its own of so many values, or 0 */
     struct experts_shape experts; /* zeros if no layer has experts */
     struct routing routing;
@@ -98,6 +121,12 @@ static inline struct attention_shape attention_shape_of(const struct attention_c
                                     key_type,
                                     attention->tail_size ? key_type : value_type,
                                     attention->tail_size};
+}
+
+static inline struct attention_shape indexer_shape_of(const struct indexer_config *indexer)
+{
+    return (struct attention_shape){indexer->n_heads, 1, indexer->head_size, .key_type = TYPE_F16,
+                                    .value_type = TYPE_F16};
 }
 
 /* All the layers' own embeddings of a row. They go from stage to stage beside the residual. */

@@ -1,25 +1,76 @@
 /* The model's mathematics. A layer has two halves, a mixer and an FFN. Each reads the residual through a
  * norm, and adds its result to the residual. Outputs come before inputs. */
+#include "engine/model/ngrams.h"
 #include "engine/model/pass.h"
+
+/* With several streams, a block's result waits to be injected. */
+static struct addition after_block(const struct pass *p, const float *norm, float *spare)
+{
+    bool has_streams = p->config->n_streams;
+    return (struct addition){has_streams ? p->scratch->block.written : p->residual, norm, spare,
+                             .is_first = has_streams};
+}
+
+/* ---- Several streams ---- */
+
+/* Injects the latest block's result, if that is `pending`, and blends the streams for the next block. */
+static void connect(const struct pass *p, const struct connection_weights *w, bool is_pending)
+{
+    float *streams = p->scratch->connection.normed; /* [row][n_streams][n_embedding] */
+    float *down = p->scratch->connection.down;      /* [row][blend_rank] */
+    float *gates = p->scratch->connection.gates;    /* [row][n_streams][n_embedding] */
+    float *scores = p->scratch->block.scores;       /* [row][n_streams] */
+    if (!p->config->n_streams)
+        return;
+
+    inject(p, is_pending ? p->scratch->block.written : NULL, scores, streams, w->norm);
+    MULTIPLY(p, connections, rows_of(p, streams, p->config->residual_width), {down, &w->down},
+             {scores, &w->inject});
+    MULTIPLY(p, connections, gated(rows_of(p, down, p->config->blend_rank), down, ACTIVATION_SIGMOID),
+             {gates, &w->up});
+    blend(p, p->scratch->block.read, streams, gates);
+}
+
+static void settle(const struct pass *p, bool is_pending)
+{
+    if (p->config->n_streams && is_pending)
+        inject(p, p->scratch->block.written, p->scratch->block.scores, NULL, NULL);
+}
+
+static void add_ngram_embedding(const struct pass *p, const struct layer *l)
+{
+    const struct ngram_weights *w = &l->ngrams;
+    float *keys = p->scratch->ngram.keys;     /* [row][n_streams][n_embedding] */
+    float *values = p->scratch->ngram.values; /* [row][n_embedding] */
+
+    rescale_rows(p, p->scratch->ngrams, p->config->n_embedding, 1, w->table_scale);
+    MULTIPLY(p, ngrams, rows_of(p, p->scratch->ngrams, p->config->n_embedding), {keys, &w->keys},
+             {values, &w->values});
+    add_ngrams(p, l, keys, values);
+}
 
 /* ---- Mixers ---- */
 
-static struct addition after_mixer(const struct pass *p, const struct layer *l, float *spare)
-{
-    return (struct addition){p->scratch->residual, l->post_mixer_norm, .spare = spare};
-}
-
-static void store_keys(const struct pass *p, const struct layer *l)
+/* With `is_whole` unset, only the caches are served. */
+static void store_keys(const struct pass *p, const struct layer *l, bool is_whole)
 {
     const struct attention_weights *w = &l->attention;
-    float *q = p->scratch->attention.q;       /* [row][n_heads][head_size], each with its gate if gated */
-    float *k = p->scratch->attention.k;       /* [row][n_kv_heads][head_size] */
-    float *v = p->scratch->attention.v;       /* [row][n_kv_heads][head_size] */
-    float *gate = p->scratch->attention.gate; /* [row][n_heads][head_size] */
+    float *q = is_whole ? p->scratch->attention.q
+                        : NULL;         /* [row][n_heads][head_size], each with its gate if gated */
+    float *k = p->scratch->attention.k; /* [row][n_kv_heads][head_size] */
+    float *v = p->scratch->attention.v; /* [row][n_kv_heads][head_size] */
+    float *gate = is_whole ? p->scratch->attention.gate : NULL; /* [row][n_heads][head_size] */
+    float *index_q =
+        is_whole ? p->scratch->attention.index_q : NULL; /* [row][the indexer's heads][their size] */
+    float *index_k = p->scratch->attention.index_k;      /* [row][that size] */
 
-    MULTIPLY(p, matmul_qkv, normed_residual(p, l->mixer_norm), {q, &w->q}, {k, &w->k}, {v, &w->v},
-             {gate, &w->gate});
+    struct input x = normed_residual(p, l->mixer_norm);
+    MULTIPLY(p, matmul_qkv, x, {q, &w->q}, {k, &w->k}, {v, &w->v}, {gate, &w->gate});
     rope_and_store(p, l, q, k, w->v.product.weight.n_out ? v : k);
+    if (!l->config->attention.indexer.n_heads)
+        return;
+    MULTIPLY(p, indexer, x, {index_q, &w->index_q}, {index_k, &w->index_k});
+    choose_keys(p, l, index_q, index_k);
 }
 
 static void add_attention(const struct pass *p, const struct layer *l)
@@ -27,10 +78,10 @@ static void add_attention(const struct pass *p, const struct layer *l)
     float *mixed = p->scratch->attention.mixed; /* [row][n_heads][head_size] */
     float *gate = l->config->attention.has_gate_matrix ? p->scratch->attention.gate : NULL;
 
-    store_keys(p, l);
+    store_keys(p, l, true);
     attend(p, l, mixed, p->scratch->attention.q);
-    add_product(p, l, OPERATION_matmul_attention_out, after_mixer(p, l, p->scratch->attention.out),
-                &l->attention.out,
+    add_product(p, l, OPERATION_matmul_attention_out,
+                after_block(p, l->post_mixer_norm, p->scratch->attention.out), &l->attention.out,
                 gated(rows_of(p, mixed, attention_width(l->config)), gate, ACTIVATION_SIGMOID));
 }
 
@@ -58,7 +109,8 @@ static void add_latent_attention(const struct pass *p, const struct layer *l)
     rope_and_store(p, l, q, k, NULL);
     attend(p, l, mixed, q);
     multiply_heads(p, l, heads, w->to_values, mixed);
-    add_product(p, l, OPERATION_matmul_attention_out, after_mixer(p, l, p->scratch->attention.out), &w->out,
+    add_product(p, l, OPERATION_matmul_attention_out,
+                after_block(p, l->post_mixer_norm, p->scratch->attention.out), &w->out,
                 rows_of(p, heads, a->n_heads * a->latent.value_size));
 }
 
@@ -76,8 +128,9 @@ static void add_delta_net(const struct pass *p, const struct layer *l)
     recur(p, l, mixed, qkv, alpha, beta);
     struct input heads = normed(p, mixed, delta_width(l->config), w->norm);
     heads.norm_width = l->config->delta.head_size;
-    add_product(p, l, OPERATION_matmul_delta_out, after_mixer(p, l, p->scratch->delta_net.out), &w->out,
-                gated(heads, z, ACTIVATION_SILU));
+    add_product(p, l, OPERATION_matmul_delta_out,
+                after_block(p, l->post_mixer_norm, p->scratch->delta_net.out), &w->out,
+                gated(heads, z, l->config->delta_gate));
 }
 
 /* ---- FFNs ---- */
@@ -93,6 +146,11 @@ static void add_feed_forward(const struct pass *p, const struct layer *l, struct
                 gated(rows_of(p, up, l->config->n_hidden), gate, l->config->activation));
 }
 
+static struct input router_input(const struct pass *p, const struct layer *l)
+{
+    return normed_residual(p, l->config->sharing == SHARED_APART ? l->experts.router_norm : l->ffn_norm);
+}
+
 static void add_experts(const struct pass *p, const struct layer *l, struct addition to)
 {
     const struct experts_weights *w = &l->experts;
@@ -101,8 +159,10 @@ static void add_experts(const struct pass *p, const struct layer *l, struct addi
     float *shared_scores =
         w->shared_router.product.weight.n_out ? p->scratch->ffn.shared_scores : NULL; /* [row] */
 
-    MULTIPLY(p, matmul_router, normed_residual(p, is_apart ? w->router_norm : l->ffn_norm),
-             {scores, &w->router}, {shared_scores, &w->shared_router});
+    MULTIPLY(p, matmul_router, router_input(p, l), {scores, &w->router}, {shared_scores, &w->shared_router});
+    if (guesses_next_experts(p, l))
+        MULTIPLY(p, matmul_router, router_input(p, l + 1),
+                 {p->scratch->ffn.guessed_scores, &l[1].experts.router});
     fetch_ahead(p, l->index + 1);
     add_chosen_experts(p, l, to, normed_residual(p, is_apart ? w->norm : l->ffn_norm), scores, shared_scores);
 }
@@ -121,7 +181,7 @@ static void add_feed_forward_and_experts(const struct pass *p, const struct laye
 /* [row][n_layers][layer_embedding_size] */
 static float *layer_embeddings(const struct pass *p)
 {
-    return p->scratch->residual + (size_t)p->step.shape.max_rows * p->config->residual_width;
+    return p->residual + (size_t)p->step.shape.max_rows * p->config->residual_width;
 }
 
 static void add_layer_embedding(const struct pass *p, const struct layer *l)
@@ -133,10 +193,19 @@ static void add_layer_embedding(const struct pass *p, const struct layer *l)
     MULTIPLY(p, layer_embedding, normed_residual(p, NULL), {gate, &w->gate});
     struct input own = rows_of(p, layer_embeddings(p) + (size_t)l->index * size, size);
     own.x_gap = layer_embeddings_width(p->config) - size;
-    add_product(
-        p, l, OPERATION_layer_embedding,
-        (struct addition){p->scratch->residual, w->post_norm, p->scratch->ffn.out, .scale = l->output_scale},
-        &w->out, gated(own, gate, l->config->activation));
+    add_product(p, l, OPERATION_layer_embedding,
+                (struct addition){p->residual, w->post_norm, p->scratch->ffn.out, .scale = l->output_scale},
+                &w->out, gated(own, gate, l->config->activation));
+}
+
+/* `is_pending` says that a layer has run, whose last result the streams lack. */
+static void enter_layer(const struct pass *p, const struct layer *l, bool is_pending)
+{
+    if (l->config->has_ngrams) {
+        settle(p, is_pending);
+        add_ngram_embedding(p, l);
+    }
+    connect(p, &l->mixer_connection, is_pending && !l->config->has_ngrams);
 }
 
 static void add_layer(const struct pass *p, const struct layer *l)
@@ -148,8 +217,9 @@ static void add_layer(const struct pass *p, const struct layer *l)
         (config->attention.tail_size ? add_latent_attention : add_attention)(p, l);
 
     bool has_embedding = p->config->layer_embedding_size;
-    struct addition to = {p->scratch->residual, l->post_ffn_norm, p->scratch->ffn.out,
-                          .scale = has_embedding ? NULL : l->output_scale};
+    struct addition to = after_block(p, l->post_ffn_norm, p->scratch->ffn.out);
+    to.scale = has_embedding ? NULL : l->output_scale;
+    connect(p, &l->ffn_connection, true);
     if (!config->has_experts)
         add_feed_forward(p, l, to);
     else
@@ -160,29 +230,25 @@ static void add_layer(const struct pass *p, const struct layer *l)
 
 /* ---- The MTP block, which is a layer whose input is a row's token and the hidden state before it ---- */
 
-static void project_mtp_input(const struct pass *p, float *out, const float *x, const float *norm,
-                              bool has_log)
+static void enter_mtp_layer(const struct pass *p, const float *x, const float *norm, bool has_log)
 {
     const struct mtp_weights *w = p->program->mtp;
-    float *embedded = p->scratch->attention.embedded; /* [row][n_embedding] */
-    float *joined = p->scratch->attention.joined;     /* [row][2][n_embedding] */
+    float *embedded = p->scratch->mtp.embedded; /* [row][n_embedding] */
+    float *joined = p->scratch->mtp.joined;     /* [row][stream][2][n_embedding] */
 
     embed_tokens(p, embedded, &w->ends);
-    join_hidden(p, joined, embedded, x, norm, has_log);
-    MULTIPLY(p, mtp, rows_of(p, joined, 2 * p->config->n_embedding), {out, &w->projection});
+    MULTIPLY(p, mtp, join_hidden(p, joined, embedded, x, norm, has_log), {p->residual, &w->projection});
+    enter_layer(p, &w->layer, false);
 }
 
 /* The model's rows need only the block's keys and values, for later drafts to attend to. */
 static void store_mtp_keys(struct pass p)
 {
-    const struct layer *l = &p.program->mtp->layer;
-    float *x = p.scratch->attention.embedded, *k = p.scratch->attention.k, *v = p.scratch->attention.v;
+    const float *hidden = p.residual;
     p.is_mtp = true;
-
-    project_mtp_input(&p, x, p.scratch->residual, p.program->ends->output_norm, true);
-    MULTIPLY(&p, mtp, normed(&p, x, p.config->n_embedding, l->mixer_norm), {k, &l->attention.k},
-             {v, &l->attention.v});
-    rope_and_store(&p, l, NULL, k, v);
+    p.residual = p.scratch->mtp.x;
+    enter_mtp_layer(&p, hidden, p.program->ends->output_norm, true);
+    store_keys(&p, &p.program->mtp->layer, false);
 }
 
 /* The first draft starts from the model's hidden state, and each later one from the block's own. A draft is
@@ -191,14 +257,14 @@ void draft_pass(const void *program, struct queue *queue, struct step step)
 {
     const struct pass after = start_pass(program, queue, step);
     const struct mtp_weights *w = after.program->mtp;
-    float *residual = after.scratch->residual;
     float *logits =
         step.shape.drafts_common_tokens ? after.program->tables.common_logits : after.scratch->end.logits;
 
     for (int32_t draft = 0; draft < step.shape.draft_depth; draft++) {
         const struct pass p = start_draft(&after, draft);
-        project_mtp_input(&p, residual, draft ? residual : NULL, w->ends.output_norm, !draft);
+        enter_mtp_layer(&p, draft ? p.residual : NULL, w->ends.output_norm, !draft);
         add_layer(&p, &w->layer);
+        connect(&p, &w->ends.connection, true);
         if (step.shape.drafts_common_tokens)
             multiply_common(&p, logits, &w->ends.output, normed_residual(&p, w->ends.output_norm));
         else
@@ -213,7 +279,9 @@ static void begin(const struct pass *p, const struct end_weights *w)
 {
     float *projected = p->scratch->end.to_layers; /* [row][n_layers][layer_embedding_size] */
 
-    embed_tokens(p, p->scratch->residual, w);
+    embed_tokens(p, p->config->n_streams ? p->scratch->block.written : p->residual, w);
+    if (p->config->n_streams)
+        inject(p, p->scratch->block.written, NULL, NULL, NULL);
     if (!p->config->layer_embedding_size)
         return;
     MULTIPLY(p, layer_embedding, normed_residual(p, NULL), {projected, &w->to_layers});
@@ -226,6 +294,8 @@ static void finish(const struct pass *p, const struct end_weights *w)
     float *hidden = p->scratch->end.normed; /* [row][n_embedding] */
     float *sums = p->scratch->end.sums;     /* [span][n_embedding], for embeddings */
 
+    if (p->step.shape.max_outputs || p->step.shape.has_sums)
+        connect(p, &w->connection, false);
     for (int32_t piece = 0; piece < count_pieces(p->step.shape); piece++) {
         struct input outputs = outputs_of(p, piece, normed_residual(p, w->output_norm));
         if (outputs.max_rows) {
@@ -262,8 +332,16 @@ void forward_pass(const void *program, struct queue *queue, struct step step)
     if (stage->range.is_first)
         begin(&p, stage->ends);
     int32_t n_whole = count_whole_layers(&p);
-    for (int32_t i = stage->range.first_layer; i < stage->range.end_layer && i <= n_whole; i++)
-        (i == n_whole ? store_keys : add_layer)(&p, &stage->layers[i]);
+    bool is_pending = false;
+    for (int32_t i = stage->range.first_layer; i < stage->range.end_layer && i <= n_whole; i++) {
+        enter_layer(&p, &stage->layers[i], is_pending);
+        is_pending = i < n_whole;
+        if (is_pending)
+            add_layer(&p, &stage->layers[i]);
+        else /* with q, since the keys' bits depend on what they are multiplied beside */
+            store_keys(&p, &stage->layers[i], true);
+    }
+    settle(&p, is_pending);
     if (stage->mtp)
         store_mtp_keys(p);
     if (stage->range.is_last)
@@ -277,6 +355,22 @@ void sample_pass(const void *program, struct queue *queue, struct step step)
 }
 
 /* ---- Between steps ---- */
+
+const struct layer *find_ngram_layer(const struct program *stage)
+{
+    for (int32_t i = stage->range.first_layer; i < stage->range.end_layer; i++)
+        if (stage->layers[i].config->has_ngrams)
+            return &stage->layers[i];
+    return NULL;
+}
+
+enum status look_up_rows(const void *program, float *rows, struct step step, const int32_t *earlier,
+                         struct error *err)
+{
+    const struct program *stage = program;
+    return look_up_ngrams(rows, find_ngram_layer(stage)->ngrams.table, stage->dims->config, step, earlier,
+                          err);
+}
 
 static void copy_item(struct queue *queue, void *items, size_t item_bytes, int32_t to, int32_t from)
 {

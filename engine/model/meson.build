@@ -8,6 +8,7 @@ sources += files(
   'forward.c',
   'keys.c',
   'mtp.c',
+  'ngrams.c',
   'pass.c',
   'reader.c',
   'rope.c',

@@ -12,6 +12,7 @@ struct pass start_pass(const struct program *program, struct queue *queue, struc
                          queue->device->ops,
                          queue,
                          step,
+                         program->scratch.residual,
                          .results = program->scratch.results};
 }
 
@@ -56,7 +57,8 @@ struct input normed(const struct pass *p, const float *x, int32_t width, const f
 
 struct input normed_residual(const struct pass *p, const float *norm)
 {
-    return normed(p, p->scratch->residual, p->config->n_embedding, norm);
+    return normed(p, p->config->n_streams ? p->scratch->block.read : p->residual, p->config->n_embedding,
+                  norm);
 }
 
 struct input gated(struct input input, const float *gate, enum activation activation)
@@ -125,10 +127,10 @@ void multiply(const struct pass *p, enum operation role, struct input input, con
     struct matmul_op op = {.input = input, .scratch = p->scratch->workspace, .reduced = p->scratch->reduced};
     if (targets->linear->successor)
         op.upcoming = *targets->linear->successor;
-    for (const struct target *t = targets; t < targets + MAX_PRODUCTS && t->out; t++) {
+    for (const struct target *t = targets; t < targets + MAX_PRODUCTS && t->linear; t++) {
         op.products[op.n_products] = product_of(t->linear, t->out);
         op.products[op.n_products].accumulate = accumulate;
-        op.n_products += t->linear->product.weight.n_out > 0;
+        op.n_products += t->out && t->linear->product.weight.n_out;
     }
     op.blas = blas_for(p, input.max_rows, op.products, op.n_products);
     if (p->program->dims->fuses)
@@ -180,23 +182,28 @@ static const struct cache_entry *cache_of(const struct pass *p, const struct lay
     return &list->entries[list->first[l->index - l->config->attention.kv_distance]];
 }
 
+static float *log_of(const struct pass *p, const struct layer *l)
+{
+    const struct cache_list *list = &p->program->dims->caches;
+    return (float *)list->entries[list->first[l->index + 1] - 1].data;
+}
+
 static struct kv_cache kv_of(const struct pass *p, const struct cache_entry *keys)
 {
     const struct tables *tables = &p->program->tables;
     const int32_t *table = keys->kind == CACHE_RING ? tables->ring_table : tables->page_table;
-    return (struct kv_cache){
-        keys[0].data, keys->shape.tail_size ? NULL : keys[1].data, {table, p->program->dims->pages_per_slot}};
+    return (struct kv_cache){keys[0].data,
+                             keys->shape.tail_size || keys->is_plain ? NULL : keys[1].data,
+                             {table, p->program->dims->pages_per_slot}};
 }
 
-void rope_and_store(const struct pass *p, const struct layer *l, float *q, const float *k, const float *v)
+static struct rope_store_op store_into(const struct pass *p, const struct layer *l,
+                                       const struct cache_entry *keys, float *q, const float *k)
 {
     int32_t index = l->config->attention.rope;
     const struct rope *rope = &p->config->ropes[index];
     struct rope_store_op op = {q,
                                k,
-                               v,
-                               l->attention.q_norm,
-                               l->attention.k_norm,
                                .epsilon = p->config->epsilon,
                                .frequencies = p->program->tables.frequencies[index],
                                .n_pairs = rope->n_pairs,
@@ -204,15 +211,35 @@ void rope_and_store(const struct pass *p, const struct layer *l, float *q, const
                                .magnitude = rope->magnitude,
                                .temperature = rope->attention_temperature,
                                .temperature_period = rope->temperature_period,
-                               .shape = cache_of(p, l)->shape,
-                               .cache = kv_of(p, cache_of(p, l)),
-                               .step = p->step,
-                               .normalises_values = l->config->attention.normalises_values,
-                               .q_tails = p->scratch->attention.q_tails};
+                               .shape = keys->shape,
+                               .cache = kv_of(p, keys),
+                               .step = p->step};
     op.shape.n_heads = q ? op.shape.n_heads : 0;
+    return op;
+}
+
+void rope_and_store(const struct pass *p, const struct layer *l, float *q, const float *k, const float *v)
+{
+    struct rope_store_op op = store_into(p, l, cache_of(p, l), q, k);
+    op.v = v;
+    op.q_norm = l->attention.q_norm;
+    op.k_norm = l->attention.k_norm;
+    op.normalises_values = l->config->attention.normalises_values;
+    op.q_tails = p->scratch->attention.q_tails;
     op.shape.n_kv_heads = l->config->attention.kv_distance ? 0 : op.shape.n_kv_heads;
     p->ops->rope_store(p->queue, &op);
     book_time(p, OPERATION_rope_store);
+}
+
+void choose_keys(const struct pass *p, const struct layer *l, float *q, const float *k)
+{
+    const struct cache_entry *after_values = cache_of(p, l) + 2;
+    struct index_op op = {store_into(p, l, after_values, q, k), l->config->attention.indexer.sparsity,
+                          p->scratch->attention.chosen, p->scratch->workspace};
+    op.heads.q_norm = l->attention.index_q_norm;
+    op.heads.k_norm = l->attention.index_k_norm;
+    p->ops->index(p->queue, &op);
+    book_time(p, OPERATION_indexer);
 }
 
 void attend(const struct pass *p, const struct layer *l, float *out, const float *q)
@@ -229,7 +256,9 @@ void attend(const struct pass *p, const struct layer *l, float *out, const float
                               .step = p->step,
                               .scratch = p->scratch->workspace,
                               .q_tails = p->scratch->attention.q_tails,
-                              .sinks = l->attention.sinks};
+                              .sinks = l->attention.sinks,
+                              .sparsity = l->config->attention.indexer.sparsity};
+    op.chosen = op.sparsity.n_chosen ? p->scratch->attention.chosen : NULL;
     p->ops->attention(p->queue, &op);
     book_time(p, OPERATION_attention);
 }
@@ -252,6 +281,44 @@ void recur(const struct pass *p, const struct layer *l, float *out, const float 
                               p->program->dims->max_logged};
     p->ops->delta_net(p->queue, &op);
     book_time(p, OPERATION_delta_net);
+}
+
+/* ---- Several streams ---- */
+
+static struct streams streams_at(const struct pass *p, float *values)
+{
+    return (struct streams){values, p->config->n_streams, p->config->n_embedding, p->config->epsilon,
+                            p->step};
+}
+
+void inject(const struct pass *p, const float *result, const float *scores, float *normed, const float *norm)
+{
+    p->ops->inject(p->queue, &(struct inject_op){streams_at(p, p->residual), result, result ? scores : NULL,
+                                                 normed, norm});
+    book_time(p, OPERATION_connections);
+}
+
+void blend(const struct pass *p, float *out, float *normed, const float *gates)
+{
+    p->ops->blend(p->queue, &(struct blend_op){out, streams_at(p, normed), gates});
+    book_time(p, OPERATION_connections);
+}
+
+void add_ngrams(const struct pass *p, const struct layer *l, float *keys, const float *values)
+{
+    const struct ngram_weights *w = &l->ngrams;
+    struct ngram_op op = {streams_at(p, p->residual),
+                          keys,
+                          values,
+                          w->key_norm,
+                          w->query_norm,
+                          w->conv_norm,
+                          w->conv,
+                          .dilation = p->config->ngrams.longest,
+                          .log = log_of(p, l),
+                          .max_logged = p->program->dims->max_logged};
+    p->ops->ngram(p->queue, &op);
+    book_time(p, OPERATION_ngrams);
 }
 
 /* ---- Experts ---- */
@@ -288,6 +355,15 @@ void fetch_ahead(const struct pass *p, int32_t layer)
     p->ops->fetch_ahead(p->queue, op.cache.frames ? &op : NULL);
 }
 
+bool guesses_next_experts(const struct pass *p, const struct layer *l)
+{
+    const struct program *stage = p->program;
+    const struct experts_shape *shape = &p->config->experts;
+    return stage->dims->guesses_experts && l->index + 1 < stage->range.end_layer &&
+           l[1].experts.gate.weight.is_on_host && p->step.shape.max_rows == 1 &&
+           stage->expert_cache.n_frames > shape->n_experts + shape->n_used;
+}
+
 void add_chosen_experts(const struct pass *p, const struct layer *l, struct addition to, struct input input,
                         const float *scores, const float *shared_scores)
 {
@@ -311,6 +387,11 @@ void add_chosen_experts(const struct pass *p, const struct layer *l, struct addi
     op.upcoming = l->experts.last.successor ? *l->experts.last.successor : (struct matrix){0};
     op.scratch = p->scratch->workspace;
     op.reduced = p->scratch->reduced;
+    if (guesses_next_experts(p, l)) {
+        const struct experts_weights *next = &l[1].experts;
+        op.guess = (struct guess){p->scratch->ffn.guessed_scores, next->gate.weight, next->up.weight,
+                                  next->down.weight};
+    }
     p->ops->experts(p->queue, &op);
     book_time(p, OPERATION_experts);
     if (to.norm)
@@ -319,7 +400,7 @@ void add_chosen_experts(const struct pass *p, const struct layer *l, struct addi
 
 /* ---- The model's ends ---- */
 
-static void rescale_rows(const struct pass *p, float *x, int32_t width, float gain, const float *scale)
+void rescale_rows(const struct pass *p, float *x, int32_t width, float gain, const float *scale)
 {
     if (gain != 1 || scale)
         p->ops->rescale(p->queue, &(struct rescale_op){x, gain, 0, width, p->step.shape.max_rows,
@@ -363,11 +444,10 @@ void embed_layers(const struct pass *p, float *out, const struct end_weights *w,
     book_time(p, OPERATION_layer_embedding);
 }
 
-void join_hidden(const struct pass *p, float *out, const float *embedded, const float *x, const float *norm,
-                 bool has_log)
+struct input join_hidden(const struct pass *p, float *out, const float *embedded, const float *x,
+                         const float *norm, bool has_log)
 {
     const struct mtp_weights *w = p->program->mtp;
-    const struct cache_entry *after_values = cache_of(p, &w->layer) + 2;
     struct join_op op = {out,
                          embedded,
                          x,
@@ -376,11 +456,17 @@ void join_hidden(const struct pass *p, float *out, const float *embedded, const 
                          w->hidden_norm,
                          p->config->epsilon,
                          p->config->n_embedding,
-                         .log = has_log ? (float *)after_values->data : NULL,
+                         .log = has_log ? log_of(p, &w->layer) : NULL,
                          .max_logged = p->program->dims->max_logged,
-                         .step = p->step};
+                         .step = p->step,
+                         .n_streams = p->config->n_streams,
+                         .n_out = p->scratch->n_joined};
     p->ops->join(p->queue, &op);
     book_time(p, OPERATION_mtp);
+    struct input joined = rows_of(p, out, 2 * p->config->n_embedding);
+    joined.max_rows *= p->config->residual_width / p->config->n_embedding;
+    joined.n_rows = op.n_out;
+    return joined;
 }
 
 void multiply_common(const struct pass *p, float *logits, const struct linear *output, struct input input)

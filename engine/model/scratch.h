@@ -20,26 +20,43 @@ struct scratch {
     struct step_result *drafts;       /* [draft][span] */
     void *descriptor, *descriptor_inbox, *draft_descriptor;
     float *residual; /* [row][residual_width], and after the shape's rows, [row][layer_embeddings_width] */
-    float *inbox, *outbox; /* likewise: the bridge's, where the stage has a neighbour */
-    float *formed;         /* [row][width]: a matmul's input, with fusion off */
-    float *reduced;        /* [row or choice][max_rank], for adapters */
-    void *choices;         /* of experts */
-    void *workspace;       /* the running operation's own */
-    void *blas_memory;     /* on the tensor route */
+    float *inbox, *outbox;        /* likewise: the bridge's, where the stage has a neighbour */
+    float *formed;                /* [row][width]: a matmul's input, with fusion off */
+    float *reduced;               /* [row or choice][max_rank], for adapters */
+    float *ngrams, *ngrams_inbox; /* [row][n_embedding]: their rows of the table, and the bridge's */
+    struct {
+        float *read, *written; /* [row][n_embedding]: a block's input and result */
+        float *scores;         /* [row][n_streams]: how much of that result each stream takes */
+    } block;                   /* in a model with several streams */
+    int32_t *n_joined;         /* the rows of an MTP block's input */
+    void *choices;             /* of experts */
+    void *workspace;           /* the running operation's own */
+    void *blas_memory;         /* on the tensor route */
     size_t blas_bytes;
 
-    /* These four share one block of memory, and forward.c gives their shapes. Each `out` is
+    /* These share one block of memory, and forward.c gives their shapes. Each `out` is
      * [row][n_embedding], for a result that is normalised or weighted before it joins the residual. */
     struct {
         float *q, *k, *v, *gate, *mixed, *out;
         float *q_down, *heads, *q_tails; /* for latent attention */
-        float *embedded, *joined;        /* for an MTP block */
+        float *index_q, *index_k;
+        int32_t *chosen; /* by the indexer */
     } attention;
+    struct {
+        float *normed, *down, *gates;
+    } connection;
+    struct {
+        float *keys, *values;
+    } ngram;
+    struct {
+        float *embedded, *joined;
+        float *x; /* its residual, which lies after all that its mixer uses */
+    } mtp;
     struct {
         float *qkv, *z, *alpha, *beta, *mixed, *out;
     } delta_net;
     struct {
-        float *gate, *up, *scores, *shared_scores, *out, *both;
+        float *gate, *up, *scores, *shared_scores, *guessed_scores, *out, *both;
     } ffn;
     struct {
         float *logits, *normed, *sums;

@@ -1,5 +1,6 @@
 #include "engine/model/weights.h"
 
+#include "engine/model/ngrams.h"
 #include "engine/model/support.h"
 
 #include <fnmatch.h>
@@ -34,7 +35,63 @@ static struct linear bind_reader(struct binder *binder, const struct layer *l, s
     return bind_part(binder, l->index, stems, (struct binding){binder->config->n_embedding, .n_out = n_out});
 }
 
+/* ---- Several streams ---- */
+
+static void bind_connection(struct binder *binder, struct connection_weights *w, int32_t layer,
+                            const char *stem, bool injects)
+{
+    int32_t width = binder->config->residual_width, rank = binder->config->blend_rank,
+            n_streams = binder->config->n_streams;
+    struct name down = name_of(NO_LAYER, stem, "_down"), inject = name_of(NO_LAYER, stem, "_inject");
+    struct name joined = name_of(NO_LAYER, stem, "_down_inject"), up = name_of(NO_LAYER, stem, "_up");
+    w->norm = bind_gained(binder, name_of(layer, stem, "_norm.weight"), width, 1.0 / n_streams);
+    w->down = bind_part(
+        binder, layer, (struct stems){down.text, injects ? joined.text : NULL, {rank + n_streams, 0, {rank}}},
+        (struct binding){width, .n_out = rank});
+    if (injects)
+        w->inject = bind_part(binder, layer,
+                              (struct stems){inject.text, joined.text, {rank + n_streams, rank, {n_streams}}},
+                              (struct binding){width, .n_out = n_streams});
+    w->up = bind_linear(binder, layer, up.text, rank, width);
+    chain(binder, &w->down);
+    chain(binder, &w->up);
+}
+
+static void bind_ngrams(struct binder *binder, struct layer *l)
+{
+    struct ngram_weights *w = &l->ngrams;
+    int32_t width = binder->config->n_embedding, all = binder->config->residual_width;
+    struct name table = name_of(NO_LAYER, NGRAM_TABLE, ".weight");
+    w->table = gguf_find_tensor(binder->file, table.text);
+    if (!binder->failure.status)
+        check_ngram_table(w->table, binder->config, &binder->failure);
+    pass_over(binder, table);
+    w->table_scale = bind_optional(binder, name_of(NO_LAYER, NGRAM_TABLE, ".scale"), 1);
+    w->keys = bind_linear(binder, l->index, "ple_key", width, all);
+    w->values = bind_linear(binder, l->index, "ple_value", width, width);
+    w->key_norm = bind_vector(binder, l->index, "ple_norm_key.weight", all);
+    w->query_norm = bind_vector(binder, l->index, "ple_norm_query.weight", all);
+    w->conv_norm = bind_vector(binder, l->index, "ple_norm_conv.weight", all);
+    w->conv = bind_matrix(binder, name_of(l->index, "ple_conv1d", ".weight"),
+                          (struct binding){CONV_TAPS, all, .as_floats = true})
+                  .data;
+    chain(binder, &w->keys);
+}
+
 /* ---- Mixers ---- */
+
+static void bind_indexer(struct binder *binder, struct layer *l)
+{
+    struct attention_weights *w = &l->attention;
+    const struct indexer_config *indexer = &l->config->attention.indexer;
+    int32_t width = binder->config->n_embedding;
+    w->index_q =
+        bind_linear(binder, l->index, "indexer.q_proj", width, indexer->n_heads * indexer->head_size);
+    w->index_k = bind_linear(binder, l->index, "indexer.k_proj", width, indexer->head_size);
+    w->index_q_norm = bind_vector(binder, l->index, "indexer.q_norm.weight", indexer->head_size);
+    w->index_k_norm = bind_vector(binder, l->index, "indexer.k_norm.weight", indexer->head_size);
+    chain(binder, &w->index_q);
+}
 
 /* One of q, k and v, which has the rows from `first` on if they are joined. */
 static struct linear bind_heads(struct binder *binder, const struct layer *l, const char *stem, int32_t first,
@@ -79,6 +136,8 @@ static void bind_attention(struct binder *binder, struct layer *l)
     if (config->has_sinks)
         w->sinks = bind_vector(binder, l->index, "attn_sinks.weight", config->n_heads);
     chain(binder, &w->q);
+    if (config->indexer.n_heads)
+        bind_indexer(binder, l);
     chain(binder, &w->out);
 }
 
@@ -285,10 +344,16 @@ void bind_layer(struct binder *binder, struct layer *l, int32_t index)
     l->ffn_norm = bind_norm(binder, index, config->ffn_norm);
     l->post_mixer_norm = bind_norm(binder, index, config->post_mixer_norm);
     l->post_ffn_norm = bind_norm(binder, index, config->post_ffn_norm);
+    if (config->has_ngrams)
+        bind_ngrams(binder, l);
+    if (binder->config->n_streams)
+        bind_connection(binder, &l->mixer_connection, index, "hc_attn", true);
     if (config->mixer == MIXER_DELTA_NET)
         bind_delta_net(binder, l);
     else
         (config->attention.tail_size ? bind_latent_attention : bind_attention)(binder, l);
+    if (binder->config->n_streams)
+        bind_connection(binder, &l->ffn_connection, index, "hc_ffn", true);
     if (config->n_hidden)
         bind_feed_forward(binder, l);
     if (config->has_experts)
@@ -333,7 +398,11 @@ void bind_ends(struct binder *binder, struct end_weights *ends, struct stage_ran
         bind_embeddings(binder, ends);
     if (!range.is_last)
         return;
-    ends->output_norm = bind_norm(binder, NO_LAYER, "output_norm.weight");
+    if (binder->config->n_streams)
+        bind_connection(binder, &ends->connection, NO_LAYER, "output_hc", false);
+    else
+        ends->output_norm = bind_norm(binder, NO_LAYER, "output_norm.weight");
+    binder->latest = NULL;
     if (has_tensor(binder, name_of(NO_LAYER, "output", ".weight"))) {
         ends->output = bind_linear(binder, NO_LAYER, "output", n_embedding, binder->config->n_vocab);
         return;
@@ -368,10 +437,12 @@ void bind_mtp(struct binder *binder, struct mtp_weights *mtp, const struct gguf 
     if (has_tensor(binder, name_of(block, "nextn.shared_head_norm", ".weight")))
         mtp->ends.output_norm = bind_norm(binder, block, "nextn.shared_head_norm.weight");
     mtp->embedding_norm = bind_norm(binder, block, "nextn.enorm.weight");
-    mtp->hidden_norm = bind_norm(binder, block, "nextn.hnorm.weight");
+    mtp->hidden_norm = bind_vector(binder, block, "nextn.hnorm.weight", binder->config->residual_width);
     mtp->projection = bind_linear(binder, block, "nextn.eh_proj", 2 * n_embedding, n_embedding);
     binder->latest = &mtp->projection;
     bind_layer(binder, &mtp->layer, block);
+    if (binder->config->n_streams)
+        bind_connection(binder, &mtp->ends.connection, block, "nextn.hc_head", false);
     chain(binder, &mtp->ends.output);
     binder->file = before.file;
     binder->adapters = before.adapters;

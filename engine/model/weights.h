@@ -16,6 +16,22 @@ static inline int32_t end_block(struct stage_range range)
 }
 
 /* Shapes are [outputs][inputs], with the widths of config.h. E is n_embedding. */
+/* What a block of a model with several streams has in place of its norm. Z is n_streams. */
+struct connection_weights {
+    const float *norm;    /* [Z][E], divided by Z, which all that reads the normed streams needs */
+    struct linear down;   /* [blend_rank][Z · E] */
+    struct linear up;     /* [Z · E][blend_rank] */
+    struct linear inject; /* [Z][Z · E], or none at the model's end */
+};
+
+struct ngram_weights {
+    const struct gguf_tensor *table;
+    const float *table_scale;                       /* [1], or NULL */
+    struct linear keys, values;                     /* [Z · E][E], and [E][E] */
+    const float *key_norm, *query_norm, *conv_norm; /* [Z][E] */
+    const float *conv;                              /* [Z · E][CONV_TAPS] */
+};
+
 struct attention_weights {
     struct linear q;              /* [query_width][E] */
     struct linear k, v;           /* [kv_width][E], or none */
@@ -23,6 +39,9 @@ struct attention_weights {
     struct linear out;            /* [E][attention_width] */
     const float *q_norm, *k_norm; /* [head_size], or NULL */
     const float *sinks;           /* [n_heads], or NULL */
+
+    struct linear index_q, index_k;           /* of the indexer's heads, and its one key */
+    const float *index_q_norm, *index_k_norm; /* [its head_size] */
 
     /* In latent attention q is [n_heads][key_size], and `out` reads [n_heads][value_size]. */
     struct linear q_down;    /* [query_rank][E], or none. q and q_tails read its result */
@@ -71,17 +90,20 @@ struct layer {
     struct linear down;     /* [E][n_hidden] */
     struct experts_weights experts;
     struct layer_embedding_weights embedding;
+    struct connection_weights mixer_connection, ffn_connection;
+    struct ngram_weights ngrams;
     const float *output_scale; /* [1], or NULL */
 };
 
 struct end_weights {
-    struct product embedding;        /* [n_vocab][E], on the first stage, as are the next four */
-    const float *embedding_norm;     /* [E], or NULL */
-    struct product layer_embeddings; /* [n_vocab][layer_embeddings_width] */
-    struct linear to_layers;         /* [layer_embeddings_width][E] */
-    const float *to_layers_norm;     /* [layer_embedding_size] */
-    struct linear output;            /* [n_vocab][E], on the last */
-    const float *output_norm;        /* [E] */
+    struct product embedding;             /* [n_vocab][E], on the first stage, as are the next four */
+    const float *embedding_norm;          /* [E], or NULL */
+    struct product layer_embeddings;      /* [n_vocab][layer_embeddings_width] */
+    struct linear to_layers;              /* [layer_embeddings_width][E] */
+    const float *to_layers_norm;          /* [layer_embedding_size] */
+    struct linear output;                 /* [n_vocab][E], on the last */
+    struct connection_weights connection; /* in place of the next */
+    const float *output_norm;             /* [E] */
 };
 
 /* A block for multi-token prediction. From a token and the hidden state before it, it guesses the next. */

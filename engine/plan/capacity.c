@@ -82,6 +82,7 @@ struct capacity size_capacity(struct dimensions *dims, const struct blueprint *m
     dims->n_stop_tokens = model->n_stop_tokens;
     dims->n_bases = count_bases(&capacity);
     dims->filters_bytes = filters_bytes(&capacity);
+    dims->guesses_experts = is_on(&settings->selection, SELECT_GUESS_EXPERTS);
     dims->fuses = is_on(&settings->selection, SELECT_FUSION);
     dims->skips_unit_rescale = is_on(&settings->selection, SELECT_UNIT_RESCALE);
     dims->times_operations = settings->time_operations;

@@ -10,6 +10,14 @@ static double attention_work(const struct layer_config *layer)
     return 2 * (2.0 * attention_width(layer) + layer->attention.n_heads * layer->attention.tail_size);
 }
 
+/* Sparse attention sees only so many positions, but its indexer all. Both are in FP32. */
+static double position_work(const struct layer_config *layer)
+{
+    const struct indexer_config *indexer = &layer->attention.indexer;
+    return indexer->n_heads ? 4.0 * indexer->n_heads * indexer->head_size / indexer->sparsity.block_size
+                            : attention_work(layer);
+}
+
 static double attention_weights(const struct layer_config *layer, double width)
 {
     const struct attention_config *a = &layer->attention;
@@ -35,8 +43,11 @@ double layer_work(const struct config *config, const struct layer_config *layer,
         double n_tokens = fmin(n_context, TYPICAL_PROMPT);
         double most_seen = layer->attention.window ? fmin(layer->attention.window, n_tokens) : n_tokens;
         mixing = attention_weights(layer, config->n_embedding) +
-                 attention_work(layer) * most_seen * (1 - most_seen / n_tokens / 2);
+                 position_work(layer) * most_seen * (1 - most_seen / n_tokens / 2);
     }
+    struct sparsity sparsity = layer->attention.indexer.sparsity;
+    mixing += 2 * attention_work(layer) * sparsity.n_chosen * sparsity.block_size;
+    n_matrix_rows += 4.0 * config->n_streams * config->blend_rank;
     return n_matrix_rows * config->n_embedding + mixing;
 }
 
@@ -54,7 +65,7 @@ struct row_cost measure_row_cost(const struct plan *plan, const struct config *c
             const struct layer_config *layer = &config->layers[l];
             bool sees_all = layer->mixer == MIXER_ATTENTION && !layer->attention.window;
             cost.fixed += layer_work(config, layer, sees_all ? 1 : TYPICAL_PROMPT) / budget;
-            cost.per_position += sees_all ? attention_work(layer) / budget : 0;
+            cost.per_position += sees_all ? position_work(layer) / budget : 0;
         }
     }
     return cost;
@@ -71,8 +82,11 @@ struct drafters measure_drafters(const struct plan *plan, const struct dimension
     for (int32_t l = 0; l < config->n_layers; l++)
         n_weights += layer_work(config, &config->layers[l], 1);
     for (const struct cache_entry *e = dims->caches.entries;
-         e < dims->caches.entries + dims->caches.n_entries; e++)
-        key_bytes += e->kind == CACHE_PAGED && !e->window ? (double)e->item_bytes / PAGE_TOKENS : 0;
+         e < dims->caches.entries + dims->caches.n_entries; e++) {
+        int32_t block_size = config->layers[e->layer].attention.indexer.sparsity.block_size;
+        if (e->kind == CACHE_PAGED && !e->window && (e->is_plain || !block_size))
+            key_bytes += (double)e->item_bytes / PAGE_TOKENS / max(1, block_size);
+    }
     double n_mtp_weights =
         layer_work(config, &config->layers[config->n_layers], 1) +
         (2.0 * config->n_embedding + config->n_vocab - (rare.end - rare.first)) * config->n_embedding;
@@ -93,4 +107,18 @@ struct drafters measure_drafters(const struct plan *plan, const struct dimension
                              .position_cost = (float)(key_bytes / bytes_a_weight / n_weights),
                              .first_rare = rare.first,
                              .end_of_rare = rare.end};
+}
+
+bool is_bound_by_links(const struct plan *plan, const struct config *config)
+{
+    const double sm_rate = 2.2e11; /* in layer_work's unit a second, projected for a Volta */
+    double work = 0, n_sms = 0;
+    for (int32_t l = 0; l < config->n_layers; l++)
+        work += layer_work(config, &config->layers[l], TYPICAL_PROMPT);
+    for (int s = 0; s < plan->n_stages; s++)
+        n_sms += plan->stages[s].device->n_cores;
+    /* A residual comes in and goes out on the link of a stage that has two neighbours. */
+    double bytes = (double)min(plan->n_stages - 1, 2) * config->residual_width * sizeof(float);
+    return !plan->stages[0].route.tensor_rows && !plan->n_offloaded &&
+           bytes / CMP_LINK > 2 * work / (n_sms * sm_rate);
 }

@@ -1,11 +1,12 @@
 #include "engine/plan/offload.h"
 
+#include "engine/plan/costs.h"
 #include "kernels/stopwatch.h"
 
 #include <math.h>
 #include <stdio.h>
 
-static const double SLOW_LINK = 1e9, CMP_LINK = 0.2e9; /* bytes a second */
+static const double SLOW_LINK = 1e9; /* bytes a second */
 
 static size_t other_host_bytes(const struct plan *plan)
 {

@@ -33,8 +33,10 @@ static int32_t best_chunk(const struct plan *plan, const struct config *config)
 {
     if (!plan->stages[0].device->is_card)
         return CPU_CHUNK;
-    if (config->experts.n_experts) /* an expert gets few of a step's rows, and its tiles must fill */
-        return CARD_CHUNK;
+    /* An expert gets few of a step's rows, and its tiles must fill, unless the cards wait for their links
+     * anyway. */
+    if (config->experts.n_experts)
+        return is_bound_by_links(plan, config) ? SHORTER_CHUNK : CARD_CHUNK;
     if (plan->n_stages > 1)
         return plan->n_stages >= LONG_PIPELINE ? LONG_PIPELINE_CHUNK : SHORTER_CHUNK;
     int32_t chunk_rows = CARD_CHUNK;
@@ -257,8 +259,13 @@ static enum status check_shapes(const struct device *device, const struct config
                         "latent attention with values of %d cannot run on a card, which needs a multiple of "
                         "%d; `devices` CPU runs any size",
                         layer->attention.latent.value_size, MATRIX_CUT_ROWS);
-        if (layer->mixer == MIXER_ATTENTION ? device->ops->check_attention(&attention, &cause)
-                                            : device->ops->check_delta_net(&layer->delta, &cause)) {
+        struct attention_shape indexer = indexer_shape_of(&layer->attention.indexer);
+        if (layer->mixer == MIXER_DELTA_NET
+                ? device->ops->check_delta_net(&layer->delta, &cause)
+                : device->ops->check_attention(&attention, &cause) ||
+                      (indexer.n_heads &&
+                       device->ops->check_sparsity(&attention, &indexer, layer->attention.indexer.sparsity,
+                                                   &cause))) {
             error_set(err, cause.status, "%s%s", cause.message,
                       device->is_card ? "; `devices` CPU runs any size" : "");
             return err->status;

@@ -42,6 +42,8 @@ static const struct selector_entry {
     [SELECT_PREFIX_REUSE] = TWO_WAY("prefix-reuse", "on", "off", "compute once what prompts have in common"),
     [SELECT_SHORT_STEPS] =
         TWO_WAY("short-steps", "on", "off", "read prompts in short steps while replies are written"),
+    [SELECT_GUESS_EXPERTS] =
+        TWO_WAY("guess-experts", "on", "off", "fetch an offloaded expert before its router has run"),
 };
 
 const voltaic_selector *voltaic_selector_at(int32_t index)

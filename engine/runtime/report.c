@@ -74,6 +74,8 @@ static void report_counts(const struct reporter *reporter)
         {.name = "expert_hits", .count = experts->hits},
         {.name = "expert_misses", .count = experts->misses},
         {.name = "expert_evictions", .count = experts->evictions},
+        {.name = "expert_guesses", .count = experts->guesses},
+        {.name = "expert_guesses_right", .count = experts->right_guesses},
         {.name = "expert_bytes", .count = experts->bytes},
     };
     for (size_t i = 0; i < sizeof lines / sizeof *lines; i++)

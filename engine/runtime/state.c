@@ -118,8 +118,8 @@ static void spread_heads(const struct transfer *t, const struct cache_entry *ent
 
 static void move_pages(const struct transfer *t, const struct cache_entry *entry)
 {
-    struct page_conversion conversion = {t->native, t->plain, entry->shape, entry->holds_values,
-                                         t->is_saving};
+    struct page_conversion conversion = {entry->is_plain ? t->plain : t->native, t->plain, entry->shape,
+                                         entry->holds_values, t->is_saving};
     size_t page_bytes = entry->item_bytes;
     int32_t n_tokens = (int32_t)t->file->header.n_tokens, first = first_saved(entry->window, n_tokens);
     for (int32_t i = first / PAGE_TOKENS; i < pages_for(n_tokens) && !t->file->failure.status; i++) {
@@ -130,16 +130,17 @@ static void move_pages(const struct transfer *t, const struct cache_entry *entry
              *used = (char *)t->plain + page_bytes / PAGE_TOKENS * start;
         size_t n_used = page_bytes / PAGE_TOKENS * (end - start);
         if (t->is_saving)
-            cross_link(t, page, t->native, page_bytes);
+            cross_link(t, page, conversion.native, page_bytes);
         else
             state_file_read(t->file, used, n_used);
         if (!t->is_saving && t->file->header.version == STATE_UNSPREAD)
             spread_heads(t, entry, used, n_used);
-        t->queue->device->ops->convert_page(&conversion);
+        if (!entry->is_plain)
+            t->queue->device->ops->convert_page(&conversion);
         if (t->is_saving)
             state_file_write(t->file, used, n_used);
         else
-            cross_link(t, page, t->native, page_bytes);
+            cross_link(t, page, conversion.native, page_bytes);
     }
 }
 

@@ -68,11 +68,17 @@ static struct token_range visible(const struct tile *t, size_t start, size_t pos
 static void decode_page(struct tile *t, const void *pages, enum tensor_type type, size_t start,
                         struct token_range tokens)
 {
-    size_t index = paged_index(t->op->cache.pages, t->slot, start + tokens.first);
+    const struct attention_op *op = t->op;
+    size_t run = op->chosen ? op->sparsity.block_size : PAGE_TOKENS;
     memset(t->page, 0, tokens.first * t->head_size * sizeof(float));
-    decode_blocks(t->page + tokens.first * t->head_size, type,
-                  (const char *)pages + kv_offset(&t->op->shape, type, index, t->kv_head),
-                  (tokens.end - tokens.first) * t->head_size);
+    for (size_t i = tokens.first; i < tokens.end; i += run) {
+        size_t index =
+            op->chosen ? (size_t)op->chosen[t->first_row * (op->sparsity.n_chosen + 1) + (start + i) / run]
+                       : paged_index(op->cache.pages, t->slot, start + i);
+        decode_blocks(t->page + i * t->head_size, type,
+                      (const char *)pages + kv_offset(&op->shape, type, index, t->kv_head),
+                      min_size(run, tokens.end - i) * t->head_size);
+    }
 }
 
 /* Turns a query's products with the page's keys into weights, which are 0 for the keys it may not see. */
@@ -159,7 +165,7 @@ static void attend(struct tile *t)
 /* A narrow step's rows go one by one, or a wrong draft's NaN would reach the rows before it. */
 static size_t tile_rows(const struct attention_op *op)
 {
-    return is_narrow(op->step.shape) ? 1 : TILE_ROWS;
+    return is_narrow(op->step.shape) || op->chosen ? 1 : TILE_ROWS;
 }
 
 static size_t count_tiles(const struct attention_op *op, const struct step_span *span)
@@ -184,6 +190,8 @@ static void attend_task(const void *context, size_t task, float *workspace)
         .group = op->shape.n_heads / op->shape.n_kv_heads,
         .head_size = key_size(&op->shape),
     };
+    if (op->chosen) /* the keys that the row sees then count as the only positions */
+        t.position = count_seen(op->sparsity, (int32_t)t.position) - 1;
     t.n_queries = t.n_rows * t.group;
     lay_out(&t, workspace);
     attend(&t);
@@ -201,6 +209,8 @@ static enum status run_attention(struct cpu_device *device, const void *args, st
             device, "attention", err, {"out", op->out, max_heads * shape->head_size * sizeof(float)},
             {"q", op->q, max_heads * query_pitch(shape) * sizeof(float)},
             {"q_tails", op->q_tails, max_heads * shape->tail_size * sizeof(float)},
+            {"chosen", op->chosen,
+             op->chosen ? sizeof(int32_t) * op->step.shape.max_rows * (op->sparsity.n_chosen + 1) : 0},
             {"sinks", op->sinks, op->sinks ? shape->n_heads * sizeof(float) : 0},
             {"rescales_skipped", op->rescales_skipped, op->rescales_skipped ? sizeof(uint64_t) : 0}))
         return err->status;
@@ -213,7 +223,7 @@ static enum status run_attention(struct cpu_device *device, const void *args, st
 
 void cpu_attention(struct queue *queue, const struct attention_op *op)
 {
-    queue->tallies[TALLY_attention_decode] += op->step.shape.has_decodes || is_narrow(op->step.shape);
-    queue->tallies[TALLY_attention_prefill] += op->step.shape.has_chunks && !is_narrow(op->step.shape);
+    queue->tallies[TALLY_attention_decode] += op->step.shape.has_decodes || tile_rows(op) == 1;
+    queue->tallies[TALLY_attention_prefill] += op->step.shape.has_chunks && tile_rows(op) > 1;
     cpu_enqueue(queue, run_attention, op, sizeof *op);
 }

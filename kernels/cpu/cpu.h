@@ -96,7 +96,7 @@ enum status cpu_capture_end(struct queue *queue, struct graph **graph, struct er
 void cpu_graph_replay(struct queue *queue, struct graph *graph);
 void cpu_graph_close(struct device *device, struct graph *graph);
 
-/* For commands that are running: rows.c, matrix.c, expert_cache.c. */
+/* For commands that are running. */
 enum status cpu_form_rows(struct cpu_device *device, float *out, const struct input *input,
                           struct error *err);
 /* The weight is that expert's already, but not the product's other stacks. `reduced` is for its adapters. */
@@ -104,6 +104,12 @@ enum status cpu_multiply(struct cpu_device *device, struct product product, int3
                          const float *input, size_t n_rows, float *reduced, struct error *err);
 enum status cpu_admit_experts(struct cpu_device *device, const struct experts_op *op, const bool *is_needed,
                               struct error *err);
+enum status cpu_guess_expert(struct cpu_device *device, const struct experts_op *op, struct error *err);
+/* The first of the greatest that are not taken yet, where a NaN is greater than any number. */
+int32_t cpu_take_best(bool *is_taken, const float *merits, int32_t count);
+/* Normalises a head, unless `norm` is NULL, and rotates it. The workspace has room for 2 · n_pairs. */
+void cpu_rotate_at(float *head, const float *norm, int32_t position, const struct rope_store_op *op,
+                   float *workspace);
 /* An expert is in its stacks, or in its frame once it has been admitted. */
 struct expert {
     struct matrix gate, up, down;
@@ -124,6 +130,10 @@ void cpu_matmul(struct queue *queue, const struct matmul_op *op);
 void cpu_experts(struct queue *queue, const struct experts_op *op);
 void cpu_fetch_ahead(struct queue *queue, const struct experts_op *op);
 void cpu_rope_store(struct queue *queue, const struct rope_store_op *op);
+void cpu_index(struct queue *queue, const struct index_op *op);
+void cpu_inject(struct queue *queue, const struct inject_op *op);
+void cpu_blend(struct queue *queue, const struct blend_op *op);
+void cpu_ngram(struct queue *queue, const struct ngram_op *op);
 void cpu_attention(struct queue *queue, const struct attention_op *op);
 void cpu_delta_net(struct queue *queue, const struct delta_net_op *op);
 void cpu_sample(struct queue *queue, const struct sample_op *op);

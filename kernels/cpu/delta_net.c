@@ -92,8 +92,8 @@ static void run_head(const void *context, size_t task, float *workspace)
     for (int32_t t = -span->n_pending; t < span->n_rows; t++) {
         if (t == span->n_rows - span->n_logged) /* the logged rows change only a copy */
             state = memcpy(recalled + size, state, size * size * sizeof(float));
-        convolve_head(q, op, span, t, KEY_HEAD_OF(op->shape, head));
-        convolve_head(k, op, span, t, n_keys + KEY_HEAD_OF(op->shape, head));
+        convolve_head(q, op, span, t, key_head_of(&op->shape, (int32_t)head));
+        convolve_head(k, op, span, t, n_keys + key_head_of(&op->shape, (int32_t)head));
         convolve_head(v, op, span, t, 2 * n_keys + head);
         scale_to_length(q, size, 1 / sqrtf((float)size), op->epsilon);
         scale_to_length(k, size, 1, op->epsilon);

@@ -32,6 +32,18 @@ static enum status check_delta_net(const struct delta_shape *shape, struct error
     return STATUS_OK;
 }
 
+static enum status check_sparsity(const struct attention_shape *attention,
+                                  const struct attention_shape *index, struct sparsity sparsity,
+                                  struct error *err)
+{
+    (void)attention, (void)index;
+    if (sparsity.block_size < 1 || PAGE_TOKENS % sparsity.block_size || sparsity.n_chosen < 1)
+        return fail(err, ERR_UNSUPPORTED,
+                    "sparse attention cannot choose %d blocks of %d, which must divide %d", sparsity.n_chosen,
+                    sparsity.block_size, PAGE_TOKENS);
+    return STATUS_OK;
+}
+
 static enum status check_matrix(const struct matrix *matrix, struct error *err)
 {
     const struct type_info *type = type_info(matrix->type);
@@ -49,6 +61,12 @@ static size_t attention_scratch_bytes(const struct device *device, const struct 
                                       int32_t max_rows)
 {
     (void)device, (void)shape, (void)max_rows;
+    return 0;
+}
+
+static size_t index_scratch_bytes(int32_t max_rows, int32_t max_blocks)
+{
+    (void)max_rows, (void)max_blocks;
     return 0;
 }
 
@@ -120,9 +138,11 @@ static const struct device_api cpu_api = {
 static const struct op_table cpu_ops = {
     .check_attention = check_attention,
     .check_delta_net = check_delta_net,
+    .check_sparsity = check_sparsity,
     .check_matrix = check_matrix,
     .matmul_scratch_bytes = cpu_matmul_scratch_bytes,
     .attention_scratch_bytes = attention_scratch_bytes,
+    .index_scratch_bytes = index_scratch_bytes,
     .choices_bytes = cpu_choices_bytes,
     .experts_scratch_bytes = cpu_experts_scratch_bytes,
     .sample_scratch_bytes = sample_scratch_bytes,
@@ -137,8 +157,12 @@ static const struct op_table cpu_ops = {
     .experts = cpu_experts,
     .fetch_ahead = cpu_fetch_ahead,
     .rope_store = cpu_rope_store,
+    .index = cpu_index,
     .attention = cpu_attention,
     .delta_net = cpu_delta_net,
+    .inject = cpu_inject,
+    .blend = cpu_blend,
+    .ngram = cpu_ngram,
     .sample = cpu_sample,
     .follow = cpu_follow,
     .join = cpu_join,

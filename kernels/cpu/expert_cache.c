@@ -55,9 +55,25 @@ static void fetch(const struct experts_op *op, int32_t index)
     void *places[] = {in_frame.gate.data, in_frame.up.data, in_frame.down.data};
     for (int i = 0; i < 3; i++) {
         size_t bytes = pitch_of(stacks[i]);
-        memcpy(places[i], (const char *)stacks[i]->data + index * bytes, bytes);
+        if (bytes)
+            memcpy(places[i], (const char *)stacks[i]->data + index * bytes, bytes);
         op->cache.counts->bytes += bytes;
     }
+}
+
+static enum status bring_in(const struct experts_op *op, const bool *is_needed, int32_t expert, uint64_t rank,
+                            struct error *err)
+{
+    const struct expert_cache *cache = &op->cache;
+    int32_t frame = choose_victim(op, is_needed);
+    if (frame < 0)
+        return fail(err, ERR_DEVICE, "experts: a cache of %d frames is too small", cache->n_frames);
+    cache->counts->evictions += cache->holders[frame] != 0;
+    cache->frame_of[number_of(op, expert)] = frame;
+    cache->holders[frame] = number_of(op, expert) + 1;
+    cache->ranks[frame] = rank;
+    fetch(op, expert);
+    return STATUS_OK;
 }
 
 static enum status check_cache(struct cpu_device *device, const struct experts_op *op, struct error *err)
@@ -88,21 +104,43 @@ enum status cpu_admit_experts(struct cpu_device *device, const struct experts_op
         int32_t number = number_of(op, expert), frame = cache->frame_of[number];
         if (cache->holders[frame] == number + 1) {
             cache->counts->hits++;
+            cache->counts->right_guesses += op->fetching == FETCH_TO_KEEP && cache->ranks[frame] == 0;
         } else {
-            frame = choose_victim(op, is_needed);
-            if (frame < 0)
-                return fail(err, ERR_DEVICE, "experts: a cache of %d frames is too small", cache->n_frames);
+            if (bring_in(op, is_needed, expert, op->shape.n_experts - expert, err))
+                return err->status;
             cache->counts->misses++;
-            cache->counts->evictions += cache->holders[frame] != 0;
-            cache->frame_of[number] = frame;
-            cache->holders[frame] = number + 1;
-            cache->ranks[frame] = op->shape.n_experts - expert;
-            fetch(op, expert);
+            frame = cache->frame_of[number];
         }
         if (op->fetching == FETCH_TO_KEEP)
             cache->ranks[frame] = latest;
     }
     return STATUS_OK;
+}
+
+/* Like a fetch ahead, it spares the layer that is running. */
+enum status cpu_guess_expert(struct cpu_device *device, const struct experts_op *op, struct error *err)
+{
+    struct experts_op next = {.gate.weight = op->guess.gate,
+                              .up.weight = op->guess.up,
+                              .down.weight = op->guess.down,
+                              .shape = op->shape,
+                              .cache = op->cache,
+                              .cache_layer = op->cache_layer + 1,
+                              .fetching = FETCH_AHEAD};
+    if (check_cache(device, &next, err) ||
+        CHECK_REGIONS(device, "experts", err,
+                      {"guess", op->guess.scores, op->shape.n_experts * sizeof(float)}))
+        return err->status;
+    bool is_likely[MAX_EXPERTS] = {0};
+    int32_t guess = -1;
+    for (int32_t k = 0; k < op->shape.n_used; k++) {
+        int32_t expert = cpu_take_best(is_likely, op->guess.scores, op->shape.n_experts),
+                number = number_of(&next, expert);
+        if (guess < 0 && op->cache.holders[op->cache.frame_of[number]] != number + 1)
+            guess = expert;
+    }
+    op->cache.counts->guesses += guess >= 0;
+    return guess < 0 ? STATUS_OK : bring_in(&next, is_likely, guess, 0, err);
 }
 
 static enum status run_fetch_ahead(struct cpu_device *device, const void *op, struct error *err)

@@ -47,8 +47,7 @@ size_t cpu_choices_bytes(const struct experts_shape *shape, int32_t max_rows)
     return sizeof(struct choice) * max_rows * shape->n_used;
 }
 
-/* The first of the greatest that are not taken yet, where a NaN is greater than any number. */
-static int32_t take_best(bool *is_taken, const float *merits, int32_t count)
+int32_t cpu_take_best(bool *is_taken, const float *merits, int32_t count)
 {
     int32_t best = -1;
     for (int32_t i = 0; i < count; i++)
@@ -66,9 +65,9 @@ static void drop_groups(bool *is_taken, const float *merits, int32_t n_experts, 
     bool is_used[MAX_EXPERT_GROUPS] = {0};
     for (int32_t first = 0; first < n_experts; first += size)
         for (int i = 0; i < 2; i++)
-            sums[first / size] += merits[first + take_best(is_taken + first, merits + first, size)];
+            sums[first / size] += merits[first + cpu_take_best(is_taken + first, merits + first, size)];
     for (int32_t i = 0; i < routing.n_used_groups; i++)
-        take_best(is_used, sums, routing.n_groups);
+        cpu_take_best(is_used, sums, routing.n_groups);
     for (int32_t e = 0; e < n_experts; e++)
         is_taken[e] = !is_used[e / size];
 }
@@ -79,7 +78,7 @@ static void choose(struct choice *choices, const float *scores, const struct exp
     struct routing routing = op->routing;
     float shares[MAX_EXPERTS] = {0}, merits[MAX_EXPERTS] = {0}, sum = 0, chosen_sum = 0;
     bool is_taken[MAX_EXPERTS] = {0}, is_plain = routes_plainly(op);
-    float greatest = scores[take_best((bool[MAX_EXPERTS]){0}, scores, n_experts)];
+    float greatest = scores[cpu_take_best((bool[MAX_EXPERTS]){0}, scores, n_experts)];
     for (int32_t e = 0; e < n_experts; e++)
         sum += shares[e] = routing.is_sigmoid ? sigmoid(scores[e]) : expf(scores[e] - greatest);
     for (int32_t e = 0; !is_plain && e < n_experts; e++) {
@@ -89,7 +88,7 @@ static void choose(struct choice *choices, const float *scores, const struct exp
     if (routing.n_groups > 1)
         drop_groups(is_taken, merits, n_experts, routing);
     for (int32_t k = 0; k < n_used; k++) {
-        choices[k].expert = take_best(is_taken, is_plain ? scores : merits, n_experts);
+        choices[k].expert = cpu_take_best(is_taken, is_plain ? scores : merits, n_experts);
         chosen_sum += shares[choices[k].expert];
     }
     for (int32_t k = 0; k < n_used; k++)
@@ -191,6 +190,8 @@ static enum status run_experts(struct cpu_device *device, const void *args, stru
     for (size_t c = 0; c < n_rows * op->shape.n_used; c++)
         is_needed[work.choices[c].expert] = true;
     if (op->cache.frames && op->fetching != FETCH_AHEAD && cpu_admit_experts(device, op, is_needed, err))
+        return err->status;
+    if (op->guess.scores && cpu_guess_expert(device, op, err))
         return err->status;
     for (int32_t expert = 0; expert < op->shape.n_experts; expert++)
         if (is_needed[expert] && run_expert(device, op, &work, expert, err))

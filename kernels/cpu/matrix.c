@@ -140,8 +140,7 @@ static struct matrix in_stack(struct matrix first, int32_t index)
 enum status cpu_multiply(struct cpu_device *device, struct product product, int32_t expert,
                          const float *input, size_t n_rows, float *reduced, struct error *err)
 {
-    product.scale = OF_EXPERT(product.scale, 1, expert);
-    product.bias = OF_EXPERT(product.bias, product.weight.n_out, expert);
+    product = of_expert(product, expert);
     if (multiply_heads(device, product, input, n_rows, 1, err))
         return err->status;
     for (int32_t i = 0; i < product.n_adapters; i++) {

@@ -6,11 +6,13 @@ sources += files(
   'drafts.c',
   'expert_cache.c',
   'experts.c',
+  'index.c',
   'matrix.c',
   'memory.c',
   'queue.c',
   'rope.c',
   'rows.c',
   'sample.c',
+  'streams.c',
   'thread_pool.c',
   'vectors.c')

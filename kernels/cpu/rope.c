@@ -26,6 +26,23 @@ static void rotate_head(float *head, const float *norm, const float *cosines, co
     }
 }
 
+static void find_angles(float *cosines, float *sines, const struct rope_store_op *op, int32_t position)
+{
+    for (int32_t i = 0; i < op->n_pairs; i++) {
+        /* Whole circles fall off the top of the product, so no position loses precision. */
+        double angle = (double)((uint64_t)position * op->frequencies[i]) * (0x1p-63 * M_PI);
+        cosines[i] = (float)(op->magnitude * cos(angle));
+        sines[i] = (float)(op->magnitude * sin(angle));
+    }
+}
+
+void cpu_rotate_at(float *head, const float *norm, int32_t position, const struct rope_store_op *op,
+                   float *workspace)
+{
+    find_angles(workspace, workspace + op->n_pairs, op, position);
+    rotate_head(head, norm, workspace, workspace + op->n_pairs, op);
+}
+
 static float query_gain(const struct rope_store_op *op, int32_t position)
 {
     int32_t n_periods = op->temperature != 0 ? position / op->temperature_period : 0;
@@ -40,12 +57,7 @@ static void store_row(const void *context, size_t r, float *workspace)
     size_t head_size = shape->head_size, tail_size = shape->tail_size, size = key_size(shape);
     float *head = workspace, *cosines = head + size, *sines = cosines + op->n_pairs;
 
-    for (int32_t i = 0; i < op->n_pairs; i++) {
-        /* Whole circles fall off the top of the product, so no position loses precision. */
-        double angle = (double)((uint64_t)row.position * op->frequencies[i]) * (0x1p-63 * M_PI);
-        cosines[i] = (float)(op->magnitude * cos(angle));
-        sines[i] = (float)(op->magnitude * sin(angle));
-    }
+    find_angles(cosines, sines, op, row.position);
     float gain = query_gain(op, row.position);
     for (int32_t h = 0; h < shape->n_heads; h++) {
         float *query = op->q + (r * shape->n_heads + h) * query_pitch(shape);

@@ -1,4 +1,5 @@
-// The attention operation: spans of one row and all of a narrow step go to one kernel, the rest to another.
+// The attention operation: spans of one row, all of a narrow step and sparse attention go to one kernel, the
+// rest to another.
 #include "kernels/cuda/attention.cuh"
 
 namespace
@@ -152,9 +153,10 @@ void cuda_attention(queue *queue, const attention_op *op)
                                       : of_whole_heads(queue, *op),
                 decodes);
     };
-    if (op->step.shape.has_decodes || is_narrow(op->step.shape))
+    bool goes_by_row = is_narrow(op->step.shape) || op->chosen;
+    if (op->step.shape.has_decodes || goes_by_row)
         run(true, run_attention_decode);
-    if (op->step.shape.has_chunks && !is_narrow(op->step.shape))
+    if (op->step.shape.has_chunks && !goes_by_row)
         run(false, op->on_tensor_cores ? run_attention_mma : run_attention_prefill);
     if (is_spread(op->shape.value_type))
         unspread(queue, *op);

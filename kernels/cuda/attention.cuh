@@ -38,7 +38,8 @@ INLINE int window_start(const attention_op &op, int position)
 // The decode kernel takes so many of a step's first rows.
 INLINE int count_decoded_rows(const attention_op &op)
 {
-    return op.step.shape.max_rows <= NARROW_ROWS ? op.step.counts->n_rows : op.step.counts->n_decodes;
+    return op.step.shape.max_rows <= NARROW_ROWS || op.chosen ? op.step.counts->n_rows
+                                                              : op.step.counts->n_decodes;
 }
 
 // A block's part of the work, where it has several queries of one KV head.

@@ -116,6 +116,12 @@ struct Shared {
     Four greatest[WARPS], sums[WARPS];
 };
 
+// Where a warp's next keys lie, if they are consecutive.
+struct InPage {
+    int page;
+    unsigned first;
+};
+
 // In Q·K a lane is (key, part of the dimensions); in P·V it is (eight dimensions, chunk of the keys).
 template <class Cache>
 class WarpAttention
@@ -131,16 +137,35 @@ class WarpAttention
     Rescaler rescaler;
 
   public:
-    INLINE void load_keys(const typename Cache::Keys &page, unsigned first)
+    INLINE void load_keys(const attention_op &op, int kv_head, InPage at)
     {
-        keys.load(page, part, first % PAGE_TOKENS + key);
+        keys.load(Cache::keys(op, at.page, kv_head), part, at.first % PAGE_TOKENS + key);
     }
 
-    INLINE void load_values(const typename Cache::Values &page, unsigned first)
+    INLINE void load_values(const attention_op &op, int kv_head, InPage at)
     {
+        const auto &page = Cache::values(op, at.page, kv_head);
         UNROLL
         for (int i = 0; i < 8; i++)
-            values[i] = page.load(first % PAGE_TOKENS / CHUNK + chunk, dim_lane, i);
+            values[i] = page.load(at.first % PAGE_TOKENS / CHUNK + chunk, dim_lane, i);
+    }
+
+    // A sparse warp's keys are two blocks, each given by the index of its first token among all the pages'.
+    INLINE void load_keys(const attention_op &op, int kv_head, uint2 blocks)
+    {
+        static_assert(KEYS == 2 * SPARSE_BLOCK);
+        unsigned index = (key < SPARSE_BLOCK ? blocks.x : blocks.y) + key % SPARSE_BLOCK;
+        keys.load(Cache::keys(op, index / PAGE_TOKENS, kv_head), part, index % PAGE_TOKENS);
+    }
+
+    INLINE void load_values(const attention_op &op, int kv_head, uint2 blocks)
+    {
+        UNROLL
+        for (int i = 0; i < 2 * 8; i++) {
+            unsigned index = i / 8 ? blocks.y : blocks.x;
+            Cache::values(op, index / PAGE_TOKENS, kv_head)
+                .load_half(values[i % 8], i / 8, index % PAGE_TOKENS, dim_lane, i % 8);
+        }
     }
 
     INLINE Four score(const Shared<Cache> &shared) const { return keys.dot(shared.queries[part]); }
@@ -236,7 +261,8 @@ INLINE void merge_warps(const Shared<Cache> &shared, const Attention &args, int 
     store_result<Cache::D>(args, split, item, first, values, greatest, sum);
 }
 
-template <class Cache>
+// If it is sparse, a row counts only the keys that it sees.
+template <class Cache, bool IsSparse>
 __global__ void __launch_bounds__(TEAMS_PER_SM *THREADS, 1)
     attention_decode(const __grid_constant__ Attention args)
 {
@@ -258,25 +284,35 @@ __global__ void __launch_bounds__(TEAMS_PER_SM *THREADS, 1)
 
     int first = (window_start(op, entry.position) / KEYS + split * WARPS + warp_id()) * KEYS;
     int stride = args.splits * WARPS * KEYS;
-    auto page_at = [&](int position) {
-        return page_of(op.cache.pages, entry.slot, min(position, entry.position));
+    int last =
+        IsSparse ? count_seen({SPARSE_BLOCK, op.sparsity.n_chosen}, entry.position) - 1 : entry.position;
+    auto locate = [&](int first) {
+        if constexpr (IsSparse) {
+            const int32_t *chosen = op.chosen + size_t(row) * (op.sparsity.n_chosen + 1);
+            auto block_at = [&](unsigned key) {
+                return unsigned(chosen[min(key, unsigned(last)) / SPARSE_BLOCK]);
+            };
+            return uint2{block_at(first), block_at(first + SPARSE_BLOCK)};
+        } else {
+            return InPage{page_of(op.cache.pages, entry.slot, min(first, last)), unsigned(first)};
+        }
     };
-    int page = page_at(first);
+    auto place = locate(first);
     WarpAttention<Cache> warp;
-    warp.load_keys(Cache::keys(op, page, kv_head), first);
+    warp.load_keys(op, kv_head, place);
     if (query_head < HEADS)
         shared.queries[query_first / LANE_DIMS].store(query_head, query_first % LANE_DIMS, q);
     __syncthreads(); // the queries are written
 
     ROLLED
-    for (; first <= entry.position; first += stride) {
-        int n_keys = entry.position + 1 - first;
-        warp.load_values(Cache::values(op, page, kv_head), first);
-        page = page_at(first + stride);
+    for (; first <= last; first += stride) {
+        int n_keys = last + 1 - first;
+        warp.load_values(op, kv_head, place);
+        place = locate(first + stride);
         Four scores = warp.score(shared);
         __syncwarp(); // the last probabilities have been read
         if (stride < n_keys)
-            warp.load_keys(Cache::keys(op, page, kv_head), first + stride);
+            warp.load_keys(op, kv_head, place);
         warp.softmax(shared, op, scores, n_keys);
         warp.add_values(shared, op, n_keys);
     }
@@ -292,19 +328,24 @@ Attention run_attention_decode(queue *queue, const attention_op &op)
 {
     // The splits go by the spans alone, so that a row's keys are dealt alike however long its span is.
     int max_spans = min(op.step.shape.max_spans, op.step.shape.max_rows);
+    if (op.chosen && !is_narrow(op.step.shape)) // each row has keys of its own
+        max_spans = op.step.shape.max_rows;
     int max_rows = is_narrow(op.step.shape) ? op.step.shape.max_rows : max_spans;
     int group_blocks = ceil_div(op.shape.n_heads / op.shape.n_kv_heads, HEADS);
     int splits =
         max(1, TEAMS_PER_SM * queue->device->n_cores / (max_spans * group_blocks * op.shape.n_kv_heads));
     int keys = warp_keys(op.shape.head_size);
     splits = min(splits, useful_splits(op, keys - 1, WARPS * keys));
+    if (op.chosen)
+        splits = min(splits, ceil_div((op.sparsity.n_chosen + 1) * SPARSE_BLOCK, WARPS * keys));
     Attention args = split_attention(op, max_rows, splits, WARPS * keys);
     int teams = max_rows > max_spans && max_rows % TEAMS_PER_SM == 0 ? TEAMS_PER_SM : 1;
     dim3 blocks(max_rows / teams * group_blocks, op.shape.n_kv_heads, splits);
     visit_cache(op.shape, [&](auto cache) {
         using Cache = decltype(cache);
-        launch(queue, attention_decode<Cache>, {blocks, dim3(THREADS, teams), teams * sizeof(Shared<Cache>)},
-               args);
+        auto kernel = op.chosen ? attention_decode<Cache, Cache::D == SPARSE_HEAD_SIZE>
+                                : attention_decode<Cache, false>;
+        launch(queue, kernel, {blocks, dim3(THREADS, teams), teams * sizeof(Shared<Cache>)}, args);
     });
     queue->tallies[TALLY_attention_decode]++;
     return args;

@@ -56,7 +56,7 @@ struct Share {
     // A lane's first channel of each kind.
     INLINE int q_channel(const delta_shape &shape) const
     {
-        return KEY_HEAD_OF(shape, head) * S + 4 * lane_id();
+        return key_head_of(&shape, head) * S + 4 * lane_id();
     }
     INLINE int k_channel(const delta_shape &shape) const { return shape.n_key_heads * S + q_channel(shape); }
     INLINE int v_channel(const delta_shape &shape) const

@@ -42,9 +42,14 @@ struct Row {
     }
 };
 
+INLINE size_t own_stream(size_t row)
+{
+    return row * gridDim.z + blockIdx.z;
+}
+
 INLINE float *log_row(const join_op &op, const step_span &span, int parity, int row)
 {
-    return op.log + ((size_t(span.slot) * 2 + parity) * (1 + op.max_logged) + row) * op.width;
+    return op.log + own_stream((size_t(span.slot) * 2 + parity) * (1 + op.max_logged) + row) * op.width;
 }
 
 // The hidden state before row t of a span.
@@ -52,28 +57,28 @@ INLINE Row hidden_before(const join_op &op, const step_span &span, int t)
 {
     if (t == 0 && op.log)
         return {span.position ? log_row(op, span, span.parity, span.n_pending) : nullptr, nullptr, 1};
-    const float *x = op.x + size_t(span.first_row + t - (op.log != nullptr)) * op.width;
-    return {x, op.norm, Row{x, nullptr, 1}.norm_factor(op)};
+    const float *x = op.x + own_stream(span.first_row + t - (op.log != nullptr)) * op.width;
+    return {x, op.norm, op.norm ? Row{x, nullptr, 1}.norm_factor(op) : 1};
 }
 
-// Of a row's blocks, the first two each write a half. The others log the hidden states before and after it.
+// Of the blocks of a row's stream, the first two each write a half. The others log the hidden states before
+// and after it.
 __global__ void __launch_bounds__(THREADS) join(const __grid_constant__ join_op op)
 {
-    int row = blockIdx.x, part = blockIdx.y, index = 0;
+    int row = blockIdx.x, part = blockIdx.y;
     step_counts counts = *op.step.counts;
     if (row >= counts.n_rows)
         return;
-    float *out = op.out + size_t(row) * 2 * op.width;
+    if (op.n_out && row + part + blockIdx.z + threadIdx.x == 0)
+        *op.n_out = counts.n_rows * gridDim.z;
+    float *out = op.out + own_stream(row) * 2 * op.width;
     if (part == 0)
         return Row{op.embedded + size_t(row) * op.width, nullptr, 1}.store(out, op.embedding_norm, op);
 
-    for (int first = 0; first < counts.n_spans; first += THREADS)
-        index += __syncthreads_count(first + threadIdx.x < counts.n_spans &&
-                                     op.step.spans[first + threadIdx.x].first_row <= row);
-    const step_span span = op.step.spans[index - 1];
+    const step_span span = span_of_row(op.step, row);
     int t = row - span.first_row + (part == 3), logged = t - (span.n_rows - span.n_logged);
     if (part == 1)
-        hidden_before(op, span, t).store(out + op.width, op.hidden_norm, op);
+        hidden_before(op, span, t).store(out + op.width, op.hidden_norm + blockIdx.z * op.width, op);
     else if (logged >= 0 && (part == 3 || t == 0))
         hidden_before(op, span, t).store(log_row(op, span, 1 - span.parity, logged), nullptr, op);
 }
@@ -87,5 +92,6 @@ void cuda_follow(queue *queue, const follow_op *op)
 
 void cuda_join(queue *queue, const join_op *op)
 {
-    launch(queue, join, {dim3(op->step.shape.max_rows, op->x && op->log ? 4 : 2), THREADS}, *op);
+    launch(queue, join,
+           {dim3(op->step.shape.max_rows, op->x && op->log ? 4 : 2, max(1, op->n_streams)), THREADS}, *op);
 }

@@ -59,6 +59,12 @@ struct KeyPage<D, 16> {
     uint4 chunks[CHUNKS][PAGE_TOKENS];
 };
 
+INLINE void load_four(uint4 &to, int which, const half *from)
+{
+    uint2 four = __ldg(reinterpret_cast<const uint2 *>(from));
+    (which ? to.z : to.x) = four.x, (which ? to.w : to.y) = four.y;
+}
+
 // Values lie in columns, ordered so that a lane reads eight neighbouring dimensions and a warp whole lines.
 // With 4 bits, a byte has two neighbouring dimensions, since its token's row must write all of it.
 template <int D, int Bits>
@@ -82,6 +88,13 @@ struct ValuePage {
         return {__ldg(reinterpret_cast<const uint2 *>(&chunks[chunk][lane] + (i >> (Bits == 4)) * (D / 8))),
                 __ldg(reinterpret_cast<const uint4 *>(&scales[lane * 8 / SCALE_DIMS][chunk * CHUNK]))};
     }
+    // Four tokens, as the first or second half of a chunk.
+    INLINE void load_half(Chunk &to, int half, int token, int lane, int i) const
+    {
+        (half ? to.codes.y : to.codes.x) = __ldg(reinterpret_cast<const uint32_t *>(
+            &chunks[token / CHUNK][lane + (i >> (Bits == 4)) * (D / 8)].at[token % CHUNK]));
+        load_four(to.scales, half, &scales[lane * 8 / SCALE_DIMS][token]);
+    }
 };
 
 template <int D>
@@ -95,6 +108,10 @@ struct ValuePage<D, 16> {
     INLINE Chunk load(int chunk, int lane, int i) const
     {
         return {__ldg(reinterpret_cast<const uint4 *>(&chunks[chunk][lane] + i * (D / 8)))};
+    }
+    INLINE void load_half(Chunk &to, int half, int token, int lane, int i) const
+    {
+        load_four(to.bits, half, &chunks[token / CHUNK][lane + i * (D / 8)].at[token % CHUNK]);
     }
 };
 
@@ -158,6 +175,16 @@ struct CacheLayout {
     }
 };
 
+// The one shape of sparse attention, and of its indexer.
+constexpr int SPARSE_HEAD_SIZE = 256, SPARSE_BLOCK = 4, INDEX_HEADS = 4, INDEX_SIZE = 128;
+
+INLINE half *index_key_at(const rope_store_op &op, int slot, int position)
+{
+    size_t page = page_of(op.cache.pages, slot, position);
+    return static_cast<half *>(op.cache.keys) +
+           (page * PAGE_TOKENS + unsigned(position) % PAGE_TOKENS) * INDEX_SIZE;
+}
+
 // A wider key has each strip laid out as a key of its own, and so has its value.
 inline bool has_strips(const attention_shape &shape)
 {
@@ -172,7 +199,7 @@ using StripPage = KeyPage<STRIP_SIZE, Bits>;
 template <int Bits>
 INLINE StripPage<Bits> &strip_of(void *pages, const attention_shape &shape, int page, int head, int strip)
 {
-    int n_strips = (shape.head_size + shape.tail_size) / STRIP_SIZE;
+    int n_strips = key_size(&shape) / STRIP_SIZE;
     return static_cast<StripPage<Bits> *>(pages)[(size_t(page) * shape.n_kv_heads + head) * n_strips + strip];
 }
 

@@ -129,11 +129,12 @@ INLINE void add_scaled(Vector<float, N> &sum, const Vector<float, N> &values, fl
         sum[i] = fmaf(values[i], factor, sum[i]);
 }
 
-INLINE float sum_of_squares(const Vector<float, 8> &x)
+template <int N>
+INLINE float sum_of_squares(const Vector<float, N> &x)
 {
     float sum = 0;
     UNROLL
-    for (int i = 0; i < 8; i++)
+    for (int i = 0; i < N; i++)
         sum = fmaf(x[i], x[i], sum);
     return sum;
 }
@@ -216,4 +217,14 @@ INLINE Int8Group round_to_int8(const Vector<float, 8> &values)
 INLINE int page_of(const page_table &pages, int slot, int position)
 {
     return pages.entries[size_t(slot) * pages.pages_per_slot + unsigned(position) / PAGE_TOKENS];
+}
+
+INLINE step_span span_of_row(const step &step, int row)
+{
+    int first = 0;
+    for (int end = step.counts->n_spans; end - first > 1;) {
+        int middle = (first + end) / 2;
+        (step.spans[middle].first_row <= row ? first : end) = middle;
+    }
+    return step.spans[first];
 }

@@ -96,13 +96,6 @@ class Stacks
     }
 };
 
-INLINE product of_expert(product to, int expert)
-{
-    to.scale = OF_EXPERT(to.scale, 1, expert);
-    to.bias = OF_EXPERT(to.bias, to.weight.n_out, expert);
-    return to;
-}
-
 // Numbers the groups of outputs through all the products.
 class OutputGroups
 {

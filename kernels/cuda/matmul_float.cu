@@ -33,18 +33,26 @@ INLINE void store_result(const product &to, int row, int output, float sum)
     out = sum * (to.scale ? *to.scale : 1) + (to.bias ? to.bias[output] : 0) + (to.accumulate ? out : 0);
 }
 
-// A warp takes one output of up to Rows rows, Width columns a lane at a time.
+// Of a warp. A single row would cost more to read than weights of one byte do, so several outputs share it.
+template <class Float>
+constexpr __host__ __device__ int warp_outputs(int n_rows)
+{
+    return sizeof(Float) == 1 && n_rows == 1 ? 4 : 1;
+}
+
+// A warp takes its outputs of up to Rows rows, Width columns a lane at a time.
 // A single row needs half an SM's registers to have its loads in flight together.
 template <class Float, int Width, int Rows>
 __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     matvec_float(const __grid_constant__ FloatGemv args)
 {
-    constexpr int AHEAD = Rows > 1 ? 2 : Width > 4 && sizeof(Float) > 1 ? 4 : 8; // loads of weights in flight
+    constexpr int AHEAD = Rows > 1 ? 2 : Width > 4 ? 4 : 8; // loads of an output's weights in flight
+    constexpr int OUTPUTS = warp_outputs<Float>(Rows);
     const input &in = args.op.input;
     const int32_t *experts = args.map.experts;
     int first_row = blockIdx.x % args.n_row_tiles * Rows, n_rows = *in.n_rows - first_row;
     int group = blockIdx.x / args.n_row_tiles, index = args.groups.find(group);
-    int output = group * (blockDim.x / WARP) + warp_id();
+    int output = (group * (blockDim.x / WARP) + warp_id()) * OUTPUTS;
     const product &to = args.op.products[index];
     if (output >= to.weight.n_out || ((Rows > 1 || experts) && n_rows <= 0))
         return;
@@ -56,13 +64,16 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     for (int row = 0; row < Rows; row++)
         rows[row] = source_row(in, args.heads.input_of(first_row + row, output));
 
-    float sums[Rows] = {}, squares[Rows] = {};
+    float sums[Rows][OUTPUTS] = {}, squares[Rows] = {};
     for (int first = lane_id() * Width; first < in.width; first += AHEAD * WARP * Width) {
         auto column_at = [&](int a) { return min(first + a * WARP * Width, in.width - Width); };
-        Vector<Float, Width> w[AHEAD];
+        Vector<Float, Width> w[AHEAD][OUTPUTS];
         UNROLL
-        for (int a = 0; a < AHEAD; a++)
-            w[a] = load_vector<Width>(weights + column_at(a));
+        for (int i = 0; i < AHEAD * OUTPUTS; i++) {
+            int a = i / OUTPUTS, o = i % OUTPUTS;
+            w[a][o] = load_vector<Width>(weights + (o && output + o < weight.n_out ? o * in.width : 0) +
+                                         column_at(a));
+        }
         UNROLL
         for (int i = 0; i < AHEAD * Rows; i++) {
             int row = i % Rows, a = i / Rows;
@@ -72,17 +83,20 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
             UNROLL
             for (int j = 0; j < Width; j++) {
                 squares[row] = fmaf(x[j], x[j], squares[row]);
-                sums[row] = fmaf(w[a][j], norm ? x[j] * factors[j] : x[j], sums[row]);
+                UNROLL
+                for (int o = 0; o < OUTPUTS; o++)
+                    sums[row][o] = fmaf(w[a][o][j], norm ? x[j] * factors[j] : x[j], sums[row][o]);
             }
         }
     }
     UNROLL
-    for (int row = 0; row < Rows; row++) {
-        float sum = reduce_lanes<Sum>(sums[row]);
+    for (int i = 0; i < Rows * OUTPUTS; i++) {
+        int row = i / OUTPUTS, o = i % OUTPUTS;
+        float sum = reduce_lanes<Sum>(sums[row][o]);
         float factor = norm ? norm_factor(in, reduce_lanes<Sum>(squares[row])) : 1;
-        if (row < n_rows && lane_id() == 0)
+        if (row < n_rows && lane_id() == 0 && (!o || output + o < weight.n_out))
             store_result(of_expert(to, experts ? experts[first_row / args.map.group_rows] : 0),
-                         first_row + row, output, sum * factor);
+                         first_row + row, output + o, sum * factor);
     }
 }
 
@@ -172,7 +186,7 @@ void multiply(queue *queue, const matmul_op &op, ExpertMap map)
         int n_row_tiles = ceil_div(in.max_rows, TILE),
             n_tiles = n_row_tiles * ceil_div(to.weight.n_out, TILE);
         bool has_few_tiles =
-            to.weight.n_out < TILE || n_tiles <= queue->device->n_cores / 4; // as a router may
+            to.weight.n_out < TILE || n_tiles <= queue->device->n_cores / 8; // as a router may
         if (map.experts || in.max_rows <= 2 * NARROW_ROWS || has_few_tiles)
             narrow.products[narrow.n_products++] = to;
         else // beside the GEMV
@@ -191,9 +205,11 @@ void multiply(queue *queue, const matmul_op &op, ExpertMap map)
     auto ragged = by_row ? matvec_float<Float, 1, 1> : matvec_float<Float, 1, NARROW_ROWS>;
     auto aligned = by_row ? matvec_float<Float, WIDTH, 1> : matvec_float<Float, WIDTH, NARROW_ROWS>;
     int n_row_tiles = ceil_div(in.max_rows, by_row ? 1 : NARROW_ROWS), warps = NARROW_OUTPUTS;
-    while (warps > 1 && n_row_tiles * OutputGroups(narrow, warps).count * 2 <= queue->device->n_cores)
+    int each = warp_outputs<Float>(by_row ? 1 : NARROW_ROWS);
+    while (warps > 1 && n_row_tiles * OutputGroups(narrow, warps * each).count * 2 <= queue->device->n_cores)
         warps /= 2;
-    FloatGemv args = {narrow, OutputGroups(narrow, warps), n_row_tiles, map, Stacks(narrow, map), Heads(op)};
+    FloatGemv args = {narrow,   OutputGroups(narrow, warps * each), n_row_tiles, map, Stacks(narrow, map),
+                      Heads(op)};
     launch(queue, in.width % WIDTH ? ragged : aligned, {n_row_tiles * args.groups.count, warps * WARP}, args);
 }
 

@@ -12,9 +12,10 @@ namespace
 {
 
 constexpr int MIN_WARPS = 4;
-constexpr int MIN_CODEBOOK_WARPS = 2;   // fewer warps then wait while a block copies the table
-constexpr int EXPERT_WARP_UNITS = 4;    // with fewer, ending a block would take much of its time
-constexpr int BY_ROW_UNITS_PER_SM = 24; // which its warps take in a turn and a half
+constexpr int MIN_CODEBOOK_WARPS = 2;    // fewer warps then wait while a block copies the table
+constexpr int EXPERT_WARP_UNITS = 4;     // with fewer, ending a block would take much of its time
+constexpr int BY_ROW_UNITS_PER_SM = 24;  // which its warps take in a turn and a half
+constexpr int ROUNDED_UNITS_PER_SM = 80; // from which a launch to round a single row of tiny codes pays
 
 struct Gemv {
     matmul_op op;
@@ -29,7 +30,7 @@ struct Gemv {
 
 __shared__ int parked_row; // a block's first, where the most rows leave no register for it
 
-template <class Format, bool ByGroup, int Rows>
+template <class Format, bool ByGroup, bool IsRounded, int Rows>
 INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product &to, const matrix &weight,
                       int panel, int first_row)
 {
@@ -39,8 +40,9 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
         return;
     bool has_output = output < to.weight.n_out;
     auto out = [&](int row) -> float & { return to.out[size_t(first_row + row) * to.weight.n_out + output]; };
+    auto expert = [&] { return ByGroup && args.experts ? args.experts[blockIdx.y] : 0; };
     auto earlier_of = [&](int row) { return to.accumulate ? out(row) : 0; };
-    auto factor_of = [&](int row) { return Rows > 1 && args.factors ? args.factors[row] : 1; };
+    auto factor_of = [&](int row) { return IsRounded && args.factors ? args.factors[row] : 1; };
     // Nor for these, of a warp's first row.
     bool reads_early = Rows < NARROW_ROWS && has_output && warp_id() < (Rows == 1 ? 1 : op.input.max_rows);
     float earlier = reads_early ? earlier_of(warp_id()) : 0, factor = reads_early ? factor_of(warp_id()) : 1;
@@ -51,8 +53,8 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
         parked_row = first_row;
     const uint32_t *codebook = stage_codebook<Format>(memory + blockDim.x / WARP);
     int input = ByGroup && Rows == 1 ? args.heads.input_of(first_row, panel * PANEL_ROWS) : first_row;
-    multiply_panel<Format, !ByGroup>(memory[warp_id()], op.input, op.scratch, input, weight, panel,
-                                     uniform_warp_id(), blockDim.x / WARP, codebook);
+    multiply_panel<Format, !ByGroup, IsRounded>(memory[warp_id()], op.input, op.scratch, input, weight, panel,
+                                                uniform_warp_id(), blockDim.x / WARP, codebook);
     if (Rows > 1 || first_row == 0)
         args.warming.prefetch(blockIdx.x);
     __syncthreads(); // every warp's results are written
@@ -60,20 +62,23 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
         first_row = parked_row, n_rows = __ldg(op.input.n_rows) - first_row;
     ROLLED
     for (int row = warp_id(); has_output && row < min(Rows, n_rows); row += blockDim.x / WARP) {
-        int expert = ByGroup && args.experts && (to.bias || to.scale) ? args.experts[blockIdx.y] : 0;
-        float bias = to.bias ? to.bias[expert * to.weight.n_out + output] : 0;
+        float bias = to.bias ? to.bias[expert() * to.weight.n_out + output] : 0;
         if (Rows == NARROW_ROWS || (Rows > 1 && row != warp_id()))
             earlier = earlier_of(row), factor = factor_of(row);
         float sum =
             sum_warps(memory, blockDim.x / WARP, [&](auto &warp) { return warp.results[row][lane_id()]; });
-        if constexpr (Rows == 1)
+        if constexpr (!IsRounded)
             factor = normalises_rows(op.input) ? row_norm_factor(memory, blockDim.x / WARP, op.input) : 1;
-        out(row) = fmaf(sum, to.scale ? factor * to.scale[expert] : factor, bias) + earlier;
+        out(row) = fmaf(sum, to.scale ? factor * to.scale[expert()] : factor, bias) + earlier;
     }
 }
 
+// With so few bits, rounding a single row again for each panel would take as long as multiplying it.
+template <class Format>
+constexpr bool has_tiny_codes = Format::code_bits > 0 && Format::code_bits <= 2 && !Format::wide;
+
 // With ByGroup, each group of so many rows has blocks of its own, and may have an expert.
-template <int Rows, bool ByGroup>
+template <int Rows, bool ByGroup, bool IsRounded>
 __global__ void __launch_bounds__(SM_WARPS *WARP, 1) matvec_dp4a(const __grid_constant__ Gemv args)
 {
     extern __shared__ uint4 shared[];
@@ -86,8 +91,9 @@ __global__ void __launch_bounds__(SM_WARPS *WARP, 1) matvec_dp4a(const __grid_co
     const product &to = args.op.products[index];
     matrix weight = args.stacks.weight(args.op, index, frame);
     visit_quantized(to.weight.type, [&](auto format) {
-        run_block<decltype(format), ByGroup>(reinterpret_cast<WarpMemory<Rows> *>(shared), args, to, weight,
-                                             panel, first_row);
+        if constexpr (Rows > 1 || !IsRounded || has_tiny_codes<decltype(format)>)
+            run_block<decltype(format), ByGroup, IsRounded>(reinterpret_cast<WarpMemory<Rows> *>(shared),
+                                                            args, to, weight, panel, first_row);
     });
 }
 
@@ -162,7 +168,7 @@ int count_warps(const device *device, const matmul_op &op, ExpertMap map)
     return ceil_div(n_units, ceil_div(n_units, wanted));
 }
 
-template <int Rows, bool ByGroup = false>
+template <int Rows, bool ByGroup = false, bool IsRounded = (Rows > 1)>
 void run(queue *queue, const matmul_op &op, ExpertMap map)
 {
     static_assert(SM_WARPS * sizeof(WarpMemory<Rows>) + SM_WARPS / MIN_WARPS * MAX_CODEBOOK_BYTES <=
@@ -174,18 +180,31 @@ void run(queue *queue, const matmul_op &op, ExpertMap map)
     Gemv args = {
         op,         panels,          n_row_groups, map.experts,
         map.frames, Stacks(op, map), Heads(op),    Warming(queue->device, op.upcoming, int(blocks.x))};
-    if (Rows > 1 && in.max_rows <= NARROW_ROWS)
+    if (IsRounded && in.max_rows <= NARROW_ROWS)
         args.factors = round_for(queue, op, warps);
-    launch(queue, matvec_dp4a<Rows, ByGroup>,
+    launch(queue, matvec_dp4a<Rows, ByGroup, IsRounded>,
            {blocks, warps * WARP, warps * sizeof(WarpMemory<Rows>) + codebook_bytes(op)}, args);
+}
+
+int64_t count_units(const matmul_op &op)
+{
+    return int64_t(OutputGroups(op, PANEL_ROWS).count) * ceil_div(op.input.width, UNIT_COLUMNS);
+}
+
+bool gains_by_rounding(const device *device, const matmul_op &op)
+{
+    bool gains = count_units(op) >= ROUNDED_UNITS_PER_SM * device->n_cores || op.reads_once;
+    for (int i = 0; i < op.n_products; i++)
+        visit_quantized(op.products[i].weight.type,
+                        [&](auto format) { gains &= has_tiny_codes<decltype(format)>; });
+    return gains;
 }
 
 // Small matrices are read again for each row of a narrow step, which takes less than a launch to round them.
 bool are_small(const device *device, const matmul_op &op)
 {
-    int64_t units = int64_t(OutputGroups(op, PANEL_ROWS).count) * ceil_div(op.input.width, UNIT_COLUMNS);
     return op.input.max_rows <= NARROW_ROWS && !op.reads_once &&
-           units * op.input.max_rows <= BY_ROW_UNITS_PER_SM * device->n_cores;
+           count_units(op) * op.input.max_rows <= BY_ROW_UNITS_PER_SM * device->n_cores;
 }
 
 } // namespace
@@ -199,6 +218,8 @@ void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map)
         run<2, true>(queue, op, map);
     else if (map.experts || op.n_heads > 1 || (rows > 1 && are_small(queue->device, op)))
         run<1, true>(queue, op, map);
+    else if (rows == 1 && gains_by_rounding(queue->device, op))
+        run<1, false, true>(queue, op, map);
     else
         (rows == 1 ? run<1> : rows <= 2 ? run<2> : rows <= 4 ? run<4> : run<NARROW_ROWS>)(queue, op, map);
     queue->tallies[TALLY_matvec_dp4a]++;

@@ -17,7 +17,7 @@ union WarpMemory {
 
 // Fetches a unit of a warp's activations from the tiles in scratch memory. Those of a narrow step have its
 // rows twice: rounded by slice, and from NARROW_ROWS on by unit.
-template <int Rows>
+template <int Rows, bool IsRounded>
 struct Fetch {
     static constexpr int VECTORS = sizeof(ActivationUnit<Rows>) / sizeof(uint4),
                          TURNS = ceil_div(VECTORS, WARP);
@@ -46,9 +46,9 @@ struct Fetch {
     }
 };
 
-// A single row comes straight from FP32.
+// A single row can come straight from FP32.
 template <>
-struct Fetch<1> {
+struct Fetch<1, false> {
     InputColumns columns;
 
     INLINE Fetch(const input &in, const void *, int row, int unit, bool) : columns(in, row, unit) {}
@@ -95,8 +95,8 @@ __device__ constexpr int slices_ahead()
     return FITTING < UNIT_SLICES ? FITTING : UNIT_SLICES;
 }
 
-// Takes every n_warps-th unit from `unit` on. Several rows come from `tiles`.
-template <class Format, bool IsPlain = false, int Rows>
+// Takes every n_warps-th unit from `unit` on. Rounded rows come from `tiles`.
+template <class Format, bool IsPlain = false, bool IsRounded = false, int Rows>
 INLINE void multiply_panel(WarpMemory<Rows> &memory, const input &in, const void *tiles, int first_row,
                            const matrix &weight, int panel, int unit, int n_warps, const uint32_t *codebook)
 {
@@ -111,7 +111,7 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const input &in, const void
     ROLLED
     for (; unit * UNIT_SLICES < n_slices; unit += n_warps) {
         auto has_slice = [&](int s) { return Format::wide || unit * UNIT_SLICES + s < n_slices; };
-        Fetch<Rows> fetch(in, tiles, first_row, unit, Format::wide);
+        Fetch<Rows, IsRounded> fetch(in, tiles, first_row, unit, Format::wide);
         const uint8_t *records = Panel<Format>::unit(weight, panel, unit);
         typename Format::Head head[1];
         typename Format::Slice slices[AHEAD];
@@ -149,7 +149,7 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const input &in, const void
     UNROLL
     for (int row = 0; row < Rows; row++)
         memory.results[row][lane] = products.result(0, row);
-    if (Rows == 1 && normalises_rows(in)) {
+    if (!IsRounded && normalises_rows(in)) {
         squares = reduce_lanes<Sum>(squares);
         if (lane == 0)
             memory.sum_of_squares = squares;

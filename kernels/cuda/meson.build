@@ -24,6 +24,7 @@ cuda_objects = [compile_cuda.process(
   'drafts.cu',
   'expert_cache.cu',
   'experts.cu',
+  'index.cu',
   'matmul_dp4a.cu',
   'matmul_tensor.cu',
   'open.cu',
@@ -31,6 +32,7 @@ cuda_objects = [compile_cuda.process(
   'rope_store.cu',
   'rows.cu',
   'sample.cu',
+  'streams.cu',
   'sum_rows.cu',
   'weights.cu',
 )]

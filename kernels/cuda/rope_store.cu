@@ -214,7 +214,52 @@ __global__ void __launch_bounds__(THREADS) rope_store_strips(const __grid_consta
     });
 }
 
+// A warp a row. Its two halves do the same.
+__global__ void __launch_bounds__(WARP) store_index_key(const __grid_constant__ rope_store_op op)
+{
+    constexpr int LANES = INDEX_SIZE / 8;
+    __shared__ alignas(16) float head[INDEX_SIZE];
+    __shared__ float2 angles[INDEX_SIZE / 2];
+    int row = blockIdx.x, first = threadIdx.x % LANES * 8;
+    step_row entry = op.step.rows[row];
+    if (row >= op.step.counts->n_rows)
+        return;
+    auto *to = reinterpret_cast<Halves *>(index_key_at(op, entry.slot, entry.position) + first);
+    auto raw_key = [&](int back) {
+        bool is_in_step = back <= row && op.step.rows[row - back].slot == entry.slot;
+        return is_in_step ? to_halves(load_vector<8>(op.k + size_t(row - back) * INDEX_SIZE + first))
+                          : to[-back * LANES];
+    };
+    Halves key = raw_key(0);
+    if (int start = entry.position + 1 - SPARSE_BLOCK; start % SPARSE_BLOCK == 0) {
+        Eight mean = {};
+        UNROLL
+        for (int back = SPARSE_BLOCK - 1; back >= 0; back--) {
+            Halves raw = raw_key(back);
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                mean[i] = fmaf(half_at(raw, i), 1.0F / SPARSE_BLOCK, mean[i]);
+        }
+        scale(mean, rsqrtf(reduce_lanes<Sum, 1, LANES>(sum_of_squares(mean)) / INDEX_SIZE + op.epsilon),
+              op.k_norm + first);
+        if (threadIdx.x < LANES)
+            store_vector(head + first, mean);
+        for (int i = threadIdx.x; i < op.n_pairs; i += WARP)
+            angles[i] = angle_at(op, op.frequencies[i], start);
+        __syncwarp(); // the head and angles are written
+        rotate(mean, head, first, angles, op);
+        key = to_halves(mean);
+    }
+    if (threadIdx.x < LANES)
+        *to = key;
+}
+
 } // namespace
+
+void store_index_keys(queue *queue, const rope_store_op &op)
+{
+    launch(queue, store_index_key, {op.step.shape.max_rows, WARP}, op);
+}
 
 void cuda_rope_store(queue *queue, const rope_store_op *given)
 {

@@ -42,15 +42,15 @@ void port_receive(const struct port *port, struct delivery delivery)
 {
     const struct device_api *api = port->compute->device->api;
     const struct port_buffers *buffers = &port->buffers;
-    api->upload(port->inbound, buffers->descriptor_inbox, delivery.descriptor, delivery.descriptor_bytes);
-    if (delivery.residual_bytes)
-        api->upload(port->inbound, buffers->inbox, delivery.residual, delivery.residual_bytes);
+    for (int i = 0; i < N_PARCELS; i++)
+        if (delivery.bytes[i])
+            api->upload(port->inbound, buffers->inboxes[i], delivery.parcels[i], delivery.bytes[i]);
     api->event_record(port->inbound, port->inbox_filled);
 
     api->queue_await(port->compute, port->inbox_filled);
-    api->copy(port->compute, buffers->descriptor, buffers->descriptor_inbox, delivery.descriptor_bytes);
-    if (delivery.residual_bytes)
-        api->copy(port->compute, buffers->residual, buffers->inbox, delivery.residual_bytes);
+    for (int i = 0; i < N_PARCELS; i++)
+        if (delivery.bytes[i])
+            api->copy(port->compute, buffers->places[i], buffers->inboxes[i], delivery.bytes[i]);
     api->event_record(port->compute, port->step_begun);
 }
 
@@ -58,7 +58,7 @@ void port_send(const struct port *port, float *host, size_t bytes, struct event 
 {
     const struct device_api *api = port->compute->device->api;
     api->queue_await(port->compute, port->outbox_emptied);
-    api->copy(port->compute, port->buffers.outbox, port->buffers.residual, bytes);
+    api->copy(port->compute, port->buffers.outbox, port->buffers.places[PARCEL_RESIDUAL], bytes);
     api->event_record(port->compute, port->outbox_filled);
 
     api->queue_await(port->outbound, port->outbox_filled);

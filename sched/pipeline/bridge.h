@@ -9,16 +9,19 @@
 
 #include "kernels/device.h"
 
-/* These are in device memory. The first stage has no inbox for the residual, and the last no outbox. */
+/* What a step brings to a stage. The first stage takes no residual, and few take rows that the host has
+ * looked up. */
+enum parcel { PARCEL_DESCRIPTOR, PARCEL_RESIDUAL, PARCEL_LOOKED_UP, N_PARCELS };
+
+/* These are in device memory. The last stage has no outbox. */
 struct port_buffers {
-    void *descriptor_inbox, *descriptor;
-    float *inbox, *residual, *outbox; /* [row][residual_width] */
+    void *inboxes[N_PARCELS], *places[N_PARCELS]; /* the pass reads the second */
+    float *outbox;                                /* of the residual */
 };
 
-/* A delivery is what a step brings to a stage, in pinned memory. The first stage takes no residual. */
 struct delivery {
-    const void *descriptor, *residual;
-    size_t descriptor_bytes, residual_bytes;
+    const void *parcels[N_PARCELS]; /* in pinned memory */
+    size_t bytes[N_PARCELS];
 };
 
 struct port {

@@ -45,9 +45,9 @@ static inline size_t residual_bytes(const struct pipeline *pipeline, struct step
     return ((side_width ? (size_t)shape.max_rows : n_rows) * width + n_rows * side_width) * sizeof(float);
 }
 
-static inline size_t sums_bytes(const struct pipeline *pipeline, int32_t n_spans)
+static inline size_t embedding_bytes(const struct pipeline *pipeline, size_t count)
 {
-    return (size_t)n_spans * pipeline->settings.n_embedding * sizeof(float);
+    return count * pipeline->settings.n_embedding * sizeof(float);
 }
 
 /* Tells a stage that one more batch has reached it. */

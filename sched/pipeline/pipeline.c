@@ -63,11 +63,13 @@ struct queue *pipeline_last_queue(const struct pipeline *pipeline)
     return pipeline->submitters[pipeline->n_stages - 1].queue;
 }
 
-/* Queuing behind a long step would save a millisecond, and make a cancellation wait for two. */
+/* Queuing behind a long step would save a millisecond, and make a cancellation wait for two. It saves more
+ * where the host has rows to look up. */
 static bool is_on_long_step(struct pipeline *pipeline)
 {
     enum { CARD_ROWS = 512, CPU_ROWS = 64 };
-    if (pipeline->n_stages > 1 || pipeline->n_launched == pipeline->n_retired)
+    if (pipeline->n_stages > 1 || pipeline->settings.needs_tokens ||
+        pipeline->n_launched == pipeline->n_retired)
         return false;
     int32_t n_rows = batch_at(pipeline, pipeline->n_launched - 1)->step.counts->n_rows;
     return n_rows > (pipeline->submitters->stage.device->is_card ? CARD_ROWS : CPU_ROWS);
@@ -181,12 +183,13 @@ static enum status open_batch(const struct pipeline *pipeline, struct batch *bat
     /* A sequence may have a copy to start from, pages to map and a snapshot to leave. */
     batch->commands = calloc((size_t)3 * settings->capacity.max_running, sizeof *batch->commands);
     batch->filters.new_bases = calloc(max_filters(&settings->capacity), sizeof(int32_t));
-    if (!batch->shares || !batch->commands || !batch->filters.new_bases)
+    batch->earlier = calloc(settings->capacity.max_running, MAX_HISTORY * sizeof *batch->earlier);
+    if (!batch->shares || !batch->earlier || !batch->commands || !batch->filters.new_bases)
         return fail(err, ERR_MEMORY, "out of memory for a step");
     batch->step.counts = pin(pipeline, step_bytes(most), err);
     batch->results = pin(pipeline, most.max_outputs * sizeof *batch->results, err);
     batch->top_logprobs = pin(pipeline, most.max_outputs * sizeof *batch->top_logprobs, err);
-    batch->sums = pin(pipeline, sums_bytes(pipeline, most.max_spans), err);
+    batch->sums = pin(pipeline, embedding_bytes(pipeline, most.max_spans), err);
     batch->drafts = pin(pipeline, MAX_DRAFTS * sizeof *batch->drafts, err);
     batch->filters.words = pin(pipeline, filters_bytes(&settings->capacity), err);
     if (!batch->step.counts || !batch->results || !batch->drafts || !batch->top_logprobs || !batch->sums ||
@@ -197,6 +200,11 @@ static enum status open_batch(const struct pipeline *pipeline, struct batch *bat
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct device *device = pipeline->submitters[s].stage.device;
         if (device->api->event_open(device, &batch->done[s], err))
+            return err->status;
+    }
+    if (settings->needs_tokens) {
+        batch->looked_up = pin(pipeline, embedding_bytes(pipeline, most.max_rows), err);
+        if (!batch->looked_up)
             return err->status;
     }
     if (pipeline->n_stages > 1) {
@@ -281,6 +289,7 @@ static void close_batch(const struct pipeline *pipeline, struct batch *batch)
 {
     struct device *first = pipeline->submitters[0].stage.device;
     free(batch->shares);
+    free(batch->earlier);
     free(batch->commands);
     free(batch->filters.new_bases);
     first->api->release_pinned(first, batch->filters.words);
@@ -290,6 +299,7 @@ static void close_batch(const struct pipeline *pipeline, struct batch *batch)
     first->api->release_pinned(first, batch->sums);
     first->api->release_pinned(first, batch->drafts);
     first->api->release_pinned(first, batch->residual);
+    first->api->release_pinned(first, batch->looked_up);
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct device *device = pipeline->submitters[s].stage.device;
         device->api->event_close(device, batch->done[s]);

@@ -13,6 +13,9 @@ struct stage {
     const void *program;
     pass_function *pass;
     void (*copy_prefix)(const void *program, struct queue *queue, struct prefix_copy copy);
+    /* If set, the host reads n_embedding values for each row before the pass. */
+    enum status (*look_up)(const void *program, float *rows, struct step step, const int32_t *earlier,
+                           struct error *err);
     int32_t *page_table;
     struct port_buffers buffers;
     /* Only the last stage has these. */
@@ -32,6 +35,7 @@ struct pipeline_settings {
     int32_t side_width;     /* and those that cross behind all the rows of the step's shape */
     struct row_cost row_cost;
     struct drafters drafters;
+    bool needs_tokens; /* some stage looks rows up, so the host must know every token of a step */
     bool use_graphs;
     bool use_bridge; /* if false, each copy between stages is waited for, and steps do not overlap */
 };
@@ -41,6 +45,7 @@ struct pipeline_settings {
 struct batch {
     struct step step;         /* in pinned memory */
     struct share *shares;     /* [span] */
+    int32_t *earlier;         /* [span][MAX_HISTORY]: the tokens before each, the latest first, or −1 */
     struct command *commands; /* the first n_before run before the step, and the others after it */
     int32_t n_commands, n_before;
     struct filters filters;
@@ -55,7 +60,8 @@ struct batch {
     struct step_result *drafts; /* [draft][span], if they are downloaded */
 
     /* Only the pipeline uses the rest. */
-    float *residual; /* pinned; a batch crosses between two stages at a time, so one buffer is enough */
+    float *residual;  /* pinned; a batch crosses between two stages at a time, so one buffer is enough */
+    float *looked_up; /* pinned */
     struct event *done[MAX_STAGES]; /* [s] is recorded after all that stage s does for this batch */
     struct error failure;           /* later stages leave a failed batch alone */
 };

@@ -58,27 +58,30 @@ static enum status take_over(struct submitter *submitter, const struct batch *ba
 {
     const struct stage *stage = &submitter->stage;
     const struct step *step = &batch->step;
-    size_t bytes =
-        submitter->index > 0 ? residual_bytes(submitter->pipeline, step->shape, step->counts->n_rows) : 0;
+    size_t n_rows = step->counts->n_rows,
+           bytes = submitter->index > 0 ? residual_bytes(submitter->pipeline, step->shape, n_rows) : 0;
+    struct delivery delivery = {
+        {step->counts, batch->residual, batch->looked_up},
+        {step_bytes(step->shape), bytes, stage->look_up ? embedding_bytes(submitter->pipeline, n_rows) : 0}};
     submitter->bridge_transfers += submitter->index > 0;
-    if (submitter->pipeline->overlaps) {
-        port_receive(&submitter->port,
-                     (struct delivery){step->counts, batch->residual, step_bytes(step->shape), bytes});
-        submitter->link_bytes += step_bytes(step->shape) + bytes;
-        return STATUS_OK;
+    for (int i = 0; i < N_PARCELS; i++) {
+        if (delivery.bytes[i] && !submitter->pipeline->overlaps)
+            stage->device->api->upload(submitter->queue, stage->buffers.places[i], delivery.parcels[i],
+                                       delivery.bytes[i]);
+        submitter->link_bytes += delivery.bytes[i];
     }
-    upload(submitter, stage->buffers.descriptor, step->counts, step_bytes(step->shape));
-    if (!bytes)
-        return STATUS_OK;
-    upload(submitter, stage->buffers.residual, batch->residual, bytes);
-    return stage->device->api->queue_wait(submitter->queue, err);
+    if (submitter->pipeline->overlaps)
+        port_receive(&submitter->port, delivery);
+    else if (bytes)
+        return stage->device->api->queue_wait(submitter->queue, err);
+    return STATUS_OK;
 }
 
 static enum status run_pass(struct submitter *submitter, pass_function *pass, struct step_shape shape,
                             struct error *err)
 {
     const struct stage *stage = &submitter->stage;
-    struct step step = step_at(stage->buffers.descriptor, shape);
+    struct step step = step_at(stage->buffers.places[PARCEL_DESCRIPTOR], shape);
     if (submitter->pipeline->settings.use_graphs)
         return graph_cache_replay(&submitter->graphs, pass, stage->program, submitter->queue, step, err);
     pass(stage->program, submitter->queue, step);
@@ -94,7 +97,7 @@ static void hand_on(struct submitter *submitter, struct batch *batch)
         submitter->link_bytes += bytes;
         return;
     }
-    download(submitter, batch->residual, stage->buffers.residual, bytes);
+    download(submitter, batch->residual, stage->buffers.places[PARCEL_RESIDUAL], bytes);
     stage->device->api->event_record(submitter->queue, batch->done[submitter->index]);
 }
 
@@ -108,7 +111,7 @@ static void download_results(struct submitter *submitter, struct batch *batch)
         download(submitter, batch->top_logprobs, stage->top_logprobs,
                  counts->n_outputs * sizeof *batch->top_logprobs);
     if (batch->step.shape.has_sums)
-        download(submitter, batch->sums, stage->sums, sums_bytes(pipeline, counts->n_spans));
+        download(submitter, batch->sums, stage->sums, embedding_bytes(pipeline, counts->n_spans));
     size_t logits_bytes = batch->logits ? sizeof(float) * counts->n_outputs * pipeline->settings.n_vocab : 0;
     if (logits_bytes && batch->has_device_logits)
         stage->device->api->copy(submitter->queue, batch->logits, stage->logits, logits_bytes);
@@ -150,6 +153,9 @@ static enum status submit_batch(struct submitter *submitter, struct batch *batch
                                 struct error *err)
 {
     const struct stage *stage = &submitter->stage;
+    /* The device is still busy with the step before. */
+    if (stage->look_up && stage->look_up(stage->program, batch->looked_up, batch->step, batch->earlier, err))
+        return err->status;
     if (submitter->pipeline->overlaps && port_await_inbox(&submitter->port, err))
         return err->status;
     /* Copies and bases may serve sequences that have no row here, so even an abandoned batch delivers them.

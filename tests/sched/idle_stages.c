@@ -30,8 +30,8 @@ enum status idle_stages_open(struct idle_stages *idle, int n_stages, struct capa
                                          .pass = pass,
                                          .copy_prefix = copy_prefix,
                                          .page_table = memory,
-                                         .buffers = {at + bytes, at + 2 * bytes, (float *)(at + 3 * bytes),
-                                                     (float *)(at + 4 * bytes),
+                                         .buffers = {{at + bytes, at + 3 * bytes},
+                                                     {at + 2 * bytes, at + 4 * bytes},
                                                      s < n_stages - 1 ? (float *)(at + 5 * bytes) : NULL},
                                          .results = (struct step_result *)(at + 5 * bytes)};
     }

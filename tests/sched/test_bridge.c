@@ -28,7 +28,7 @@ static sem_t *shut_latch(struct queue *queue)
 
 static struct delivery delivery_of(const float *value)
 {
-    return (struct delivery){value, value, sizeof *value, sizeof *value};
+    return (struct delivery){{value, value}, {sizeof *value, sizeof *value}};
 }
 
 CASE(ON_HOST, transfers_in_both_directions_overlap_with_a_pass)
@@ -45,7 +45,8 @@ CASE(ON_HOST, transfers_in_both_directions_overlap_with_a_pass)
     DONE(api->event_open(cpu, &done, &err));
     float *buffers = memory, sent[] = {1, 2, 3}, received[COUNT(sent)] = {0};
     DONE(port_open(&port, compute,
-                   (struct port_buffers){buffers, buffers + 1, buffers + 2, buffers + 3, buffers + 4}, &err));
+                   (struct port_buffers){{buffers, buffers + 2}, {buffers + 1, buffers + 3}, buffers + 4},
+                   &err));
 
     sem_t *link = shut_latch(port.outbound);
     port_receive(&port, delivery_of(&sent[0]));

@@ -79,7 +79,7 @@ static void relay_rows(const void *program, struct queue *queue, struct step ste
 {
     struct relay *relay = (struct relay *)program;
     const struct device_api *api = queue->device->api;
-    struct step_result *rows = (struct step_result *)relay->stage.buffers.residual;
+    struct step_result *rows = (struct step_result *)relay->stage.buffers.places[PARCEL_RESIDUAL];
     usleep(nrand48(relay->seed) % 1000);
     if (++relay->n_passes == relay->failing_pass)
         api->zero(queue, relay, 1); /* not the device's memory */
@@ -99,15 +99,14 @@ static void open_relay(struct relay *relay, int index)
     assert_int_equal(cpu_open(&cpu, 1, &err), STATUS_OK);
     assert_int_equal(cpu->api->allocate(cpu, &memory, STAGE_BYTES, &err), STATUS_OK);
     *relay = (struct relay){.memory = memory, .index = index, .seed = {(unsigned short)index}};
-    relay->stage =
-        (struct stage){.device = cpu,
-                       .program = relay,
-                       .pass = relay_rows,
-                       .page_table = (int32_t *)(relay->memory + 1024),
-                       .buffers = {relay->memory + 512, relay->memory, (float *)(relay->memory + 1536),
-                                   (float *)(relay->memory + 2048),
-                                   index < N_STAGES - 1 ? (float *)(relay->memory + 2560) : NULL},
-                       .results = (struct step_result *)(relay->memory + 3072)};
+    relay->stage = (struct stage){.device = cpu,
+                                  .program = relay,
+                                  .pass = relay_rows,
+                                  .page_table = (int32_t *)(relay->memory + 1024),
+                                  .buffers = {{relay->memory + 512, relay->memory + 1536},
+                                              {relay->memory, relay->memory + 2048},
+                                              index < N_STAGES - 1 ? (float *)(relay->memory + 2560) : NULL},
+                                  .results = (struct step_result *)(relay->memory + 3072)};
 }
 
 struct race {

@@ -10,6 +10,7 @@ families = [
   'qwen2',
   'qwen3',
   'qwen35',
+  'qwen4exp',
 ]
 
 sources += files('family.c')

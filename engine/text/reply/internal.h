@@ -94,7 +94,7 @@ void open_call(struct reply_parser *p);
 /* NULL if those bytes are not JSON. */
 json_t *parse_json(struct reply_parser *p, const char *bytes, size_t n_bytes);
 
-step_fn read_text, finish_call, read_call_end;
+step_fn read_reply_text, finish_call, read_call_end;
 
 /* ---- arguments.c ---- */
 

@@ -39,7 +39,7 @@ static bool use_header(struct reply_parser *p, struct gguf_string header)
         return begin_message_call(p, found ? found + strlen(recipient) : NULL, p->at + header.length);
     p->at += header.length;
     (is_thought ? begin_reasoning : pass_markup)(p);
-    return proceed(p, YES, read_text);
+    return proceed(p, YES, read_reply_text);
 }
 
 static bool read_header(struct reply_parser *p)
@@ -56,7 +56,7 @@ static bool read_header(struct reply_parser *p)
             break;
         }
     }
-    return proceed(p, YES, read_text);
+    return proceed(p, YES, read_reply_text);
 }
 
 /* The prompt has the first message's joiner. */
@@ -70,5 +70,5 @@ bool read_message(struct reply_parser *p)
         either(match_at(p, p->at, " " ADDRESS), either(match_at(p, p->at, marker_text(p, REASONING_START)),
                                                        match_at(p, p->at, marker_text(p, MESSAGE_BODY))));
     p->n_header = 0;
-    return has_header != MAYBE && proceed(p, YES, has_header == YES ? read_header : read_text);
+    return has_header != MAYBE && proceed(p, YES, has_header == YES ? read_header : read_reply_text);
 }

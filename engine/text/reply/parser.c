@@ -183,10 +183,10 @@ static bool leave_call(struct reply_parser *p, step_fn *next)
 bool fail_call(struct reply_parser *p)
 {
     if (p->call.is_open)
-        return leave_call(p, read_text);
+        return leave_call(p, read_reply_text);
     p->first_call = p->at > p->call.start ? p->at : p->at + 1;
     p->at = p->call.start;
-    p->step = read_text;
+    p->step = read_reply_text;
     return true;
 }
 
@@ -205,7 +205,7 @@ static bool read_list(struct reply_parser *p)
     enum match ends = has_next == NO ? take(p, marker_text(p, LIST_END)) : NO;
     if (either(has_next, ends) == MAYBE)
         return false;
-    p->step = read_text;
+    p->step = read_reply_text;
     if (either(has_next, ends) == YES)
         pass_markup(p);
     if (has_next == YES) {
@@ -228,7 +228,7 @@ bool finish_call(struct reply_parser *p)
     call->is_held = false;
     open_call(p);
     emit(p, PART_CALL_END, "", 0);
-    return leave_call(p, call->is_listed ? read_list : read_text);
+    return leave_call(p, call->is_listed ? read_list : read_reply_text);
 }
 
 /* CALL_END may be missing at the reply's end, and where CALL_START was. */
@@ -257,7 +257,7 @@ static bool read_gap(struct reply_parser *p)
     p->gap += match == YES;
     pass_markup(p);
     if (match == NO)
-        p->step = read_text;
+        p->step = read_reply_text;
     return match != MAYBE;
 }
 
@@ -287,7 +287,7 @@ static const char *late_opening(const struct reply_parser *p)
 
 static step_fn read_beginning;
 
-bool read_text(struct reply_parser *p)
+bool read_reply_text(struct reply_parser *p)
 {
     if (p->at == p->input.length) {
         if (p->is_last && p->follows_markup)
@@ -325,7 +325,7 @@ static bool read_beginning(struct reply_parser *p)
         return false;
     if (opens == YES)
         begin_reasoning(p);
-    p->step = read_text;
+    p->step = read_reply_text;
     return true;
 }
 
@@ -339,7 +339,7 @@ struct reply_parser *reply_parser_open(const struct reply_syntax *syntax, enum r
         *p = (struct reply_parser){.syntax = syntax,
                                    .on_part = on_part,
                                    .user = user,
-                                   .step = phase != BEFORE_REASONING ? read_text
+                                   .step = phase != BEFORE_REASONING ? read_reply_text
                                            : *syntax->joiner         ? read_message
                                                                      : read_beginning,
                                    .is_reasoning = phase == IN_REASONING,
