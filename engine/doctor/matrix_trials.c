@@ -164,8 +164,8 @@ struct output try_biased_experts(struct site *site, struct trial trial)
     op.routing = (struct routing){.is_sigmoid = true, .gain = 2.5F, .n_groups = 2, .n_used_groups = 1};
     op.choice_bias = place_between(site, N_EXPERTS, -0.05F, 0.05F);
     op.input.activation = ACTIVATION_CLAMPED;
-    struct product *products[] = {&op.gate, &op.up, &op.down};
-    for (int i = 0; i < COUNT(products); i++) {
+    struct product *products[3] = {&op.gate, &op.up, &op.down};
+    for (int i = 0; i < 3; i++) {
         products[i]->bias = place_between(site, (size_t)N_EXPERTS * products[i]->weight.n_out, -1, 1);
         products[i]->scale = place_between(site, N_EXPERTS, 0.7F, 1.4F);
     }

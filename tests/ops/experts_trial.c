@@ -198,7 +198,7 @@ static void check_rows(const float *got, const struct oracle *oracle, const floa
         double shared_weight =
             plan->lacks_shared_scores ? 1 : 1 / (1 + exp(-(double)oracle->shared_scores[r]));
         const struct estimate *of_shared =
-            plan->has_shared ? expert_result(oracle, r, plan->shape.n_experts) : NULL;
+            oracle->shared.gate.weights ? expert_result(oracle, r, plan->shape.n_experts) : NULL;
         for (size_t i = 0, at = r * width; i < width; i++, at++) {
             double shared = of_shared ? shared_weight * of_shared[i].value : 0;
             sums[i].variance += of_shared ? shared_weight * shared_weight * of_shared[i].variance : 0;
@@ -337,7 +337,7 @@ struct expert_cache empty_cache(int32_t n_frames, size_t frame_bytes, int32_t n_
 struct experts_op behind_cache(struct experts_op op, struct expert_cache cache, int32_t layer)
 {
     struct matrix *stacks[] = {&op.gate.weight, &op.down.weight, &op.up.weight};
-    for (int i = 0; i < COUNT(stacks) && stacks[i]->n_out; i++) {
+    for (int i = 0; i < (op.up.weight.n_out ? 3 : 2); i++) {
         size_t bytes = op.shape.n_experts * pitch_of(stacks[i]);
         void *host = pinned_memory(bytes);
         tested.api->download(tested.queue, host, stacks[i]->data, bytes);
