@@ -28,8 +28,8 @@ POOL_BYTES = 16 << 20
 # With an MTP block: the embeddings' deviation, the block's noise beside that, and the tokens that are likely.
 EMBEDDING_SIZE, DRAFT_NOISE, N_COMMON_TOKENS = 400.0, 0.1, 65536
 # So that the token chooses the experts, and not what all rows share: the embeddings' deviation, and a
-# factor on the biases.
-ROUTING_EMBEDDING_SIZE, BIAS_GAIN = 4.0, 0.02
+# factor on biases and on the norms that would make each layer's result as large as the embedding.
+ROUTING_EMBEDDING_SIZE, DAMPING = 4.0, 0.02
 
 # fmt: off
 MODELS = {
@@ -123,6 +123,18 @@ def noisy_identity(rng: np.random.Generator, width: int) -> Array:
     return np.hstack([of_embedding.reshape(width, -1), of_hidden.reshape(width, -1)])
 
 
+def floats(rng: np.random.Generator, model: Model, tensor: Tensor) -> Array:
+    values = model.random_values(rng, tensor)
+    if model.tied and tensor.name == "output_norm.weight":
+        values[::2] *= -1  # or each token would predict itself
+    damped = (
+        ("post_attention_norm.weight", "post_ffw_norm.weight") if isinstance(model, Gemma4) else (".bias",)
+    )
+    if model.n_experts and not model.is_hybrid and tensor.name.endswith(damped):
+        values *= DAMPING
+    return values
+
+
 def write_model(path: Path, model: Model, seed: int, has_tokenizer: bool) -> None:
     rng = np.random.default_rng(seed)
 
@@ -148,8 +160,7 @@ def write_model(path: Path, model: Model, seed: int, has_tokenizer: bool) -> Non
             yield from distinct_rows(tensor, N_COMMON_TOKENS, width**-0.5)
             yield from distinct_rows(tensor, n_rows - N_COMMON_TOKENS, width**-0.5 / 2)
         elif tensor.format is Format.F32:
-            gain = BIAS_GAIN if model.n_experts and not model.is_hybrid and "bias" in tensor.name else 1
-            yield model.random_values(rng, tensor) * np.float32(gain)
+            yield floats(rng, model, tensor)
         elif tensor.name == "token_embd.weight" and isinstance(model, GptOss | DeepSeek2):
             yield from windows(tensor, ROUTING_EMBEDDING_SIZE)
         else:
