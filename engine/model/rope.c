@@ -35,7 +35,7 @@ static long double yarn_growth(const struct rope_recipe *rope)
 
 /* The converter writes this key for `attention_factor`, which replaces YaRN's magnitude in transformers, and
  * for `attn_factor`, which transformers passes over. So it is ambiguous, unless it is the usual magnitude, or
- * the inverse with which DeepSeek's `attn_factor` undoes that for other engines. */
+ * the inverse with which some files' `attn_factor` undoes that for other engines. */
 static void check_attention_factor(struct reader *reader, const struct rope_recipe *rope)
 {
     long double usual = 1 + yarn_growth(rope), rounding = 1e-4L;
