@@ -107,7 +107,7 @@ void make_value(float *value, const struct attention_inputs *in, int slot, int p
         /* Deep in a context one token is too small a share to see, so one counts for its whole page. */
         int page = position / PAGE_TOKENS;
         memset(value, 0, with_tail * sizeof(float));
-        if (position < 8192 || (in->plan->window && in->plan->window < 8192))
+        if (position < 8192 || in->plan->sparsity.n_chosen || (in->plan->window && in->plan->window < 8192))
             value[(offset + position) % size] = 127;
         else if (position % PAGE_TOKENS == page % 61)
             value[(offset + page) % size] = 127;

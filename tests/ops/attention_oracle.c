@@ -69,6 +69,13 @@ static void rotate(double *out, const float *head, const float *norm, const stru
     }
 }
 
+void rotate_key(double *out, const float *key, int position, const struct attention_inputs *in)
+{
+    struct rotation rotation = {0};
+    rotation_at(&rotation, in, position);
+    rotate(out, key, in->k_norm, &rotation, in);
+}
+
 /* Of the dimensions that spreading mixes. */
 static int spread_run(int size)
 {
@@ -271,6 +278,12 @@ static void start_query(struct query *query, const struct attention_inputs *in, 
         query->q_variance = int8_rounding_variance(query->q, shape->head_size);
 }
 
+static int count_keys(const struct attention_plan *plan, int first_position, int last_position)
+{
+    return plan->sparsity.n_chosen ? count_seen(plan->sparsity, last_position)
+                                   : last_position + 1 - first_seen(plan, first_position);
+}
+
 static void compare_query(struct comparison *c, const float *got, const struct query *query,
                           const struct attention_inputs *in)
 {
@@ -280,7 +293,7 @@ static void compare_query(struct comparison *c, const float *got, const struct q
     /* Where values share a sign, a partial sum grows with the run's length and not with its root. */
     double drift = sums_in_half() ? query->pp * HALF_VARIANCE * HALF_RUN * HALF_RUN / 3 : 0;
     /* Errors that all terms may share: of equal weights, or scales, rounded alike, and of a long FP32 sum. */
-    int n_earlier = query->position - first_seen(in->plan, query->position);
+    int n_earlier = count_keys(in->plan, query->position, query->position) - 1;
     double shared = (is_card ? 2 * HALF_ROUNDING : 0) + (32 + sqrt(n_earlier)) * FLOAT_ROUNDING;
     /* Spread values are summed in other dimensions, whose errors of both kinds reach all of these. */
     double spread_variances[MAX_KEY_SIZE / BLOCK_VALUES] = {0};
@@ -308,7 +321,8 @@ static void check_group(struct comparison *c, const float *got, const struct att
     const struct attention_shape *shape = &in->plan->shape;
     int group = shape->n_heads / shape->n_kv_heads, end = span->position + span->n_rows;
     int start = first_seen(in->plan, span->position), n_all = span->n_rows * group;
-    int n_queries = SPAN_BUDGET / shape->n_kv_heads / (end - start) / shape->head_size;
+    int n_queries =
+        SPAN_BUDGET / shape->n_kv_heads / count_keys(in->plan, span->position, end - 1) / shape->head_size;
     n_queries = n_queries < LEAST_QUERIES ? LEAST_QUERIES : n_queries;
     n_queries = n_queries < n_all ? n_queries : n_all;
 
@@ -325,10 +339,12 @@ static void check_group(struct comparison *c, const float *got, const struct att
     rotation_at(&rotation, in, start);
     rotation_at(&one_position, in, 1);
     for (int position = start; position < end; position++) {
-        load_token(&token, in, &rotation, span->slot, position, kv_head);
+        if (is_chosen(in, span->first_row, span->n_rows, position))
+            load_token(&token, in, &rotation, span->slot, position, kv_head);
         compose(&rotation, &one_position, in->plan->n_pairs);
         for (int i = 0; i < n_queries; i++)
-            if (position >= first_seen(in->plan, queries[i].position) && position <= queries[i].position)
+            if (position >= first_seen(in->plan, queries[i].position) && position <= queries[i].position &&
+                is_chosen(in, queries[i].row, 1, position))
                 attend(&queries[i], &token, shape);
     }
     for (int i = 0; i < n_queries; i++)

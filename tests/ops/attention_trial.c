@@ -4,6 +4,7 @@
 #include "tests/ops/memory.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { HISTORY_CHUNK_ROWS = 2000 }; /* no multiple of a page */
@@ -108,21 +109,28 @@ static void store_history(struct rope_store_op op, const struct attention_inputs
     op.shape.n_heads = 1; /* its results are not read */
     allocate_rows(&op, max_rows, &tokens);
     write_queries(&op, HOST_ARRAY(float, query_floats(&op.shape) * max_rows), max_rows);
-    for (const struct span_plan *span = in->plan->step.spans; span->n_rows; span++) {
-        for (int32_t done = first_seen(in->plan, span->position); done < span->position; done += max_rows) {
-            int32_t n_rows = span->position - done < max_rows ? span->position - done : max_rows;
-            plan_step(&step, &(struct step_plan){.spans = {{n_rows, done, span->slot}}});
-            store(op, in, &step, &tokens);
+    int32_t row = 0;
+    for (const struct span_plan *span = in->plan->step.spans; span->n_rows; row += span++->n_rows) {
+        for (int32_t done = first_seen(in->plan, span->position); done < span->position;) {
+            int32_t n_rows = 0;
+            while (n_rows < max_rows && done + n_rows < span->position &&
+                   is_chosen(in, row, span->n_rows, done + n_rows))
+                n_rows++;
+            if (n_rows) {
+                plan_step(&step, &(struct step_plan){.spans = {{n_rows, done, span->slot}}});
+                store(op, in, &step, &tokens);
+            }
+            done += n_rows ? n_rows : 1;
         }
     }
 }
 
-static struct rope_store_op make_store_op(const struct attention_inputs *in)
+struct rope_store_op make_store_op(const struct attention_inputs *in, struct test_pages pages,
+                                   bool has_values)
 {
     const struct attention_plan *plan = in->plan;
     const struct attention_shape *shape = &plan->shape;
     size_t head_bytes = shape->head_size * sizeof(float);
-    struct test_pages pages = assign_rings(&plan->step, plan->first_page, plan->window);
     return (struct rope_store_op){
         .q_norm = in->q_norm ? device_input(in->q_norm, head_bytes) : NULL,
         .k_norm = in->k_norm ? device_input(in->k_norm, head_bytes) : NULL,
@@ -135,9 +143,9 @@ static struct rope_store_op make_store_op(const struct attention_inputs *in)
         .temperature_period = plan->temperature_period,
         .shape = *shape,
         .cache = {device_output("keys", pages.n_pages * kv_page_bytes(shape, shape->key_type)),
-                  shape->tail_size
-                      ? NULL
-                      : device_output("values", pages.n_pages * kv_page_bytes(shape, shape->value_type)),
+                  has_values
+                      ? device_output("values", pages.n_pages * kv_page_bytes(shape, shape->value_type))
+                      : NULL,
                   pages.device},
         .normalises_values = plan->normalises_values,
     };
@@ -185,14 +193,12 @@ static void check_row_by_row(struct attention_op op, const float *together, stru
 {
     size_t n_values = output_row_bytes(&op.shape) / sizeof(float);
     for (int32_t r = 0; r < span.n_rows; r++) {
-        struct step_plan plan = {.spans = {{1, span.position + r, span.slot}}};
-        struct test_step step = new_step(shape_of(&plan, 0));
-        plan_step(&step, &plan);
-        send_step(&step);
-        op.step = step.device;
+        op.step = planned_step(&(struct step_plan){.spans = {{1, span.position + r, span.slot}}}).device;
         expect_same_bits("a row alone", run_attention(op, true, &(uint64_t){0}), together + r * n_values,
                          n_values);
         op.q += query_row_bytes(&op.shape) / sizeof(float);
+        if (op.chosen)
+            op.chosen += op.sparsity.n_chosen + 1;
         if (op.q_tails)
             op.q_tails += tails_row_bytes(&op.shape) / sizeof(float);
     }
@@ -202,8 +208,12 @@ static void describe_trial(const struct attention_plan *plan)
 {
     static const char *const names[] = {"random", "census", "sink", "rising", "key bias", "large values"};
     const struct attention_shape *shape = &plan->shape;
+    char sparsity[48] = "";
+    if (plan->sparsity.n_chosen)
+        snprintf(sparsity, sizeof sparsity, ", %d blocks of %d", plan->sparsity.n_chosen,
+                 plan->sparsity.block_size);
     begin_trial("%s; heads %d/%d of %d%s%s, K %s, V %s; %d pairs%s x %g; temperature %g; window %d; "
-                "rows@position %s%s%s%s%s%s%s",
+                "rows@position %s%s%s%s%s%s%s%s",
                 names[plan->data], shape->n_heads, shape->n_kv_heads, shape->head_size,
                 shape->gated ? ", gated" : "", plan->normed ? ", normed" : "",
                 type_info(shape->key_type)->name, type_info(shape->value_type)->name, plan->n_pairs,
@@ -211,17 +221,20 @@ static void describe_trial(const struct attention_plan *plan)
                 describe_plan(&plan->step), plan->general_shape ? ", general shape" : "",
                 shape->tail_size ? ", latent" : "", plan->has_sinks ? ", sinks" : "",
                 plan->normalises_values ? ", normalised values" : "", plan->values_are_keys ? ", v = k" : "",
-                plan->stores_apart ? ", q apart" : "");
+                plan->stores_apart ? ", q apart" : "", sparsity);
 }
 
-void try_attention(const struct attention_plan *plan)
+struct attended try_attention(const struct attention_plan *plan)
 {
     describe_trial(plan);
     const struct attention_shape *shape = &plan->shape;
     struct error err;
     require_ok(tested.ops->check_attention(shape, &err), &err);
     struct attention_inputs in = random_attention_inputs(plan);
-    struct rope_store_op store_op = make_store_op(&in);
+    struct test_pages pages = assign_rings(&plan->step, plan->first_page, plan->window);
+    if (plan->sparsity.n_chosen)
+        in.choices = plan->indexer ? check_indexer(plan->indexer, pages) : random_choices(plan, pages);
+    struct rope_store_op store_op = make_store_op(&in, pages, !shape->tail_size);
     store_history(store_op, &in);
 
     struct step_shape bounds = shape_of(&plan->step, 0);
@@ -247,7 +260,9 @@ void try_attention(const struct attention_plan *plan)
                               .shape = *shape,
                               .cache = store_op.cache,
                               .step = step.device,
-                              .on_tensor_cores = tested.on_tensor_cores};
+                              .on_tensor_cores = tested.on_tensor_cores,
+                              .sparsity = plan->sparsity,
+                              .chosen = in.choices.lists};
     uint64_t n_skipped;
     const float *got = run_attention(op, true, &n_skipped);
     check_attention_output(got, &in, &step.host);
@@ -256,4 +271,5 @@ void try_attention(const struct attention_plan *plan)
         check_row_by_row(op, got, plan->step.spans[0]);
     if (plan->repeat)
         check_repeats(&op, got, n_rows, plan->data == SINK);
+    return (struct attended){got, in.choices};
 }

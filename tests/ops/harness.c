@@ -157,6 +157,14 @@ static void take_back_end(enum where where)
     tested.on_tensor_cores = where == ON_TENSOR_ROUTE;
 }
 
+void move_to_cpu(void)
+{
+    end_trial();
+    tested.api->queue_close(tested.queue);
+    tested.queue = NULL;
+    take_back_end(ON_CPU);
+}
+
 struct blas *tested_blas(void)
 {
     if (!tested.on_tensor_cores || tested.blas)
@@ -264,7 +272,9 @@ int main(int argc, char **argv)
     add_experts_cases();
     add_expert_cache_cases();
     add_attention_cases();
+    add_index_cases();
     add_delta_net_cases();
+    add_stream_cases();
     add_sample_cases();
     add_draft_cases();
     add_narrow_cases();

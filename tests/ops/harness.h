@@ -38,17 +38,22 @@ void add_expert_cache_cases(void);
 void add_experts_cases(void);
 void add_form_input_cases(void);
 void add_graph_cases(void);
+void add_index_cases(void);
 void add_matmul_cases(void);
 void add_narrow_cases(void);
 void add_plain_page_cases(void);
 void add_queue_cases(void);
 void add_rescale_cases(void);
 void add_sample_cases(void);
+void add_stream_cases(void);
 void add_sum_rows_cases(void);
 
 /* Ends the last trial, which frees its memory. The description heads each report, and seeds the random
  * numbers, so a trial has the same data on every back end and under every filter. */
 PRINTF(1) void begin_trial(const char *description, ...);
+
+/* Ends the trial, and runs the rest of the case on the CPU back end. */
+void move_to_cpu(void);
 
 PRINTF(1) void report_wrong(const char *format, ...);
 #define EXPECT(condition, ...) ((condition) ? (void)0 : report_wrong(__VA_ARGS__))

@@ -47,6 +47,24 @@ static void make_pattern(float *x, const struct input_plan *plan, int pattern)
         x[random_below(plan->width)] = NAN;
 }
 
+double *widened(const float *x, int width)
+{
+    double *values = HOST_ARRAY(double, width);
+    for (int i = 0; i < width; i++)
+        values[i] = x[i];
+    return values;
+}
+
+const double *oracle_rms(const double *x, const float *weights, int width, double epsilon)
+{
+    double *out = HOST_ARRAY(double, width), squares = 0;
+    for (int i = 0; i < width; i++)
+        squares += x[i] * x[i];
+    for (int i = 0; i < width; i++)
+        out[i] = x[i] * weights[i] / sqrt(squares / width + epsilon);
+    return out;
+}
+
 double oracle_activation(double value, double gate, enum activation activation)
 {
     switch (activation) {
@@ -68,14 +86,9 @@ static void form(double *out, const float *x, const float *norm, const float *ga
 {
     for (int i = 0; i < plan->width; i++)
         out[i] = x[i];
-    for (int first = 0; plan->norm_width && first < plan->width; first += plan->norm_width) {
-        double squares = 0;
-        for (int i = 0; i < plan->norm_width; i++)
-            squares += out[first + i] * out[first + i];
-        double root = sqrt(squares / plan->norm_width + EPSILON);
-        for (int i = 0; i < plan->norm_width; i++)
-            out[first + i] *= norm[i] / root;
-    }
+    for (int first = 0; plan->norm_width && first < plan->width; first += plan->norm_width)
+        memcpy(out + first, oracle_rms(out + first, norm, plan->norm_width, EPSILON),
+               plan->norm_width * sizeof *out);
     for (int i = 0; plan->gated && i < plan->width; i++)
         out[i] = oracle_activation(out[i], gate[i], plan->activation);
 }

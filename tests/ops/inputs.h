@@ -32,6 +32,9 @@ struct test_input {
 };
 
 double oracle_activation(double value, double gate, enum activation activation);
+/* These last until the trial ends. */
+double *widened(const float *x, int width);
+const double *oracle_rms(const double *x, const float *weights, int width, double epsilon);
 
 struct test_input random_input(const struct input_plan *plan);
 /* Valid until the next call. */

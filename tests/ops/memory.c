@@ -68,6 +68,18 @@ void *device_output(const char *name, size_t bytes)
     return buffer->on_device + GUARD_BYTES;
 }
 
+float *padded_input(const float *rows, size_t n_rows, size_t max_rows, size_t width)
+{
+    float *input = device_output("an input", max_rows * width * sizeof(float));
+    write_device(input, rows, n_rows * width * sizeof(float));
+    return input;
+}
+
+const float *device_floats(const float *values, size_t count)
+{
+    return device_input(values, count * sizeof *values);
+}
+
 void *device_zeros(const char *name, size_t bytes)
 {
     void *memory = device_output(name, bytes);

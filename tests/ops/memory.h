@@ -12,10 +12,13 @@ void *pinned_memory(size_t bytes);
 
 /* Has no guards, so that a sanitizer sees a read past its end. */
 void *device_input(const void *host, size_t bytes);
+const float *device_floats(const float *values, size_t count);
 /* Poisoned, between guards that are checked when the trial ends. */
 void *device_output(const char *name, size_t bytes);
 /* Likewise, but zeroed. */
 void *device_zeros(const char *name, size_t bytes);
+/* Likewise, but only the padding is poisoned. */
+float *padded_input(const float *rows, size_t n_rows, size_t max_rows, size_t width);
 
 void poison_device(void *memory, size_t bytes);
 void write_device(void *to, const void *host, size_t bytes);

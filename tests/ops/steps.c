@@ -52,6 +52,47 @@ void send_step(const struct test_step *step)
     write_device(step->device.counts, step->host.counts, step_bytes(step->host.shape));
 }
 
+struct test_step send_spans(const struct step_span *spans, int n_spans, int32_t padding_rows)
+{
+    struct step_plan plan = {.padding_rows = padding_rows};
+    for (int i = 0; i < n_spans; i++)
+        plan.spans[i] = (struct span_plan){spans[i].n_rows, spans[i].position, spans[i].slot};
+    struct step_shape shape = shape_of(&plan, 0);
+    shape.has_drafts = true;
+    struct test_step step = new_step(shape);
+    plan_step(&step, &plan);
+    for (int i = 0; i < n_spans; i++) {
+        int32_t first_row = step.host.spans[i].first_row;
+        step.host.spans[i] = spans[i];
+        step.host.spans[i].first_row = first_row;
+    }
+    send_step(&step);
+    return step;
+}
+
+struct test_step planned_step(const struct step_plan *plan)
+{
+    struct test_step step = new_step(shape_of(plan, 0));
+    plan_step(&step, plan);
+    send_step(&step);
+    return step;
+}
+
+struct step_span next_span(struct step_span last)
+{
+    int32_t n_pending = random_below(last.n_logged + 1), kind = random_below(5);
+    struct step_span span = {.n_rows = kind == 0   ? 1
+                                       : kind == 1 ? CHUNK_SPAN_ROWS
+                                                   : 1 + random_below(NARROW_ROWS),
+                             .position = last.position + last.n_rows - last.n_logged + n_pending,
+                             .slot = last.slot,
+                             .parity = 1 - last.parity,
+                             .n_pending = n_pending};
+    span.n_drafts = kind > 1 && span.position ? span.n_rows - 1 : 0;
+    span.n_logged = kind == 0 && span.position ? 1 : span.n_drafts;
+    return span;
+}
+
 const char *describe_plan(const struct step_plan *plan)
 {
     static char text[COUNT(plan->spans) * 24];
@@ -101,4 +142,15 @@ struct test_pages assign_rings(const struct step_plan *plan, int32_t first_page,
                                {device_input(entries, bytes), pages_per_slot},
                                n_slots,
                                first_page + n_pages};
+}
+
+struct test_pages widen_table(struct test_pages pages, int32_t pages_per_slot)
+{
+    size_t n_old = pages.host.pages_per_slot, bytes = sizeof(int32_t) * pages.n_slots * pages_per_slot;
+    int32_t *entries = memset(host_zeros(bytes), 0xff, bytes);
+    for (size_t slot = 0; slot < (size_t)pages.n_slots; slot++)
+        memcpy(entries + slot * pages_per_slot, pages.host.entries + slot * n_old, n_old * sizeof *entries);
+    pages.host = (struct page_table){entries, pages_per_slot};
+    pages.device = (struct page_table){device_input(entries, bytes), pages_per_slot};
+    return pages;
 }

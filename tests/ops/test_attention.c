@@ -321,6 +321,47 @@ static void test_narrow(int kind)
     }
 }
 
+/* With the heads of Qwen3.8-Flash-Next. */
+static struct attention_plan sparse_plan(int kind, int32_t n_chosen, const struct step_plan *step)
+{
+    struct attention_plan plan = plan_for(kind, step);
+    plan.shape.n_heads = 24;
+    plan.sparsity = (struct sparsity){4, n_chosen};
+    return plan;
+}
+
+/* Rows with fewer blocks than are chosen, as many and more, and with each length of incomplete block. A card
+ * takes blocks in pairs, so their number is odd and even. */
+static void test_sparse(int kind)
+{
+    static const struct step_plan steps[] = {
+        {{{1, 0, 3}, {1, 2, 1}, {1, 3, 0}, {1, 63, 2}, {1, 300, 5}, {1, 301, 4}, {1, 302, 7}, {1, 303, 6}},
+         3},
+        {{{1, 200, 1}, {70, 0, 2}, {19, 250, 0}}, 2},
+    };
+    for (int i = 0; i < 2 * COUNT(steps); i++)
+        try_both_ways(sparse_plan(kind, i % 2 ? 16 : 5, &steps[i / 2]));
+}
+
+/* A card splits these rows' lists among blocks. */
+static void test_sparse_narrow(int kind)
+{
+    static const struct span_plan spans[] = {{1, 3001, 1}, {8, 252, 0}, {3, 46, 1}};
+    for (int i = 0; i < COUNT(spans); i++) {
+        struct attention_plan plan =
+            sparse_plan(kind, i ? 63 : 512, &(struct step_plan){.spans = {spans[i]}});
+        plan.row_by_row = i > 0;
+        try_both_ways(plan);
+    }
+}
+
+static void test_any_block_size(int size)
+{
+    struct attention_plan plan = plan_for(0, &mixed_step);
+    plan.sparsity = (struct sparsity){size, 2};
+    try_both_ways(plan);
+}
+
 static void test_any_head_size(int size)
 {
     struct attention_plan plan = plan_for(0, &mixed_step);
@@ -344,6 +385,10 @@ void add_attention_cases(void)
         snprintf(name, sizeof name, keys == values ? "%s%d_%s" : "%s%d_%s+%s",
                  shape->tail_size ? "latent" : "D", shape->head_size, type_names[keys], type_names[values]);
         add_case(ON_BOTH, test_mixed, kind, "attention/%s/mixed", name);
+        if (shape->gated) {
+            add_case(keys <= values ? ON_BOTH : ON_CARD, test_sparse, kind, "sparse/%s/steps", name);
+            add_case(keys == values ? ON_BOTH : ON_CARD, test_sparse_narrow, kind, "sparse/%s/narrow", name);
+        }
         /* The CPU has one kernel for all sizes, so there each of the costly ones takes just one type. */
         bool is_own_type = keys == values && keys == kind / N_TYPES / N_TYPES % N_TYPES;
         enum where where = is_own_type || !is_in_strips(shape) ? ON_BOTH : ON_CARD;
@@ -381,4 +426,6 @@ void add_attention_cases(void)
     static const int sizes[] = {8, 33, 80, 96};
     for (int i = 0; i < COUNT(sizes); i++)
         add_case(ON_CPU, test_any_head_size, sizes[i], "attention/any_size/D%d", sizes[i]);
+    for (int size = 1; size <= PAGE_TOKENS; size *= 8)
+        add_case(ON_CPU, test_any_block_size, size, "sparse/blocks_of_%d", size);
 }

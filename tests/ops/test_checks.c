@@ -38,6 +38,33 @@ static void test_attention(int unused)
     }
 }
 
+static void refuse_sparsity(int32_t head_size, struct attention_shape index, struct sparsity sparsity,
+                            const char *named)
+{
+    begin_trial("heads of %d, an indexer of %d of %d, %d blocks of %d", head_size, index.n_heads,
+                index.head_size, sparsity.n_chosen, sparsity.block_size);
+    struct error err;
+    expect_refusal(tested.ops->check_sparsity(&(struct attention_shape){24, 2, .head_size = head_size},
+                                              &index, sparsity, &err),
+                   &err, named);
+}
+
+static void test_sparsity(int unused)
+{
+    (void)unused;
+    const struct attention_shape index = {4, 1, .head_size = 128};
+    refuse_sparsity(256, index, (struct sparsity){3, 512}, "blocks of");
+    if (tested.device->is_card) {
+        refuse_sparsity(128, index, (struct sparsity){4, 512}, "heads of 256");
+        refuse_sparsity(256, (struct attention_shape){16, 1, .head_size = 128}, (struct sparsity){4, 512},
+                        "4 heads");
+        refuse_sparsity(256, (struct attention_shape){4, 1, .head_size = 256}, (struct sparsity){4, 512},
+                        "heads of 128");
+    } else {
+        refuse_sparsity(256, index, (struct sparsity){4, 0}, "0 blocks");
+    }
+}
+
 static void test_delta_net(int head_size)
 {
     struct error err;
@@ -75,6 +102,10 @@ static void test_scratch(int unused)
             EXPECT(ops->attention_scratch_bytes(tested.device, &shape, n) <=
                        ops->attention_scratch_bytes(tested.device, &shape, n + 1),
                    "attention needs more scratch for %d rows than for %d", n, n + 1);
+            EXPECT(ops->index_scratch_bytes(n, 1000 * size) <= ops->index_scratch_bytes(n + 1, 1000 * size) &&
+                       ops->index_scratch_bytes(size, 1024 * n) <=
+                           ops->index_scratch_bytes(size, 1024 * n + 1024),
+                   "the indexer's scratch shrinks after %d rows or thousands of blocks", n);
             EXPECT(ops->matmul_scratch_bytes(n, 9 * size) <= ops->matmul_scratch_bytes(n + 1, 9 * size) &&
                        ops->matmul_scratch_bytes(size, 32 * n) <=
                            ops->matmul_scratch_bytes(size, 32 * n + 32),
@@ -91,6 +122,7 @@ static void test_scratch(int unused)
 void add_check_cases(void)
 {
     add_case(ON_BOTH, test_attention, 0, "checks/attention");
+    add_case(ON_BOTH, test_sparsity, 0, "checks/sparsity");
     add_case(ON_CPU, test_delta_net, 0, "checks/delta_net");
     add_case(ON_CARD, test_delta_net, 64, "checks/delta_net");
     add_case(ON_CPU, test_matrix, 0, "checks/matrix");

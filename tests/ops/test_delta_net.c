@@ -143,13 +143,6 @@ static void check_outputs(const float *got, const struct layer *l, const struct 
     conclude(&c);
 }
 
-static const float *padded_input(const float *rows, size_t n_rows, size_t max_rows, size_t width)
-{
-    float *input = device_output("an input", max_rows * width * sizeof(float));
-    write_device(input, rows, n_rows * width * sizeof(float));
-    return input;
-}
-
 enum { CONTINUE = -1 }; /* as a span's position: where its slot left off */
 
 static void run_step(struct layer *l, struct step_plan plan)

@@ -2,6 +2,7 @@
  */
 #include "tests/ops/compare.h"
 #include "tests/ops/harness.h"
+#include "tests/ops/inputs.h"
 #include "tests/ops/memory.h"
 #include "tests/ops/random.h"
 #include "tests/ops/steps.h"
@@ -11,55 +12,20 @@
 
 enum { N_SLOTS = 3, SLOT = 2 };
 
-static const float *on_device(const float *values, size_t count)
-{
-    return device_input(values, count * sizeof *values);
-}
-
-/* A step of one span, whose first_row is ignored. */
-static struct test_step send_span(struct step_span span)
-{
-    struct step_plan plan = {{{span.n_rows, span.position, span.slot}}, .padding_rows = span.n_rows == 3};
-    struct step_shape shape = shape_of(&plan, 0);
-    shape.has_drafts = true;
-    struct test_step step = new_step(shape);
-    plan_step(&step, &plan);
-    step.host.spans[0] = span;
-    send_step(&step);
-    return step;
-}
-
-/* The next span of a sequence: a round, a row that runs ahead, or a chunk. Some of the last one's log stands.
- */
-static struct step_span next_span(struct step_span last)
-{
-    int32_t n_pending = random_below(last.n_logged + 1), kind = random_below(5);
-    struct step_span span = {.n_rows = kind == 0   ? 1
-                                       : kind == 1 ? 14
-                                                   : 1 + random_below(NARROW_ROWS),
-                             .position = last.position + last.n_rows - last.n_logged + n_pending,
-                             .slot = SLOT,
-                             .parity = 1 - last.parity,
-                             .n_pending = n_pending};
-    span.n_drafts = kind > 1 && span.position ? span.n_rows - 1 : 0;
-    span.n_logged = kind == 0 && span.position ? 1 : span.n_drafts;
-    return span;
-}
-
 /* ---- DeltaNet ---- */
 
-enum { N_SPANS = 24, MAX_TOKENS = 14 * N_SPANS };
+enum { N_SPANS = 24, MAX_TOKENS = CHUNK_SPAN_ROWS * N_SPANS };
 
 /* Runs a span whose inputs are those at its positions. Undone rows get others. */
 static const float *recur(struct delta_net_op op, struct step_span span, int32_t n_right, const float *inputs)
 {
     size_t n_heads = op.shape.n_value_heads, widths[] = {delta_channels(&op.shape), n_heads, n_heads};
     const float **fields[] = {&op.qkv, &op.alpha, &op.beta};
-    op.step = send_span(span).device;
+    op.step = send_spans(&span, 1, span.n_rows == 3).device;
     for (int i = 0; i < COUNT(fields); inputs += MAX_TOKENS * widths[i++]) {
         float *rows = random_normals(op.step.shape.max_rows * widths[i], 1);
         memcpy(rows, inputs + span.position * widths[i], n_right * widths[i] * sizeof *rows);
-        *fields[i] = on_device(rows, op.step.shape.max_rows * widths[i]);
+        *fields[i] = device_floats(rows, op.step.shape.max_rows * widths[i]);
     }
     size_t bytes = op.step.shape.max_rows * n_heads * op.shape.head_size * sizeof(float);
     op.out = device_output("out", bytes);
@@ -74,10 +40,10 @@ static void test_undoing(int n_value_heads)
                                 .groups_heads = n_value_heads == 6};
     size_t n_channels = delta_channels(&shape), width = (size_t)n_value_heads * shape.head_size;
     const float *inputs = random_normals(MAX_TOKENS * (n_channels + (size_t)2 * n_value_heads), 1);
-    struct delta_net_op plain = {.conv = on_device(random_normals(n_channels * CONV_TAPS, 0.5F),
-                                                   n_channels * CONV_TAPS),
-                                 .decay = on_device(random_range(n_value_heads, -0.1F, 0), n_value_heads),
-                                 .alpha_bias = on_device(random_normals(n_value_heads, 1), n_value_heads),
+    struct delta_net_op plain = {.conv = device_floats(random_normals(n_channels * CONV_TAPS, 0.5F),
+                                                       n_channels * CONV_TAPS),
+                                 .decay = device_floats(random_range(n_value_heads, -0.1F, 0), n_value_heads),
+                                 .alpha_bias = device_floats(random_normals(n_value_heads, 1), n_value_heads),
                                  .epsilon = 1e-6F,
                                  .state = device_output("state", N_SLOTS * delta_state_floats(&shape, 0) *
                                                                      sizeof(float)),
@@ -87,7 +53,7 @@ static void test_undoing(int n_value_heads)
     logged.state =
         device_output("logged state", N_SLOTS * delta_state_floats(&shape, MAX_DRAFTS) * sizeof(float));
 
-    struct step_span span = next_span((struct step_span){0});
+    struct step_span span = next_span((struct step_span){.slot = SLOT});
     for (int i = 0; i < N_SPANS; i++) {
         struct step_span next = next_span(span);
         const float *got = recur(logged, span, next.position - span.position, inputs);
@@ -104,84 +70,81 @@ static void test_undoing(int n_value_heads)
 enum { WIDTH = 1100 };
 static const float EPSILON = 1e-3F;
 
-static void normalise(double *out, const double *x, const float *weights)
+static const double *normalised(const double *x, const float *weights)
 {
-    double squares = 0;
-    for (int i = 0; i < WIDTH; i++)
-        squares += x[i] * x[i];
-    for (int i = 0; i < WIDTH; i++)
-        out[i] = x[i] * weights[i] / sqrt(squares / WIDTH + EPSILON);
+    return oracle_rms(x, weights, WIDTH, EPSILON);
 }
 
-static double *normalised(const float *x, const float *weights)
-{
-    double *values = HOST_ARRAY(double, WIDTH);
-    for (int i = 0; i < WIDTH; i++)
-        values[i] = x[i];
-    normalise(values, values, weights);
-    return values;
-}
+enum { MAX_STREAMS = 4 };
 
 struct joining {
     struct join_op op;
-    const float *norms;                   /* [the model's, the embedding's, the hidden state's][WIDTH] */
-    const double *before[MAX_TOKENS + 1]; /* [position]: the hidden state before it */
+    size_t n_streams;
+    const float *norm, *embedding_norm, *hidden_norm;
+    const double *before[MAX_TOKENS + 1][MAX_STREAMS]; /* [position]: the hidden state before it */
 };
 
 /* The span follows one of another slot. */
 static void check_join(struct joining *j, struct step_span span, bool has_x, bool has_log)
 {
-    struct step_plan plan = {{{1, 0, 0}, {span.n_rows, span.position, SLOT}}, .padding_rows = 1};
-    struct step_shape shape = shape_of(&plan, 0);
-    shape.has_drafts = true;
-    struct test_step step = new_step(shape);
-    plan_step(&step, &plan);
-    span.first_row = 1;
-    step.host.spans[1] = span;
-    send_step(&step);
-
-    size_t n_values = (size_t)shape.max_rows * WIDTH;
-    const float *embedded = random_normals(n_values, 3), *x = random_normals(n_values, 20);
     struct join_op op = j->op;
+    op.step = send_spans((struct step_span[]){{.n_rows = 1}, span}, 2, 1).device;
+    size_t max_rows = op.step.shape.max_rows, n_streams = j->n_streams,
+           n_values = max_rows * n_streams * WIDTH;
+    const float *embedded = random_normals(max_rows * WIDTH, 3), *x = random_normals(n_values, 20);
     op.out = device_output("out", 2 * n_values * sizeof(float));
-    op.embedded = on_device(embedded, n_values);
-    op.x = has_x ? on_device(x, n_values) : NULL;
+    op.n_out = op.n_streams ? device_output("n_out", sizeof *op.n_out) : NULL;
+    op.embedded = device_floats(embedded, max_rows * WIDTH);
+    op.x = has_x ? device_floats(x, n_values) : NULL;
     op.log = has_log ? op.log : NULL;
-    op.step = step.device;
     tested.ops->join(tested.queue, &op);
 
     const float *got = read_device(op.out, 2 * n_values * sizeof(float));
-    struct comparison c = {.name = "out", .axes = {"row", "half", "column"}};
-    for (int t = 0; t < span.n_rows; t++) {
-        size_t at = (size_t)(1 + t) * WIDTH;
-        double *own = normalised(x + at, j->norms), hidden[WIDTH];
-        normalise(hidden, has_log ? j->before[span.position + t] : own, j->norms + (size_t)2 * WIDTH);
+    struct comparison c = {.name = "out", .axes = {"row", "stream", "column"}};
+    for (size_t index = n_streams; index < (1 + span.n_rows) * n_streams; index++) {
+        size_t row = index / n_streams, s = index % n_streams, position = span.position + row - 1;
+        const double *own = widened(x + index * WIDTH, WIDTH);
+        own = op.norm ? normalised(own, j->norm) : own;
+        const double *halves[] = {
+            normalised(widened(embedded + row * WIDTH, WIDTH), j->embedding_norm),
+            normalised(has_log ? j->before[position][s] : own, j->hidden_norm + s * WIDTH)};
         if (has_x && has_log)
-            j->before[span.position + t + 1] = own;
-        const double *halves[] = {normalised(embedded + at, j->norms + WIDTH), hidden};
+            j->before[position + 1][s] = own;
         for (int i = 0; i < 2 * WIDTH; i++) {
             double want = halves[i / WIDTH][i % WIDTH];
-            compare(&c,
-                    (struct element){
-                        {t, i / WIDTH, i % WIDTH}, got[2 * at + i], want, 64 * FLOAT_ROUNDING * fabs(want)});
+            compare(&c, (struct element){{(int)row, (int)s, i},
+                                         got[2 * index * WIDTH + i],
+                                         want,
+                                         64 * FLOAT_ROUNDING * fabs(want)});
         }
     }
     conclude(&c);
-    expect_unwritten("out", got, 1 + span.n_rows, shape.max_rows, sizeof(float[2][WIDTH]));
+    expect_unwritten("out", got, 1 + span.n_rows, max_rows, n_streams * sizeof(float[2][WIDTH]));
+    if (op.n_out)
+        expect_same_bits("n_out", read_device(op.n_out, sizeof *op.n_out),
+                         &(int32_t){(1 + span.n_rows) * op.n_streams}, 1);
 }
 
-static void test_join(int variant)
+/* Several streams come with no norm. */
+static void test_join(int n_streams)
 {
-    begin_trial("variant %d", variant);
-    struct joining j = {.norms = random_normals((size_t)3 * WIDTH, 1), .before = {HOST_ARRAY(double, WIDTH)}};
-    j.op = (struct join_op){.norm = on_device(j.norms, WIDTH),
-                            .embedding_norm = on_device(j.norms + WIDTH, WIDTH),
-                            .hidden_norm = on_device(j.norms + (size_t)2 * WIDTH, WIDTH),
-                            .epsilon = EPSILON,
-                            .width = WIDTH,
-                            .log = device_output("log", sizeof(float[N_SLOTS][2][NARROW_ROWS][WIDTH])),
-                            .max_logged = MAX_DRAFTS};
-    struct step_span span = {0};
+    begin_trial("%d streams", n_streams);
+    struct joining j = {.n_streams = n_streams ? n_streams : 1};
+    j.norm = random_normals(WIDTH, 1);
+    j.embedding_norm = random_normals(WIDTH, 1);
+    j.hidden_norm = random_normals(j.n_streams * WIDTH, 1);
+    for (size_t s = 0; s < j.n_streams; s++)
+        j.before[0][s] = HOST_ARRAY(double, WIDTH);
+    j.op = (struct join_op){
+        .norm = n_streams ? NULL : device_floats(j.norm, WIDTH),
+        .embedding_norm = device_floats(j.embedding_norm, WIDTH),
+        .hidden_norm = device_floats(j.hidden_norm, j.n_streams * WIDTH),
+        .epsilon = EPSILON,
+        .width = WIDTH,
+        .log = device_output("log", j.n_streams * sizeof(float[N_SLOTS][2][NARROW_ROWS][WIDTH])),
+        .max_logged = MAX_DRAFTS,
+        .n_streams = n_streams};
+    struct step_span span = {.slot = SLOT};
     for (int i = 0; i < N_SPANS; i++) {
         span = next_span(span);
         struct step_span draft = {0, 1, span.position, SLOT, span.parity, .n_pending = span.n_pending};
@@ -226,7 +189,7 @@ static const struct step_result *sample_rows(struct round *round, int32_t n_span
     }
     send_step(&step);
     round->op.step = step.device;
-    round->op.logits = on_device(logits, (size_t)shape.max_rows * N_VOCAB);
+    round->op.logits = device_floats(logits, (size_t)shape.max_rows * N_VOCAB);
     round->op.results = device_output("results", shape.max_rows * sizeof(struct step_result));
     round->op.scratch =
         device_output("scratch", tested.ops->sample_scratch_bytes(n_spans, shape.max_rows, N_VOCAB));
@@ -299,6 +262,7 @@ void add_draft_cases(void)
     /* With more heads than SMs, a decode has the kernel for many sequences. */
     add_case(ON_CARD, test_undoing, 134, "drafts/large_undoing_134_heads");
     add_case(ON_BOTH, test_join, 0, "drafts/join");
+    add_case(ON_BOTH, test_join, MAX_STREAMS, "drafts/join_streams");
     add_case(ON_BOTH, test_checking, 1, "drafts/checking_one_span");
     add_case(ON_BOTH, test_checking, 2, "drafts/checking_two_spans");
 }

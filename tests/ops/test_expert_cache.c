@@ -1,5 +1,6 @@
 /* Experts that come through a cache, against the same ones on the device; and which of them the cache keeps.
  */
+#include "tests/ops/compare.h"
 #include "tests/ops/experts_trial.h"
 #include "tests/ops/harness.h"
 #include "tests/ops/inputs.h"
@@ -7,6 +8,7 @@
 #include "tests/ops/random.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { MOST_LAYERS = 4 };
@@ -16,6 +18,9 @@ struct mixture {
     int32_t n_layers;
     struct experts_op resident[MOST_LAYERS], cached[MOST_LAYERS];
     struct expert_cache cache;
+    const float *scores; /* of the first row; NULL: random ones */
+    bool guesses;
+    const float *guessed; /* scores on the device; NULL: the right ones */
 };
 
 /* The layers' down matrices take turns at the two types, so that their experts differ in size. */
@@ -53,6 +58,13 @@ struct visit {
     int32_t expert; /* that every row likes best; -1: none */
 };
 
+/* Every layer has the same scores, so a right guess repeats the first row's. */
+static struct guess guess_layer(const struct mixture *m, int32_t layer, const float *scores)
+{
+    const struct experts_op *op = &m->cached[layer];
+    return (struct guess){m->guessed ? m->guessed : scores, op->gate.weight, op->up.weight, op->down.weight};
+}
+
 /* Runs the layers both ways, as a forward pass does. Returns what that adds to the counts. */
 static struct expert_counts run_layers(struct mixture *m, struct visit visit)
 {
@@ -64,6 +76,8 @@ static struct expert_counts run_layers(struct mixture *m, struct visit visit)
     float *scores = random_normals(n_scores, 1);
     for (size_t i = visit.expert; visit.expert >= 0 && i < n_scores; i += m->shape.n_experts)
         scores[i] = 9;
+    if (m->scores)
+        memcpy(scores, m->scores, m->shape.n_experts * sizeof *scores);
     const float *on_device = device_input(scores, n_scores * sizeof(float));
     void *choices = device_output("choices", tested.ops->choices_bytes(&m->shape, input.max_rows));
     void *scratch = device_output("scratch", tested.ops->experts_scratch_bytes(&m->shape, input.max_rows));
@@ -83,6 +97,8 @@ static struct expert_counts run_layers(struct mixture *m, struct visit visit)
             op.scores = on_device;
             op.choices = choices;
             op.scratch = scratch;
+            if (is_cached && m->guesses && visit.way == FETCH_TO_KEEP && l + 1 < visit.end_layer)
+                op.guess = guess_layer(m, l + 1, on_device);
             if (fetches_ahead)
                 tested.ops->fetch_ahead(tested.queue, l + 1 < visit.end_layer ? &m->cached[l + 1] : NULL);
             tested.ops->experts(tested.queue, &op);
@@ -91,8 +107,10 @@ static struct expert_counts run_layers(struct mixture *m, struct visit visit)
     }
     EXPECT(memcmp(sums[0], sums[1], bytes) == 0, "the cache changed the result of %d rows", visit.n_rows);
     struct expert_counts after = read_counts(m);
-    return (struct expert_counts){after.hits - before.hits, after.misses - before.misses,
-                                  after.evictions - before.evictions, after.bytes - before.bytes};
+    return (struct expert_counts){
+        after.hits - before.hits,           after.misses - before.misses,
+        after.evictions - before.evictions, after.bytes - before.bytes,
+        after.guesses - before.guesses,     after.right_guesses - before.right_guesses};
 }
 
 static void test_results(int type)
@@ -180,6 +198,89 @@ static void test_more_frames_than_threads(int unused)
            "%" PRIu64 " misses evicted %" PRIu64, added.misses, added.evictions);
 }
 
+/* Right and wrong guesses, between prompts, in the fewest frames that allow them and in more. */
+static void test_guessed_results(int n_spare_frames)
+{
+    enum { N_LAYERS = 4, N_EXPERTS = 6, N_USED = 2, N_VISITS = 24 };
+    int32_t n_frames = N_EXPERTS + N_USED + n_spare_frames;
+    begin_trial("%d frames", n_frames);
+    struct mixture *m = make_mixture((struct experts_shape){N_EXPERTS, N_USED, 256, 256}, N_LAYERS, n_frames,
+                                     TYPE_Q4_K, TYPE_Q6_K);
+    m->guesses = true;
+    for (int i = 0; i < N_VISITS; i++) {
+        m->guessed = i % 2 ? device_floats(random_normals(N_EXPERTS, 1), N_EXPERTS) : NULL;
+        enum fetching way = i % 5 < 4                  ? FETCH_TO_KEEP
+                            : n_frames < 2 * N_EXPERTS ? FETCH_IN_PASSING
+                                                       : FETCH_AHEAD;
+        run_layers(m, (struct visit){way, 0, N_LAYERS, i % 3 ? 1 : 8, i % 4 == 1, -1});
+    }
+    struct expert_counts counts = read_counts(m);
+    EXPECT(counts.right_guesses > 0 && counts.right_guesses < counts.guesses,
+           "%" PRIu64 " of %" PRIu64 " guesses were right", counts.right_guesses, counts.guesses);
+    EXPECT(counts.misses + counts.guesses == counts.evictions + n_frames,
+           "%" PRIu64 " misses and %" PRIu64 " guesses evicted %" PRIu64, counts.misses, counts.guesses,
+           counts.evictions);
+}
+
+/* Layers 0 and 1 use one expert, and the first guesses that the second will use another, or the same. */
+static void expect_guess(struct mixture *m, int32_t used, int32_t guessed, struct expert_counts want)
+{
+    float *scores = HOST_ARRAY(float, m->shape.n_experts);
+    scores[guessed] = 1;
+    m->guesses = true;
+    m->guessed = device_floats(scores, m->shape.n_experts);
+    struct expert_counts got = run_layers(m, (struct visit){FETCH_TO_KEEP, 0, 2, 1, 0, used});
+    want.bytes = (want.misses + want.guesses) * expert_bytes(&m->resident[0]);
+    char name[64];
+    snprintf(name, sizeof name, "the counts of using %d and guessing %d", used, guessed);
+    expect_same_bits(name, &got, &want, sizeof got / sizeof(uint32_t));
+}
+
+static void test_guess_counts(int unused)
+{
+    (void)unused;
+    struct mixture *m = make_tiny_mixture(4, 3, 6);
+    expect_guess(m, 0, 0, (struct expert_counts){.hits = 1, .misses = 1, .guesses = 1, .right_guesses = 1});
+    expect_lookups(m, FETCH_TO_KEEP, 2, "0123", "mmmm");
+    expect_guess(m, 0, 0, (struct expert_counts){.hits = 2});
+    /* A wrong guess is the first to go, and a right one ranks as used. */
+    expect_guess(m, 0, 1, (struct expert_counts){.hits = 2, .evictions = 1, .guesses = 1});
+    expect_guess(m, 0, 2, (struct expert_counts){.hits = 2, .evictions = 1, .guesses = 1});
+    expect_lookups(m, FETCH_TO_KEEP, 1, "21", "hm");
+    expect_lookups(m, FETCH_TO_KEEP, 2, "23", "hh");
+    expect_lookups(m, FETCH_TO_KEEP, 1, "2", "h");
+}
+
+/* The running layer fills all the frames of least rank. */
+static void test_guesses_spare_the_running(int unused)
+{
+    (void)unused;
+    struct mixture *m = make_tiny_mixture(4, 3, 6);
+    expect_lookups(m, FETCH_TO_KEEP, 0, "0123", "mmmm");
+    expect_lookups(m, FETCH_TO_KEEP, 2, "01", "mm");
+    expect_guess(m, 3, 3,
+                 (struct expert_counts){.hits = 2, .evictions = 1, .guesses = 1, .right_guesses = 1});
+    expect_lookups(m, FETCH_TO_KEEP, 0, "0123", "hhhh");
+    expect_lookups(m, FETCH_TO_KEEP, 2, "10", "hm");
+}
+
+/* Of the two likely experts, the better is there, with the least rank of all. So the other is the guess. */
+static void test_guesses_spare_the_likely(int unused)
+{
+    (void)unused;
+    begin_trial("2 of 3 experts");
+    struct mixture *m = make_mixture((struct experts_shape){3, 2, 8, 8}, 3, 6, TYPE_F32, TYPE_F32);
+    const float earlier[] = {2, 1, 0}, later[] = {2, 0, 1};
+    for (int32_t l = 1; l <= 3; l++) {
+        m->scores = l < 3 ? earlier : later;
+        run_layers(m, (struct visit){FETCH_TO_KEEP, l % 3, l % 3 + 1, 1, 0, -1});
+    }
+    m->guesses = true;
+    struct expert_counts added = run_layers(m, (struct visit){FETCH_TO_KEEP, 0, 2, 1, 0, -1});
+    EXPECT(added.hits == 4 && added.right_guesses == 1, "%" PRIu64 " hits, of which %" PRIu64 " were guessed",
+           added.hits, added.right_guesses);
+}
+
 void add_expert_cache_cases(void)
 {
     static const enum tensor_type types[] = {TYPE_Q4_K, TYPE_Q8_0, TYPE_BF16};
@@ -189,4 +290,10 @@ void add_expert_cache_cases(void)
     add_case(ON_BOTH, test_short_prompts_spare_the_hot, 0, "expert_cache/short_prompts_spare_the_hot");
     add_case(ON_BOTH, test_long_prompts_spare_the_hot, 0, "expert_cache/long_prompts_spare_the_hot");
     add_case(ON_BOTH, test_more_frames_than_threads, 0, "expert_cache/more_frames_than_threads");
+    for (int n_spare_frames = 1; n_spare_frames <= 4; n_spare_frames *= 2)
+        add_case(ON_BOTH, test_guessed_results, n_spare_frames, "expert_cache/guesses_with_%d_spare",
+                 n_spare_frames);
+    add_case(ON_BOTH, test_guess_counts, 0, "expert_cache/guess_counts");
+    add_case(ON_BOTH, test_guesses_spare_the_running, 0, "expert_cache/guesses_spare_the_running");
+    add_case(ON_BOTH, test_guesses_spare_the_likely, 0, "expert_cache/guesses_spare_the_likely");
 }
