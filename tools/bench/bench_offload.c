@@ -11,7 +11,7 @@
 enum { N_GENERATED = 256, N_CONTEXT = 32768 };
 
 struct figures {
-    double seconds, hits, misses, bytes;
+    double seconds, hits, misses, bytes, guesses, right_guesses;
 };
 
 struct pair {
@@ -27,6 +27,10 @@ static void take_line(void *user, const voltaic_report_line *line)
         figures->misses = (double)line->count;
     else if (strcmp(line->name, "expert_bytes") == 0)
         figures->bytes = (double)line->count;
+    else if (strcmp(line->name, "expert_guesses") == 0)
+        figures->guesses = (double)line->count;
+    else if (strcmp(line->name, "expert_guesses_right") == 0)
+        figures->right_guesses = (double)line->count;
 }
 
 static struct figures time_request(voltaic_context *context, int32_t n_prompt, int32_t n_generated,
@@ -37,25 +41,30 @@ static struct figures time_request(voltaic_context *context, int32_t n_prompt, i
     require(voltaic_context_report(context, take_line, &before, &error));
     double seconds = time_requests(context, work);
     require(voltaic_context_report(context, take_line, &after, &error));
-    return (struct figures){seconds, after.hits - before.hits, after.misses - before.misses,
-                            after.bytes - before.bytes};
+    return (struct figures){seconds,
+                            after.hits - before.hits,
+                            after.misses - before.misses,
+                            after.bytes - before.bytes,
+                            after.guesses - before.guesses,
+                            after.right_guesses - before.right_guesses};
 }
 
-static voltaic_context_options context_options(uint64_t expert_cache_bytes)
+static voltaic_context_options context_options(uint64_t expert_cache_bytes, bool guesses)
 {
     voltaic_context_options options;
     voltaic_context_defaults(&options, sizeof options);
     options.n_context = N_CONTEXT;
     options.n_prefixes = 0;
-    options.selectors = "route=dp4a,prefix-reuse=off";
+    options.selectors =
+        guesses ? "route=dp4a,prefix-reuse=off" : "route=dp4a,prefix-reuse=off,guess-experts=off";
     options.expert_pool_bytes = expert_cache_bytes;
     return options;
 }
 
 /* Each test follows an untimed one on other tokens, which captures its graphs and fills the cache. */
-static struct pair time_context(voltaic_model *model, uint64_t expert_cache_bytes)
+static struct pair time_context(voltaic_model *model, uint64_t expert_cache_bytes, bool guesses)
 {
-    voltaic_context_options options = context_options(expert_cache_bytes);
+    voltaic_context_options options = context_options(expert_cache_bytes, guesses);
     voltaic_context *context;
     require(voltaic_context_open(&context, model, &options, &error));
     struct pair pair;
@@ -81,7 +90,7 @@ static voltaic_model *load_model(const char *path, uint64_t budget_bytes)
     load.log = print_line;
     load.budget_bytes = budget_bytes;
     load.n_offloaded_layers = budget_bytes ? -1 : 0;
-    voltaic_context_options options = context_options(0);
+    voltaic_context_options options = context_options(0, true);
     voltaic_model *model;
     require(voltaic_model_open(&model, path, &error));
     require(voltaic_model_load(model, &load, &options, &error));
@@ -112,14 +121,15 @@ int main(int argc, char **argv)
     struct error err;
     if (time_link(model->plan.stages[0].device, true, &link_rate, &err))
         errx(1, "%s", err.message);
-    struct pair resident = time_context(model, 0);
+    struct pair resident = time_context(model, 0, true);
     printf("link %.1f GB/s; resident: pp%d %.0f t/s, tg%d %.1f t/s\n", link_rate * 1e-9, N_PROMPT,
            N_PROMPT / resident.prefill.seconds, N_GENERATED, N_GENERATED / resident.decode.seconds);
     voltaic_model_close(model);
 
     model = load_model(argv[1], read_mib(argv[2]));
     for (int i = 3; i < argc; i++) {
-        struct pair offloaded = time_context(model, read_mib(argv[i]));
+        struct pair offloaded = time_context(model, read_mib(argv[i]), false);
+        struct figures guessing = time_context(model, read_mib(argv[i]), true).decode;
         double floor_seconds = resident.decode.seconds + offloaded.decode.bytes / link_rate;
         printf(
             "pool %5s: prefill %.0f t/s, %.1f %% of resident, %.1f %% hits; decode %.1f t/s, %.1f %% hits, "
@@ -128,6 +138,9 @@ int main(int argc, char **argv)
             100 * resident.prefill.seconds / offloaded.prefill.seconds, hit_percent(offloaded.prefill),
             N_GENERATED / offloaded.decode.seconds, hit_percent(offloaded.decode),
             offloaded.decode.bytes / N_GENERATED * 1e-6, offloaded.decode.seconds / floor_seconds);
+        printf("  with guesses: decode %.1f t/s, %.0f MB a token, %.1f guesses a token, %.1f %% right\n",
+               N_GENERATED / guessing.seconds, guessing.bytes / N_GENERATED * 1e-6,
+               guessing.guesses / N_GENERATED, 100 * guessing.right_guesses / guessing.guesses);
     }
     voltaic_model_close(model);
     return 0;
