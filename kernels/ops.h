@@ -17,7 +17,7 @@
 #define SEAM_FUNCTION static inline
 #endif
 
-enum { MATRIX_ROW_GROUP = 32, MATRIX_CUT_ROWS = 128, MAX_PRODUCTS = 4, CONV_TAPS = 4 };
+enum { MATRIX_ROW_GROUP = 32, MATRIX_CUT_ROWS = 128, MAX_PRODUCTS = 4, CONV_TAPS = 4, HEAD_NORM_WIDTH = 128 };
 
 /* gelu(x) = x · σ(GELU_LINEAR · x + GELU_CUBIC · x³), which is its tanh form. */
 #define GELU_LINEAR 1.5957691216F
@@ -69,7 +69,7 @@ struct input {
     const float *gate;
     enum activation activation;
     int32_t width;
-    int32_t norm_width; /* for a matmul, the whole width or the size of a DeltaNet head */
+    int32_t norm_width; /* for a matmul, the whole width or HEAD_NORM_WIDTH */
     float epsilon;
     int32_t max_rows;
     const int32_t *n_rows;

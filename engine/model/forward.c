@@ -126,11 +126,9 @@ static void add_delta_net(const struct pass *p, const struct layer *l)
     MULTIPLY(p, matmul_delta_in, normed_residual(p, l->mixer_norm), {qkv, &w->qkv}, {z, &w->z},
              {alpha, &w->alpha}, {beta, &w->beta});
     recur(p, l, mixed, qkv, alpha, beta);
-    struct input heads = normed(p, mixed, delta_width(l->config), w->norm);
-    heads.norm_width = l->config->delta.head_size;
     add_product(p, l, OPERATION_matmul_delta_out,
                 after_block(p, l->post_mixer_norm, p->scratch->delta_net.out), &w->out,
-                gated(heads, z, l->config->delta_gate));
+                gated_heads(p, l, mixed, z));
 }
 
 /* ---- FFNs ---- */

@@ -68,6 +68,17 @@ struct input gated(struct input input, const float *gate, enum activation activa
     return input;
 }
 
+struct input gated_heads(const struct pass *p, const struct layer *l, float *x, const float *z)
+{
+    struct input heads =
+        gated(normed(p, x, delta_width(l->config), l->delta_net.norm), z, l->config->delta_gate);
+    heads.norm_width = l->config->delta.head_size;
+    if (heads.norm_width == HEAD_NORM_WIDTH)
+        return heads;
+    p->ops->form_input(p->queue, x, &heads);
+    return rows_of(p, x, heads.width);
+}
+
 struct input outputs_of(const struct pass *p, int32_t piece, struct input input)
 {
     struct step_shape shape = p->step.shape;
@@ -140,11 +151,12 @@ void multiply(const struct pass *p, enum operation role, struct input input, con
     book_time(p, role);
 }
 
-void multiply_heads(const struct pass *p, const struct layer *l, float *out, struct matrix weight,
+void multiply_heads(const struct pass *p, const struct layer *l, float *out, struct product product,
                     const float *x)
 {
-    struct matmul_op op = {rows_of(p, x, weight.n_in),
-                           {{out, .weight = weight}},
+    product.out = out;
+    struct matmul_op op = {rows_of(p, x, product.weight.n_in),
+                           {product},
                            1,
                            p->scratch->workspace,
                            .n_heads = l->config->attention.n_heads};

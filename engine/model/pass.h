@@ -27,6 +27,8 @@ struct input normed(const struct pass *p, const float *x, int32_t width, const f
 /* With several streams, that is their latest blend, and there is no norm. */
 struct input normed_residual(const struct pass *p, const float *norm);
 struct input gated(struct input input, const float *gate, enum activation activation);
+/* DeltaNet's result, with its norm and gate. Where no matmul can form that, it replaces x. */
+struct input gated_heads(const struct pass *p, const struct layer *l, float *x, const float *z);
 /* Those rows of an input that are the outputs of one piece. */
 struct input outputs_of(const struct pass *p, int32_t piece, struct input input);
 
@@ -42,7 +44,7 @@ void multiply(const struct pass *p, enum operation role, struct input input, con
     multiply(p, OPERATION_##role, input, (struct target[MAX_PRODUCTS]){__VA_ARGS__}, false)
 
 /* Each head of x has its own rows of the weight. */
-void multiply_heads(const struct pass *p, const struct layer *l, float *out, struct matrix weight,
+void multiply_heads(const struct pass *p, const struct layer *l, float *out, struct product product,
                     const float *x);
 
 /* Where a result goes: sum += the result, which with a norm goes through `spare` and that norm first. */

@@ -28,6 +28,15 @@ static const float *bind_gained(struct binder *binder, struct name name, int32_t
         .data;
 }
 
+/* With no bias or adapters. */
+static struct product bind_scaled(struct binder *binder, int32_t layer, const char *stem,
+                                  struct binding wanted)
+{
+    struct product product = {.weight = bind_matrix(binder, name_of(layer, stem, ".weight"), wanted)};
+    product.scale = bind_optional(binder, name_of(layer, stem, ".scale"), 1);
+    return product;
+}
+
 /* A matrix that reads the residual. */
 static struct linear bind_reader(struct binder *binder, const struct layer *l, struct stems stems,
                                  int32_t n_out)
@@ -149,17 +158,16 @@ static void bind_latent_heads(struct binder *binder, struct layer *l)
     int32_t n_keys = a->latent.key_size, n_values = a->latent.value_size;
     struct binding keys = {n_keys, a->head_size, a->n_heads, .is_flat = true};
     struct binding values = {a->head_size, n_values, a->n_heads, .is_flat = true};
-    struct name joined = name_of(l->index, "attn_kv_b", ".weight"),
-                own = name_of(l->index, "attn_k_b", ".weight");
-    bool is_old = !has_tensor(binder, own) && has_tensor(binder, joined);
+    struct name joined = name_of(l->index, "attn_kv_b", ".weight");
+    bool is_old = !has_tensor(binder, name_of(l->index, "attn_k_b", ".weight")) && has_tensor(binder, joined);
     if (is_old) {
         keys = (struct binding){a->head_size, a->n_heads * n_keys, .order = {n_keys + n_values, 0, {n_keys}},
                                 .as_floats = true, .transposes = true};
         values = (struct binding){a->head_size, a->n_heads * n_values,
                                   .order = {n_keys + n_values, n_keys, {n_values}}};
     }
-    w->to_latent = bind_matrix(binder, is_old ? joined : own, keys);
-    w->to_values = bind_matrix(binder, is_old ? joined : name_of(l->index, "attn_v_b", ".weight"), values);
+    w->to_latent = bind_scaled(binder, l->index, is_old ? "attn_kv_b" : "attn_k_b", keys);
+    w->to_values = bind_scaled(binder, l->index, is_old ? "attn_kv_b" : "attn_v_b", values);
     pass_over(binder, joined); /* some files have both forms */
 }
 
@@ -366,10 +374,7 @@ void bind_layer(struct binder *binder, struct layer *l, int32_t index)
 
 static struct product bind_table(struct binder *binder, int32_t layer, const char *stem, int32_t width)
 {
-    struct binding rows = {width, .n_out = binder->config->n_vocab};
-    struct product table = {.weight = bind_matrix(binder, name_of(layer, stem, ".weight"), rows)};
-    table.scale = bind_optional(binder, name_of(layer, stem, ".scale"), 1);
-    return table;
+    return bind_scaled(binder, layer, stem, (struct binding){width, .n_out = binder->config->n_vocab});
 }
 
 static void bind_embeddings(struct binder *binder, struct end_weights *ends)

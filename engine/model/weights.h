@@ -44,11 +44,11 @@ struct attention_weights {
     const float *index_q_norm, *index_k_norm; /* [its head_size] */
 
     /* In latent attention q is [n_heads][key_size], and `out` reads [n_heads][value_size]. */
-    struct linear q_down;    /* [query_rank][E], or none. q and q_tails read its result */
-    const float *down_norm;  /* [query_rank] */
-    struct linear q_tails;   /* [n_heads][tail_size] */
-    struct matrix to_latent; /* [n_heads][head_size][key_size] */
-    struct matrix to_values; /* [n_heads][value_size][head_size] */
+    struct linear q_down;     /* [query_rank][E], or none. q and q_tails read its result */
+    const float *down_norm;   /* [query_rank] */
+    struct linear q_tails;    /* [n_heads][tail_size] */
+    struct product to_latent; /* [n_heads][head_size][key_size] */
+    struct product to_values; /* [n_heads][value_size][head_size] */
 };
 
 struct delta_net_weights {

@@ -29,6 +29,8 @@ static enum status add_counters(struct counters *total, struct device *device,
     total->experts.hits += counters.experts.hits;
     total->experts.misses += counters.experts.misses;
     total->experts.evictions += counters.experts.evictions;
+    total->experts.guesses += counters.experts.guesses;
+    total->experts.right_guesses += counters.experts.right_guesses;
     total->experts.bytes += counters.experts.bytes;
     for (int i = 0; i < N_OPERATIONS; i++)
         total->nanoseconds[i] += counters.nanoseconds[i];

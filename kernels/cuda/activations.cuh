@@ -3,8 +3,7 @@
 
 #include "kernels/cuda/panels.cuh"
 
-constexpr int TILE_ROWS = 16;        // of the activations in scratch memory, and of a GEMM warp
-constexpr int DELTA_HEAD_SIZE = 128; // the one norm width that can be less than a row
+constexpr int TILE_ROWS = 16; // of the activations in scratch memory, and of a GEMM warp
 
 // 32 bytes of one row: a slice's codes, or the unit's scales.
 union ActivationPart {
@@ -98,7 +97,7 @@ struct InputColumns {
             return;
         x = load_vector<8>(source_row(in, row) + column);
         if (in.norm)
-            norm = load_vector<8>(in.norm + (normalises_rows(in) ? column : column % DELTA_HEAD_SIZE));
+            norm = load_vector<8>(in.norm + (normalises_rows(in) ? column : column % HEAD_NORM_WIDTH));
         if (in.gate)
             gate = load_vector<8>(gate_row(in, row) + column);
     }
@@ -110,7 +109,7 @@ struct InputColumns {
         if (in.norm) {
             float factor = 1;
             if (!normalises_rows(in))
-                factor = norm_factor(in, reduce_lanes<Sum, 1, DELTA_HEAD_SIZE / 8>(sum_of_squares(x)));
+                factor = norm_factor(in, reduce_lanes<Sum, 1, HEAD_NORM_WIDTH / 8>(sum_of_squares(x)));
             UNROLL
             for (int i = 0; i < 8; i++)
                 values[i] *= factor * norm[i];

@@ -7,7 +7,7 @@
 //   3. A warp weighs its strip of the values. Latent keys are those, so they are staged only once.
 //
 // A row of a narrow step, and a decode, has blocks of its own. Quantized codes become FP16 as they are
-// staged, so one kernel serves every cache.
+// staged, so one kernel serves all caches that have any.
 #include "kernels/cuda/attention.cuh"
 #include "kernels/cuda/mma.cuh"
 
@@ -77,7 +77,7 @@ struct PackedMath {
                         __hfma2(left[i % ROWS][i / ROWS ^ LEFT_SWAP], right[i / ROWS], sums[i % ROWS][c]);
             }
         };
-        UNROLL
+#pragma unroll 4 // each loop then fits Volta's first instruction cache
         for (int chunk = 0; chunk < STRIP_CHUNKS; chunk++)
             add_chunk(chunk);
         if (has_tail)
@@ -96,7 +96,7 @@ struct PackedMath {
     static INLINE void weigh(Results &products, const Shared<PackedMath> &shared, const Strip &strip)
     {
         Halves sums[8] = {};
-        UNROLL
+#pragma unroll 16
         for (int key = 0; key < KEYS; key++) {
             Halves values = bit_cast<Halves>(uint4(strip.tile[of_eight()][key]));
             auto weights = load_vector<8>(&shared.probabilities[key][query(0)]);
@@ -176,9 +176,10 @@ struct TensorMath {
 };
 
 // A lane's key or value, on its way from the cache while the present tile is multiplied.
+template <bool IsF16>
 class Fetched
 {
-    uint4 chunks[STRIP_CHUNKS + 1]; // or a chunk's codes, and then their scale
+    uint4 chunks[STRIP_CHUNKS + 1] = {}; // or a chunk's codes, and then their scale
 
     template <int Bits>
     static INLINE uint4 load_chunk(const StripPage<Bits> &page, int chunk, int token)
@@ -204,29 +205,35 @@ class Fetched
         return bit_cast<uint4>(widen_biased<Bits>(codes, {scale, scale, scale, scale}));
     }
 
+    template <class Visit>
+    static INLINE void visit_type(tensor_type type, Visit visit)
+    {
+        visit_bits(IsF16 ? TYPE_F16 : type, visit);
+    }
+
   public:
-    // What no query sees may be NaN, so it becomes zeros.
+    // What no query sees may be NaN, so the nearest valid token stands in for it. A warp without a strip has
+    // queries of 0.
     INLINE void load(const attention_op &op, const Tile &tile, int page, int first, bool of_values)
     {
         const attention_shape &shape = op.shape;
-        int position = first + lane_id(), n_strips = shape.head_size / STRIP_SIZE;
-        bool is_valid = unsigned(tile.last_position - position) < unsigned(tile.n_valid);
-        visit_bits(of_values ? shape.value_type : shape.key_type, [&](auto bits) {
+        int position = max(min(first + lane_id(), tile.last_position), tile.last_position + 1 - tile.n_valid);
+        int token = unsigned(position) % PAGE_TOKENS, n_strips = shape.head_size / STRIP_SIZE;
+        visit_type(of_values ? shape.value_type : shape.key_type, [&](auto bits) {
             auto *strips = &strip_of<bits.value>(of_values ? op.cache.values : op.cache.keys, shape, page,
                                                  tile.kv_head, 0);
             UNROLL
-            for (int c = 0; c <= STRIP_CHUNKS; c++)
-                chunks[c] = is_valid && (c == TAIL ? shape.tail_size : warp_id() < n_strips)
-                                ? load_chunk(strips[c == TAIL ? n_strips : warp_id()],
-                                             c == TAIL ? warp_id() : c, unsigned(position) % PAGE_TOKENS)
-                                : uint4();
+            for (int c = 0; c < STRIP_CHUNKS; c++)
+                chunks[c] = load_chunk(strips[min(warp_id(), n_strips - 1)], c, token);
+            if (shape.tail_size)
+                chunks[TAIL] = load_chunk(strips[n_strips], warp_id(), token);
         });
     }
 
     INLINE void store(Strip &strip, tensor_type type) const
     {
         __syncwarp(); // the last tile has been read
-        visit_bits(type, [&](auto bits) {
+        visit_type(type, [&](auto bits) {
             UNROLL
             for (int c = 0; c <= STRIP_CHUNKS; c++)
                 strip.tile[c][lane_id()] = widen<bits.value>(chunks[c]);
@@ -261,44 +268,47 @@ class Softmax
     static constexpr int LANES = THREADS / QUERIES, OWN = KEYS / LANES;
     const int query = threadIdx.x / LANES, first_index = threadIdx.x % LANES * OWN;
     int position;
-    float greatest, sum;
+    float greatest, sum; // the second is of the lane's own keys
 
   public:
     INLINE Softmax(const attention_op &op, const Tile &tile, int split)
         : position(tile.span.position + tile.row_in_span(query)),
-          greatest(sink_of(op, tile.item(op, query), split)), sum(greatest != NO_SCORE)
+          greatest(sink_of(op, tile.item(op, query), split)), sum(greatest != NO_SCORE && first_index == 0)
     {
     }
 
-    // A tile's probabilities are stored to sum to 1/2, so that P·V neither overflows nor underflows FP16.
+    // A tile's probabilities are stored to sum to at most 1/2, so that P·V neither overflows nor underflows
+    // FP16.
     template <class Math>
     INLINE void add_tile(Shared<Math> &shared, int first, int window)
     {
-        float scores[OWN] = {}, next = greatest, tile_sum = 0;
+        constexpr int LOG2_WORTH = 6;
+        static_assert(1 << LOG2_WORTH == 2 * KEYS);
+        float halves[2][OWN] = {}, scores[OWN], tile_greatest = NO_SCORE;
         UNROLL
-        for (const PartialScores &of_strip : shared.scores) {
-            auto parts = load_vector<OWN>(reinterpret_cast<const half *>(of_strip[query]) + first_index);
+        for (int strip = 0; strip < MAX_STRIPS; strip++) {
+            auto parts =
+                load_vector<OWN>(reinterpret_cast<const half *>(shared.scores[strip][query]) + first_index);
             UNROLL
             for (int i = 0; i < OWN; i++)
-                scores[i] += __half2float(parts[i]);
+                halves[strip % 2][i] += __half2float(parts[i]);
         }
         UNROLL
         for (int i = 0; i < OWN; i++) {
             bool is_seen = unsigned(position - first - key_at(first_index + i)) < unsigned(window);
-            scores[i] = is_seen ? scores[i] : -INFINITY;
-            next = max(next, scores[i]);
+            scores[i] = is_seen ? halves[0][i] + halves[1][i] : -INFINITY;
+            tile_greatest = max(tile_greatest, scores[i]);
         }
-        next = reduce_lanes<Max, 1, LANES>(next);
+        tile_greatest = reduce_lanes<Max, 1, LANES>(tile_greatest);
+        float next = max(greatest, tile_greatest), factor = exp2_fast(greatest - next);
+        float worth = exp2_fast(tile_greatest - next + LOG2_WORTH), tile_sum = 0;
         UNROLL
-        for (float &score : scores)
-            tile_sum += score = exp2_fast(score - next);
-        tile_sum = reduce_lanes<Sum, 1, LANES>(tile_sum);
-        float factor = exp2_fast(greatest - next), worth = 2 * tile_sum + 1e-30F;
-        greatest = next, sum = fmaf(sum, factor, tile_sum);
-        UNROLL
-        for (int i = 0; i < OWN; i++)
-            shared.probabilities[key_at(first_index + i)][query] =
-                Math::probability(scores[i] * reciprocal(worth));
+        for (int i = 0; i < OWN; i++) {
+            float probability = exp2_fast(scores[i] - tile_greatest - LOG2_WORTH);
+            shared.probabilities[key_at(first_index + i)][query] = Math::probability(probability);
+            tile_sum += probability;
+        }
+        greatest = next, sum = fmaf(sum, factor, worth * tile_sum);
         if (first_index == 0)
             shared.factors[query] = factor, shared.worths[query] = worth;
     }
@@ -307,13 +317,14 @@ class Softmax
     INLINE void store(const Strip *strips, const Attention &args, const Tile &tile, int split) const
     {
         int item = tile.item(args.op, query), size = args.op.shape.head_size;
+        float total = reduce_lanes<Sum, 1, LANES>(sum);
 #pragma unroll 4
         for (int first = first_index; query < tile.n_queries && first < size; first += 4 * LANES) {
             Four values = load_vector<4>(&strips[first / STRIP_SIZE].results[query][first % STRIP_SIZE]);
             if (size == MAX_WHOLE_HEAD)
-                store_result<MAX_WHOLE_HEAD>(args, split, item, first, values, greatest, sum);
+                store_result<MAX_WHOLE_HEAD>(args, split, item, first, values, greatest, total);
             else
-                store_result<MAX_STRIPS * STRIP_SIZE>(args, split, item, first, values, greatest, sum);
+                store_result<MAX_STRIPS * STRIP_SIZE>(args, split, item, first, values, greatest, total);
         }
     }
 };
@@ -335,7 +346,7 @@ struct Strips {
     bool decodes;
 };
 
-template <class Math>
+template <class Math, bool IsF16>
 __global__ void __launch_bounds__(THREADS, 1) attention_strips(const __grid_constant__ Strips launched)
 {
     static_assert(sizeof(Shared<Math>) <= VOLTA_SHARED_BYTES);
@@ -352,7 +363,7 @@ __global__ void __launch_bounds__(THREADS, 1) attention_strips(const __grid_cons
     first += window_start(op, tile.span.position + tile.row_in_span(0)) / KEYS * KEYS;
 
     int page = tile.page(op, first), next_page = tile.page(op, first + stride);
-    Fetched fetched;
+    Fetched<IsF16> fetched;
     fetched.load(op, tile, page, first, false);
     stage_queries<Math>(strip, op, tile);
     Softmax softmax(op, tile, split);
@@ -397,7 +408,10 @@ template <class Math>
 void run(queue *queue, const Strips &args, int n_tiles)
 {
     dim3 blocks(n_tiles * args.attention.op.shape.n_kv_heads, args.attention.splits);
-    launch(queue, attention_strips<Math>, {blocks, THREADS, sizeof(Shared<Math>)}, args);
+    const attention_shape &shape = args.attention.op.shape;
+    bool is_f16 = shape.key_type == TYPE_F16 && shape.value_type == TYPE_F16;
+    launch(queue, is_f16 ? attention_strips<Math, true> : attention_strips<Math, false>,
+           {blocks, THREADS, sizeof(Shared<Math>)}, args);
 }
 
 } // namespace

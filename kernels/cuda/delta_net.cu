@@ -9,18 +9,18 @@
 namespace
 {
 
-constexpr int S = DELTA_HEAD_SIZE, GROUP_ROWS = WARP, HEAD_GROUPS = S / GROUP_ROWS;
+constexpr int GROUP_ROWS = WARP;
 constexpr int TEAM_WARPS = 4, THREADS = 2 * TEAM_WARPS * WARP;
 constexpr int HISTORY = CONV_TAPS - 1;
 
 using Four = Vector<float, 4>;
 
-template <int Groups>
+template <int S, int Groups>
 struct Batches {
     static constexpr int WARP_TOKENS = Groups == 1 ? 3 : 2, LENGTH = TEAM_WARPS * WARP_TOKENS;
     static_assert(MAX_DRAFTS < LENGTH); // the first batch holds the pending tokens, and a decode's own
     struct Token {
-        Four q[S / 4], k[S / 4];
+        alignas(16) Vector<float, S / WARP> q[WARP], k[WARP];
         Vector<float, Groups> v[WARP];
         float decay, beta;
     } tokens[2][LENGTH];
@@ -33,7 +33,7 @@ struct DeltaNet {
 };
 
 // The block's part of the work. Its tokens are the span's pending rows, and then the span's own.
-template <int Groups>
+template <int S, int Groups>
 struct Share {
     step_span span;
     int head, first_state_row;
@@ -56,7 +56,7 @@ struct Share {
     // A lane's first channel of each kind.
     INLINE int q_channel(const delta_shape &shape) const
     {
-        return key_head_of(&shape, head) * S + 4 * lane_id();
+        return key_head_of(&shape, head) * S + S / WARP * lane_id();
     }
     INLINE int k_channel(const delta_shape &shape) const { return shape.n_key_heads * S + q_channel(shape); }
     INLINE int v_channel(const delta_shape &shape) const
@@ -90,12 +90,12 @@ struct Share {
     {
         float *row = logged_qkv(op, 1 - span.parity, i);
         // The first value heads each log the key head of their own number.
-        int t = n_tokens() - span.n_logged + i, q = head * S + 4 * lane_id(),
+        int t = n_tokens() - span.n_logged + i, q = head * S + S / WARP * lane_id(),
             k = op.shape.n_key_heads * S + q, v = v_channel(op.shape);
         auto of_v = input<Groups>(op, t, v);
         float2 of_gates = i >= 0 ? gates(op, t) : float2();
         if (head < op.shape.n_key_heads && first_state_row == 0) {
-            Four of_q = input<4>(op, t, q), of_k = input<4>(op, t, k);
+            auto of_q = input<S / WARP>(op, t, q), of_k = input<S / WARP>(op, t, k);
             store_vector(row + q, of_q);
             store_vector(row + k, of_k);
         }
@@ -107,10 +107,10 @@ struct Share {
 };
 
 // N neighbouring channels over a warp's tokens.
-template <int N, int Groups>
+template <int N, int S, int Groups>
 struct Convolution {
     using Row = Vector<float, N>;
-    static constexpr int N_ROWS = HISTORY + Batches<Groups>::WARP_TOKENS;
+    static constexpr int N_ROWS = HISTORY + Batches<S, Groups>::WARP_TOKENS;
     int channel;
     Four taps[N];
     Row rows[N_ROWS];
@@ -122,7 +122,7 @@ struct Convolution {
             taps[i] = load_vector<CONV_TAPS>(op.conv + (channel + i) * CONV_TAPS);
     }
 
-    INLINE void load(const delta_net_op &op, const Share<Groups> &share, int first)
+    INLINE void load(const delta_net_op &op, const Share<S, Groups> &share, int first)
     {
         UNROLL
         for (int i = 0; i < N_ROWS; i++)
@@ -143,11 +143,15 @@ struct Convolution {
     }
 };
 
-INLINE Four unit_length(const Four &y, float epsilon, float length)
+template <int N>
+INLINE Vector<float, N> unit_length(const Vector<float, N> &y, float epsilon, float length)
 {
-    float sum = reduce_lanes<Sum>(fmaf(y[0], y[0], fmaf(y[1], y[1], fmaf(y[2], y[2], y[3] * y[3]))));
-    Four scaled = {};
-    add_scaled(scaled, y, rsqrtf(sum + epsilon) * length);
+    float sum = y[N - 1] * y[N - 1];
+    UNROLL
+    for (int i = N - 2; i >= 0; i--)
+        sum = fmaf(y[i], y[i], sum);
+    Vector<float, N> scaled = {};
+    add_scaled(scaled, y, rsqrtf(reduce_lanes<Sum>(sum) + epsilon) * length);
     return scaled;
 }
 
@@ -162,14 +166,14 @@ INLINE void hand_over_batch()
     asm volatile("barrier.sync 0, %0;" : : "n"(THREADS) : "memory");
 }
 
-template <int Groups>
-INLINE void prepare_tokens(Batches<Groups> &batches, const delta_net_op &op, const Share<Groups> &share,
+template <int S, int Groups>
+INLINE void prepare_tokens(Batches<S, Groups> &batches, const delta_net_op &op, const Share<S, Groups> &share,
                            int warp)
 {
-    constexpr int WARP_TOKENS = Batches<Groups>::WARP_TOKENS, BATCH = Batches<Groups>::LENGTH;
+    constexpr int WARP_TOKENS = Batches<S, Groups>::WARP_TOKENS, BATCH = Batches<S, Groups>::LENGTH;
     int lane = lane_id();
-    Convolution<4, Groups> q(op, share.q_channel(op.shape)), k(op, share.k_channel(op.shape));
-    Convolution<Groups, Groups> v(op, share.v_channel(op.shape));
+    Convolution<S / WARP, S, Groups> q(op, share.q_channel(op.shape)), k(op, share.k_channel(op.shape));
+    Convolution<Groups, S, Groups> v(op, share.v_channel(op.shape));
 
     int each = share.n_tokens() <= TEAM_WARPS ? 1 : WARP_TOKENS; // a decode's time is one warp's
     for (int batch = 0; batch * BATCH < share.n_tokens(); batch++) {
@@ -195,9 +199,10 @@ INLINE void prepare_tokens(Batches<Groups> &batches, const delta_net_op &op, con
     }
 }
 
-// A thread has 16 columns of two rows; eight lanes make a row.
-constexpr int ROWS = 2, PARTS = 4, ROW_LANES = S / (4 * PARTS), FIRST_ROW_BIT = WARP / ROW_LANES;
+// A thread has some fours of columns of two rows; eight lanes make a row.
+constexpr int ROWS = 2, ROW_LANES = 8, FIRST_ROW_BIT = WARP / ROW_LANES;
 
+template <int PARTS>
 INLINE float dot_row(const Four (&row)[PARTS], const Four (&vector)[PARTS])
 {
     Four sums = {};
@@ -207,11 +212,11 @@ INLINE float dot_row(const Four (&row)[PARTS], const Four (&vector)[PARTS])
     return reduce_lanes<Sum, FIRST_ROW_BIT>(sums[0] + sums[1]);
 }
 
-template <int Groups>
-INLINE void run_recurrence(const Batches<Groups> &batches, const delta_net_op &op, const Share<Groups> &share,
-                           int group)
+template <int S, int Groups>
+INLINE void run_recurrence(const Batches<S, Groups> &batches, const delta_net_op &op,
+                           const Share<S, Groups> &share, int group)
 {
-    constexpr int BATCH = Batches<Groups>::LENGTH;
+    constexpr int BATCH = Batches<S, Groups>::LENGTH, PARTS = S / 4 / ROW_LANES;
     int column_lane = lane_id() / FIRST_ROW_BIT,
         row = group * GROUP_ROWS + ROWS * (warp_id() * FIRST_ROW_BIT + lane_id() % FIRST_ROW_BIT);
     int head_row = share.head * S + share.first_state_row + row, out_width = op.shape.n_value_heads * S;
@@ -228,7 +233,8 @@ INLINE void run_recurrence(const Batches<Groups> &batches, const delta_net_op &o
         Four k[PARTS], q[PARTS];
         UNROLL
         for (int p = 0; p < PARTS; p++)
-            k[p] = token.k[p * ROW_LANES + column_lane], q[p] = token.q[p * ROW_LANES + column_lane];
+            k[p] = reinterpret_cast<const Four *>(token.k)[p * ROW_LANES + column_lane],
+            q[p] = reinterpret_cast<const Four *>(token.q)[p * ROW_LANES + column_lane];
         Vector<float, ROWS> results;
         UNROLL
         for (int r = 0; r < ROWS; r++) {
@@ -267,16 +273,16 @@ INLINE void run_recurrence(const Batches<Groups> &batches, const delta_net_op &o
     }
 }
 
-template <int Groups>
+template <int S, int Groups>
 __global__ void __launch_bounds__(THREADS, 2) delta_net(const __grid_constant__ DeltaNet args)
 {
-    __shared__ Batches<Groups> batches;
+    __shared__ Batches<S, Groups> batches;
     const delta_net_op &op = args.op;
     step_span span = op.step.spans[blockIdx.x];
     if (blockIdx.x >= op.step.counts->n_spans)
         return;
-    Share<Groups> share = {span,          int(blockIdx.y), int(blockIdx.z) * GROUP_ROWS,
-                           args.channels, args.log_floats, op.state + span.slot * args.state_floats};
+    Share<S, Groups> share = {span,          int(blockIdx.y), int(blockIdx.z) * GROUP_ROWS,
+                              args.channels, args.log_floats, op.state + span.slot * args.state_floats};
     if (warp_id() < TEAM_WARPS) {
         ROLLED
         for (int group = 0; group < Groups; group++)
@@ -294,18 +300,25 @@ __global__ void __launch_bounds__(THREADS, 2) delta_net(const __grid_constant__ 
 
 status cuda_check_delta_net(const delta_shape *shape, error *err)
 {
-    if (shape->head_size != S)
-        return fail(err, ERR_UNSUPPORTED, "DeltaNet with head size %d cannot run on a card, which has %d",
-                    shape->head_size, S);
+    if (shape->head_size != 64 && shape->head_size != 128)
+        return fail(err, ERR_UNSUPPORTED,
+                    "DeltaNet with head size %d cannot run on a card, which has 64 and 128",
+                    shape->head_size);
     return STATUS_OK;
 }
 
 void cuda_delta_net(queue *queue, const delta_net_op *op)
 {
     const step_shape &bounds = op->step.shape;
-    bool by_head = !bounds.has_chunks && bounds.max_spans * op->shape.n_value_heads > queue->device->n_cores;
-    dim3 blocks(bounds.max_spans, op->shape.n_value_heads, by_head ? 1 : HEAD_GROUPS);
-    launch(queue, by_head ? delta_net<HEAD_GROUPS> : delta_net<1>, {blocks, THREADS},
+    int size = op->shape.head_size;
+    bool by_head = size == 128 && !bounds.has_chunks &&
+                   bounds.max_spans * op->shape.n_value_heads > queue->device->n_cores;
+    dim3 blocks(bounds.max_spans, op->shape.n_value_heads, by_head ? 1 : size / GROUP_ROWS);
+    launch(queue,
+           by_head       ? delta_net<128, 128 / GROUP_ROWS>
+           : size == 128 ? delta_net<128, 1>
+                         : delta_net<64, 1>,
+           {blocks, THREADS},
            {*op, int(delta_channels(&op->shape)), int(delta_log_floats(&op->shape, op->max_logged)),
             delta_state_floats(&op->shape, op->max_logged)});
     join_branch(queue, LATE_BRANCH);

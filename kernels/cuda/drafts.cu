@@ -67,10 +67,10 @@ __global__ void __launch_bounds__(THREADS) join(const __grid_constant__ join_op 
 {
     int row = blockIdx.x, part = blockIdx.y;
     step_counts counts = *op.step.counts;
-    if (row >= counts.n_rows)
-        return;
     if (op.n_out && row + part + blockIdx.z + threadIdx.x == 0)
         *op.n_out = counts.n_rows * gridDim.z;
+    if (row >= counts.n_rows)
+        return;
     float *out = op.out + own_stream(row) * 2 * op.width;
     if (part == 0)
         return Row{op.embedded + size_t(row) * op.width, nullptr, 1}.store(out, op.embedding_norm, op);

@@ -77,6 +77,7 @@ __global__ void __launch_bounds__(SM_WARPS *WARP, 1) experts_up(const __grid_con
         return;
 
     bool is_up = warp >= each;
+    __builtin_assume(!op.input.gate && !op.input.picks); // which spares each format their code
     multiply(memory[warp], op.input, row,
              in_frame((is_up ? up : gate).weight, is_up ? args.up_pitch : args.gate_pitch, frame),
              is_up ? up_panel : panel, warp - is_up * each, each,

@@ -7,7 +7,7 @@ namespace
 {
 
 constexpr int THREADS = 256;
-constexpr int NARROW_OUTPUTS = THREADS / WARP;
+constexpr int NARROW_OUTPUTS = THREADS / WARP, LONG_ROW = 4096;
 constexpr int TILE = 64, TILE_DEPTH = 32, EACH = 4; // a thread has EACH × EACH results
 
 struct FloatGemv {
@@ -40,9 +40,15 @@ constexpr __host__ __device__ int warp_outputs(int n_rows)
     return sizeof(Float) == 1 && n_rows == 1 ? 4 : 1;
 }
 
-// A warp takes its outputs of up to Rows rows, Width columns a lane at a time.
+template <int Team>
+INLINE float sum_team(float value)
+{
+    return Team == WARP ? reduce_lanes<Sum>(value) : reduce_block<Sum, Team>(value);
+}
+
+// A team, which is a warp or the block, takes its outputs of up to Rows rows, Width columns a lane at a time.
 // A single row needs half an SM's registers to have its loads in flight together.
-template <class Float, int Width, int Rows>
+template <class Float, int Width, int Rows, int Team = WARP>
 __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     matvec_float(const __grid_constant__ FloatGemv args)
 {
@@ -52,7 +58,7 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     const int32_t *experts = args.map.experts;
     int first_row = blockIdx.x % args.n_row_tiles * Rows, n_rows = *in.n_rows - first_row;
     int group = blockIdx.x / args.n_row_tiles, index = args.groups.find(group);
-    int output = (group * (blockDim.x / WARP) + warp_id()) * OUTPUTS;
+    int output = (group * (blockDim.x / Team) + threadIdx.x / Team) * OUTPUTS, lane = threadIdx.x % Team;
     const product &to = args.op.products[index];
     if (output >= to.weight.n_out || ((Rows > 1 || experts) && n_rows <= 0))
         return;
@@ -65,8 +71,8 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
         rows[row] = source_row(in, args.heads.input_of(first_row + row, output));
 
     float sums[Rows][OUTPUTS] = {}, squares[Rows] = {};
-    for (int first = lane_id() * Width; first < in.width; first += AHEAD * WARP * Width) {
-        auto column_at = [&](int a) { return min(first + a * WARP * Width, in.width - Width); };
+    for (int first = lane * Width; first < in.width; first += AHEAD * Team * Width) {
+        auto column_at = [&](int a) { return min(first + a * Team * Width, in.width - Width); };
         Vector<Float, Width> w[AHEAD][OUTPUTS];
         UNROLL
         for (int i = 0; i < AHEAD * OUTPUTS; i++) {
@@ -77,7 +83,7 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
         UNROLL
         for (int i = 0; i < AHEAD * Rows; i++) {
             int row = i % Rows, a = i / Rows;
-            bool exists = first + a * WARP * Width < in.width && (Rows == 1 || row < n_rows);
+            bool exists = first + a * Team * Width < in.width && (Rows == 1 || row < n_rows);
             auto x = exists ? load_vector<Width>(rows[row] + column_at(a)) : Vector<float, Width>();
             auto factors = norm ? load_vector<Width>(norm + column_at(a)) : Vector<float, Width>();
             UNROLL
@@ -92,9 +98,9 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     UNROLL
     for (int i = 0; i < Rows * OUTPUTS; i++) {
         int row = i / OUTPUTS, o = i % OUTPUTS;
-        float sum = reduce_lanes<Sum>(sums[row][o]);
-        float factor = norm ? norm_factor(in, reduce_lanes<Sum>(squares[row])) : 1;
-        if (row < n_rows && lane_id() == 0 && (!o || output + o < weight.n_out))
+        float sum = sum_team<Team>(sums[row][o]);
+        float factor = norm ? norm_factor(in, sum_team<Team>(squares[row])) : 1;
+        if (row < n_rows && lane == 0 && (!o || output + o < weight.n_out))
             store_result(of_expert(to, experts ? experts[first_row / args.map.group_rows] : 0),
                          first_row + row, output + o, sum * factor);
     }
@@ -208,9 +214,15 @@ void multiply(queue *queue, const matmul_op &op, ExpertMap map)
     int each = warp_outputs<Float>(by_row ? 1 : NARROW_ROWS);
     while (warps > 1 && n_row_tiles * OutputGroups(narrow, warps * each).count * 2 <= queue->device->n_cores)
         warps /= 2;
-    FloatGemv args = {narrow,   OutputGroups(narrow, warps * each), n_row_tiles, map, Stacks(narrow, map),
+    auto kernel = in.width % WIDTH ? ragged : aligned;
+    int block_outputs = warps * each;
+    // A few long rows of weights would each take a warp many waits.
+    if (in.max_rows <= NARROW_ROWS && !map.experts && n_groups == 1 && in.width >= LONG_ROW &&
+        in.width % WIDTH == 0)
+        kernel = matvec_float<Float, WIDTH, 1, THREADS>, warps = THREADS / WARP, block_outputs = each;
+    FloatGemv args = {narrow,   OutputGroups(narrow, block_outputs), n_row_tiles, map, Stacks(narrow, map),
                       Heads(op)};
-    launch(queue, in.width % WIDTH ? ragged : aligned, {n_row_tiles * args.groups.count, warps * WARP}, args);
+    launch(queue, kernel, {n_row_tiles * args.groups.count, warps * WARP}, args);
 }
 
 } // namespace

@@ -35,6 +35,8 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
                       int panel, int first_row)
 {
     const matmul_op &op = args.op;
+    if (!ByGroup && !IsRounded) // see is_usual
+        __builtin_assume(op.input.activation <= ACTIVATION_GELU && !op.input.x_gap && !op.input.gate_gap);
     int n_rows = *op.input.n_rows - first_row, output = panel * PANEL_ROWS + lane_id();
     if (Rows == NARROW_ROWS && n_rows <= 0) // fewer rows do not wait for the count until the end
         return;
@@ -69,7 +71,9 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
             sum_warps(memory, blockDim.x / WARP, [&](auto &warp) { return warp.results[row][lane_id()]; });
         if constexpr (!IsRounded)
             factor = normalises_rows(op.input) ? row_norm_factor(memory, blockDim.x / WARP, op.input) : 1;
-        out(row) = fmaf(sum, to.scale ? factor * to.scale[expert()] : factor, bias) + earlier;
+        out(row) =
+            fmaf(sum, (ByGroup || IsRounded) && to.scale ? factor * to.scale[expert()] : factor, bias) +
+            earlier;
     }
 }
 
@@ -186,6 +190,14 @@ void run(queue *queue, const matmul_op &op, ExpertMap map)
            {blocks, warps * WARP, warps * sizeof(WarpMemory<Rows>) + codebook_bytes(op)}, args);
 }
 
+// The kernel of most decodes leaves out what few models need, since that would cost all of them 2 % on an
+// H200.
+bool is_usual(const matmul_op &op)
+{
+    return op.input.activation <= ACTIVATION_GELU && !op.input.x_gap && !op.input.gate_gap &&
+           std::none_of(op.products, op.products + op.n_products, [](auto &to) { return to.scale; });
+}
+
 int64_t count_units(const matmul_op &op)
 {
     return int64_t(OutputGroups(op, PANEL_ROWS).count) * ceil_div(op.input.width, UNIT_COLUMNS);
@@ -220,6 +232,8 @@ void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map)
         run<1, true>(queue, op, map);
     else if (rows == 1 && gains_by_rounding(queue->device, op))
         run<1, false, true>(queue, op, map);
+    else if (rows == 1 && !is_usual(op))
+        run<1, true>(queue, op, map);
     else
         (rows == 1 ? run<1> : rows <= 2 ? run<2> : rows <= 4 ? run<4> : run<NARROW_ROWS>)(queue, op, map);
     queue->tallies[TALLY_matvec_dp4a]++;
