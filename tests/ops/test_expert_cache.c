@@ -131,10 +131,12 @@ static void test_results(int type)
     }
 }
 
-static struct mixture *make_tiny_mixture(int32_t n_experts, int32_t n_layers, int32_t n_frames)
+static struct mixture *make_tiny_mixture(int32_t n_experts, int32_t n_used, int32_t n_layers,
+                                         int32_t n_frames)
 {
     begin_trial("%d layers of %d experts in %d frames", n_layers, n_experts, n_frames);
-    return make_mixture((struct experts_shape){n_experts, 1, 8, 8}, n_layers, n_frames, TYPE_F32, TYPE_F32);
+    return make_mixture((struct experts_shape){n_experts, n_used, 8, 8}, n_layers, n_frames, TYPE_F32,
+                        TYPE_F32);
 }
 
 /* Uses the layer's experts whose digits are given, and expects an h for each hit and an m for each miss. */
@@ -156,7 +158,7 @@ static void expect_lookups(struct mixture *m, enum fetching way, int32_t layer, 
 static void test_least_recent_goes(int unused)
 {
     (void)unused;
-    struct mixture *m = make_tiny_mixture(8, 2, 3);
+    struct mixture *m = make_tiny_mixture(8, 1, 2, 3);
     expect_lookups(m, FETCH_TO_KEEP, 0, "01203023130", "mmmhmhhhmhm");
     expect_lookups(m, FETCH_TO_KEEP, 1, "00", "mh");
     expect_lookups(m, FETCH_TO_KEEP, 0, "031", "hhm");
@@ -165,7 +167,7 @@ static void test_least_recent_goes(int unused)
 static void test_short_prompts_spare_the_hot(int unused)
 {
     (void)unused;
-    struct mixture *m = make_tiny_mixture(8, 1, 4);
+    struct mixture *m = make_tiny_mixture(8, 1, 1, 4);
     expect_lookups(m, FETCH_TO_KEEP, 0, "0123", "mmmm");
     expect_lookups(m, FETCH_IN_PASSING, 0, "045677", "hmmmmh");
     expect_lookups(m, FETCH_TO_KEEP, 0, "1230", "hhhm");
@@ -174,7 +176,7 @@ static void test_short_prompts_spare_the_hot(int unused)
 static void test_long_prompts_spare_the_hot(int unused)
 {
     (void)unused;
-    struct mixture *m = make_tiny_mixture(8, 4, 24);
+    struct mixture *m = make_tiny_mixture(8, 1, 4, 24);
     for (int32_t l = 0; l < m->n_layers; l++)
         expect_lookups(m, FETCH_TO_KEEP, l, "76", "mm");
     for (int chunk = 0; chunk < 2; chunk++) {
@@ -191,7 +193,7 @@ static void test_more_frames_than_threads(int unused)
 {
     (void)unused;
     enum { N_EXPERTS = 400, N_SLOTS = 1100 };
-    struct mixture *m = make_tiny_mixture(N_EXPERTS, 3, N_SLOTS);
+    struct mixture *m = make_tiny_mixture(N_EXPERTS, 1, 3, N_SLOTS);
     struct expert_counts added =
         run_layers(m, (struct visit){FETCH_AHEAD, 0, m->n_layers, 64, 0, N_EXPERTS - 1});
     EXPECT(!added.hits && added.misses == 1200 && added.evictions == 1200 - N_SLOTS,
@@ -239,7 +241,7 @@ static void expect_guess(struct mixture *m, int32_t used, int32_t guessed, struc
 static void test_guess_counts(int unused)
 {
     (void)unused;
-    struct mixture *m = make_tiny_mixture(4, 3, 6);
+    struct mixture *m = make_tiny_mixture(4, 1, 3, 6);
     expect_guess(m, 0, 0, (struct expert_counts){.hits = 1, .misses = 1, .guesses = 1, .right_guesses = 1});
     expect_lookups(m, FETCH_TO_KEEP, 2, "0123", "mmmm");
     expect_guess(m, 0, 0, (struct expert_counts){.hits = 2});
@@ -255,7 +257,7 @@ static void test_guess_counts(int unused)
 static void test_guesses_spare_the_running(int unused)
 {
     (void)unused;
-    struct mixture *m = make_tiny_mixture(4, 3, 6);
+    struct mixture *m = make_tiny_mixture(4, 1, 3, 6);
     expect_lookups(m, FETCH_TO_KEEP, 0, "0123", "mmmm");
     expect_lookups(m, FETCH_TO_KEEP, 2, "01", "mm");
     expect_guess(m, 3, 3,
@@ -268,8 +270,7 @@ static void test_guesses_spare_the_running(int unused)
 static void test_guesses_spare_the_likely(int unused)
 {
     (void)unused;
-    begin_trial("2 of 3 experts");
-    struct mixture *m = make_mixture((struct experts_shape){3, 2, 8, 8}, 3, 6, TYPE_F32, TYPE_F32);
+    struct mixture *m = make_tiny_mixture(3, 2, 3, 6);
     const float earlier[] = {2, 1, 0}, later[] = {2, 0, 1};
     for (int32_t l = 1; l <= 3; l++) {
         m->scores = l < 3 ? earlier : later;
@@ -279,6 +280,19 @@ static void test_guesses_spare_the_likely(int unused)
     struct expert_counts added = run_layers(m, (struct visit){FETCH_TO_KEEP, 0, 2, 1, 0, -1});
     EXPECT(added.hits == 4 && added.right_guesses == 1, "%" PRIu64 " hits, of which %" PRIu64 " were guessed",
            added.hits, added.right_guesses);
+}
+
+/* Both likely experts are absent, and only the better one is then used. */
+static void test_guess_is_the_best(int unused)
+{
+    (void)unused;
+    struct mixture *m = make_tiny_mixture(4, 2, 2, 7);
+    m->scores = (const float[]){0, 1, 2, 0};
+    m->guesses = true;
+    m->guessed = device_floats((const float[]){1, 0, 2, 0}, 4);
+    struct expert_counts added = run_layers(m, (struct visit){FETCH_TO_KEEP, 0, 2, 1, 0, -1});
+    EXPECT(added.guesses == 1 && added.right_guesses == 1, "%" PRIu64 " of %" PRIu64 " guesses were right",
+           added.right_guesses, added.guesses);
 }
 
 void add_expert_cache_cases(void)
@@ -294,6 +308,7 @@ void add_expert_cache_cases(void)
         add_case(ON_BOTH, test_guessed_results, n_spare_frames, "expert_cache/guesses_with_%d_spare",
                  n_spare_frames);
     add_case(ON_BOTH, test_guess_counts, 0, "expert_cache/guess_counts");
+    add_case(ON_BOTH, test_guess_is_the_best, 0, "expert_cache/guess_is_the_best");
     add_case(ON_BOTH, test_guesses_spare_the_running, 0, "expert_cache/guesses_spare_the_running");
     add_case(ON_BOTH, test_guesses_spare_the_likely, 0, "expert_cache/guesses_spare_the_likely");
 }
