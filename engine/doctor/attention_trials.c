@@ -48,27 +48,35 @@ struct output try_rope_store(struct site *site, struct trial trial)
 }
 
 /* One span lies deep in its context, and one near the start, where a single key counts for much. */
-static struct output attend(struct site *site, struct trial trial, enum tensor_type value_type,
-                            int32_t window, bool has_sinks)
+static struct step place_history(struct site *site)
+{
+    return STEP(site, {.n_rows = DEPTH}, {.n_rows = 5, .slot = 1});
+}
+
+static struct step place_spans(struct site *site, int32_t n_rows)
+{
+    return STEP(site, {.n_rows = n_rows, .position = DEPTH}, {.n_rows = n_rows, .position = 5, .slot = 1});
+}
+
+static struct attention_op plan_attention(struct site *site, struct trial trial, enum tensor_type value_type)
+{
+    struct rope_store_op store = plan_rope_store(site, trial, value_type);
+    store_rows(site, &store, place_history(site));
+    store_rows(site, &store, place_spans(site, trial.n_rows));
+    return (struct attention_op){.q = store.q,
+                                 .scale = 1 / sqrtf((float)trial.head_size),
+                                 .on_tensor_cores = trial.on_tensor_cores,
+                                 .skip_unit_rescale = true,
+                                 .shape = store.shape,
+                                 .cache = store.cache,
+                                 .step = store.step,
+                                 .q_tails = store.q_tails};
+}
+
+static struct output attend(struct site *site, struct attention_op op)
 {
     const struct op_table *ops = site->device->ops;
-    struct rope_store_op store = plan_rope_store(site, trial, value_type);
-    store_rows(site, &store, STEP(site, {.n_rows = DEPTH}, {.n_rows = 5, .slot = 1}));
-    store_rows(site, &store,
-               STEP(site, {.n_rows = trial.n_rows, .position = DEPTH},
-                    {.n_rows = trial.n_rows, .position = 5, .slot = 1}));
-
-    int n_rows = 2 * trial.n_rows, width = store.shape.n_heads * trial.head_size;
-    struct attention_op op = {.q = store.q,
-                              .scale = 1 / sqrtf((float)trial.head_size),
-                              .window = window,
-                              .on_tensor_cores = trial.on_tensor_cores,
-                              .skip_unit_rescale = true,
-                              .shape = store.shape,
-                              .cache = store.cache,
-                              .step = store.step,
-                              .q_tails = store.q_tails};
-    op.sinks = has_sinks ? place_between(site, store.shape.n_heads, 2, 6) : NULL;
+    int n_rows = op.step.shape.max_rows, width = op.shape.n_heads * op.shape.head_size;
     op.out = take_zeros(site, sizeof(float) * n_rows * width);
     op.rescales_skipped = take_zeros(site, sizeof(uint64_t));
     op.scratch = take_zeros(site, ops->attention_scratch_bytes(site->device, &op.shape, n_rows));
@@ -78,20 +86,62 @@ static struct output attend(struct site *site, struct trial trial, enum tensor_t
 
 struct output try_attention(struct site *site, struct trial trial)
 {
-    return attend(site, trial, trial.type, 0, false);
+    return attend(site, plan_attention(site, trial, trial.type));
 }
 
 struct output try_mixed_cache(struct site *site, struct trial trial)
 {
-    return attend(site, trial, trial.type == TYPE_F16 ? TYPE_Q8_0 : TYPE_F16, 0, false);
+    return attend(site, plan_attention(site, trial, trial.type == TYPE_F16 ? TYPE_Q8_0 : TYPE_F16));
 }
 
 struct output try_window(struct site *site, struct trial trial)
 {
-    return attend(site, trial, trial.type, DEPTH / 3, false);
+    struct attention_op op = plan_attention(site, trial, trial.type);
+    op.window = DEPTH / 3;
+    return attend(site, op);
 }
 
 struct output try_sinks(struct site *site, struct trial trial)
 {
-    return attend(site, trial, trial.type, 0, true);
+    struct attention_op op = plan_attention(site, trial, trial.type);
+    op.sinks = place_between(site, op.shape.n_heads, 2, 6);
+    return attend(site, op);
+}
+
+/* With these data, each row's last choice beats the next block by far more than rounding could change. */
+static struct index_op run_index(struct site *site, int32_t n_rows)
+{
+    enum { N_HEADS = 4, SIZE = 128, BLOCK_SIZE = 4, N_CHOSEN = 15 };
+    const struct op_table *ops = site->device->ops;
+    struct index_op op = {plan_rope_store(site, (struct trial){TYPE_F16, .head_size = SIZE}, TYPE_F16),
+                          .sparsity = {BLOCK_SIZE, N_CHOSEN}};
+    op.heads.shape.n_kv_heads = 1;
+    op.chosen = take_zeros(site, sizeof(int32_t) * 2 * n_rows * (N_CHOSEN + 1));
+    op.scratch =
+        take_zeros(site, ops->index_scratch_bytes(2 * n_rows, SLOT_PAGES * PAGE_TOKENS / BLOCK_SIZE));
+    for (int chooses = 0; chooses < 2; chooses++) {
+        op.heads.step = chooses ? place_spans(site, n_rows) : place_history(site);
+        op.heads.shape.n_heads = chooses ? N_HEADS : 0;
+        op.heads.q = chooses ? place_noise(site, (size_t)2 * n_rows * N_HEADS * SIZE) : NULL;
+        op.heads.k = place_noise(site, (size_t)op.heads.step.shape.max_rows * SIZE);
+        ops->index(site->queue, &op);
+    }
+    return op;
+}
+
+/* Read as floats, the lists are subnormal numbers in proportion to their entries. */
+struct output try_index(struct site *site, struct trial trial)
+{
+    struct index_op op = run_index(site, trial.n_rows);
+    return (struct output){(const float *)op.chosen, 2 * trial.n_rows, .width = op.sparsity.n_chosen + 1};
+}
+
+struct output try_sparse_attention(struct site *site, struct trial trial)
+{
+    struct index_op index = run_index(site, trial.n_rows);
+    trial.head_size = 256;
+    struct attention_op op = plan_attention(site, trial, trial.type);
+    op.sparsity = index.sparsity;
+    op.chosen = index.chosen;
+    return attend(site, op);
 }

@@ -7,6 +7,7 @@
 
 /* An error is the worst in a row, over the row's RMS. Each bound is at least twice what its rounding makes.
  */
+#define EXACT 0
 #define ROUNDED_ONCE 3e-5 /* FP32, with a card's quick sine and reciprocal */
 #define FP32_SUMS 1e-4    /* of 1,024 terms; one Q8_0 code that is off by one makes more */
 #define RECURRENCE 5e-4   /* some hundred roundings of the state, which is larger than the output */
@@ -75,6 +76,7 @@ static const struct family {
     {"biased experts", TALLY_experts, try_biased_experts, BIT(F16), 40, FP32_SUMS, NO_HEADS},
     {"pooled experts", TALLY_experts, try_expert_cache, BIT(F16), 1, FP32_SUMS, NO_HEADS},
     {"pooled experts", TALLY_experts, try_expert_cache, BIT(F16), 40, FP32_SUMS, NO_HEADS},
+    {"guessed experts", TALLY_experts, try_guess, BIT(F16), 1, FP32_SUMS, NO_HEADS},
     {UNCOUNTED("rope_store"), try_rope_store, BIT(F16), 9, ROUNDED_ONCE, ALL_HEADS},
     {COUNTED(attention_decode), try_attention, BIT(F16), 1, FP16_SUMS, ALL_HEADS},
     {COUNTED(attention_decode), try_attention, QUANTIZED_CACHES, 1, INT8_INPUTS, ALL_HEADS},
@@ -93,10 +95,19 @@ static const struct family {
     {"attention_prefill with sinks", TALLY_attention_prefill, try_sinks, BIT(F16), 70, FP16_SUMS,
      PLAIN_HEADS},
     {"attention_mma with sinks", TALLY_attention_mma, try_sinks, BIT(F16), 70, FP16_SCORES, PLAIN_HEADS},
+    {UNCOUNTED("index"), try_index, BIT(F16), 9, EXACT, NO_HEADS},
+    {"sparse attention_decode", TALLY_attention_decode, try_sparse_attention, BIT(F16), 9, FP16_SUMS,
+     NO_HEADS},
+    {"sparse attention_decode", TALLY_attention_decode, try_sparse_attention, QUANTIZED_CACHES, 9,
+     INT8_INPUTS, NO_HEADS},
     {COUNTED(delta_net), try_delta_net, BIT(F32), 70, RECURRENCE, NO_HEADS},
     {UNCOUNTED("sample"), try_sample, BIT(F32), 1, FP32_SUMS, NO_HEADS},
     {UNCOUNTED("alternatives"), try_top_logprobs, BIT(F32), 1, FP32_SUMS, NO_HEADS},
     {UNCOUNTED("join"), try_join, BIT(F32), 3, FP32_SUMS, NO_HEADS},
+    {UNCOUNTED("join of streams"), try_joined_streams, BIT(F32), 3, FP32_SUMS, NO_HEADS},
+    {UNCOUNTED("inject"), try_inject, BIT(F32), 9, ROUNDED_ONCE, NO_HEADS},
+    {UNCOUNTED("blend"), try_blend, BIT(F32), 9, ROUNDED_ONCE, NO_HEADS},
+    {UNCOUNTED("ngram"), try_ngram, BIT(F32), 12, FP32_SUMS, NO_HEADS},
     {UNCOUNTED("sum_rows"), try_sum_rows, BIT(F32), 70, FP32_SUMS, NO_HEADS},
     {UNCOUNTED("graph"), try_graph, BIT(F16), 3, FP32_SUMS, NO_HEADS},
 };

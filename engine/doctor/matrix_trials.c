@@ -173,31 +173,41 @@ struct output try_biased_experts(struct site *site, struct trial trial)
     return (struct output){op.out, trial.n_rows, .width = WIDTH};
 }
 
-/* Returns the pitch. */
-static size_t move_to_host(struct site *site, struct matrix *stack, size_t n_experts)
+/* Returns the bytes of one expert. */
+static size_t move_to_host(struct site *site, struct experts_op *op)
 {
-    size_t pitch = stack_pitch(site->device->ops->matrix_bytes(stack));
-    void *host = stage_bytes(site, n_experts * pitch);
-    site->device->api->download(site->queue, host, stack->data, n_experts * pitch);
-    stack->data = host;
-    stack->is_on_host = true;
-    return pitch;
+    struct matrix *stacks[3] = {&op->gate.weight, &op->up.weight, &op->down.weight};
+    size_t expert_bytes = 0;
+    for (int i = 0; i < 3; i++) {
+        size_t pitch = stack_pitch(site->device->ops->matrix_bytes(stacks[i]));
+        void *host = stage_bytes(site, op->shape.n_experts * pitch);
+        site->device->api->download(site->queue, host, stacks[i]->data, op->shape.n_experts * pitch);
+        stacks[i]->data = host;
+        stacks[i]->is_on_host = true;
+        expert_bytes += pitch;
+    }
+    return expert_bytes;
+}
+
+/* The cache has room for so many layers like this one. */
+static struct experts_op plan_pooled_experts(struct site *site, struct trial trial, int32_t n_layers)
+{
+    struct experts_op op = plan_experts(site, trial, 4, 128);
+    struct expert_cache_shape shape = {.n_layers = n_layers, .n_frames = n_layers * op.shape.n_experts};
+    shape.frame_bytes = move_to_host(site, &op);
+    struct arena measured = {0};
+    lay_out_expert_cache(&measured, &op.cache, &op.shape, shape);
+    lay_out_expert_cache(&(struct arena){.base = take_zeros(site, measured.used)}, &op.cache, &op.shape,
+                         shape);
+    op.cache.counts = take_zeros(site, sizeof *op.cache.counts);
+    return op;
 }
 
 /* One row fetches its own experts, and more rows fetch them all ahead. */
 struct output try_expert_cache(struct site *site, struct trial trial)
 {
     const struct op_table *ops = site->device->ops;
-    struct experts_op op = plan_experts(site, trial, 4, 128);
-    struct expert_cache_shape shape = {.n_layers = 1, .n_frames = op.shape.n_experts};
-    shape.frame_bytes = move_to_host(site, &op.gate.weight, shape.n_frames);
-    shape.frame_bytes += move_to_host(site, &op.up.weight, shape.n_frames);
-    shape.frame_bytes += move_to_host(site, &op.down.weight, shape.n_frames);
-    struct arena measured = {0};
-    lay_out_expert_cache(&measured, &op.cache, &op.shape, shape);
-    lay_out_expert_cache(&(struct arena){.base = take_zeros(site, measured.used)}, &op.cache, &op.shape,
-                         shape);
-    op.cache.counts = take_zeros(site, sizeof *op.cache.counts);
+    struct experts_op op = plan_pooled_experts(site, trial, 1);
     if (trial.n_rows > 1) {
         op.fetching = FETCH_AHEAD;
         ops->fetch_ahead(site->queue, &op);
@@ -205,6 +215,19 @@ struct output try_expert_cache(struct site *site, struct trial trial)
     }
     ops->experts(site->queue, &op);
     return (struct output){op.out, trial.n_rows, .width = WIDTH};
+}
+
+/* The second layer is the first with its gate and up exchanged. The guess is right, so its frame is read. */
+struct output try_guess(struct site *site, struct trial trial)
+{
+    struct experts_op first = plan_pooled_experts(site, trial, 2), second = first;
+    second.gate = first.up;
+    second.up = first.gate;
+    second.cache_layer = 1;
+    first.guess = (struct guess){second.scores, second.gate.weight, second.up.weight, second.down.weight};
+    site->device->ops->experts(site->queue, &first);
+    site->device->ops->experts(site->queue, &second);
+    return (struct output){second.out, trial.n_rows, .width = WIDTH};
 }
 
 struct graph_work {

@@ -1,6 +1,8 @@
 /* Trials of DeltaNet, sampling, and the other operations that go by spans. */
 #include "engine/doctor/operands.h"
 
+enum { N_STREAMS = 4, ALL_STREAMS = N_STREAMS * WIDTH };
+
 /* The second step's output shows the state and the log that the first one left. It undoes one row of two. */
 struct output try_delta_net(struct site *site, struct trial trial)
 {
@@ -72,18 +74,80 @@ struct output try_top_logprobs(struct site *site, struct trial trial)
     return (struct output){(const float *)lists, N_SLOTS * MAX_TOP_LOGPROBS, 2, .has_tokens = true};
 }
 
+/* Several streams come with no norm. */
+static struct output join(struct site *site, struct trial trial, int32_t n_streams)
+{
+    struct join_op op = {.epsilon = EPSILON, .width = WIDTH, .max_logged = 1, .n_streams = n_streams};
+    size_t width = (size_t)n_streams * WIDTH;
+    op.step = STEP(site, {.n_rows = trial.n_rows, .position = DEPTH, .n_logged = 1, .n_pending = 1});
+    op.out = take_zeros(site, sizeof(float) * trial.n_rows * 2 * width);
+    op.embedded = place_noise(site, trial.n_rows * WIDTH);
+    op.x = place_noise(site, trial.n_rows * width);
+    op.norm = n_streams == 1 ? place_noise(site, WIDTH) : NULL;
+    op.embedding_norm = place_noise(site, WIDTH);
+    op.hidden_norm = place_noise(site, width);
+    op.log = place_noise(site, width * 2 * 2);
+    site->device->ops->join(site->queue, &op);
+    return (struct output){op.out, 2 * trial.n_rows * n_streams, .width = WIDTH};
+}
+
 struct output try_join(struct site *site, struct trial trial)
 {
-    struct join_op op = {.epsilon = EPSILON, .width = WIDTH, .max_logged = 1};
-    op.step = STEP(site, {.n_rows = trial.n_rows, .position = DEPTH, .n_logged = 1, .n_pending = 1});
-    op.out = take_zeros(site, sizeof(float) * trial.n_rows * 2 * WIDTH);
-    op.embedded = place_noise(site, trial.n_rows * WIDTH);
-    op.x = place_noise(site, trial.n_rows * WIDTH);
-    op.norm = place_noise(site, WIDTH);
-    op.embedding_norm = op.hidden_norm = place_noise(site, WIDTH);
-    op.log = place_noise(site, 2 * 2 * WIDTH);
-    site->device->ops->join(site->queue, &op);
-    return (struct output){op.out, 2 * trial.n_rows, .width = WIDTH};
+    return join(site, trial, 1);
+}
+
+struct output try_joined_streams(struct site *site, struct trial trial)
+{
+    return join(site, trial, N_STREAMS);
+}
+
+static struct streams place_streams(struct site *site, struct step step)
+{
+    return (struct streams){place_noise(site, (size_t)step.shape.max_rows * ALL_STREAMS), N_STREAMS, WIDTH,
+                            EPSILON, step};
+}
+
+struct output try_inject(struct site *site, struct trial trial)
+{
+    size_t n_rows = trial.n_rows;
+    struct inject_op op = {.streams = place_streams(site, STEP(site, {.n_rows = trial.n_rows}))};
+    op.result = place_noise(site, n_rows * WIDTH);
+    op.scores = place_noise(site, n_rows * N_STREAMS);
+    op.norm = place_noise(site, ALL_STREAMS);
+    op.normed = take_zeros(site, n_rows * sizeof(float[ALL_STREAMS]));
+    site->device->ops->inject(site->queue, &op);
+    return (struct output){op.normed, trial.n_rows, .width = ALL_STREAMS};
+}
+
+struct output try_blend(struct site *site, struct trial trial)
+{
+    struct blend_op op = {.streams = place_streams(site, STEP(site, {.n_rows = trial.n_rows}))};
+    op.gates = place_noise(site, (size_t)trial.n_rows * ALL_STREAMS);
+    op.out = take_zeros(site, trial.n_rows * sizeof(float[WIDTH]));
+    site->device->ops->blend(site->queue, &op);
+    return (struct output){op.out, trial.n_rows, .width = WIDTH};
+}
+
+/* The second step reads the log that the first one left, and undoes one of its rows. */
+struct output try_ngram(struct site *site, struct trial trial)
+{
+    struct ngram_op op = {.dilation = 3, .max_logged = 2};
+    size_t n_rows = trial.n_rows, log_rows = (CONV_TAPS - 1) * op.dilation + op.max_logged;
+    op.key_norm = place_noise(site, ALL_STREAMS);
+    op.query_norm = place_noise(site, ALL_STREAMS);
+    op.conv_norm = place_noise(site, ALL_STREAMS);
+    op.conv = place_between(site, (size_t)ALL_STREAMS * CONV_TAPS, -1, 1);
+    op.log = place_noise(site, 2 * log_rows * ALL_STREAMS);
+    const struct step_span spans[] = {
+        {.n_rows = trial.n_rows, .position = 1, .n_logged = 2},
+        {.n_rows = trial.n_rows, .position = trial.n_rows, .parity = 1, .n_pending = 1}};
+    for (int i = 0; i < COUNT(spans); i++) {
+        op.streams = place_streams(site, place_step(site, &spans[i], 1));
+        op.keys = place_noise(site, n_rows * ALL_STREAMS);
+        op.values = place_noise(site, n_rows * WIDTH);
+        site->device->ops->ngram(site->queue, &op);
+    }
+    return (struct output){op.streams.values, trial.n_rows, .width = ALL_STREAMS};
 }
 
 struct output try_sum_rows(struct site *site, struct trial trial)

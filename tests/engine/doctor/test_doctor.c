@@ -104,6 +104,13 @@ static void rope_store(struct queue *queue, const struct rope_store_op *given)
     cpu_operations()->rope_store(queue, &op);
 }
 
+static void choose_blocks(struct queue *queue, const struct index_op *given)
+{
+    struct index_op op = *given;
+    op.heads.n_pairs -= has(queue, WRONG_KERNELS);
+    cpu_operations()->index(queue, &op);
+}
+
 static void attention(struct queue *queue, const struct attention_op *given)
 {
     struct attention_op op = *given;
@@ -117,6 +124,27 @@ static void delta_net(struct queue *queue, const struct delta_net_op *op)
     cpu_operations()->delta_net(queue, op);
     if (has(queue, WRONG_KERNELS)) /* forgets one row of the state */
         queue->device->api->zero(queue, op->state, op->shape.head_size * sizeof(float));
+}
+
+static void inject(struct queue *queue, const struct inject_op *given)
+{
+    struct inject_op op = *given;
+    op.streams.epsilon += has(queue, WRONG_KERNELS) ? 1e-3F : 0;
+    cpu_operations()->inject(queue, &op);
+}
+
+static void blend(struct queue *queue, const struct blend_op *op)
+{
+    if (has(queue, WRONG_KERNELS)) /* forgets one gate */
+        queue->device->api->zero(queue, (float *)op->gates, sizeof(float));
+    cpu_operations()->blend(queue, op);
+}
+
+static void ngram(struct queue *queue, const struct ngram_op *op)
+{
+    if (has(queue, WRONG_KERNELS)) /* forgets which rows of the log have stood */
+        queue->device->api->zero(queue, &op->streams.step.spans->n_pending, sizeof(int32_t));
+    cpu_operations()->ngram(queue, op);
 }
 
 static void sample(struct queue *queue, const struct sample_op *op)
@@ -133,7 +161,7 @@ static void sample(struct queue *queue, const struct sample_op *op)
 static void join(struct queue *queue, const struct join_op *op)
 {
     struct join_op changed = *op;
-    changed.hidden_norm = has(queue, WRONG_KERNELS) ? op->norm : op->hidden_norm;
+    changed.hidden_norm = has(queue, WRONG_KERNELS) ? op->x : op->hidden_norm;
     cpu_operations()->join(queue, &changed);
 }
 
@@ -221,8 +249,12 @@ static enum status open_card(const struct device_provider *base, struct device *
     card->ops.matmul = matmul;
     card->ops.experts = experts;
     card->ops.rope_store = rope_store;
+    card->ops.index = choose_blocks;
     card->ops.attention = attention;
     card->ops.delta_net = delta_net;
+    card->ops.inject = inject;
+    card->ops.blend = blend;
+    card->ops.ngram = ngram;
     card->ops.sample = sample;
     card->ops.join = join;
     card->ops.sum_rows = sum_rows;
@@ -243,7 +275,7 @@ static enum status count_cards(const struct device_provider *base, int *n_cards,
 
 /* ---- The findings ---- */
 
-enum { N_CHECKS = 363, N_TENSOR_CHECKS = 26, TEXT_BYTES = 1 << 15 };
+enum { N_CHECKS = 372, N_TENSOR_CHECKS = 26, TEXT_BYTES = 1 << 15 };
 
 struct findings {
     enum status status;
