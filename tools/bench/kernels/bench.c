@@ -162,8 +162,13 @@ struct page_table device_pages(struct bench *bench, int32_t n_slots, int32_t pag
 
 struct copies device_copies(struct bench *bench, size_t bytes_each)
 {
+    return copies_read_in_part(bench, bytes_each, bytes_each);
+}
+
+struct copies copies_read_in_part(struct bench *bench, size_t bytes_each, size_t bytes_read)
+{
     struct copies copies = {.pitch = (bytes_each + 255) / 256 * 256};
-    size_t count = bench->device->is_card ? (ROTATION_BYTES + copies.pitch - 1) / copies.pitch : 1;
+    size_t count = bench->device->is_card ? (ROTATION_BYTES + bytes_read - 1) / bytes_read : 1;
     copies.count = count < MAX_COPIES ? (int)count : MAX_COPIES;
     copies.memory = device_zeros(bench, copies.count * copies.pitch);
     return copies;

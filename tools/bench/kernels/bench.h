@@ -42,6 +42,7 @@ struct copies {
 };
 
 struct copies device_copies(struct bench *bench, size_t bytes_each);
+struct copies copies_read_in_part(struct bench *bench, size_t bytes_each, size_t bytes_read);
 
 static inline void *copy_at(struct copies copies, int index)
 {

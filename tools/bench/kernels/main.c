@@ -13,7 +13,7 @@ int main(int argc, char **argv)
               "Runs on the first card. A filter matches any part of a name, and may hold * and |: "
               "'gem?/Q4_K|D256'\n"
               "Names begin with gemm, gemv, sweep, experts, copy, expand, tensor, prefill, decode,\n"
-              "rope_store, delta_net or sample.\n",
+              "rope_store, index, sparse, delta_net or sample.\n",
               stderr);
         return 2;
     }
