@@ -15,6 +15,7 @@ struct gguf_source {
     int descriptor;
     struct stat facts; /* when it was opened */
     uint8_t *head;
+    char path[];
 };
 
 static enum status system_failure(const char *action, const char *what, struct error *err)
@@ -72,11 +73,11 @@ enum status gguf_gather(void *bytes, const struct gguf_tensor *tensor, const uin
     for (size_t i = 0; i < n_rows; i++)
         posix_fadvise(source->descriptor, (off_t)(tensor->offset + rows[i] * row_bytes), (off_t)row_bytes,
                       POSIX_FADV_WILLNEED);
-    for (size_t i = 0; i < n_rows; i++)
-        if (read_unchecked((uint8_t *)bytes + i * row_bytes, source, tensor->offset + rows[i] * row_bytes,
-                           row_bytes, err))
-            return err->status;
-    return check_unchanged(source, err);
+    enum status status = STATUS_OK;
+    for (size_t i = 0; i < n_rows && !status; i++)
+        status = read_unchecked((uint8_t *)bytes + i * row_bytes, source,
+                                tensor->offset + rows[i] * row_bytes, row_bytes, err);
+    return status || check_unchanged(source, err) ? blame_file(source->path, err) : STATUS_OK;
 }
 
 enum status gguf_read(void *bytes, const struct gguf_tensor *tensor, size_t offset, size_t n_bytes,
@@ -114,7 +115,7 @@ static enum status read_head(struct gguf *file, struct gguf_source *source, stru
 enum status gguf_open_part(struct gguf *file, const char *path, struct error *err)
 {
     *file = (struct gguf){0};
-    struct gguf_source *source = calloc(1, sizeof *source);
+    struct gguf_source *source = calloc(1, sizeof *source + strlen(path) + 1);
     /* Without O_NONBLOCK, opening a FIFO waits for a writer. */
     int descriptor = source ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY) : -1;
     if (descriptor < 0) {
@@ -123,6 +124,7 @@ enum status gguf_open_part(struct gguf *file, const char *path, struct error *er
         return err->status;
     }
     source->descriptor = descriptor;
+    memcpy(source->path, path, strlen(path) + 1);
     enum status status = read_head(file, source, err);
     file->source = source;
     for (size_t i = 0; i < file->n_tensors; i++)

@@ -72,7 +72,7 @@ void gguf_close(struct gguf *file); /* accepts a zeroed struct */
 enum status gguf_read(void *bytes, const struct gguf_tensor *tensor, size_t offset, size_t n_bytes,
                       struct error *err);
 
-/* Likewise for scattered rows of it, which end up one after another. */
+/* Likewise for scattered rows of it, which end up one after another. Its message names the file. */
 enum status gguf_gather(void *bytes, const struct gguf_tensor *tensor, const uint64_t *rows, size_t n_rows,
                         size_t row_bytes, struct error *err);
 
