@@ -55,10 +55,10 @@ static enum status compare_tokens(const struct gguf *other, const struct gguf *f
 
 /* A block's file repeats its model's last norm, which quantizing leaves alone and fine-tuning barely moves.
  */
-static enum status compare_norms(const struct gguf *other, const struct gguf *file, struct error *err)
+static enum status compare_norms(const struct gguf *other, const struct gguf *file, const char *name,
+                                 struct error *err)
 {
-    const struct gguf_tensor *a = gguf_find_tensor(other, "output_norm.weight"),
-                             *b = gguf_find_tensor(file, "output_norm.weight");
+    const struct gguf_tensor *a = gguf_find_tensor(other, name), *b = gguf_find_tensor(file, name);
     if (!a || !b || a->type != TYPE_F32 || b->type != TYPE_F32 || a->bytes != b->bytes)
         return STATUS_OK;
     float theirs[1024], ours[1024];
@@ -72,9 +72,8 @@ static enum status compare_norms(const struct gguf *other, const struct gguf *fi
         squared_length += (double)ours[i] * ours[i];
     }
     if (sqrt(squared_distance) > 0.1 * sqrt(squared_length))
-        return fail(
-            err, ERR_FORMAT,
-            "this MTP block is for another model of the same shape, whose output_norm.weight differs");
+        return fail(err, ERR_FORMAT,
+                    "this MTP block is for another model of the same shape, whose %s differs", name);
     return STATUS_OK;
 }
 
@@ -96,7 +95,8 @@ enum status check_mtp_file(const struct gguf *other, const struct gguf *file, co
         return fail(err, ERR_FORMAT, "this file has no MTP block; a whole model cannot draft for another");
     if (compare_sizes(&theirs, config, err) || compare_tokens(other, file, err))
         return err->status;
-    return compare_norms(other, file, err);
+    return compare_norms(other, file, config->n_streams ? "output_hc_norm.weight" : "output_norm.weight",
+                         err);
 }
 
 enum status check_mtp_weights(const struct gguf *file, const struct config *config, struct error *err)

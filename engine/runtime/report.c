@@ -99,6 +99,7 @@ static void report_selectors(const struct reporter *reporter, const voltaic_cont
         [SELECT_FUSION] = counts->tallies[TALLY_FUSED],
         [SELECT_PREFIX_REUSE] = is_on(&selection, SELECT_PREFIX_REUSE) ? reporter->counts.prefixes_reused : 0,
         [SELECT_SHORT_STEPS] = reporter->counts.short_steps,
+        [SELECT_GUESS_EXPERTS] = reporter->counters.experts.guesses,
     };
     for (int i = 0; i < N_SELECTORS; i++)
         emit(reporter, VOLTAIC_REPORT_SELECTOR,

@@ -35,9 +35,13 @@ static void add_indexers(struct reader *reader, struct config *config)
         int32_t n_keys = read_count(reader, "attention.indexer.top_k", absent, block_size, MAX_WIDTH);
         if (!block_size || config->layers[l].mixer != MIXER_ATTENTION)
             continue;
-        if (PAGE_TOKENS % block_size || size < 2 * config->ropes->n_pairs)
+        if (PAGE_TOKENS % block_size)
+            refuse(reader, ERR_UNSUPPORTED, "%.*s.attention.compress_ratios has %d, which does not divide %d",
+                   GGUF_PRINT(reader->prefix), block_size, PAGE_TOKENS);
+        if (size < 2 * config->ropes->n_pairs)
             refuse(reader, ERR_UNSUPPORTED,
-                   "an indexer needs blocks that divide %d, and heads that hold RoPE's pairs", PAGE_TOKENS);
+                   "%.*s.attention.indexer.key_length is less than rope.dimension_count",
+                   GGUF_PRINT(reader->prefix));
         *indexer = (struct indexer_config){n_heads, size, {block_size, n_keys / block_size}};
     }
 }
