@@ -18,11 +18,11 @@ import numpy as np
 
 from fixture_vocabulary import sentence_piece
 from gguf_writer import Array, Format, Tensor, write_gguf
-from random_families import DeepSeek2, Gemma4, GptOss
+from random_families import DeepSeek2, FlashNext, Gemma4, GptOss
 from random_model import Model
 
 N_CONTEXT = 262144
-N_VOCAB = {"qwen35": 248320, "qwen35moe": 248320, "llama": 128256}
+N_VOCAB = {"qwen35": 248320, "qwen35moe": 248320, "qwen4exp": 248320, "llama": 128256}
 N_VOCAB |= {"gemma4": 262144, "gpt-oss": 201088, "deepseek2": 154880}
 POOL_BYTES = 16 << 20
 # With an MTP block: the embeddings' deviation, the block's noise beside that, and the tokens that are likely.
@@ -54,6 +54,10 @@ MODELS = {
                           n_experts=32, n_used_experts=4),
     "glm-4.7-flash": DeepSeek2(n_layers=47, n_embedding=2048, n_feed_forward=1536, n_dense_hidden=10240,
                                n_heads=20, query_rank=768, n_experts=64, n_used_experts=4),
+    "qwen3.8-flash-next": FlashNext(n_layers=48, n_embedding=2560, n_feed_forward=640,
+                                    n_heads=24, n_kv_heads=2, n_delta_key_heads=16, n_delta_value_heads=48,
+                                    n_experts=512, n_used_experts=10, n_shared_hidden=640,
+                                    n_ngram_rows=100000),
 }
 # fmt: on
 
@@ -62,7 +66,10 @@ def recipe(model: Model, role: str, layer: int) -> Format:
     """Much as in a published Q4_K_M file."""
     if isinstance(model, GptOss):
         return Format.MXFP4 if role.endswith("_exps") else Format.Q8_0
-    if role in ("ssm_alpha", "ssm_beta", "nextn") or (model.is_hybrid and role.endswith("_shexp")):
+    if role == "per_layer_token_embd":
+        return Format.IQ4_NL
+    is_small = role.startswith(("ssm_alpha", "ssm_beta", "nextn", "hc_", "output_hc_", "ple_", "indexer"))
+    if is_small or (model.is_hybrid and role.endswith("_shexp")):
         return Format.Q8_0
     is_output = role == ("token_embd" if model.tied else "output")
     if is_output or role == "attn_v" or (role.startswith("ffn_down") and layer % 2 == 0):
@@ -92,8 +99,8 @@ def random_blocks(rng: np.random.Generator, block_format: Format, deviation: flo
     any_int8 = rms(np.arange(-128, 128))
     if block_format is Format.Q8_0:
         set_half(blocks, 0, deviation / any_int8)
-    elif block_format is Format.Q5_0:  # codes from -16 to 15, which alternating signs centre
-        set_half(blocks, 0, deviation / rms(np.arange(-16, 16)))
+    elif block_format in (Format.Q5_0, Format.IQ4_NL):  # alternating signs centre their uneven levels
+        set_half(blocks, 0, deviation / (rms(np.arange(-16, 16)) if block_format is Format.Q5_0 else 67))
         blocks[::2, 1] |= 0x80
     elif block_format is Format.MXFP4:  # a power of two scales these magnitudes
         blocks[:, 0] = 127 + round(np.log2(deviation / rms(np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6]))))
@@ -152,7 +159,7 @@ def write_model(path: Path, model: Model, seed: int, has_tokenizer: bool) -> Non
         width, n_rows = tensor.shape[0], tensor.shape[-1]
         if tensor.name.endswith("eh_proj.weight"):
             yield noisy_identity(rng, n_rows)
-        elif ".nextn." in tensor.name:
+        elif tensor.format is Format.F32 and (".nextn." in tensor.name or "output_hc" in tensor.name):
             yield np.ones(width, "<f4")
         elif model.has_mtp and tensor.name == "token_embd.weight":
             yield from distinct_rows(tensor, n_rows, EMBEDDING_SIZE)
@@ -161,7 +168,7 @@ def write_model(path: Path, model: Model, seed: int, has_tokenizer: bool) -> Non
             yield from distinct_rows(tensor, n_rows - N_COMMON_TOKENS, width**-0.5 / 2)
         elif tensor.format is Format.F32:
             yield floats(rng, model, tensor)
-        elif tensor.name == "token_embd.weight" and isinstance(model, GptOss | DeepSeek2):
+        elif tensor.name == "token_embd.weight" and isinstance(model, GptOss | DeepSeek2 | FlashNext):
             yield from windows(tensor, ROUTING_EMBEDDING_SIZE)
         else:
             yield from windows(tensor, width**-0.5)
@@ -187,8 +194,19 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--tokenizer", action="store_true", help="add a made-up one, so that there is text")
     parser.add_argument("--mtp", action="store_true", help="add an MTP block that mostly guesses right")
+    parser.add_argument("--layers", type=int, help="write only so many")
+    parser.add_argument(
+        "--ngram-rows", type=int, help="for each head of the table; the real one has 20000000"
+    )
     args = parser.parse_args()
-    model = dataclasses.replace(MODELS[args.model], has_mtp=args.mtp)
+    model = MODELS[args.model]
+    model = dataclasses.replace(model, has_mtp=args.mtp, n_layers=args.layers or model.n_layers)
+    if isinstance(model, FlashNext):
+        model = dataclasses.replace(model, n_ngram_rows=args.ngram_rows or model.n_ngram_rows)
+        if model.n_layers <= model.ngram_layer:
+            parser.error(f"{args.model} needs more than {model.ngram_layer} layer, to read its table")
+    elif args.ngram_rows:
+        parser.error(f"{args.model} has no table of n-grams")
     if model.has_mtp and not model.is_hybrid:
         parser.error(f"{args.model} has no MTP block")
     write_model(args.output, model, args.seed, args.tokenizer)

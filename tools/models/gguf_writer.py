@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 ALIGNMENT = 32
 Array = NDArray[Any]
-Value = bool | int | float | str | list[bool] | list[int] | list[float] | list[str]
+Value = bool | int | float | str | list[bool] | list[int] | list[float] | list[str] | Array
 
 
 class Format(Enum):
@@ -27,6 +27,7 @@ class Format(Enum):
     Q4_K = (12, 256, 144)
     Q5_K = (13, 256, 176)
     Q6_K = (14, 256, 210)
+    IQ4_NL = (20, 32, 18)
     BF16 = (30, 1, 2)
     MXFP4 = (39, 32, 17)
 
@@ -60,7 +61,9 @@ def _value(value: Value) -> bytes:
         return struct.pack("<II", 4, value)
     if isinstance(value, float):
         return struct.pack("<If", 6, value)
-    # Readers expect arrays of integers to be signed. Elements carry no type of their own.
+    if isinstance(value, np.ndarray):  # of unsigned 64-bit integers
+        return struct.pack("<IIQ", 9, 10, value.size) + value.astype("<u8").tobytes()
+    # Readers expect other arrays of integers to be signed. Elements carry no type of their own.
     element_type = {int: 5, float: 6, bool: 7, str: 8}[type(value[0])]
     return struct.pack("<IIQ", 9, element_type, len(value)) + b"".join(_value(item)[4:] for item in value)
 

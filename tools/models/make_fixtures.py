@@ -13,7 +13,7 @@ import numpy as np
 
 from fixture_vocabulary import byte_level_bpe, sentence_piece
 from gguf_writer import Array, Format, Tensor, Value, write_gguf
-from random_families import DeepSeek2, Gemma4, GptOss, MuseGlimmer, Qwen3Next
+from random_families import DeepSeek2, FlashNext, Gemma4, GptOss, MuseGlimmer, Qwen3Next
 from random_model import Model, Recipe
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -25,8 +25,10 @@ N_SHARED_IDS = 300  # every vocabulary is larger
 GAINS = {"attn_q.weight": 2.0, "attn_q_norm.weight": 2.0, "token_embd.weight": 2.0, "output.weight": 2.0}
 # As in Qwen2.5, the slowest-turning elements of each key dwarf the others.
 KEY_OUTLIER = 50.0
+# It ends the history of an n-gram, and occurs twice among the tokens.
+SEPARATOR = 95
 # The matrices that write to the residual.
-WRITERS = ("attn_output", "ssm_out", "ffn_down")
+WRITERS = ("attn_output", "ssm_out", "ffn_down", "ple_value")
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,17 @@ FIXTURES = [
             byte_level_bpe("qwen2"),
             rotation(Format.Q8_0, Format.Q4_0, Format.Q5_0),
             gains={"output.weight": 10.0, "attn_q_norm.weight": 1.5}),
+    Fixture(FlashNext(n_layers=4, n_embedding=128, n_feed_forward=32, n_heads=2, n_kv_heads=1, rope_base=1e4,
+                      n_delta_key_heads=1, n_delta_value_heads=2, attention_interval=2,
+                      n_experts=6, n_used_experts=2, n_shared_hidden=32, blend_rank=32, n_chosen_keys=24,
+                      ngram_layer=2, heads_per_ngram=2, separator=SEPARATOR, n_ngram_rows=100),
+            byte_level_bpe("qwen35"),
+            lambda role, _: Format.IQ4_NL if role == "per_layer_token_embd" else
+                            Format.Q4_0 if role.startswith(("attn", "ffn")) else Format.Q8_0,
+            gains={"token_embd.weight": 12.0, "per_layer_token_embd.weight": 3.0, "output.weight": 4.0,
+                   "attn_output.weight": 2.0, "ssm_out.weight": 0.7, "ffn_down_exps.weight": 3.0,
+                   "hc_attn_norm.weight": 2.0, "hc_attn_up.weight": 3.0, "hc_ffn_up.weight": 6.0,
+                   "output_hc_up.weight": 6.0, "ple_conv1d.weight": 0.5, "attn_q_norm.weight": 1.5}),
 ]
 # fmt: on
 
@@ -215,6 +228,30 @@ def separate_routes(rng: np.random.Generator, name: str, values: Array, model: M
         values[..., :n_experts] = 0
 
 
+def separate_blocks(rng: np.random.Generator, name: str, values: Array, model: Model) -> None:
+    """Likewise keeps rounding from changing the blocks that an indexer chooses.
+
+    The value after the routers' marks one token in six, and outweighs the rest of a block. The indexer reads
+    nothing else, and its norms leave only the sign. So a score depends on two signs and a distance. All these
+    values pass the streams' norms and gates alike.
+    """
+    mark = model.n_experts
+    if name == "token_embd.weight":
+        values[:, mark] = rng.choice([0.4] * 5 + [-3], len(values))
+    elif name in ("q_proj.weight", "k_proj.weight"):
+        column = 64 * rng.standard_normal(len(values))
+        values[:] = 0
+        # A key has one value, which RoPE turns, since F16 would round several unevenly.
+        rows = slice(None) if name == "q_proj.weight" else slice(7, 8)
+        values[rows, mark] = column[rows]
+    elif name.startswith("hc_") and name.endswith("_norm.weight"):
+        values.reshape(-1, model.n_embedding)[:, : mark + 1] = 2
+    elif name.startswith("hc_") and name.endswith("_up.weight"):
+        values.reshape(-1, model.n_embedding, values.shape[-1])[:, : mark + 1] = 0
+    elif name.startswith(WRITERS):
+        values[..., mark, :] = 0
+
+
 def write_model(path: Path, fixture: Fixture, llama: LlamaCpp) -> None:
     rng = np.random.default_rng(list(path.stem.encode()))
     model = fixture.model
@@ -228,6 +265,8 @@ def write_model(path: Path, fixture: Fixture, llama: LlamaCpp) -> None:
             values.reshape(-1, model.head_size // 2)[:, -2:] = KEY_OUTLIER, -KEY_OUTLIER
         if model.n_experts:
             separate_routes(rng, name, values, model)
+        if isinstance(model, FlashNext):
+            separate_blocks(rng, name, values, model)
         yield llama.quantize(tensor, values)
 
     vocabulary = fixture.tokenizer["tokenizer.ggml.tokens"]

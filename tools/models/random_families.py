@@ -1,14 +1,18 @@
 """The families whose keys and tensors differ from Model's by more than a name. Defaults are the real ones."""
 
+import itertools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gguf_writer import Array, Tensor
-from random_model import Keys, Model, Shapes
+from random_model import CONVOLUTION_TAPS, Keys, Model, Shapes
 
 LOCAL_HEAD_SIZE = 256  # in Gemma 4
 LATENT_SIZE, ROTATED_SIZE = 512, 64  # the two parts of a row of DeepSeek's cache
+N_STREAMS, N_INDEX_HEADS, INDEX_HEAD_SIZE, BLOCK_SIZE = 4, 4, 128, 4  # in Qwen3.8-Flash-Next
+HASH_MULTIPLIERS = (23703573157769, 20109073645365, 8052911324071)  # for each token of its longest n-gram
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,6 +194,90 @@ class Qwen3Next(Model):
         if layer in self.early_layers:
             join("ssm_in", "attn_qkv", "attn_gate")
         return shapes
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlashNext(Model):
+    """Qwen3.8-Flash-Next. Its table of n-grams has about n_ngram_rows for each head."""
+
+    architecture: str = "qwen4exp"
+    head_size: int = 256
+    rope_base: float = 1e7
+    blend_rank: int = 320
+    n_chosen_keys: int = 2048
+    ngram_layer: int = 1
+    heads_per_ngram: int = 8
+    separator: int = 248044
+    n_ngram_rows: int
+
+    @property
+    def _streams_width(self) -> int:
+        return N_STREAMS * self.n_embedding
+
+    def _table_sizes(self) -> list[int]:
+        numbers = itertools.count(self.n_ngram_rows)
+        primes = (n for n in numbers if all(n % divisor for divisor in range(2, math.isqrt(n) + 1)))
+        return list(itertools.islice(primes, (len(HASH_MULTIPLIERS) - 1) * self.heads_per_ngram))
+
+    def _keys(self) -> Keys:
+        sizes = self._table_sizes()
+        attends = [self._is_global(layer) for layer in range(self.n_layers)] + [True] * self.has_mtp
+        return super()._keys() | {
+            "hyper_connection.count": N_STREAMS,
+            "hyper_connection.low_rank": self.blend_rank,
+            "attention.indexer.head_count": N_INDEX_HEADS,
+            "attention.indexer.key_length": INDEX_HEAD_SIZE,
+            "attention.indexer.top_k": self.n_chosen_keys,
+            "attention.compress_ratios": [BLOCK_SIZE * flag for flag in attends],
+            "embedding_length_per_layer_input": self.n_embedding // len(sizes),
+            "ple.layers": [self.ngram_layer],
+            "ple.ngram_size": len(HASH_MULTIPLIERS),
+            "ple.heads_per_ngram": self.heads_per_ngram,
+            "ple.conv_kernel": CONVOLUTION_TAPS,
+            "ple.eos_token_id": self.separator,
+            "ple.layer_multipliers": np.array(HASH_MULTIPLIERS),
+            "ple.head_vocab_sizes": np.array(sizes),
+            "ple.head_offsets": np.cumsum([0, *sizes[:-1]]),
+        }
+
+    def _connection(self, stem: str) -> Shapes:
+        return {
+            f"{stem}_norm.weight": (self._streams_width,),
+            f"{stem}_down.weight": (self._streams_width, self.blend_rank),
+            f"{stem}_up.weight": (self.blend_rank, self._streams_width),
+        }
+
+    def _ends(self, n_vocab: int) -> Shapes:
+        sizes = self._table_sizes()
+        shapes = super()._ends(n_vocab) | self._connection("output_hc")
+        del shapes["output_norm.weight"]
+        return shapes | {"per_layer_token_embd.weight": (self.n_embedding // len(sizes), sum(sizes))}
+
+    def _layer(self, layer: int) -> Shapes:
+        shapes = self._ngrams() if layer == self.ngram_layer else {}
+        for stem in ("hc_attn", "hc_ffn"):
+            shapes |= self._connection(stem) | {f"{stem}_inject.weight": (self._streams_width, N_STREAMS)}
+        return shapes | self._mixer(layer) | self._ffn(layer)
+
+    def _ngrams(self) -> Shapes:
+        norms: Shapes = {f"ple_norm_{of}.weight": (self._streams_width,) for of in ("key", "query", "conv")}
+        return norms | {
+            "ple_key.weight": (self.n_embedding, self._streams_width),
+            "ple_value.weight": (self.n_embedding, self.n_embedding),
+            "ple_conv1d.weight": (CONVOLUTION_TAPS, self._streams_width),
+        }
+
+    def _attention(self) -> Shapes:
+        return super()._attention() | {
+            "indexer.q_proj.weight": (self.n_embedding, N_INDEX_HEADS * INDEX_HEAD_SIZE),
+            "indexer.k_proj.weight": (self.n_embedding, INDEX_HEAD_SIZE),
+            "indexer.q_norm.weight": (INDEX_HEAD_SIZE,),
+            "indexer.k_norm.weight": (INDEX_HEAD_SIZE,),
+        }
+
+    def _mtp_input(self) -> Shapes:
+        shapes = super()._mtp_input() | self._connection("nextn.hc_head")
+        return shapes | {"nextn.hnorm.weight": (self._streams_width,)}
 
 
 @dataclass(frozen=True, kw_only=True)

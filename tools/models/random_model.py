@@ -40,7 +40,7 @@ class Model:
 
     @property
     def is_hybrid(self) -> bool:
-        return self.architecture in ("qwen35", "qwen35moe", "qwen3next")
+        return self.architecture in ("qwen35", "qwen35moe", "qwen3next", "qwen4exp")
 
     def metadata(self, n_context: int, n_vocab: int) -> dict[str, Value]:
         n_blocks = self.n_layers + self.has_mtp
@@ -89,7 +89,7 @@ class Model:
             for name, shape in shapes.items():
                 role = name.partition(".")[0]
                 is_matrix = len(shape) > 1 and name.endswith(".weight")
-                is_quantized = is_matrix and role not in ("ssm_conv1d", "ffn_gate_inp")
+                is_quantized = is_matrix and not role.endswith(("_conv1d", "_inject", "ffn_gate_inp"))
                 yield Tensor(prefix + name, shape, recipe(role, layer) if is_quantized else Format.F32)
 
     def random_values(self, rng: np.random.Generator, tensor: Tensor) -> Array:
