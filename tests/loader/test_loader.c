@@ -35,8 +35,8 @@ static const uint16_t *random_halves(struct gguf *file)
         halves[i] = (i * 2654435761U >> 16) & 0xbfff;
     struct edit *edit = edit_fixture("qwen2");
     edit->n_tensors = 1;
-    edit->tensors[0] =
-        (struct tensor){{"w", 1}, TYPE_F16, 2, {N_IN, N_OUT}, (uint8_t *)halves, N_VALUES * sizeof *halves};
+    edit->tensors[0] = (struct tensor){{"w", 1},      TYPE_F16,          2,
+                                       {N_IN, N_OUT}, (uint8_t *)halves, .bytes = N_VALUES * sizeof *halves};
     const char *folder = make_folder(), *path = text_of("%s/halves.gguf", folder);
     save_edited(path, edit);
     struct error err;

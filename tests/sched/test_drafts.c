@@ -74,12 +74,13 @@ static void expect_same_reply(const struct outcome *got, const struct outcome *w
     assert_memory_equal(got->alternatives, want->alternatives, sizeof want->alternatives);
 }
 
-/* The accepted drafts at a fixed depth. One stage runs ahead to the reply's second token, before any lookup.
- */
-static int32_t count_accepted(const struct outcome *reply, struct setup setup, uint64_t mistakes)
+/* The accepted drafts at a fixed depth. Running ahead reaches the reply's second token before any lookup. */
+static int32_t count_accepted(const struct outcome *reply, struct setup setup, bool has_ngrams,
+                              uint64_t mistakes)
 {
+    bool runs_ahead = setup.n_stages < 2 && !has_ngrams;
     int32_t n_accepted = 0, end = reply->n_prompt + reply->n_generated;
-    for (int32_t position = reply->n_prompt + 1 + (setup.n_stages < 2); position < end; position++)
+    for (int32_t position = reply->n_prompt + 1 + runs_ahead; position < end; position++)
         for (int32_t i = 0; i < setup.draft_depth && position + 1 < end && !(mistakes >> position % 64 & 1);
              i++, position++)
             n_accepted++;
@@ -104,7 +105,8 @@ static void try_mistakes(const struct fixture *fixture, const char *device, stru
             const struct outcome *got = run_scripted(&session, prompt, want, options, mistakes[i]);
             expect_same_reply(got, want);
             assert_true(got->n_rounds > 0);
-            assert_int_equal(got->n_accepted_drafts, count_accepted(want, setup, mistakes[i]));
+            assert_int_equal(got->n_accepted_drafts,
+                             count_accepted(want, setup, session.model->config.ngrams.longest, mistakes[i]));
         }
     }
     stop(&session);
@@ -126,6 +128,7 @@ CASE(ON_BOTH | LENGTHY, spoilt_drafts_change_nothing_in_any_model)
     try_mistakes(QWEN35MOE, device, (struct setup){.draft_depth = 7, .n_offloaded = 2});
     try_mistakes(QWEN35, device, (struct setup){.draft_depth = 3, .selectors = "graphs=off,fusion=off"});
     try_mistakes(DEEPSEEK2, device, (struct setup){.draft_depth = 7, .n_offloaded = 3});
+    try_mistakes(QWEN4EXP, device, (struct setup){.n_stages = 3, .draft_depth = 5, .n_offloaded = 4});
 }
 
 CASE(ON_BOTH | LENGTHY, spoilt_drafts_change_nothing_in_an_outside_model)
@@ -315,6 +318,13 @@ CASE(ON_BOTH, a_block_changes_no_reply)
     try_block(QWEN35MOE, device, (struct setup){.draft_depth = 3}, n_prompts);
     try_block(QWEN35MOE, device, (struct setup){.n_stages = 3, .draft_depth = 2, .n_offloaded = 2},
               n_prompts);
+}
+
+CASE(ON_BOTH | HEAVY, a_block_changes_no_reply_with_several_streams)
+{
+    int n_prompts = is_card(device) ? 50 : SANITIZED ? 2 : 4;
+    try_block(QWEN4EXP, device, (struct setup){.draft_depth = 7}, n_prompts);
+    try_block(QWEN4EXP, device, (struct setup){.n_stages = 3, .draft_depth = 2, .n_offloaded = 4}, n_prompts);
 }
 
 CASE(ON_BOTH | LENGTHY, a_block_changes_no_reply_in_a_dense_model)

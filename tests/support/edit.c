@@ -1,4 +1,5 @@
 #include "tests/support/edit.h"
+#include "gguf/lookup.h"
 #include "tests/support/reciter.h"
 
 #include <fcntl.h>
@@ -29,7 +30,8 @@ struct edit *edit_file(const char *path)
     memcpy(edit->values, file.values, edit->n_values * sizeof *edit->values);
     for (const struct gguf_tensor *t = file.tensors; t < file.tensors + file.n_tensors; t++) {
         struct tensor *tensor = &edit->tensors[edit->n_tensors++];
-        *tensor = (struct tensor){t->name, t->type, t->rank, {0}, edit->original + t->offset, t->bytes};
+        *tensor =
+            (struct tensor){t->name, t->type, t->rank, {0}, edit->original + t->offset, .bytes = t->bytes};
         memcpy(tensor->shape, t->shape, sizeof t->shape);
     }
     gguf_close(&file);
@@ -66,11 +68,21 @@ void set_integer(struct edit *edit, const char *key, int64_t integer)
     set_value(edit, key, GGUF_I64, &integer, sizeof integer);
 }
 
-void set_integers(struct edit *edit, const char *key, const int32_t *integers, size_t count)
+static void set_array(struct edit *edit, const char *key, enum gguf_kind kind, const void *data, size_t count)
 {
-    struct gguf_value *value = set_value(edit, key, GGUF_I32, integers, count * sizeof *integers);
+    struct gguf_value *value = set_value(edit, key, kind, data, count * gguf_kind_bytes(kind));
     value->is_array = true;
     value->count = count;
+}
+
+void set_integers(struct edit *edit, const char *key, const int32_t *integers, size_t count)
+{
+    set_array(edit, key, GGUF_I32, integers, count);
+}
+
+void set_long_integers(struct edit *edit, const char *key, const uint64_t *integers, size_t count)
+{
+    set_array(edit, key, GGUF_U64, integers, count);
 }
 
 void set_flag(struct edit *edit, const char *key, bool flag)
@@ -217,14 +229,14 @@ static void put_string(FILE *file, struct gguf_string string)
 
 static void put_value(FILE *file, const struct gguf_value *value)
 {
-    static const size_t widths[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
     put_string(file, value->key);
     if (value->is_array)
         put_integer(file, GGUF_ARRAY, 4);
     put_integer(file, value->kind, 4);
     if (value->is_array)
         put_integer(file, value->count, 8);
-    const uint8_t *end = value->data + value->count * widths[value->kind];
+    const uint8_t *end =
+        value->data + (value->kind == GGUF_STRING ? 0 : value->count * gguf_kind_bytes(value->kind));
     for (size_t i = 0; value->kind == GGUF_STRING && i < value->count; i++)
         gguf_next_string(&end);
     put_bytes(file, value->data, end - value->data);
@@ -250,10 +262,11 @@ static void put_model(FILE *file, const struct edit *edit)
         put_bytes(file, tensor->shape, tensor->rank * sizeof *tensor->shape);
         put_integer(file, tensor->type, 4);
         put_integer(file, offset, 8);
-        offset += (tensor->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+        offset += (tensor->hole_bytes + tensor->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
     }
     pad(file);
     for (size_t i = 0; i < edit->n_tensors; i++) {
+        assert_int_equal(fseek(file, (long)edit->tensors[i].hole_bytes, SEEK_CUR), 0);
         put_bytes(file, edit->tensors[i].data, edit->tensors[i].bytes);
         pad(file);
     }

@@ -13,6 +13,7 @@ struct tensor {
     int64_t shape[4];
     const uint8_t *data;
     size_t bytes;
+    size_t hole_bytes; /* zeros before the data, which take no room on the disk */
 };
 
 struct edit {
@@ -28,6 +29,7 @@ struct edit *edit_fixture(const char *name);
 
 void set_integer(struct edit *edit, const char *key, int64_t integer);
 void set_integers(struct edit *edit, const char *key, const int32_t *integers, size_t count);
+void set_long_integers(struct edit *edit, const char *key, const uint64_t *integers, size_t count);
 void set_flag(struct edit *edit, const char *key, bool flag);
 void set_real(struct edit *edit, const char *key, float real);
 void set_string(struct edit *edit, const char *key, const char *text);

@@ -20,6 +20,7 @@ const struct fixture fixtures[N_FIXTURES] = {
     {"deepseek2", 301, {0.0008, 0.0039, 0.0015}, {0.0397, 0.1961, 0.1018}},
     {"qwen3next", 301, {0.0004, 0.0019, 0.0013}, {0.0407, 0.2042, 0.1583}},
     {"muse-glimmer", 301, {0.0007, 0.0027, 0.0028}, {0.0342, 0.1342, 0.1039}},
+    {"qwen4exp", 301, {0.0003, 0.0008, 0.0012}, {0.0212, 0.0997, 0.0767}},
 };
 
 const struct fixture outside_models[N_OUTSIDE_MODELS] = {
@@ -33,6 +34,7 @@ const struct fixture outside_models[N_OUTSIDE_MODELS] = {
     {"next/qwen3vl", 512, .with_f16_cache = {0.0003, 0.0016, 0.0010}},
     {"next/muse-glimmer", 512, .with_f16_cache = {0.0006, 0.0034, 0.0029}},
     {"next/qwen35-merged", 512, .with_f16_cache = {0.0001, 0.0006, 0.0002}},
+    {"next/qwen4exp", 512, .with_f16_cache = {0.0002, 0.0022, 0.0009}},
 };
 
 static bool is_outside(const struct fixture *fixture)

@@ -4,7 +4,7 @@
 #include "tests/support/harness.h"
 
 /* The basic fixtures come first, and between them take every path of plain attention and of the matmuls. */
-enum { N_REFERENCE_TOKENS = 130, N_FIXTURES = 15, N_BASIC_FIXTURES = 4, N_OUTSIDE_MODELS = 10 };
+enum { N_REFERENCE_TOKENS = 130, N_FIXTURES = 16, N_BASIC_FIXTURES = 4, N_OUTSIDE_MODELS = 11 };
 
 /* Absolute differences, in nats. */
 struct distance {
@@ -34,9 +34,12 @@ extern const struct fixture fixtures[N_FIXTURES];
 #define DEEPSEEK2 (&fixtures[12])
 #define QWEN3NEXT (&fixtures[13])
 #define MUSE_GLIMMER (&fixtures[14])
+#define QWEN4EXP (&fixtures[15])
 
 /* In F32, from another generator. Their routers are random, so a card's rounding may change a choice. */
 extern const struct fixture outside_models[N_OUTSIDE_MODELS];
+#define OUTSIDE_QWEN35 (&outside_models[9])
+#define OUTSIDE_QWEN4EXP (&outside_models[10])
 
 voltaic_model *open_fixture(const struct fixture *fixture);
 

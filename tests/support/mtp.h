@@ -13,4 +13,7 @@ enum mtp_kind {
 };
 
 struct edit *with_mtp(const struct fixture *fixture, enum mtp_kind kind);
+/* The two files of a model whose MTP_GOOD block is published apart. */
+struct edit *without_mtp(const struct fixture *fixture);
+struct edit *only_mtp(const struct fixture *fixture);
 int32_t count_layers(const struct fixture *fixture);

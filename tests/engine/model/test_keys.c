@@ -99,6 +99,20 @@ CASE(ON_HOST, a_bad_number_that_only_some_families_read_names_its_key)
         {"qwen3next", "qwen3next.ssm.time_step_rank", 3, VOLTAIC_ERROR_FORMAT},
         {"muse-glimmer", "muse-glimmer.logit_scale", -1, VOLTAIC_ERROR_FORMAT},
         {"muse-glimmer", "muse-glimmer.attention.sliding_window", 0, VOLTAIC_ERROR_FORMAT},
+        {"qwen4exp", "qwen4exp.hyper_connection.count", 17, VOLTAIC_ERROR_LIMIT},
+        {"qwen4exp", "qwen4exp.hyper_connection.low_rank", 0, VOLTAIC_ERROR_FORMAT},
+        {"qwen4exp", "qwen4exp.attention.compress_ratios", 3, VOLTAIC_ERROR_UNSUPPORTED},
+        {"qwen4exp", "qwen4exp.attention.indexer.head_count", 0, VOLTAIC_ERROR_FORMAT},
+        {"qwen4exp", "qwen4exp.attention.indexer.key_length", 32, VOLTAIC_ERROR_UNSUPPORTED},
+        {"qwen4exp", "qwen4exp.attention.indexer.top_k", 3, VOLTAIC_ERROR_FORMAT},
+        {"qwen4exp", "qwen4exp.ple.layers", 4, VOLTAIC_ERROR_LIMIT},
+        {"qwen4exp", "qwen4exp.ple.ngram_size", 1, VOLTAIC_ERROR_FORMAT},
+        {"qwen4exp", "qwen4exp.ple.ngram_size", 100, VOLTAIC_ERROR_LIMIT},
+        {"qwen4exp", "qwen4exp.ple.conv_kernel", 3, VOLTAIC_ERROR_FORMAT},
+        {"qwen4exp", "qwen4exp.ple.eos_token_id", -1, VOLTAIC_ERROR_FORMAT},
+        {"qwen4exp", "qwen4exp.ple.layer_multipliers", 7, VOLTAIC_ERROR_FORMAT},
+        {"qwen4exp", "qwen4exp.ple.head_offsets", 0, VOLTAIC_ERROR_FORMAT},
+        {"qwen4exp", "qwen4exp.embedding_length_per_layer_input", 64, VOLTAIC_ERROR_FORMAT},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         struct edit *edit = edit_fixture(cases[i].fixture);

@@ -51,26 +51,26 @@ static float *draft_logits(const struct session *session, const voltaic_token *p
 }
 
 /* The file is F32, so only the F16 cache rounds anything. */
-CASE(ON_BOTH, the_blocks_logits_are_llama_cpps)
+static void expect_outside_logits(const struct fixture *model, const char *device)
 {
-    enum { N_TOKENS = 130, N_VOCAB = 512 };
-    const double *ids = read_numbers(outside_path("next/tokens", ".txt"), N_TOKENS);
-    const double *numbers = read_numbers(outside_path("next/qwen35-merged.mtp.logits", ".txt"), N_VOCAB);
-    voltaic_token tokens[N_TOKENS];
-    float want[N_VOCAB];
-    for (int i = 0; i < N_VOCAB; i++) {
-        tokens[i % N_TOKENS] = (voltaic_token)ids[i % N_TOKENS];
-        want[i] = (float)numbers[i];
-    }
+    enum { N_PROMPT = N_REFERENCE_TOKENS - 1 };
+    const voltaic_token *tokens = reference_tokens(model);
+    const float *want =
+        reference_logits(&(struct fixture){text_of("%s.mtp", model->name), .n_vocab = model->n_vocab});
     for (int n_stages = 1; n_stages <= 2; n_stages++) {
         struct session session =
-            start(open_outside("next/qwen35-merged"), device,
-                  (struct setup){n_stages, .n_context = 256, .chunk_rows = n_stages == 1 ? 256 : 37});
-        const float *got = draft_logits(&session, tokens, N_TOKENS - 1, tokens[N_TOKENS - 1]);
-        expect_within("the block's logits", worst_difference(got, want, N_VOCAB),
+            START(model, device, n_stages, .n_context = 256, .chunk_rows = n_stages == 1 ? 256 : 37);
+        const float *got = draft_logits(&session, tokens, N_PROMPT, tokens[N_PROMPT]);
+        expect_within(model->name, worst_difference(got, want, model->n_vocab),
                       is_card(device) ? 0.02 : 0.005);
         stop(&session);
     }
+}
+
+CASE(ON_BOTH, the_blocks_logits_are_llama_cpps)
+{
+    expect_outside_logits(OUTSIDE_QWEN35, device);
+    expect_outside_logits(OUTSIDE_QWEN4EXP, device);
 }
 
 /* The rows of a vocabulary that is large enough to leave rare tokens out repeat those of a small one. */
@@ -84,8 +84,8 @@ CASE(ON_BOTH | LENGTHY, a_draft_has_the_common_and_the_control_tokens)
         uint8_t *rows = temporary(500 * tensor->bytes);
         for (size_t copy = 0; copy < 500; copy++)
             memcpy(rows + copy * tensor->bytes, tensor->data, tensor->bytes);
-        *tensor =
-            (struct tensor){tensor->name, tensor->type, 2, {256, N_VOCAB, 1, 1}, rows, 500 * tensor->bytes};
+        *tensor = (struct tensor){tensor->name,         tensor->type, 2,
+                                  {256, N_VOCAB, 1, 1}, rows,         .bytes = 500 * tensor->bytes};
     }
     drop_keys(edit, "qwen35.vocab_size");
     struct session large = start(edited(edit), device, (struct setup){.n_context = 64});
@@ -139,19 +139,29 @@ CASE(ON_BOTH | LENGTHY, a_trained_block_is_accepted_as_often_as_in_pytorch)
 
 /* ---- Caches ---- */
 
+/* The body sees `fixture`, which has one residual stream and then several. */
+#define BLOCK_CASE(places, name)                                                                             \
+    static void name##_in(const struct fixture *fixture, const char *device);                                \
+    CASE(places, name)                                                                                       \
+    {                                                                                                        \
+        name##_in(QWEN35MOE, device);                                                                        \
+        name##_in(QWEN4EXP, device);                                                                         \
+    }                                                                                                        \
+    static void name##_in(const struct fixture *fixture, const char *device)
+
 static void expect_same_drafts(const float *got, const float *want, int32_t n_vocab)
 {
     assert_memory_equal(got, want, n_vocab * sizeof *want);
 }
 
-CASE(ON_CPU | HEAVY, prefixes_and_state_files_have_the_blocks_caches)
+BLOCK_CASE(ON_CPU | HEAVY, prefixes_and_state_files_have_the_blocks_caches)
 {
     const char *folder = make_folder(), *with = text_of("%s/with", folder),
                *without = text_of("%s/without", folder);
     const voltaic_token *tokens = fixture_tokens(80);
     struct setup setup = {.n_stages = 2, .reuses = true},
                  plain = {.n_stages = 2, .reuses = true, .drafters = "none"};
-    struct session session = start(edited(with_mtp(QWEN35MOE, MTP_GOOD)), device, setup);
+    struct session session = start(edited(with_mtp(fixture, MTP_GOOD)), device, setup);
     const float *cold = draft_logits(&session, tokens, 80, 5);
 
     restart(&session, setup);
@@ -183,25 +193,25 @@ CASE(ON_CPU | HEAVY, prefixes_and_state_files_have_the_blocks_caches)
 }
 
 /* The block reads the last layer's result even in steps with no outputs, and even from another stage. */
-CASE(ON_CPU, a_last_stage_with_no_layers_drafts_alike)
+BLOCK_CASE(ON_CPU, a_last_stage_with_no_layers_drafts_alike)
 {
     const voltaic_token *tokens = fixture_tokens(40);
     struct setup setup = {.chunk_rows = 16};
-    struct session session = start(edited(with_mtp(QWEN35MOE, MTP_GOOD)), device, setup);
+    struct session session = start(edited(with_mtp(fixture, MTP_GOOD)), device, setup);
     const float *want = draft_logits(&session, tokens, 40, 5);
     stop(&session);
     setup.n_stages = 2;
     setup.split = (float[]){100, 1};
-    session = start(edited(with_mtp(QWEN35MOE, MTP_GOOD)), device, setup);
+    session = start(edited(with_mtp(fixture, MTP_GOOD)), device, setup);
     expect_same_drafts(draft_logits(&session, tokens, 40, 5), want, session.n_vocab);
     stop(&session);
 }
 
 /* Rounds leave the block's caches as a prompt of the same tokens does. */
-CASE(ON_CPU | HEAVY, rounds_keep_the_blocks_caches_true)
+BLOCK_CASE(ON_CPU | HEAVY, rounds_keep_the_blocks_caches_true)
 {
     struct setup setup = {.reuses = true, .draft_depth = 3};
-    struct session session = start(edited(with_mtp(QWEN35MOE, MTP_GOOD)), device, setup);
+    struct session session = start(edited(with_mtp(fixture, MTP_GOOD)), device, setup);
     voltaic_token *tokens = fixture_tokens(80);
     const struct outcome *reply = run_one(&session, tokens, 50, sampled(30, 1));
     assert_in_range(reply->n_accepted_drafts, 5, 3 * reply->n_rounds - 5);
@@ -360,6 +370,9 @@ CASE(ON_HOST, a_block_of_another_model_is_refused_with_the_reason)
     edit = with_mtp(QWEN35, MTP_GOOD);
     scale_as_floats(edit, "output_norm.weight", 1.3F);
     REFUSED(load_with(QWEN35, edit, NULL), VOLTAIC_ERROR_FORMAT, "another model of the same shape");
+    edit = only_mtp(QWEN4EXP);
+    scale_as_floats(edit, "output_hc_norm.weight", 1.3F);
+    REFUSED(load_with(QWEN4EXP, edit, NULL), VOLTAIC_ERROR_FORMAT, "whose output_hc_norm.weight differs");
 
     edit = with_mtp(QWEN35, MTP_GOOD);
     struct edit *other = edit_fixture("llama");
@@ -373,6 +386,21 @@ CASE(ON_HOST, a_block_of_another_model_is_refused_with_the_reason)
     edit = with_mtp(QWEN35, MTP_GOOD);
     drop_tensor(edit, "blk.4.nextn.hnorm.weight");
     REFUSED(load_with(QWEN35, edit, NULL), VOLTAIC_ERROR_FORMAT, "blk.4.nextn.hnorm.weight is missing");
+}
+
+/* The model's own keys then say nothing of the block, which has an indexer all the same. */
+BLOCK_CASE(ON_BOTH | HEAVY, a_block_drafts_alike_from_a_file_of_its_own)
+{
+    const char *folder = make_folder(), *path = text_of("%s/mtp.gguf", folder);
+    save_edited(path, only_mtp(fixture));
+    struct session whole = start(edited(with_mtp(fixture, MTP_GOOD)), device, (struct setup){0});
+    struct session apart =
+        start(edited(without_mtp(fixture)), device, (struct setup){.n_stages = 2, .mtp_path = path});
+    expect_same_drafts(draft_logits(&apart, fixture_tokens(50), 50, 5),
+                       draft_logits(&whole, fixture_tokens(50), 50, 5), whole.n_vocab);
+    stop(&whole);
+    stop(&apart);
+    assert_int_equal(remove(path) || remove(folder), 0);
 }
 
 CASE(ON_HOST, drafters_are_named_and_checked)

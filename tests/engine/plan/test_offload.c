@@ -226,6 +226,66 @@ CASE(ON_BOTH, decoding_keeps_its_latest_experts_and_a_prompt_spares_them)
     stop(&session);
 }
 
+/* The layers' routers differ, but a token alone chooses in each, so every guess is right. A cache of fewer
+ * frames than a token needs has lost each expert by the time that it is needed again. */
+CASE(ON_BOTH, a_guessed_expert_turns_a_miss_into_a_hit_and_changes_no_bit)
+{
+    enum {
+        N_GUESSES = N_GENERATED * (LLAMA_LAYERS - 1),
+        N_LOOKUPS = N_GENERATED * LLAMA_LAYERS * LLAMA_USED
+    };
+    struct session resident = start(deep_llama(), device, (struct setup){.chunk_rows = 1});
+    const struct outcome *want = run_one(&resident, fixture_tokens(1), 1, sampled(N_GENERATED, 1));
+    assert_int_equal(counted(&resident, "expert_guesses"), 0);
+    stop(&resident);
+
+    struct setup setup = {.chunk_rows = 1, .n_offloaded = ALL};
+    voltaic_model *model = deep_llama();
+    uint64_t frame, bytes[2];
+    smallest_cache(model, device, setup, &frame);
+    setup.expert_cache_bytes = (LLAMA_EXPERTS + LLAMA_USED + 1) * frame;
+    struct session session = start(model, device, setup);
+    for (int is_on = 0; is_on < 2; is_on++) {
+        setup.selectors = is_on ? NULL : "guess-experts=off";
+        restart(&session, setup);
+        expect_same_outcome(run_one(&session, fixture_tokens(1), 1, sampled(N_GENERATED, 1)), want);
+        assert_int_equal(reported(&session, VOLTAIC_REPORT_SELECTOR, "guess-experts"), is_on * N_GUESSES);
+        assert_int_equal(counted(&session, "expert_guesses"), is_on * N_GUESSES);
+        assert_int_equal(counted(&session, "expert_guesses_right"), is_on * N_GUESSES);
+        assert_int_equal(counted(&session, "expert_hits"), is_on * N_GUESSES);
+        assert_int_equal(counted(&session, "expert_misses"), N_LOOKUPS - is_on * N_GUESSES);
+        bytes[is_on] = counted(&session, "expert_bytes");
+    }
+    assert_int_equal(bytes[true], bytes[false]);
+    stop(&session);
+}
+
+/* Here the layers write the values that the routers read, so some guesses are wrong. */
+CASE(ON_BOTH, a_wrong_guess_changes_no_bit)
+{
+    const struct outcome *outcomes[2];
+    for (int is_offloaded = 0; is_offloaded < 2; is_offloaded++) {
+        struct edit *edit = deepened(LLAMA_MOE, "llama", LLAMA_LAYERS);
+        for (int l = 0; l < LLAMA_LAYERS; l++) {
+            size_t n_values;
+            float *router = floats_of(edit, text_of("blk.%d.ffn_gate_inp.weight", l), &n_values);
+            for (size_t i = 0; i < n_values; i++)
+                router[i] = sinf((float)(i * i + l));
+        }
+        struct setup setup = {.chunk_rows = 1, .n_offloaded = is_offloaded ? ALL : 0};
+        voltaic_model *model = edited(edit);
+        if (is_offloaded)
+            setup.expert_cache_bytes = LLAMA_EXPERTS * smallest_cache(model, device, setup, &(uint64_t){0});
+        struct session session = start(model, device, setup);
+        outcomes[is_offloaded] = run_one(&session, fixture_tokens(9), 9, sampled(N_GENERATED, 1));
+        if (is_offloaded)
+            assert_in_range(counted(&session, "expert_guesses_right"), 1,
+                            counted(&session, "expert_guesses") - 1);
+        stop(&session);
+    }
+    expect_same_outcome(outcomes[true], outcomes[false]);
+}
+
 static int32_t cancel_at_third_call(void *n_calls, uint64_t done_bytes, uint64_t total_bytes)
 {
     assert_true(done_bytes == 0 && total_bytes > 0);

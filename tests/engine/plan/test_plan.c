@@ -1,4 +1,5 @@
 /* The planner, on devices whose names and free memory are made up. */
+#include "engine/plan/costs.h"
 #include "engine/plan/drafters.h"
 #include "engine/runtime/model.h"
 #include "tests/support/edit.h"
@@ -247,6 +248,63 @@ CASE(ON_HOST, a_mixture_keeps_long_chunks_unless_they_cost_the_context_that_was_
         OK(try_plan(plan, model, (struct setup){.n_context = plan->settings.n_context + 1}, NULL));
         assert_int_equal(plan->settings.chunk_rows, 1024);
     }
+    voltaic_model_close(model);
+}
+
+static struct plan *cmps(int n_cards)
+{
+    struct plan *plan = cards_with((size_t[]){GIB, GIB, GIB, GIB, GIB, GIB}, n_cards);
+    for (int s = 0; s < n_cards; s++)
+        plan->stages[s].device->n_cores = 68;
+    return plan;
+}
+
+CASE(ON_HOST, a_mixture_takes_short_chunks_if_its_links_set_the_pace)
+{
+    voltaic_model *model = open_fixture(QWEN4EXP);
+    for (int n_cards = 1; n_cards <= 2; n_cards++) {
+        struct plan *plan = cmps(n_cards);
+        OK(try_plan(plan, model, (struct setup){.n_context = 4096}, NULL));
+        assert_int_equal(plan->settings.chunk_rows, n_cards == 1 ? 2048 : 512);
+    }
+    voltaic_model_close(model);
+}
+
+/* Flash-Next's sizes. A residual takes 0.2 ms on a link, and the layers 0.45 ms on one card. */
+CASE(ON_HOST, links_set_the_pace_of_wide_residuals_on_many_slow_links)
+{
+    static const struct {
+        const char *key;
+        int32_t value;
+    } sizes[] = {{"block_count", 48},
+                 {"embedding_length", 2560},
+                 {"embedding_length_per_layer_input", 640},
+                 {"full_attention_interval", 4},
+                 {"attention.head_count", 24},
+                 {"attention.compress_ratios", 4},
+                 {"attention.indexer.top_k", 2048},
+                 {"ssm.group_count", 16},
+                 {"ssm.time_step_rank", 48},
+                 {"ssm.inner_size", 6144},
+                 {"expert_count", 512},
+                 {"expert_used_count", 10},
+                 {"expert_feed_forward_length", 640},
+                 {"hyper_connection.low_rank", 320}};
+    struct edit *edit = edit_fixture(QWEN4EXP->name);
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        set_integer(edit, text_of("qwen4exp.%s", sizes[i].key), sizes[i].value);
+    voltaic_model *model = edited(edit);
+    struct config *config = &model->config;
+    for (int n_cards = 1; n_cards <= 6; n_cards++)
+        assert_int_equal(is_bound_by_links(cmps(n_cards), config), n_cards >= 3);
+
+    struct plan *with_tensor_cores = cmps(6), *offloading = cmps(6);
+    with_tensor_cores->stages[0].route.tensor_rows = 64;
+    offloading->n_offloaded = 1;
+    assert_false(is_bound_by_links(with_tensor_cores, config));
+    assert_false(is_bound_by_links(offloading, config));
+    config->residual_width = config->n_embedding;
+    assert_false(is_bound_by_links(cmps(6), config));
     voltaic_model_close(model);
 }
 
