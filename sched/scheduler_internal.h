@@ -12,8 +12,7 @@ struct scheduler {
     struct row_cost row_cost;
     struct drafting drafting;
     bool has_one_stage;
-    bool may_run_ahead; /* the device that samples a token also embeds it, and the host need not see it first
-                         */
+    bool may_run_ahead; /* the device that samples a token embeds it, and the host need not see it */
     struct sequence_list waiting, finished;
     struct batch *completed; /* the batch whose events are being handed out, in three rounds */
     struct {

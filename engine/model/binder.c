@@ -210,3 +210,28 @@ struct linear bind_linear(struct binder *binder, int32_t layer, const char *stem
 {
     return bind_part(binder, layer, (struct stems){.own = stem}, (struct binding){n_in, .n_out = n_out});
 }
+
+const float *bind_norm(struct binder *binder, int32_t layer, const char *name)
+{
+    return name ? bind_vector(binder, layer, name, binder->config->n_embedding) : NULL;
+}
+
+const float *bind_gained(struct binder *binder, struct name name, int32_t length, double gain)
+{
+    return bind_matrix(binder, name, (struct binding){length, 1, .as_floats = true, .gain = (float)gain})
+        .data;
+}
+
+struct product bind_scaled(struct binder *binder, int32_t layer, const char *stem, struct binding wanted)
+{
+    struct product product = {.weight = bind_matrix(binder, name_of(layer, stem, ".weight"), wanted)};
+    product.scale = bind_optional(binder, name_of(layer, stem, ".scale"), 1);
+    return product;
+}
+
+void chain_matmul(struct binder *binder, struct linear *linear)
+{
+    if (binder->latest)
+        binder->latest->successor = &linear->product.weight;
+    binder->latest = linear;
+}

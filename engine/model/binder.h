@@ -63,6 +63,9 @@ struct matrix bind_matrix(struct binder *binder, struct name name, struct bindin
 const float *bind_vector(struct binder *binder, int32_t layer, const char *name, int32_t length);
 /* NULL if the file lacks it. */
 const float *bind_optional(struct binder *binder, struct name name, int32_t length);
+/* Of n_embedding values, or NULL for no name. */
+const float *bind_norm(struct binder *binder, int32_t layer, const char *name);
+const float *bind_gained(struct binder *binder, struct name name, int32_t length, double gain);
 const float *bind_constant(struct binder *binder, float value, int32_t length);
 
 /* Each part of a joined tensor becomes a matrix of its own, so the file runs exactly as one with them apart.
@@ -70,7 +73,12 @@ const float *bind_constant(struct binder *binder, float value, int32_t length);
 struct linear bind_part(struct binder *binder, int32_t layer, struct stems stems, struct binding wanted);
 struct linear bind_linear(struct binder *binder, int32_t layer, const char *stem, int32_t n_in,
                           int32_t n_out);
+/* With no bias or adapters. */
+struct product bind_scaled(struct binder *binder, int32_t layer, const char *stem, struct binding wanted);
 /* Adds the adapters' terms to a product, which must be the last to have got any. For a table of embeddings, a
  * term's `a` is a table too. */
 void bind_terms(struct binder *binder, struct product *product, struct name weight, struct binding wanted,
                 bool is_table);
+
+/* Takes the first matrix of each matmul, in the order in which they run. */
+void chain_matmul(struct binder *binder, struct linear *linear);

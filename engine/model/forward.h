@@ -24,9 +24,3 @@ void sample_pass(const void *program, struct queue *queue, struct step step);
 /* Follows a forward pass in which every span sampled, and drafts the tokens after each one's last. */
 void draft_pass(const void *program, struct queue *queue, struct step step);
 void copy_prefix(const void *program, struct queue *queue, struct prefix_copy copy);
-
-/* NULL if it is on another stage, or the model has none. */
-const struct layer *find_ngram_layer(const struct program *stage);
-/* Reads a step's rows of that layer's table, on the host and at once. */
-enum status look_up_rows(const void *program, float *rows, struct step step, const int32_t *earlier,
-                         struct error *err);

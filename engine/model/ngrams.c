@@ -11,9 +11,10 @@ enum status check_ngram_table(const struct gguf_tensor *table, const struct conf
     if (!type_info(table->type) || !type_info(table->type)->supported)
         return fail(err, ERR_UNSUPPORTED, NGRAM_TABLE ".weight has a type that is not supported");
     uint64_t n_rows = 0;
-    for (int32_t h = 0; h < ngrams->n_heads; h++)
-        n_rows =
-            ngrams->offsets[h] + ngrams->sizes[h] > n_rows ? ngrams->offsets[h] + ngrams->sizes[h] : n_rows;
+    for (int32_t h = 0; h < ngrams->n_heads; h++) {
+        uint64_t end = ngrams->offsets[h] + ngrams->sizes[h];
+        n_rows = end > n_rows ? end : n_rows;
+    }
     int32_t width = config->n_embedding / ngrams->n_heads;
     if (table->shape[0] != width || (uint64_t)table->shape[1] < n_rows)
         return fail(err, ERR_FORMAT,
@@ -37,10 +38,20 @@ static void pick_rows(uint64_t *picks, const struct ngram_config *ngrams, const 
     }
 }
 
-enum status look_up_ngrams(float *rows, const struct gguf_tensor *table, const struct config *config,
-                           struct step step, const int32_t *earlier, struct error *err)
+const struct layer *find_ngram_layer(const struct program *stage)
 {
-    const struct ngram_config *ngrams = &config->ngrams;
+    for (int32_t i = stage->range.first_layer; i < stage->range.end_layer; i++)
+        if (stage->layers[i].config->has_ngrams)
+            return &stage->layers[i];
+    return NULL;
+}
+
+enum status look_up_ngrams(const void *program, float *rows, struct step step, const int32_t *earlier,
+                           struct error *err)
+{
+    const struct program *stage = program;
+    const struct gguf_tensor *table = find_ngram_layer(stage)->ngrams.table;
+    const struct ngram_config *ngrams = &stage->dims->config->ngrams;
     size_t n_picks = (size_t)step.counts->n_rows * ngrams->n_heads,
            row_bytes = type_bytes(table->type, table->shape[0]);
     uint64_t *picks = malloc(n_picks * (sizeof *picks + row_bytes));

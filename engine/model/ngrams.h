@@ -2,7 +2,7 @@
  * its own rows. */
 #pragma once
 
-#include "engine/model/config.h"
+#include "engine/model/forward.h"
 
 #define NGRAM_TABLE "per_layer_token_embd"
 
@@ -10,7 +10,10 @@
 enum status check_ngram_table(const struct gguf_tensor *table, const struct config *config,
                               struct error *err);
 
-/* Fills rows[row][n_embedding] for a step on the host, whose tokens are all known. `earlier` has MAX_HISTORY
- * for each span: the tokens before it, the latest first, and −1 before the start. */
-enum status look_up_ngrams(float *rows, const struct gguf_tensor *table, const struct config *config,
-                           struct step step, const int32_t *earlier, struct error *err);
+/* NULL if it is on another stage, or the model has none. */
+const struct layer *find_ngram_layer(const struct program *stage);
+
+/* On that stage, fills rows[row][n_embedding] for a step on the host, whose tokens are all known. `earlier`
+ * has MAX_HISTORY for each span: the tokens before it, the latest first, and −1 before the start. */
+enum status look_up_ngrams(const void *program, float *rows, struct step step, const int32_t *earlier,
+                           struct error *err);

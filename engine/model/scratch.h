@@ -34,7 +34,7 @@ struct scratch {
     void *blas_memory;         /* on the tensor route */
     size_t blas_bytes;
 
-    /* These share one block of memory, and forward.c gives their shapes. Each `out` is
+    /* These share one block of memory, and pass/ gives their shapes. Each `out` is
      * [row][n_embedding], for a result that is normalised or weighted before it joins the residual. */
     struct {
         float *q, *k, *v, *gate, *mixed, *out;

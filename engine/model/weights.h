@@ -16,6 +16,7 @@ static inline int32_t end_block(struct stage_range range)
 }
 
 /* Shapes are [outputs][inputs], with the widths of config.h. E is n_embedding. */
+
 /* What a block of a model with several streams has in place of its norm. Z is n_streams. */
 struct connection_weights {
     const float *norm;    /* [Z][E], divided by Z, which all that reads the normed streams needs */
@@ -109,7 +110,7 @@ struct end_weights {
 /* A block for multi-token prediction. From a token and the hidden state before it, it guesses the next. */
 struct mtp_weights {
     struct end_weights ends;                   /* its own, or else the model's */
-    const float *embedding_norm, *hidden_norm; /* [E] */
+    const float *embedding_norm, *hidden_norm; /* [E], and [Z][E] */
     struct linear projection;                  /* [E][2 · E] */
     struct layer layer;
 };

@@ -1,6 +1,7 @@
 /* Opens and closes a context: its memory on each stage, and the scheduler over them. */
 #include "engine/runtime/context.h"
 
+#include "engine/model/ngrams.h"
 #include "engine/plan/costs.h"
 #include "engine/plan/devices.h"
 #include "engine/plan/drafters.h"
@@ -107,7 +108,7 @@ static enum status open_stage(voltaic_context *context, int s, const struct stag
                             .pass = forward_pass,
                             .copy_prefix = copy_prefix,
                             .page_table = program->tables.page_table,
-                            .look_up = find_ngram_layer(program) ? look_up_rows : NULL,
+                            .look_up = find_ngram_layer(program) ? look_up_ngrams : NULL,
                             .buffers = {{scratch->descriptor_inbox, scratch->inbox, scratch->ngrams_inbox},
                                         {scratch->descriptor, scratch->residual, scratch->ngrams},
                                         scratch->outbox},
