@@ -48,15 +48,22 @@ static const struct scenario scenarios[] = {
     {"restore", {READY, keep_prompt, save_state, reopen_context}, load_state, {continue_prompt}},
 };
 
-/* A long context of a model with a sliding window has one more table, and a mixture's load pins its experts.
- */
-static const struct scenario with_rings = {"rings", {LOADED}, open_context, {score}},
-                             with_experts = {"experts", {open_model}, load_model, {open_context, score}};
+/* A long context of a model with a sliding window has one more table, a mixture's load pins its experts, and
+ * a table of n-grams needs buffers for its rows. */
+static const struct setting {
+    struct scenario scenario;
+    const char *fixture; /* NULL: the tiny model */
+    const char *devices;
+    int32_t n_context;
+} specials[] = {
+    {{"rings", {LOADED}, open_context, {score}}, "gemma3.gguf", "CPU", 1024},
+    {{"experts", {open_model}, load_model, {open_context, score}}, "llama-moe.gguf", "CPU,CPU", 128},
+    {{"n-grams", {LOADED}, open_context, {score}}, "qwen4exp.gguf", "CPU", 128},
+};
 
 struct allocation_case {
     char name[32];
-    const struct scenario *scenario;
-    const char *devices;
+    struct setting setting;
 };
 
 static void run_all(struct trial *trial, call_fn *const *calls, long doomed)
@@ -129,27 +136,22 @@ static void link_fixture(const char *path, const char *name)
 
 static void fail_each_allocation(void **state)
 {
-    const struct allocation_case *c = *state;
+    const struct setting *c = *state;
     char folder[] = "/tmp/voltaic-allocation-XXXXXX", model_path[PATH_MAX], state_path[PATH_MAX];
     assert_non_null(mkdtemp(folder));
     snprintf(model_path, sizeof model_path, "%s/model", folder);
     snprintf(state_path, sizeof state_path, "%s/state", folder);
-    bool has_rings = c->scenario == &with_rings;
-    if (has_rings)
-        link_fixture(model_path, "gemma3.gguf");
-    else if (c->scenario == &with_experts)
-        link_fixture(model_path, "llama-moe.gguf");
+    if (c->fixture)
+        link_fixture(model_path, c->fixture);
     else
         write_tiny_model(model_path);
-    const struct trial fresh = {.model_path = model_path,
-                                .state_path = state_path,
-                                .devices = c->devices,
-                                .n_context = has_rings ? 1024 : 128};
+    const struct trial fresh = {
+        .model_path = model_path, .state_path = state_path, .devices = c->devices, .n_context = c->n_context};
 
     struct trial undisturbed = fresh;
-    assert_false(run_trial(&undisturbed, c->scenario, LONG_MAX));
+    assert_false(run_trial(&undisturbed, &c->scenario, LONG_MAX));
     long doomed = 1;
-    for (struct trial trial = fresh; run_trial(&trial, c->scenario, doomed); trial = fresh, doomed++)
+    for (struct trial trial = fresh; run_trial(&trial, &c->scenario, doomed); trial = fresh, doomed++)
         for (int i = 0; i < MAX_OUTCOME; i++)
             if (!(fabsf(trial.outcome[i] - undisturbed.outcome[i]) <= 1e-3F))
                 fail_msg("after allocation %ld, value %d is %g, not %g", doomed, i, trial.outcome[i],
@@ -162,17 +164,18 @@ static void fail_each_allocation(void **state)
 /* The one argument is a cmocka filter. */
 int main(int argc, char **argv)
 {
-    enum { N_SCENARIOS = sizeof scenarios / sizeof *scenarios, N_CASES = 2 * N_SCENARIOS + 2 };
+    enum {
+        N_USUAL = 2 * sizeof scenarios / sizeof *scenarios,
+        N_CASES = N_USUAL + sizeof specials / sizeof *specials
+    };
     struct allocation_case cases[N_CASES];
     struct CMUnitTest tests[N_CASES];
     for (int i = 0; i < N_CASES; i++) {
         struct allocation_case *c = &cases[i];
-        *c = (struct allocation_case){.scenario = i / 2 < N_SCENARIOS ? &scenarios[i / 2]
-                                                  : i % 2             ? &with_experts
-                                                                      : &with_rings,
-                                      .devices = i % 2 ? "CPU,CPU" : "CPU"};
-        snprintf(c->name, sizeof c->name, "%s on %s", c->scenario->name, c->devices);
-        tests[i] = (struct CMUnitTest){c->name, fail_each_allocation, .initial_state = c};
+        c->setting = i < N_USUAL ? (struct setting){scenarios[i / 2], NULL, i % 2 ? "CPU,CPU" : "CPU", 128}
+                                 : specials[i - N_USUAL];
+        snprintf(c->name, sizeof c->name, "%s on %s", c->setting.scenario.name, c->setting.devices);
+        tests[i] = (struct CMUnitTest){c->name, fail_each_allocation, .initial_state = &c->setting};
     }
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

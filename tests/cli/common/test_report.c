@@ -38,8 +38,9 @@ TEST(counts_are_at_the_top_level_and_sections_are_nested)
     assert_int_equal(count_of(report, "tokens_computed"), 8); /* the last token is never fed back */
     assert_true(count_of(report, "graph_replays") > 0);
     assert_true(count_of(report, "link_bytes") >= 0);
-    static const char *const unused[] = {"tokens_cached", "bridge_transfers", "expert_hits",
-                                         "expert_misses", "expert_evictions", "expert_bytes"};
+    static const char *const unused[] = {"tokens_cached",  "bridge_transfers",    "expert_hits",
+                                         "expert_misses",  "expert_evictions",    "expert_bytes",
+                                         "expert_guesses", "expert_guesses_right"};
     for (size_t i = 0; i < sizeof unused / sizeof *unused; i++)
         assert_int_equal(count_of(report, unused[i]), 0);
     assert_true(uses_of_selector(report, "graphs", "on") > 0);

@@ -197,7 +197,8 @@ CASE(ON_BOTH, the_report_counts_each_lookup_and_its_bytes)
     restart(&session, setup);
     run_one(&session, fixture_tokens(1), 1, greedy(N_GENERATED));
     uint64_t n_misses = counted(&session, "expert_misses"), bytes = counted(&session, "expert_bytes");
-    assert_in_range(bytes, n_misses * frame / 2, n_misses * frame);
+    uint64_t n_fetched = n_misses + counted(&session, "expert_guesses");
+    assert_in_range(bytes, n_fetched * frame / 2, n_fetched * frame);
     assert_true(counted(&session, "link_bytes") > bytes);
     run_one(&session, fixture_tokens(1), 1, greedy(N_GENERATED));
     assert_int_equal(counted(&session, "expert_misses"), n_misses);

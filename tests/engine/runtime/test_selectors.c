@@ -159,13 +159,15 @@ static void expect_timing(const struct fixture *fixture, const char *device, con
                      256, &error));
     assert_string_equal(
         timed_operations(&session),
-        text_of(" embed matmul_qkv rope_store attention matmul_attention_out %s matmul_logits sample pool",
-                names));
+        text_of(" embed matmul_qkv rope_store%s attention matmul_attention_out %s matmul_logits sample pool",
+                fixture == QWEN4EXP ? " indexer" : "", names));
     stop(&session);
 }
 
 CASE(ON_BOTH | HEAVY, timing_covers_each_operation_and_changes_no_bit)
 {
     expect_timing(QWEN35MOE, device, "matmul_delta_in delta_net matmul_delta_out matmul_router experts");
+    expect_timing(QWEN4EXP, device,
+                  "matmul_delta_in delta_net matmul_delta_out matmul_router experts connections ngrams");
     expect_timing(GEMMA3, device, "matmul_ffn_up matmul_ffn_down post_norm");
 }
