@@ -156,7 +156,7 @@ struct output try_experts(struct site *site, struct trial trial)
     return (struct output){op.out, trial.n_rows, .width = WIDTH};
 }
 
-/* DeepSeek's routing, with gpt-oss's biases and activation. */
+/* Routing by groups, with biases and the clamped activation. */
 struct output try_biased_experts(struct site *site, struct trial trial)
 {
     enum { N_EXPERTS = 8 };

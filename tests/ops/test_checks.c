@@ -70,7 +70,7 @@ static void test_delta_net(int head_size)
     struct error err;
     begin_trial("heads of %d", head_size);
     expect_refusal(tested.ops->check_delta_net(&(struct delta_shape){2, 4, .head_size = head_size}, &err),
-                   &err, head_size ? "64" : "0");
+                   &err, head_size ? "32" : "0");
 }
 
 static void test_matrix(int unused)
@@ -124,7 +124,7 @@ void add_check_cases(void)
     add_case(ON_BOTH, test_attention, 0, "checks/attention");
     add_case(ON_BOTH, test_sparsity, 0, "checks/sparsity");
     add_case(ON_CPU, test_delta_net, 0, "checks/delta_net");
-    add_case(ON_CARD, test_delta_net, 64, "checks/delta_net");
+    add_case(ON_CARD, test_delta_net, 32, "checks/delta_net");
     add_case(ON_CPU, test_matrix, 0, "checks/matrix");
     add_case(ON_BOTH, test_scratch, 0, "checks/scratch");
 }

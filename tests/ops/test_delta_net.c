@@ -224,9 +224,10 @@ static void test_length(int n_rows)
     run_step(&l, (struct step_plan){.spans = {{1, CONTINUE, 1}}});
 }
 
-static const struct delta_shape shapes[] = {
-    {1, 1, 128, false}, {2, 2, 128, false}, {2, 6, 128, false}, {3, 6, 128, false}, {16, 32, 128, false},
-    {2, 4, 16, false},  {1, 3, 33, false},  {2, 6, 128, true},  {3, 6, 128, true},  {16, 32, 128, true}};
+static const struct delta_shape shapes[] = {{1, 1, 128, false},  {2, 2, 128, false},   {2, 6, 128, false},
+                                            {3, 6, 128, false},  {16, 32, 128, false}, {2, 4, 16, false},
+                                            {1, 3, 33, false},   {2, 6, 128, true},    {3, 6, 128, true},
+                                            {16, 32, 128, true}, {2, 4, 64, false},    {3, 6, 64, true}};
 
 static void test_sequences(int shape)
 {
@@ -246,7 +247,7 @@ void add_delta_net_cases(void)
         add_case(ON_BOTH, test_length, lengths[i], "delta_net/%srows_%d", lengths[i] > 100 ? "large_" : "",
                  lengths[i]);
     for (int i = 0; i < COUNT(shapes); i++)
-        add_case(shapes[i].head_size == 128 ? ON_BOTH : ON_CPU, test_sequences, i,
+        add_case(shapes[i].head_size >= 64 ? ON_BOTH : ON_CPU, test_sequences, i,
                  "delta_net/%sheads_%d_%d_of_%d%s", shapes[i].n_key_heads > 3 ? "large_" : "",
                  shapes[i].n_key_heads, shapes[i].n_value_heads, shapes[i].head_size,
                  shapes[i].groups_heads ? "_grouped" : "");

@@ -72,6 +72,8 @@ static void test_long_rows(int type)
 {
     try_shape(type, 1, 0, 17408, 300);
     try_shape(type, 5, 3, 12288, 70);
+    try_shape(type, 1, 0, 10240, 4);
+    try_shape(type, 3, 1, 10240, 4);
     try_shape(type, 130, 0, 17408, tested.device->is_card ? card_filling_outputs(130) : 45);
 }
 

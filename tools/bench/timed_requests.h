@@ -18,16 +18,18 @@ static inline void require(voltaic_status status)
 }
 
 struct workload {
-    int32_t n_requests, n_prompt, n_generated; /* n_prompt is at most N_PROMPT */
-    int32_t n_vocab;                           /* the prompts' ids are below it */
-    unsigned short *random_state;              /* of the prompts */
-    uint64_t seed;                             /* of the draws */
+    int32_t n_requests, n_prompt, n_generated;
+    int32_t n_vocab;              /* the prompts' ids are below it */
+    unsigned short *random_state; /* of the prompts */
+    uint64_t seed;                /* of the draws */
 };
 
 /* The seconds from the first submission until the context is idle. */
 static inline double time_requests(voltaic_context *context, struct workload work)
 {
-    static voltaic_token prompt[N_PROMPT];
+    voltaic_token *prompt = malloc(work.n_prompt * sizeof *prompt);
+    if (!prompt)
+        errx(1, "no memory for a prompt");
     voltaic_request_options options;
     voltaic_request_defaults(&options, sizeof options);
     options.max_tokens = work.n_generated;
@@ -45,5 +47,6 @@ static inline double time_requests(voltaic_context *context, struct workload wor
         if (event.kind == VOLTAIC_EVENT_DONE && event.n_generated != work.n_generated)
             errx(1, "a request ended early: %s", event.failure ? event.failure->message : "");
     } while (event.kind != VOLTAIC_EVENT_IDLE);
+    free(prompt);
     return host_seconds() - start;
 }

@@ -8,13 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { N_GENERATED = 128, N_CONTEXT = N_PROMPT + N_GENERATED, N_SEQUENCES = 32 };
+enum { N_GENERATED = 128, MAX_PROMPT = 1 << 20, N_SEQUENCES = 32 };
 
 static const char USAGE[] =
     "usage: bench_cards MODEL GROUPS SMS TEST...\n"
     "A test is KIND:GB_PER_SECOND[:CHUNK_ROWS[:SELECTORS]], where a rate of 0 is no limit. The kinds:\n"
     "  load  as the first test only; without it the model loads with no limit\n"
-    "  pp    prefill 8,192 tokens\n"
+    "  pp    prefill 8,192 tokens, or as many as follow: pp32768\n"
     "  tg    generate 128 tokens\n"
     "  many  generate 128 tokens in each of 32 sequences";
 
@@ -22,7 +22,7 @@ struct test {
     const char *kind;
     char selectors[128];
     double gb_per_second;
-    int32_t chunk_rows;
+    int32_t n_prompt, chunk_rows;
 };
 
 static double read_number(const char *text, double least, double most)
@@ -36,7 +36,11 @@ static double read_number(const char *text, double least, double most)
 
 static struct test read_test(char *text)
 {
-    struct test test = {.kind = strsep(&text, ":")};
+    struct test test = {.kind = strsep(&text, ":"), .n_prompt = N_PROMPT};
+    if (strncmp(test.kind, "pp", 2) == 0 && test.kind[2]) {
+        test.n_prompt = (int32_t)read_number(test.kind + 2, 1, MAX_PROMPT);
+        test.kind = "pp";
+    }
     test.gb_per_second = read_number(strsep(&text, ":"), 0, 1000);
     test.chunk_rows = (int32_t)read_number(strsep(&text, ":"), 0, N_PROMPT);
     /* The simulated cards are locked CMPs, unless a later selector says otherwise. */
@@ -48,7 +52,7 @@ static voltaic_context_options options_for(const struct test *test)
 {
     voltaic_context_options options;
     voltaic_context_defaults(&options, sizeof options);
-    options.n_context = N_CONTEXT;
+    options.n_context = test->n_prompt + N_GENERATED;
     options.chunk_rows = test->chunk_rows;
     options.n_parallel = strcmp(test->kind, "many") == 0 ? N_SEQUENCES : 1;
     options.selectors = test->selectors;
@@ -110,11 +114,12 @@ static void time_test(voltaic_model *model, struct simulated_provider *provider,
     voltaic_context *context;
     require(voltaic_context_open(&context, model, &options, &error));
     require(voltaic_context_describe(context, &info, &error));
-    int32_t n_vocab = model->config.n_vocab, n_tokens = prefills ? N_PROMPT : info.n_parallel * N_GENERATED;
+    int32_t n_vocab = model->config.n_vocab,
+            n_tokens = prefills ? test.n_prompt : info.n_parallel * N_GENERATED;
 
     /* The shortest run that captures the timed one's graphs. */
     provider->bytes_per_second = 0;
-    int32_t n_warm = 2 * info.chunk_rows < N_PROMPT ? 2 * info.chunk_rows : N_PROMPT;
+    int32_t n_warm = 2 * info.chunk_rows < test.n_prompt ? 2 * info.chunk_rows : test.n_prompt;
     static unsigned short random_state[3];
     struct workload work = {info.n_parallel, prefills ? n_warm : 1, prefills ? 1 : 4, n_vocab,
                             .random_state = random_state};
@@ -122,7 +127,7 @@ static void time_test(voltaic_model *model, struct simulated_provider *provider,
 
     provider->bytes_per_second = test.gb_per_second * 1e9;
     uint64_t bytes_before = total_link_bytes(provider);
-    work.n_prompt = prefills ? N_PROMPT : 1;
+    work.n_prompt = prefills ? test.n_prompt : 1;
     work.n_generated = prefills ? 1 : N_GENERATED;
     double seconds = time_requests(context, work);
     printf("%-4s at %g GB/s, route %s, chunks of %d %s: %.1f t/s, %.0f link bytes a token\n", test.kind,
@@ -146,7 +151,8 @@ int main(int argc, char **argv)
     model->provider = &provider.base;
     int next = 4;
     bool times_load = strncmp(argv[next], "load", strlen("load")) == 0;
-    time_load(model, &provider, times_load ? read_test(argv[next++]) : (struct test){"load", "", 0, 0});
+    time_load(model, &provider,
+              times_load ? read_test(argv[next++]) : (struct test){"load", .n_prompt = N_PROMPT});
     for (; next < argc; next++)
         time_test(model, &provider, read_test(argv[next]));
     voltaic_model_close(model);
