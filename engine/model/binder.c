@@ -121,9 +121,10 @@ const float *bind_optional(struct binder *binder, struct name name, int32_t leng
 
 const float *bind_constant(struct binder *binder, float value, int32_t length)
 {
-    return place(binder,
-                 (struct upload){
-                     .matrix = {NULL, TYPE_F32, length, 1}, .n_stacked = 1, .as_floats = true, .gain = value})
+    return place(binder, (struct upload){.matrix = {NULL, TYPE_F32, length, .n_out = 1},
+                                         .n_stacked = 1,
+                                         .as_floats = true,
+                                         .gain = value})
         .data;
 }
 

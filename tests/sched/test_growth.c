@@ -155,7 +155,7 @@ CASE(ON_BOTH, preempted_requests_match_cold_runs)
     }
 }
 
-CASE(ON_BOTH | HEAVY, preempted_requests_regain_their_ngrams_and_indexed_keys)
+CASE(ON_BOTH | LENGTHY, preempted_requests_regain_their_ngrams_and_indexed_keys)
 {
     crowd_out(QWEN4EXP, device, (struct setup){1, 192, 24, .n_parallel = 4, .reuses = true, .n_prefixes = 1});
     crowd_out(QWEN4EXP, device, (struct setup){3, 192, 23, .n_parallel = 4, .n_prefixes = -1});
