@@ -7,8 +7,9 @@
 /* A prefix is whole chunks, and ends with three keys of a block. */
 enum { CHUNK_ROWS = 25, N_PREFIX = 3 * CHUNK_ROWS, N_PROMPT = N_PREFIX + 20, N_GENERATED = 10 };
 enum { NGRAM_LAYER = 2, N_CONTEXT = 512 };
+enum { MARKED_TOKEN = 8 }; /* one of the few whose key the fixture's indexer would miss */
 
-/* The body sees `fixture` and `device`. The outside model's indexer feels each key, and the fixture's few. */
+/* The body sees `fixture` and `device`. */
 #define SPARSE_CASES(places, name)                                                                           \
     static void name(const struct fixture *fixture, const char *device);                                     \
     CASE((places) | HEAVY, name##_of_sparse_attention)                                                       \
@@ -29,6 +30,7 @@ static const voltaic_token *prompt(int variant)
         tokens[i] += variant;
     for (int i = 0; i < N_PROMPT; i++)
         tokens[i] = 3 + tokens[i] % 250;
+    tokens[N_PREFIX - 1] = MARKED_TOKEN;
     return tokens;
 }
 
