@@ -71,7 +71,10 @@ struct device_api {
     void (*copy)(struct queue *queue, void *to, const void *from, size_t bytes);
     void (*zero)(struct queue *queue, void *memory, size_t bytes);
 
+    /* A thread that waits for an event sleeps, since a mining rig has more of those than cores. For a busy
+     * event it may spin, and so goes on sooner. */
     enum status (*event_open)(struct device *device, struct event **event, struct error *err);
+    enum status (*busy_event_open)(struct device *device, struct event **event, struct error *err);
     void (*event_close)(struct device *device, struct event *event);
     void (*event_record)(struct queue *queue, struct event *event);
     /* Both wait for the latest record, if there was one: the queue's later work, or the calling thread,

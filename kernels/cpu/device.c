@@ -125,6 +125,7 @@ static const struct device_api cpu_api = {
     .copy = cpu_copy,
     .zero = cpu_zero,
     .event_open = cpu_event_open,
+    .busy_event_open = cpu_event_open,
     .event_close = cpu_event_close,
     .event_record = cpu_event_record,
     .queue_await = cpu_queue_await,

@@ -13,17 +13,15 @@ template <class Math>
 struct Softmax {
     static constexpr int ROWS = Math::ROWS, KEYS = Math::KEYS, PASS_DIMS = 4 * Math::FOURS;
     static constexpr int DIMS = PASS_DIMS * Stager<Math>::VALUE_PASSES;
-    float results[ROWS][DIMS] = {}, greatest[ROWS], sums[ROWS];
+    float results[ROWS][DIMS] = {}, greatest[ROWS], sums[ROWS] = {};
     float worth[ROWS]; // of a stored probability of 1
     Rescaler rescaler;
 
-    INLINE Softmax(const Shared<Math> &shared)
+    INLINE Softmax()
     {
         UNROLL
-        for (int r = 0; r < ROWS; r++) {
-            greatest[r] = shared.sinks[Math::query(r)];
-            sums[r] = greatest[r] != NO_SCORE;
-        }
+        for (float &score : greatest)
+            score = NO_SCORE;
     }
 
     // A tile's probabilities are stored to sum to 1/2, so that P·V neither overflows nor underflows FP16.
@@ -60,6 +58,18 @@ struct Softmax {
                     as_left_operand<Math>(to_halves(probabilities));
             }
         }
+    }
+
+    INLINE void add_sinks(const Shared<Math> &shared)
+    {
+        float with_sinks[ROWS];
+        UNROLL
+        for (int r = 0; r < ROWS; r++)
+            with_sinks[r] = max(greatest[r], shared.sinks[Math::query(r)]);
+        rescale(with_sinks);
+        UNROLL
+        for (int r = 0; r < ROWS; r++)
+            sums[r] += exp2_fast(shared.sinks[Math::query(r)] - greatest[r]);
     }
 
     INLINE void rescale(const float (&tile_greatest)[ROWS])
@@ -159,10 +169,9 @@ INLINE void flash_attention(const Attention &args)
     stager.fetch_keys(op, tile, pages, 0);
     stage_queries(shared, op, tile);
     __syncthreads(); // the reference key is written
-    stage_sinks(shared, op, tile, split);
 
     // One barrier a stage is enough: it also says that the stage before the last has been read.
-    Softmax<Math> softmax(shared);
+    Softmax<Math> softmax;
     for (int turn = 0; first <= tile.last_position; first += stride) {
         int2 next_pages = pages_at(first + stride);
         float scores[Math::ROWS][Math::KEYS] = {};
@@ -202,6 +211,10 @@ INLINE void flash_attention(const Attention &args)
             softmax.add_pass(pass, sums);
         }
         pages = next_pages;
+    }
+    if (op.sinks && split == 0) {
+        stage_sinks(shared, op, tile);
+        softmax.add_sinks(shared);
     }
     softmax.store(args, tile, split);
 }

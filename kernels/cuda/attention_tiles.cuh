@@ -167,14 +167,13 @@ INLINE void stage_queries(Shared<Math> &shared, const attention_op &op, const Ti
 // A warp's own. A shift of the keys takes a query's product with the reference from its scores, and so from
 // its sink.
 template <class Math>
-INLINE void stage_sinks(Shared<Math> &shared, const attention_op &op, const Tile &tile, int split)
+INLINE void stage_sinks(Shared<Math> &shared, const attention_op &op, const Tile &tile)
 {
     constexpr int D = Math::Cache::D, LANES = WARP / WARP_QUERIES;
     int query = threadIdx.x / LANES, item = tile.item(op, query);
     float shift = 0;
     ROLLED
-    for (int chunk = threadIdx.x % LANES; Math::shifts_keys && op.sinks && split == 0 && chunk < D / CHUNK;
-         chunk += LANES) {
+    for (int chunk = threadIdx.x % LANES; Math::shifts_keys && chunk < D / CHUNK; chunk += LANES) {
         Vector<float, 8> q = load_query<D>(op, item, CHUNK * chunk);
         UNROLL
         for (int i = 0; i < CHUNK; i++)
@@ -182,6 +181,6 @@ INLINE void stage_sinks(Shared<Math> &shared, const attention_op &op, const Tile
     }
     shift = reduce_lanes<Sum, 1, LANES>(shift);
     if (threadIdx.x % LANES == 0)
-        shared.sinks[query] = sink_of(op, item, split) - shift;
+        shared.sinks[query] = sink_of(op, item, 0) - shift;
     __syncwarp(); // the sinks are written
 }

@@ -120,14 +120,14 @@ void zero(queue *queue, void *memory, size_t bytes)
     enqueue_work(queue, [&](cudaStream_t stream) { return cudaMemsetAsync(memory, 0, bytes, stream); });
 }
 
+template <bool Sleeps>
 status event_open(device *device, event **out, error *err)
 {
     Current current(device);
     auto *made = static_cast<event *>(calloc(1, sizeof(event)));
     if (!made)
         return fail(err, ERR_MEMORY, "out of memory for an event");
-    // A waiting thread sleeps: a mining rig has more threads that wait than cores.
-    unsigned flags = cudaEventDisableTiming | cudaEventBlockingSync;
+    unsigned flags = cudaEventDisableTiming | (Sleeps ? cudaEventBlockingSync : 0);
     if (check_cuda(device, cudaEventCreateWithFlags(&made->handle, flags), "making an event", err)) {
         free(made);
         return err->status;
@@ -264,7 +264,8 @@ const device_api API = {
     .download = transfer<cudaMemcpyDeviceToHost>,
     .copy = transfer<cudaMemcpyDeviceToDevice>,
     .zero = zero,
-    .event_open = event_open,
+    .event_open = event_open<true>,
+    .busy_event_open = event_open<false>,
     .event_close = event_close,
     .event_record = event_record,
     .queue_await = queue_await,

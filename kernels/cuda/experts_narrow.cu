@@ -26,37 +26,41 @@ INLINE matrix in_frame(matrix stack, size_t pitch, int frame)
 }
 
 // A block's warps have matrices of two types, and their codebooks follow the warps' memory.
+template <uint64_t Types>
 INLINE const uint32_t *stage_codebooks(WarpMemory<1> *memory, const Narrow &args, tensor_type first,
                                        tensor_type second, bool wants_second)
 {
     auto *codebooks = reinterpret_cast<uint32_t *>(memory + blockDim.x / WARP);
     ROLLED
     for (int i = 0; args.codebook_words && i < 2; i++)
-        visit_quantized(i ? second : first, [&](auto format) {
+        visit_among<Types>(i ? second : first, [&](auto format) {
             stage_codebook<decltype(format)>(codebooks + i * args.codebook_words);
         });
     return codebooks + wants_second * args.codebook_words;
 }
 
+template <uint64_t Types>
 INLINE void multiply(WarpMemory<1> &memory, const input &in, int row, const matrix &weight, int panel,
                      int unit, int n_warps, const uint32_t *codebook)
 {
-    visit_quantized(weight.type, [&](auto format) {
+    visit_among<Types>(weight.type, [&](auto format) {
         multiply_panel<decltype(format)>(memory, in, nullptr, row, weight, panel, unit, n_warps, codebook);
     });
 }
 
 // A block has one panel of one choice: half of its warps the gate's, and half the up matrix's. The shared
 // expert's blocks come first, since they need not choose.
+template <uint64_t Types>
 __global__ void __launch_bounds__(SM_WARPS *WARP, 1) experts_up(const __grid_constant__ Narrow args)
 {
     extern __shared__ WarpMemory<1> memory[];
+    // The product leaves no registers for these. The first two are [is_up].
+    __shared__ float scales[2], biases[2][PANEL_ROWS], *outs[PANEL_ROWS];
     const experts_op &op = args.op;
     int panel = blockIdx.x, row = blockIdx.y, k = blockIdx.z - op.has_shared;
     int warp = uniform_warp_id(), each = blockDim.x / WARP / 2, n_used = op.shape.n_used;
     const product &gate = k < 0 ? op.shared_gate : op.gate, &up = k < 0 ? op.shared_up : op.up;
-    int n_hidden = k < 0 ? gate.weight.n_out : op.shape.n_hidden,
-        up_panel = panel + (k < 0 ? 0 : args.first_up_panel);
+    int n_hidden = k < 0 ? gate.weight.n_out : op.shape.n_hidden, output = panel * PANEL_ROWS + lane_id();
     if (panel * PANEL_ROWS >= n_hidden)
         return;
     int n_rows = *op.input.n_rows, expert = 0, frame = 0;
@@ -77,28 +81,37 @@ __global__ void __launch_bounds__(SM_WARPS *WARP, 1) experts_up(const __grid_con
         return;
 
     bool is_up = warp >= each;
+    const product &stack = is_up ? up : gate;
+    panel += is_up && k >= 0 ? args.first_up_panel : 0;
+    if (warp == is_up * each) {
+        product to = of_expert(stack, expert);
+        float *hidden =
+            k < 0 ? op.shared_up.out + row * n_hidden : args.hidden + (row * n_used + k) * n_hidden;
+        if (!is_up)
+            outs[lane_id()] = output < n_hidden ? hidden + output : nullptr;
+        if (lane_id() == 0)
+            scales[is_up] = to.scale ? *to.scale : 1;
+        biases[is_up][lane_id()] = to.bias && output < n_hidden ? to.bias[panel * PANEL_ROWS + lane_id()] : 0;
+    }
     __builtin_assume(!op.input.gate && !op.input.picks); // which spares each format their code
-    multiply(memory[warp], op.input, row,
-             in_frame((is_up ? up : gate).weight, is_up ? args.up_pitch : args.gate_pitch, frame),
-             is_up ? up_panel : panel, warp - is_up * each, each,
-             stage_codebooks(memory, args, gate.weight.type, up.weight.type, is_up));
+    multiply<Types>(memory[warp], op.input, row,
+                    in_frame(stack.weight, is_up ? args.up_pitch : args.gate_pitch, frame), panel,
+                    warp - is_up * each, each,
+                    stage_codebooks<Types>(memory, args, gate.weight.type, up.weight.type, is_up));
     __syncthreads(); // every warp's results are written
-    int output = panel * PANEL_ROWS + lane_id();
-    if (warp > 0 || output >= n_hidden)
+    if (warp > 0 || !outs[lane_id()])
         return;
     float factor = normalises_rows(op.input) ? row_norm_factor(memory, each, op.input) : 1;
-    auto result = [](auto &of_warp) { return of_warp.results[0][lane_id()]; };
-    auto finish = [&](const product &stack, int panel, const WarpMemory<1> *of_warps) {
-        product to = of_expert(stack, expert);
-        return fmaf(sum_warps(of_warps, each, result), to.scale ? factor * *to.scale : factor,
-                    to.bias ? to.bias[panel * PANEL_ROWS + lane_id()] : 0);
+    auto finish = [&](int half) {
+        float sum = sum_warps(memory + half * each, each,
+                              [](auto &of_warp) { return of_warp.results[0][lane_id()]; });
+        return fmaf(sum, factor * scales[half], biases[half][lane_id()]);
     };
-    float *hidden = k < 0 ? op.shared_up.out + row * n_hidden : args.hidden + (row * n_used + k) * n_hidden;
-    hidden[output] =
-        activated(finish(up, up_panel, memory + each), finish(gate, panel, memory), op.input.activation);
+    *outs[lane_id()] = activated(finish(1), finish(0), op.input.activation);
 }
 
 // A block has one panel of one row, and each choice gets one or more of its warps.
+template <uint64_t Types>
 __global__ void __launch_bounds__(DOWN_WARPS *WARP, 1) experts_down(const __grid_constant__ Narrow args)
 {
     extern __shared__ WarpMemory<1> memory[];
@@ -134,8 +147,9 @@ __global__ void __launch_bounds__(DOWN_WARPS *WARP, 1) experts_down(const __grid
     matrix down = in_frame(stack.weight, args.down_pitch, is_shared ? 0 : frame);
     input hidden = {.x = is_shared ? op.shared_up.out + row * down.n_in : args.hidden + choice * down.n_in,
                     .width = down.n_in};
-    multiply(memory[warp], hidden, 0, down, panel, warp % each, each,
-             stage_codebooks(memory, args, op.down.weight.type, op.shared_down.weight.type, is_shared));
+    multiply<Types>(
+        memory[warp], hidden, 0, down, panel, warp % each, each,
+        stage_codebooks<Types>(memory, args, op.down.weight.type, op.shared_down.weight.type, is_shared));
     if (row == 0)
         args.warming.prefetch(panel);
     __syncthreads(); // every warp's results are written
@@ -182,12 +196,14 @@ void run_narrow_experts(queue *queue, const experts_op &op, ExpertMap map, float
     args.op.up = is_joined ? op.gate : op.up;
 
     int widest = max(shape.n_hidden, op.has_shared ? op.shared_up.weight.n_out : 0), warps = UP_WARPS;
-    launch(queue, experts_up,
+    bool are_common =
+        !((types_of(list_products(op, false)) | types_of(list_products(op, true))) & ~COMMON_SET);
+    launch(queue, are_common ? experts_up<COMMON_SET> : experts_up<QUANTIZED_SET>,
            {dim3(ceil_div(widest, PANEL_ROWS), op.input.max_rows, n_choices), warps * WARP,
             max(sizeof(Ranking), warps * sizeof(WarpMemory<1>) + 2 * codebook)},
            args);
     warps = n_choices * min(DOWN_WARPS / n_choices, ceil_div(shape.n_hidden, UNIT_COLUMNS));
-    launch(queue, experts_down,
+    launch(queue, are_common ? experts_down<COMMON_SET> : experts_down<QUANTIZED_SET>,
            {dim3(n_panels, op.input.max_rows), warps * WARP, warps * sizeof(WarpMemory<1>) + 2 * codebook},
            args);
     queue->tallies[TALLY_matvec_dp4a] += 2;

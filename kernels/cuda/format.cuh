@@ -89,3 +89,10 @@ __host__ __device__ constexpr uint32_t four_bytes(int a, int b, int c, int d)
 {
     return uint32_t(uint8_t(a)) | uint8_t(b) << 8 | uint8_t(c) << 16 | uint32_t(uint8_t(d)) << 24;
 }
+
+// For a constexpr result. The compiler would otherwise assemble the words at run time, and hold registers.
+__host__ __device__ constexpr uint4 sixteen_bytes(const int (&at)[16])
+{
+    return {four_bytes(at[0], at[1], at[2], at[3]), four_bytes(at[4], at[5], at[6], at[7]),
+            four_bytes(at[8], at[9], at[10], at[11]), four_bytes(at[12], at[13], at[14], at[15])};
+}

@@ -30,29 +30,47 @@ struct F8_E4M3 {
     }
 };
 
+// A set of types has a bit for each.
+#define TYPE_BIT(name, id, values, bytes) | 1ULL << id
+constexpr uint64_t QUANTIZED_SET = 0 QUANTIZED_TYPES(TYPE_BIT), FLOAT_SET = 0 FLOAT_TYPES(TYPE_BIT);
+// What most files mix. Finding one format's code among all costs a short kernel up to a tenth of its time.
+constexpr uint64_t COMMON_SET =
+    1 << TYPE_Q5_0 | 1 << TYPE_Q8_0 | 1 << TYPE_Q4_K | 1 << TYPE_Q5_K | 1 << TYPE_Q6_K;
+
+inline uint64_t types_of(const matmul_op &op)
+{
+    uint64_t types = 0;
+    for (int i = 0; i < op.n_products; i++)
+        types |= 1ULL << op.products[i].weight.type;
+    return types;
+}
+
 #define VISIT_TYPE(name, id, values, bytes)                                                                  \
     case TYPE_##name:                                                                                        \
-        visit(name());                                                                                       \
-        return true;
+        if constexpr (Types >> id & 1)                                                                       \
+            return void(visit(name()));                                                                      \
+        break;
 
-// These call visit(Format()) if the type is of their kind, and say whether it was.
+// Calls visit(Format()) for a type of the set.
 #pragma nv_exec_check_disable
-template <class Visit>
-__host__ __device__ __forceinline__ bool visit_quantized(tensor_type type, Visit visit)
+template <uint64_t Types, class Visit>
+__host__ __device__ __forceinline__ void visit_among(tensor_type type, Visit visit)
 {
     switch (type) {
-        QUANTIZED_TYPES(VISIT_TYPE)
-    default:
-        return false;
+        TENSOR_TYPES(VISIT_TYPE)
     }
+    __builtin_unreachable();
+}
+
+// These do so if the type is of their kind, and say whether it was.
+template <class Visit>
+bool visit_quantized(tensor_type type, Visit visit)
+{
+    return QUANTIZED_SET >> type & 1 && (visit_among<QUANTIZED_SET>(type, visit), true);
 }
 
 template <class Visit>
 bool visit_float(tensor_type type, Visit visit)
 {
-    switch (type) {
-        FLOAT_TYPES(VISIT_TYPE)
-    default:
-        return false;
-    }
+    return FLOAT_SET >> type & 1 && (visit_among<FLOAT_SET>(type, visit), true);
 }

@@ -21,14 +21,12 @@ struct NibbleFormat : BaseFormat<HeadBytes, 16 + MoreBytes> {
     // For IQ4.
     static INLINE void unpack(uint32_t (&bytes)[8], const Slice &slice, const uint32_t *)
     {
-        constexpr int at[] = {IQ4_LEVELS};
-        auto levels = [&](int i) { return four_bytes(at[i], at[i + 1], at[i + 2], at[i + 3]); };
+        constexpr uint4 LEVELS = sixteen_bytes({IQ4_LEVELS});
         UNROLL
         for (int i = 0; i < 8; i++) {
             uint32_t nibbles = slice.word[i / 2], low = mask_onto(nibbles, 0x77777777, 0) >> i % 2 * 16;
-            bytes[i] =
-                pick_bytes(pick_bytes(levels(0), levels(4), low), pick_bytes(levels(8), levels(12), low),
-                           mask_onto(nibbles >> 1, 0x44444444, 0x32103210) >> i % 2 * 16);
+            bytes[i] = pick_bytes(pick_bytes(LEVELS.x, LEVELS.y, low), pick_bytes(LEVELS.z, LEVELS.w, low),
+                                  mask_onto(nibbles >> 1, 0x44444444, 0x32103210) >> i % 2 * 16);
         }
     }
 };
@@ -63,13 +61,13 @@ struct Fp4Format : NibbleFormat<HeadBytes, MoreBytes> {
 
     static INLINE void unpack(uint32_t (&bytes)[8], const Record<16 + MoreBytes> &slice, const uint32_t *)
     {
-        constexpr int at[] = {DOUBLED_FP4_LEVELS};
-        auto levels = [&](int i) { return four_bytes(at[i], at[i + 1], at[i + 2], at[i + 3]) & 0x7f7f7f7f; };
+        constexpr uint4 LEVELS = sixteen_bytes({DOUBLED_FP4_LEVELS});
+        constexpr uint32_t LOW_BITS = 0x7f7f7f7f;
         UNROLL
         for (int i = 0; i < 8; i++) {
             uint32_t nibbles = slice.word[i / 2] >> i % 2 * 16;
-            bytes[i] = pick_bytes(2 * levels(0), 2 * levels(4), nibbles) +
-                       2 * pick_bytes(levels(8), levels(12), nibbles ^ 0x8888);
+            bytes[i] = pick_bytes(2 * LEVELS.x, 2 * LEVELS.y, nibbles) +
+                       2 * pick_bytes(LEVELS.z & LOW_BITS, LEVELS.w & LOW_BITS, nibbles ^ 0x8888);
         }
     }
 };

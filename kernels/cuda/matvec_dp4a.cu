@@ -17,6 +17,9 @@ constexpr int EXPERT_WARP_UNITS = 4;     // with fewer, ending a block would tak
 constexpr int BY_ROW_UNITS_PER_SM = 24;  // which its warps take in a turn and a half
 constexpr int ROUNDED_UNITS_PER_SM = 80; // from which a launch to round a single row of tiny codes pays
 
+// With so few bits, rounding a single row again for each panel would take as long as multiplying it.
+constexpr uint64_t TINY_SET = 1ULL << TYPE_Q1_0 | 1ULL << TYPE_Q2_0;
+
 struct Gemv {
     matmul_op op;
     OutputGroups panels;
@@ -28,7 +31,7 @@ struct Gemv {
     const float *factors; // [row], of a norm that was left out of the rounded input
 };
 
-__shared__ int parked_row; // a block's first, where the most rows leave no register for it
+__shared__ int parked_row, parked_panel; // of a block, where the most rows leave no registers for them
 
 template <class Format, bool ByGroup, bool IsRounded, int Rows>
 INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product &to, const matrix &weight,
@@ -52,7 +55,7 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
     if (Rows == 1)
         prefetch_unit<Format>(weight, panel, warp_id());
     if (Rows == NARROW_ROWS && threadIdx.x == 0)
-        parked_row = first_row;
+        parked_row = first_row, parked_panel = panel;
     const uint32_t *codebook = stage_codebook<Format>(memory + blockDim.x / WARP);
     int input = ByGroup && Rows == 1 ? args.heads.input_of(first_row, panel * PANEL_ROWS) : first_row;
     multiply_panel<Format, !ByGroup, IsRounded>(memory[warp_id()], op.input, op.scratch, input, weight, panel,
@@ -60,8 +63,10 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
     if (Rows > 1 || first_row == 0)
         args.warming.prefetch(blockIdx.x);
     __syncthreads(); // every warp's results are written
-    if (Rows == NARROW_ROWS)
+    if (Rows == NARROW_ROWS) {
         first_row = parked_row, n_rows = __ldg(op.input.n_rows) - first_row;
+        output = parked_panel * PANEL_ROWS + lane_id(), has_output = output < to.weight.n_out;
+    }
     ROLLED
     for (int row = warp_id(); has_output && row < min(Rows, n_rows); row += blockDim.x / WARP) {
         float bias = to.bias ? to.bias[expert() * to.weight.n_out + output] : 0;
@@ -77,12 +82,8 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
     }
 }
 
-// With so few bits, rounding a single row again for each panel would take as long as multiplying it.
-template <class Format>
-constexpr bool has_tiny_codes = Format::code_bits > 0 && Format::code_bits <= 2 && !Format::wide;
-
 // With ByGroup, each group of so many rows has blocks of its own, and may have an expert.
-template <int Rows, bool ByGroup, bool IsRounded>
+template <int Rows, bool ByGroup, bool IsRounded, uint64_t Types>
 __global__ void __launch_bounds__(SM_WARPS *WARP, 1) matvec_dp4a(const __grid_constant__ Gemv args)
 {
     extern __shared__ uint4 shared[];
@@ -94,10 +95,9 @@ __global__ void __launch_bounds__(SM_WARPS *WARP, 1) matvec_dp4a(const __grid_co
         return;
     const product &to = args.op.products[index];
     matrix weight = args.stacks.weight(args.op, index, frame);
-    visit_quantized(to.weight.type, [&](auto format) {
-        if constexpr (Rows > 1 || !IsRounded || has_tiny_codes<decltype(format)>)
-            run_block<decltype(format), ByGroup, IsRounded>(reinterpret_cast<WarpMemory<Rows> *>(shared),
-                                                            args, to, weight, panel, first_row);
+    visit_among<Types>(to.weight.type, [&](auto format) {
+        run_block<decltype(format), ByGroup, IsRounded>(reinterpret_cast<WarpMemory<Rows> *>(shared), args,
+                                                        to, weight, panel, first_row);
     });
 }
 
@@ -167,12 +167,14 @@ int count_warps(const device *device, const matmul_op &op, ExpertMap map)
         fewest = ceil_div(n_units, EXPERT_WARP_UNITS);
     else if (!map.experts && n_rows <= NARROW_ROWS && codebook_bytes(op))
         fewest = MIN_CODEBOOK_WARPS;
+    else if (!map.experts && n_rows <= NARROW_ROWS && types_of(op) == 1ULL << TYPE_Q1_0)
+        fewest = 1; // its units are so short that starting and ending warps would take a third of the time
     int blocks = OutputGroups(op, PANEL_ROWS).count * n_groups;
     int wanted = min(max(SM_WARPS / ceil_div(blocks, device->n_cores), fewest), SM_WARPS);
     return ceil_div(n_units, ceil_div(n_units, wanted));
 }
 
-template <int Rows, bool ByGroup = false, bool IsRounded = (Rows > 1)>
+template <int Rows, bool ByGroup = false, bool IsRounded = (Rows > 1), uint64_t Types = QUANTIZED_SET>
 void run(queue *queue, const matmul_op &op, ExpertMap map)
 {
     static_assert(SM_WARPS * sizeof(WarpMemory<Rows>) + SM_WARPS / MIN_WARPS * MAX_CODEBOOK_BYTES <=
@@ -186,12 +188,11 @@ void run(queue *queue, const matmul_op &op, ExpertMap map)
         map.frames, Stacks(op, map), Heads(op),    Warming(queue->device, op.upcoming, int(blocks.x))};
     if (IsRounded && in.max_rows <= NARROW_ROWS)
         args.factors = round_for(queue, op, warps);
-    launch(queue, matvec_dp4a<Rows, ByGroup, IsRounded>,
+    launch(queue, matvec_dp4a<Rows, ByGroup, IsRounded, Types>,
            {blocks, warps * WARP, warps * sizeof(WarpMemory<Rows>) + codebook_bytes(op)}, args);
 }
 
-// The kernel of most decodes leaves out what few models need, since that would cost all of them 2 % on an
-// H200.
+// The kernels of most decodes leave out what few models need.
 bool is_usual(const matmul_op &op)
 {
     return op.input.activation <= ACTIVATION_GELU && !op.input.x_gap && !op.input.gate_gap &&
@@ -203,13 +204,23 @@ int64_t count_units(const matmul_op &op)
     return int64_t(OutputGroups(op, PANEL_ROWS).count) * ceil_div(op.input.width, UNIT_COLUMNS);
 }
 
-bool gains_by_rounding(const device *device, const matmul_op &op)
+#define RUN_IF_ALONE(name, id, values, bytes)                                                                \
+    if (types == 1ULL << id)                                                                                 \
+        return run<1, false, false, 1ULL << id>(queue, op, {});
+
+// A kernel for the very types starts soonest.
+void run_single_row(queue *queue, const matmul_op &op)
 {
-    bool gains = count_units(op) >= ROUNDED_UNITS_PER_SM * device->n_cores || op.reads_once;
-    for (int i = 0; i < op.n_products; i++)
-        visit_quantized(op.products[i].weight.type,
-                        [&](auto format) { gains &= has_tiny_codes<decltype(format)>; });
-    return gains;
+    uint64_t types = types_of(op);
+    if (!(types & ~TINY_SET) &&
+        (count_units(op) >= ROUNDED_UNITS_PER_SM * queue->device->n_cores || op.reads_once))
+        return run<1, false, true, TINY_SET>(queue, op, {});
+    if (is_usual(op)) {
+        QUANTIZED_TYPES(RUN_IF_ALONE)
+        if (!(types & ~COMMON_SET))
+            return run<1, false, false, COMMON_SET>(queue, op, {});
+    }
+    run<1, true>(queue, op, {});
 }
 
 // Small matrices are read again for each row of a narrow step, which takes less than a launch to round them.
@@ -230,11 +241,9 @@ void run_matvec_dp4a(queue *queue, const matmul_op &op, ExpertMap map)
         run<2, true>(queue, op, map);
     else if (map.experts || op.n_heads > 1 || (rows > 1 && are_small(queue->device, op)))
         run<1, true>(queue, op, map);
-    else if (rows == 1 && gains_by_rounding(queue->device, op))
-        run<1, false, true>(queue, op, map);
-    else if (rows == 1 && !is_usual(op))
-        run<1, true>(queue, op, map);
+    else if (rows == 1)
+        run_single_row(queue, op);
     else
-        (rows == 1 ? run<1> : rows <= 2 ? run<2> : rows <= 4 ? run<4> : run<NARROW_ROWS>)(queue, op, map);
+        (rows <= 2 ? run<2> : rows <= 4 ? run<4> : run<NARROW_ROWS>)(queue, op, map);
     queue->tallies[TALLY_matvec_dp4a]++;
 }

@@ -86,10 +86,9 @@ template <class Format, bool IsPlain, int Rows>
 __device__ constexpr int slices_ahead()
 {
     constexpr int SLICE_WORDS = Format::Slice::panel_bytes / PANEL_ROWS / sizeof(uint32_t);
-    constexpr int FITTING = (Rows == 1                ? (IsPlain ? 56 : 48)
-                             : Format::codebook_words ? 12
-                                                      : 24) /
-                            SLICE_WORDS;
+    constexpr bool LOOKS_UP_NIBBLES = !Format::code_bits && !Format::codebook_words;
+    constexpr int OF_ONE_ROW = IsPlain ? 56 : LOOKS_UP_NIBBLES ? 24 : Format::wide ? 48 : 45;
+    constexpr int FITTING = (Rows == 1 ? OF_ONE_ROW : Format::codebook_words ? 12 : 24) / SLICE_WORDS;
     if (Rows == NARROW_ROWS)
         return FITTING >= 4 && Format::wide && Format::code_bits ? 4 : 2;
     return FITTING < UNIT_SLICES ? FITTING : UNIT_SLICES;

@@ -197,9 +197,11 @@ static enum status open_batch(const struct pipeline *pipeline, struct batch *bat
         return err->status;
     memset(batch->step.counts, 0, step_bytes(most)); /* padding is uploaded too */
 
+    /* A lone stage whose decodes cannot run ahead idles while the host wakes. */
+    bool is_busy = settings->needs_tokens && pipeline->n_stages == 1;
     for (int s = 0; s < pipeline->n_stages; s++) {
         struct device *device = pipeline->submitters[s].stage.device;
-        if (device->api->event_open(device, &batch->done[s], err))
+        if ((is_busy ? device->api->busy_event_open : device->api->event_open)(device, &batch->done[s], err))
             return err->status;
     }
     if (settings->needs_tokens) {
