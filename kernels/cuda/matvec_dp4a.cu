@@ -38,8 +38,6 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
                       int panel, int first_row)
 {
     const matmul_op &op = args.op;
-    if (!ByGroup && !IsRounded) // see is_usual
-        __builtin_assume(op.input.activation <= ACTIVATION_GELU && !op.input.x_gap && !op.input.gate_gap);
     int n_rows = *op.input.n_rows - first_row, output = panel * PANEL_ROWS + lane_id();
     if (Rows == NARROW_ROWS && n_rows <= 0) // fewer rows do not wait for the count until the end
         return;
@@ -76,15 +74,14 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
             sum_warps(memory, blockDim.x / WARP, [&](auto &warp) { return warp.results[row][lane_id()]; });
         if constexpr (!IsRounded)
             factor = normalises_rows(op.input) ? row_norm_factor(memory, blockDim.x / WARP, op.input) : 1;
-        out(row) =
-            fmaf(sum, (ByGroup || IsRounded) && to.scale ? factor * to.scale[expert()] : factor, bias) +
-            earlier;
+        out(row) = fmaf(sum, to.scale ? factor * to.scale[expert()] : factor, bias) + earlier;
     }
 }
 
 // With ByGroup, each group of so many rows has blocks of its own, and may have an expert.
 template <int Rows, bool ByGroup, bool IsRounded, uint64_t Types>
-__global__ void __launch_bounds__(SM_WARPS *WARP, 1) matvec_dp4a(const __grid_constant__ Gemv args)
+__global__ void __launch_bounds__(SM_WARPS *WARP, Types == TINY_SET ? 2 : 1)
+    matvec_dp4a(const __grid_constant__ Gemv args)
 {
     extern __shared__ uint4 shared[];
     int n_row_groups = Rows == NARROW_ROWS ? args.n_row_groups : 1, panel = blockIdx.x / n_row_groups;
@@ -192,13 +189,6 @@ void run(queue *queue, const matmul_op &op, ExpertMap map)
            {blocks, warps * WARP, warps * sizeof(WarpMemory<Rows>) + codebook_bytes(op)}, args);
 }
 
-// The kernels of most decodes leave out what few models need.
-bool is_usual(const matmul_op &op)
-{
-    return op.input.activation <= ACTIVATION_GELU && !op.input.x_gap && !op.input.gate_gap &&
-           std::none_of(op.products, op.products + op.n_products, [](auto &to) { return to.scale; });
-}
-
 int64_t count_units(const matmul_op &op)
 {
     return int64_t(OutputGroups(op, PANEL_ROWS).count) * ceil_div(op.input.width, UNIT_COLUMNS);
@@ -215,12 +205,8 @@ void run_single_row(queue *queue, const matmul_op &op)
     if (!(types & ~TINY_SET) &&
         (count_units(op) >= ROUNDED_UNITS_PER_SM * queue->device->n_cores || op.reads_once))
         return run<1, false, true, TINY_SET>(queue, op, {});
-    if (is_usual(op)) {
-        QUANTIZED_TYPES(RUN_IF_ALONE)
-        if (!(types & ~COMMON_SET))
-            return run<1, false, false, COMMON_SET>(queue, op, {});
-    }
-    run<1, true>(queue, op, {});
+    QUANTIZED_TYPES(RUN_IF_ALONE)
+    (types & ~COMMON_SET ? run<1, true> : run<1, false, false, COMMON_SET>)(queue, op, {});
 }
 
 // Small matrices are read again for each row of a narrow step, which takes less than a launch to round them.

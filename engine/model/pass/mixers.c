@@ -116,10 +116,9 @@ static void add_attention(const struct pass *p, const struct layer *l)
 
     store_keys(p, l, true);
     attend(p, l, mixed, p->scratch->attention.q);
-    struct input heads = rows_of(p, mixed, attention_width(l->config));
     add_product(p, l, OPERATION_matmul_attention_out,
                 after_block(p, l->post_mixer_norm, p->scratch->attention.out), &l->attention.out,
-                gate ? gated(heads, gate, ACTIVATION_SIGMOID) : heads);
+                gated(rows_of(p, mixed, attention_width(l->config)), gate, ACTIVATION_SIGMOID));
 }
 
 /* Each head of x has its own rows of the weight. */
