@@ -221,6 +221,16 @@ void balance_time(struct planner *planner)
         balance(planner, fullness);
 }
 
+/* Of two that are as near, the later. */
+static int32_t nearest_cut(const struct planner *planner, double wanted)
+{
+    int32_t best = 0;
+    for (int32_t l = 1; l <= planner->model->config->n_layers; l++)
+        if (planner->may_cut[l] && fabs(l - wanted) <= fabs(best - wanted))
+            best = l;
+    return best;
+}
+
 void split_layers(struct planner *planner, const float *split)
 {
     struct plan *plan = planner->plan;
@@ -230,9 +240,7 @@ void split_layers(struct planner *planner, const float *split)
     int32_t first = 0;
     for (int s = 0; s < plan->n_stages; s++) {
         so_far += split[s];
-        int32_t end = (int32_t)lround(planner->model->config->n_layers * so_far / total);
-        while (!planner->may_cut[end])
-            end++;
+        int32_t end = nearest_cut(planner, planner->model->config->n_layers * so_far / total);
         plan->stages[s].range.first_layer = first;
         plan->stages[s].range.end_layer = end;
         first = end;

@@ -75,6 +75,21 @@ CASE(ON_HOST, a_contiguous_split_is_found_whenever_one_exists)
     voltaic_model_close(model);
 }
 
+/* The last four of its six layers stay together. */
+CASE(ON_HOST, a_given_split_takes_the_nearest_cut_that_parts_no_shared_cache)
+{
+    static const int32_t cuts[] = {0, 1, 2, 2, 6, 6, 6};
+    voltaic_model *model = open_fixture(GEMMA4_E);
+    for (int wanted = 0; wanted <= 6; wanted++) {
+        struct plan *plan = cards_with((size_t[]){GIB, GIB}, 2);
+        OK(try_plan(plan, model, (struct setup){.n_context = 256},
+                    (float[]){(float)wanted, (float)(6 - wanted)}));
+        expect_sound(plan, 6);
+        assert_int_equal(plan->stages[0].range.end_layer, cuts[wanted]);
+    }
+    voltaic_model_close(model);
+}
+
 static int32_t suggested_context(void)
 {
     const char *advice = "the largest that fits is `n_context` ", *found = strstr(error.message, advice);
