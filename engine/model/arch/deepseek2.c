@@ -69,8 +69,10 @@ static void describe(struct reader *reader, struct config *config, struct layer_
     read_ffn(reader, &layer);
     repeat_layer(config, layer);
     int32_t n_dense = read_count(reader, "leading_dense_block_count", 0, 0, MAX_LAYERS);
-    if (n_dense >= config->n_layers)
+    if (n_dense >= config->n_layers) {
+        find_key(reader, "expert_count", false); /* no layer has them */
         return;
+    }
 
     read_experts(reader, config, &layer, "expert_feed_forward_length");
     read_routing(reader, config);

@@ -236,7 +236,7 @@ CASE(ON_HOST, a_key_that_asks_for_other_mathematics_is_refused_unless_it_is_neut
                    "prism.hadamard.version asks for weights that are folded");
 }
 
-static const float *qwen3_scores(struct edit *edit)
+static const float *scores_of(struct edit *edit)
 {
     struct session session = start(edited(edit), "CPU", (struct setup){0});
     const float *scores = score(&session, fixture_tokens(41), 41);
@@ -246,7 +246,7 @@ static const float *qwen3_scores(struct edit *edit)
 
 CASE(ON_HOST, harmless_keys_change_nothing)
 {
-    const float *want = qwen3_scores(edit_fixture("qwen3"));
+    const float *want = scores_of(edit_fixture("qwen3"));
     struct edit *edit = edit_fixture("qwen3");
     set_string(edit, "qwen3.tensor_data_layout", "Meta AI original pth");
     set_real(edit, "qwen3.attention.layer_norm_epsilon", 1e-5F);
@@ -255,16 +255,44 @@ CASE(ON_HOST, harmless_keys_change_nothing)
     set_integer(edit, "qwen3.vision.attention.scale", 2);
     set_integer(edit, "llama.attention.scale", 2);
     set_flag(edit, "qwen3.rope.scaling.yarn_truncate", true);
-    assert_memory_equal(qwen3_scores(edit), want, 40 * sizeof *want);
+    assert_memory_equal(scores_of(edit), want, 40 * sizeof *want);
 
     const float magnitude = 1 + 0.1F * logf(4), factors[] = {magnitude, 1 / magnitude};
     for (size_t i = 0; i < COUNT(factors); i++) {
         edit = edit_fixture("qwen3");
         set_real(edit, "qwen3.rope.scaling.yarn_attn_factor", factors[i]);
-        assert_memory_equal(qwen3_scores(edit), want, 40 * sizeof *want);
+        assert_memory_equal(scores_of(edit), want, 40 * sizeof *want);
     }
     edit = edit_fixture("qwen3");
     set_real(edit, "qwen3.rope.scaling.yarn_attn_factor",
              1); /* as `attention_factor`, it takes the magnitude away */
     expect_refusal(edit, VOLTAIC_ERROR_UNSUPPORTED, "yarn_attn_factor is 1, and the file does not say");
+}
+
+CASE(ON_HOST, gpt_oss_follows_yarn_truncate)
+{
+    const float *usual = scores_of(edit_fixture("gpt-oss"));
+    struct edit *edit = edit_fixture("gpt-oss");
+    set_flag(edit, "gpt-oss.rope.scaling.yarn_truncate", true);
+    assert_memory_equal(scores_of(edit), usual, 40 * sizeof *usual);
+    edit = edit_fixture("gpt-oss");
+    set_flag(edit, "gpt-oss.rope.scaling.yarn_truncate", false);
+    assert_true(worst_difference(scores_of(edit), usual, 40) > 1e-3);
+}
+
+CASE(ON_HOST, experts_count_for_nothing_if_all_layers_are_dense)
+{
+    for (int n_dense = 3; n_dense <= 4; n_dense++) {
+        struct edit *edit = edit_fixture("deepseek2");
+        set_integer(edit, "deepseek2.leading_dense_block_count", n_dense);
+        expect_refusal(edit, VOLTAIC_ERROR_FORMAT, "the tensor blk.1.ffn_gate.weight is missing");
+    }
+    struct edit *edit = edit_fixture("deepseek2");
+    set_integer(edit, "deepseek2.block_count", 1);
+    for (size_t t = edit->n_tensors; t-- > 0;) {
+        const char *name = text_of("%.*s", GGUF_PRINT(edit->tensors[t].name));
+        if (!fnmatch("blk.[12].*", name, 0))
+            drop_tensor(edit, name);
+    }
+    assert_true(isfinite(*scores_of(edit)));
 }
