@@ -41,7 +41,7 @@ struct attention_config {
     bool gated;           /* q comes with a gate for each head's result */
     bool has_gate_matrix; /* that gate comes from a matrix of its own instead */
     bool has_head_norms, has_sinks;
-    bool normalises_values; /* and without a matrix for v, k's serves */
+    bool normalises_values; /* and in a global layer without a matrix for v, k's serves */
     bool needs_qkv_bias;    /* otherwise a bias is optional, as on every matrix */
 };
 
@@ -60,6 +60,7 @@ struct layer_config {
         SHARED_APART,     /* it, the experts and their router each have their own norms */
     } sharing;
     enum activation activation;
+    bool needs_other_biases; /* than q's, k's and v's: on attention's output, the router and the experts */
 
     /* The norms' tensors, by name. Those after a half are NULL if its result joins the residual as it is. */
     const char *mixer_norm, *post_mixer_norm, *ffn_norm, *post_ffn_norm;

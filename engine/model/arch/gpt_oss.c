@@ -5,7 +5,7 @@ enum { PERIOD = 2 };
 
 static void describe(struct reader *reader, struct config *config, struct layer_config layer)
 {
-    layer.attention.has_sinks = layer.attention.needs_qkv_bias = true;
+    layer.attention.has_sinks = layer.attention.needs_qkv_bias = layer.needs_other_biases = true;
     layer.activation = ACTIVATION_CLAMPED;
     layer.ffn_norm = "post_attention_norm.weight";
     read_experts(reader, config, &layer,

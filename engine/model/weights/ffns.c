@@ -28,12 +28,13 @@ static struct product bind_one_by_one(struct binder *binder, int32_t layer, cons
     return (struct product){.weight = first};
 }
 
-static void bind_stacks(struct binder *binder, struct experts_weights *w, int32_t layer)
+static void bind_stacks(struct binder *binder, struct experts_weights *w, int32_t layer, bool needs_bias)
 {
     const struct experts_shape *shape = &binder->config->experts;
     int32_t n_hidden = shape->n_hidden;
     struct binding in = {shape->width, n_hidden, shape->n_experts, .is_on_host = layer < binder->n_offloaded};
     struct binding out = {in.n_out, in.n_in, in.n_stacked, .is_on_host = in.is_on_host};
+    in.needs_bias = out.needs_bias = needs_bias;
     if (has_tensor(binder, name_of_expert(layer, "ffn_gate", 0))) {
         w->gate = bind_one_by_one(binder, layer, "ffn_gate", in);
         w->up = bind_one_by_one(binder, layer, "ffn_up", in);
@@ -62,7 +63,7 @@ static void bind_experts(struct binder *binder, struct layer *l)
 {
     struct experts_weights *w = &l->experts;
     const struct experts_shape *shape = &binder->config->experts;
-    struct binding router = {shape->width, shape->n_experts,
+    struct binding router = {shape->width, shape->n_experts, .needs_bias = l->config->needs_other_biases,
                              .has_no_scale = l->config->sharing == SHARED_APART};
     w->router = bind_part(binder, l->index, (struct stems){.own = "ffn_gate_inp"}, router);
     if (router.has_no_scale) { /* that name is its norm's */
@@ -76,7 +77,7 @@ static void bind_experts(struct binder *binder, struct layer *l)
         w->shared_router = bind_linear(binder, l->index, "ffn_gate_inp_shexp", shape->width, 1);
     if (binder->config->may_bias_choices)
         w->choice_bias = bind_optional(binder, name_of(l->index, "exp_probs_b", ".bias"), shape->n_experts);
-    bind_stacks(binder, w, l->index);
+    bind_stacks(binder, w, l->index, router.needs_bias);
     chain_matmul(binder, &w->router);
     binder->latest = NULL; /* only the scores say which weights follow the router */
     chain_matmul(binder, &w->last);

@@ -38,7 +38,8 @@ static void bind_keys(struct binder *binder, struct layer *l)
     const struct attention_config *config = &l->config->attention;
     int32_t n_queries = query_width(l->config), n_keys = kv_width(l->config);
     w->k = bind_heads(binder, l, "attn_k", n_queries, n_keys);
-    if (!config->normalises_values || has_tensor(binder, name_of(l->index, "attn_v", ".weight")) ||
+    bool may_lack_v = config->normalises_values && !config->window;
+    if (!may_lack_v || has_tensor(binder, name_of(l->index, "attn_v", ".weight")) ||
         has_tensor(binder, name_of(l->index, "attn_qkv", ".weight")))
         w->v = bind_heads(binder, l, "attn_v", n_queries + n_keys, n_keys);
     if (config->has_head_norms)
@@ -53,12 +54,11 @@ static void bind_attention(struct binder *binder, struct layer *l)
     w->q = bind_heads(binder, l, "attn_q", 0, query_width(l->config));
     if (!config->kv_distance)
         bind_keys(binder, l);
-    static const char *const unused[] = {"attn_k", "attn_v", "attn_k_norm"};
-    for (int i = 0; config->kv_distance && i < 3; i++) /* some files have them all the same */
-        pass_over(binder, name_of(l->index, unused[i], ".weight"));
     if (config->has_gate_matrix)
         w->gate = bind_reader(binder, l, (struct stems){.own = "attn_gate"}, width);
-    w->out = bind_linear(binder, l->index, "attn_output", width, binder->config->n_embedding);
+    w->out = bind_part(
+        binder, l->index, (struct stems){.own = "attn_output"},
+        (struct binding){width, binder->config->n_embedding, .needs_bias = l->config->needs_other_biases});
     if (config->has_head_norms)
         w->q_norm = bind_vector(binder, l->index, "attn_q_norm.weight", config->head_size);
     if (config->has_sinks)

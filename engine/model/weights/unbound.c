@@ -7,13 +7,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* A layer that reads another's cache has no use for these, but some files and adapters have them. */
+static bool makes_unused_keys(const struct config *config, const char *name)
+{
+    if (fnmatch("blk.+([0-9]).attn_@(k|v|k_norm).*", name, FNM_EXTMATCH))
+        return false;
+    long layer = strtol(name + strlen("blk."), NULL, 10);
+    return layer < config->n_layers && config->layers[layer].attention.kv_distance;
+}
+
 /* The configuration has rope_freqs. The others are for engines that round activations and caches in other
  * ways. */
 static bool may_stay_unbound(const struct config *config, struct gguf_string name)
 {
     char text[128];
     snprintf(text, sizeof text, "%.*s", GGUF_PRINT(name));
-    return is_skipped_tensor(config, name) ||
+    return is_skipped_tensor(config, name) || makes_unused_keys(config, text) ||
            !fnmatch("@(rope_freqs.weight|*.@(input|k|v)_scale)", text, FNM_EXTMATCH);
 }
 
@@ -32,6 +41,17 @@ static bool repeats_norm(const struct gguf_tensor *tensor, const struct gguf *fi
     return is_same;
 }
 
+/* The model's tensor that an adapter's is a factor for, or NULL. */
+static const struct gguf_tensor *find_adapted(const struct gguf_tensor *factor, const struct gguf *file)
+{
+    char name[128];
+    snprintf(name, sizeof name, "%.*s", GGUF_PRINT(factor->name));
+    if (fnmatch("*.lora_[ab]", name, 0))
+        return NULL;
+    name[strlen(name) - strlen(".lora_a")] = 0;
+    return gguf_find_tensor(file, name);
+}
+
 /* An unknown tensor means unknown mathematics, and running without it would give wrong text. */
 static void refuse_unbound(struct binder *binder)
 {
@@ -42,10 +62,15 @@ static void refuse_unbound(struct binder *binder)
         for (const struct gguf_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++) {
             if (*is_bound++ || may_stay_unbound(config, t->name))
                 continue;
+            const struct gguf_tensor *adapted = find_adapted(t, binder->file);
             if (a < 0)
                 reject(binder, ERR_UNSUPPORTED,
                        "the tensor %.*s is no part of the architecture %.*s as voltaic knows it",
                        GGUF_PRINT(t->name), GGUF_PRINT(config->architecture));
+            else if (adapted)
+                reject(binder, ERR_UNSUPPORTED,
+                       "the adapter %s changes %.*s, and adapters on that tensor are not supported",
+                       binder->adapters.list[a].path, GGUF_PRINT(adapted->name));
             else if (!repeats_norm(t, binder->file))
                 reject(binder, ERR_FORMAT,
                        "the adapter %s does not fit this model: %.*s adapts none of its matrices",

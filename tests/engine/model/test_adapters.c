@@ -375,3 +375,38 @@ CASE(ON_HOST, an_adapter_for_another_model_is_refused_with_the_tensors_name)
     tensor_named(adapter, QUERY ".lora_a")->shape[1] = 2;
     expect_misfit("qwen3", adapter, QUERY ".lora_");
 }
+
+CASE(ON_HOST, an_adapter_on_a_tensor_that_takes_none_is_unsupported)
+{
+    const struct {
+        const struct fixture *fixture;
+        const char *name;
+    } cases[] = {{DEEPSEEK2, "blk.1.attn_k_b.weight"},
+                 {DEEPSEEK2, "blk.1.attn_v_b.weight"},
+                 {GEMMA4_E, "per_layer_token_embd.weight"}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        const struct fixture *fixture = cases[i].fixture;
+        voltaic_model *model =
+            adapted(open_fixture(fixture), make_adapter(fixture, 4, NAMES(cases[i].name)), 1);
+        voltaic_load_options load = load_options("CPU", (struct setup){0});
+        REFUSED(voltaic_model_load(model, &load, NULL, &error), VOLTAIC_ERROR_UNSUPPORTED,
+                text_of("%s, and adapters on that tensor are not supported", cases[i].name));
+        voltaic_model_close(model);
+    }
+}
+
+CASE(ON_CPU, a_layer_without_a_cache_passes_over_all_that_makes_keys_and_values)
+{
+    const char *const *names = NAMES("blk.3.attn_k.weight", "blk.3.attn_v.weight");
+    struct edit *base = edit_fixture("gemma4-e"), *adapter = make_adapter(GEMMA4_E, 4, names),
+                *whole = merged(edit_fixture("gemma4-e"), adapter, 1);
+    copy_tensor(base, "blk.2.attn_k_norm.weight", "blk.4.attn_k_norm.weight");
+    for (const char *kind = "kv"; *kind; kind++) {
+        copy_tensor(base, text_of("blk.2.attn_%c.weight", *kind), text_of("blk.4.attn_%c.weight", *kind));
+        *add_floats(base, text_of("blk.4.attn_%c.scale", *kind), 1, 1, 1) = 2;
+        for (const char *factor = "ab"; *factor; factor++)
+            copy_tensor(adapter, text_of("blk.3.attn_%c.weight.lora_%c", *kind, *factor),
+                        text_of("blk.5.attn_%c.weight.lora_%c", *kind, *factor));
+    }
+    expect_as_merged(GEMMA4_E, adapted(edited(base), adapter, 1), whole, device, (struct setup){0});
+}

@@ -178,9 +178,8 @@ static const char *name_when_missing(const struct fixture *fixture, const char *
     const char *optional = "@(output.weight|rope_freqs.weight|*.@(layer_output_scale.weight|ffn_down_exps."
                            "scale|exp_probs_b.bias))";
     bool is_optional =
-        !fnmatch(optional, name, FNM_EXTMATCH) ||
-        (fixture == GPT_OSS_FIXTURE && !fnmatch("*.@(attn_output|ffn_*).bias", name, FNM_EXTMATCH)) ||
-        ((fixture == GEMMA4_MOE || fixture == GEMMA4_E) && strstr(name, "attn_v."));
+        !fnmatch(optional, name, FNM_EXTMATCH) || ((fixture == GEMMA4_MOE || fixture == GEMMA4_E) &&
+                                                   !fnmatch("blk.[13].attn_v.*", name, 0)); /* global */
     return is_optional ? NULL : name;
 }
 
