@@ -26,17 +26,35 @@ struct Batches {
     } tokens[2][LENGTH];
 };
 
+// As key_head_of, but with no division, for which a decode's first loads would wait.
+class KeyHeads
+{
+    static constexpr int SHIFT = 20; // exact for up to 1,024 heads
+    int inverse, of_head, of_quotient;
+
+  public:
+    KeyHeads(const delta_shape &shape)
+        : inverse(ceil_div(1 << SHIFT,
+                           shape.groups_heads ? shape.n_value_heads / shape.n_key_heads : shape.n_key_heads)),
+          of_head(!shape.groups_heads), of_quotient(shape.groups_heads ? 1 : -shape.n_key_heads)
+    {
+    }
+
+    INLINE int of(int head) const { return head * of_head + (head * inverse >> SHIFT) * of_quotient; }
+};
+
 struct DeltaNet {
     delta_net_op op;
     int channels, log_floats;
     size_t state_floats;
+    KeyHeads key_heads;
 };
 
 // The block's part of the work. Its tokens are the span's pending rows, and then the span's own.
 template <int S, int Groups>
 struct Share {
     step_span span;
-    int head, first_state_row;
+    int head, key_head, first_state_row;
     int channels, log_floats;
     float *state; // of the slot
 
@@ -54,11 +72,8 @@ struct Share {
     }
 
     // A lane's first channel of each kind.
-    INLINE int q_channel(const delta_shape &shape) const
-    {
-        return key_head_of(&shape, head) * S + S / WARP * lane_id();
-    }
-    INLINE int k_channel(const delta_shape &shape) const { return shape.n_key_heads * S + q_channel(shape); }
+    INLINE int q_channel() const { return key_head * S + S / WARP * lane_id(); }
+    INLINE int k_channel(const delta_shape &shape) const { return shape.n_key_heads * S + q_channel(); }
     INLINE int v_channel(const delta_shape &shape) const
     {
         return (2 * shape.n_key_heads + head) * S + first_state_row + Groups * lane_id();
@@ -172,7 +187,7 @@ INLINE void prepare_tokens(Batches<S, Groups> &batches, const delta_net_op &op, 
 {
     constexpr int WARP_TOKENS = Batches<S, Groups>::WARP_TOKENS, BATCH = Batches<S, Groups>::LENGTH;
     int lane = lane_id();
-    Convolution<S / WARP, S, Groups> q(op, share.q_channel(op.shape)), k(op, share.k_channel(op.shape));
+    Convolution<S / WARP, S, Groups> q(op, share.q_channel()), k(op, share.k_channel(op.shape));
     Convolution<Groups, S, Groups> v(op, share.v_channel(op.shape));
 
     int each = share.n_tokens() <= TEAM_WARPS ? 1 : WARP_TOKENS; // a decode's time is one warp's
@@ -281,8 +296,9 @@ __global__ void __launch_bounds__(THREADS, 2) delta_net(const __grid_constant__ 
     step_span span = op.step.spans[blockIdx.x];
     if (blockIdx.x >= op.step.counts->n_spans)
         return;
-    Share<S, Groups> share = {span,          int(blockIdx.y), int(blockIdx.z) * GROUP_ROWS,
-                              args.channels, args.log_floats, op.state + span.slot * args.state_floats};
+    Share<S, Groups> share = {
+        span,          int(blockIdx.y), args.key_heads.of(blockIdx.y),           int(blockIdx.z) * GROUP_ROWS,
+        args.channels, args.log_floats, op.state + span.slot * args.state_floats};
     if (warp_id() < TEAM_WARPS) {
         ROLLED
         for (int group = 0; group < Groups; group++)
@@ -320,7 +336,7 @@ void cuda_delta_net(queue *queue, const delta_net_op *op)
                          : delta_net<64, 1>,
            {blocks, THREADS},
            {*op, int(delta_channels(&op->shape)), int(delta_log_floats(&op->shape, op->max_logged)),
-            delta_state_floats(&op->shape, op->max_logged)});
+            delta_state_floats(&op->shape, op->max_logged), KeyHeads(op->shape)});
     join_branch(queue, LATE_BRANCH);
     queue->tallies[TALLY_delta_net]++;
 }

@@ -117,8 +117,8 @@ INLINE void multiply_tile(WarpMemory &memory, const matrix &weight, int column,
 
 // Sums a tile over its splits, in order. Each split's warp takes an equal share of the rows.
 template <int Splits>
-INLINE void store_tile(const product &to, const WarpMemory *memory, int split, int tile_row, int n_rows,
-                       int column)
+INLINE void store_tile(const product &to, int expert, const WarpMemory *memory, int split, int tile_row,
+                       int n_rows, int column)
 {
     constexpr int ROWS = TILE_ROWS / Splits;
     int first = split * ROWS, output = column * TILE_OUTPUTS + lane_id(), n_out = to.weight.n_out;
@@ -130,12 +130,14 @@ INLINE void store_tile(const product &to, const WarpMemory *memory, int split, i
                 tile_row + first + r < n_rows && output + p * PANEL_ROWS < n_out)
                 visit(sums[r][p], out[size_t(r) * n_out + p * PANEL_ROWS]);
     };
-    float scale = to.scale ? *to.scale : 1;
     if (to.accumulate)
         for_each_output([](float &sum, float &out) { sum = out; });
+    float scale = to.scale ? to.scale[expert] : 1;
     UNROLL
     for (int p = 0; p < PANELS; p++) {
-        float bias = to.bias && output + p * PANEL_ROWS < n_out ? to.bias[output + p * PANEL_ROWS] : 0;
+        float bias = to.bias && output + p * PANEL_ROWS < n_out
+                         ? to.bias[expert * n_out + output + p * PANEL_ROWS]
+                         : 0;
         UNROLL
         for (int r = 0; r < ROWS; r++) {
             float sum = bias;
@@ -213,16 +215,17 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) matmul_dp4a(const __grid_c
     __syncthreads(); // every split's results are written
     if (tile * TILE_ROWS >= n_rows || (n_parts > 1 && !gather_parts(memory, args)))
         return;
-    product to = of_expert(args.op.products[index], Ragged && experts ? experts[tile] : 0);
+    const product &to = args.op.products[index];
+    int expert = Ragged && experts && (to.scale || to.bias) ? experts[tile] : 0;
     switch (const WarpMemory *results = memory + warp - split; splits) {
     case 1:
-        return store_tile<1>(to, results, split, tile * TILE_ROWS, n_rows, column);
+        return store_tile<1>(to, expert, results, split, tile * TILE_ROWS, n_rows, column);
     case 2:
-        return store_tile<2>(to, results, split, tile * TILE_ROWS, n_rows, column);
+        return store_tile<2>(to, expert, results, split, tile * TILE_ROWS, n_rows, column);
     case 4:
-        return store_tile<4>(to, results, split, tile * TILE_ROWS, n_rows, column);
+        return store_tile<4>(to, expert, results, split, tile * TILE_ROWS, n_rows, column);
     default:
-        return store_tile<MAX_WARPS>(to, results, split, tile * TILE_ROWS, n_rows, column);
+        return store_tile<MAX_WARPS>(to, expert, results, split, tile * TILE_ROWS, n_rows, column);
     }
 }
 

@@ -1,4 +1,5 @@
 /* Whole models against llama.cpp. */
+#include "tests/support/edit.h"
 #include "tests/support/session.h"
 
 static void expect_reference(const struct fixture *fixture, const char *device, const struct session *session)
@@ -80,13 +81,26 @@ CASE(ON_BOTH | LENGTHY, lengths_beside_page_and_bucket_edges_match)
     }
 }
 
+/* Among so many blocks, an indexer's scores lie close enough for rounding to change its choice. So it is made
+ * to choose all, and the operations' tests check choices at depth. */
+static voltaic_model *open_without_ties(const struct fixture *fixture, int32_t n_tokens)
+{
+    if (fixture != QWEN4EXP)
+        return open_fixture(fixture);
+    struct edit *edit = edit_fixture(fixture->name);
+    set_integer(edit, "qwen4exp.attention.indexer.top_k", n_tokens);
+    return edited(edit);
+}
+
 CASE(ON_CARD, a_step_of_4096_rows_matches)
 {
     enum { N_TOKENS = 4096, N_ROWS = 64 };
     const voltaic_token *tokens = fixture_tokens(N_TOKENS + 1);
     for (const struct fixture *fixture = fixtures; fixture < fixtures + N_FIXTURES; fixture++) {
-        struct session judge = START(fixture, "CPU", .n_context = N_TOKENS + 1);
-        struct session session = START(fixture, device, .n_context = N_TOKENS, .chunk_rows = N_TOKENS);
+        struct session judge =
+            start(open_without_ties(fixture, N_TOKENS), "CPU", (struct setup){.n_context = N_TOKENS + 1});
+        struct session session = start(open_without_ties(fixture, N_TOKENS), device,
+                                       (struct setup){.n_context = N_TOKENS, .chunk_rows = N_TOKENS});
         const float *logits = last_logits(&session, tokens, N_TOKENS, N_ROWS);
         assert_int_equal(reported(&session, VOLTAIC_REPORT_COUNT, "steps"), 1);
         float got[N_ROWS];
