@@ -46,7 +46,7 @@ bool has_just_failed(void)
     return stand_in.n_calls == stand_in.failing_call;
 }
 
-cudaError_t begin_call(const char *name, bool is_on_card)
+cudaError_t begin_cuda_call(const char *name, bool is_on_card)
 {
     pthread_mutex_lock(&lock);
     call_name = name;

@@ -41,8 +41,8 @@ struct object {
 /* Takes the lock until the function returns, counts the call, and declares its `code`. A call on a card needs
  * a current context. */
 #define BEGIN_CALL(is_on_card)                                                                               \
-    __attribute__((cleanup(end_call))) cudaError_t code = begin_call(__func__, is_on_card)
-cudaError_t begin_call(const char *name, bool is_on_card);
+    __attribute__((cleanup(end_call))) cudaError_t code = begin_cuda_call(__func__, is_on_card)
+cudaError_t begin_cuda_call(const char *name, bool is_on_card);
 void end_call(const cudaError_t *code);
 bool has_just_failed(void); /* whether this is the failing call */
 cudaError_t misuse(const char *what);
