@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Checks that each kernel's sm_70 code suits a Volta card, with no card at hand.
 
-A kernel may use no local memory, nor tensor cores unless its name has _mma, and an SM must hold the
-blocks that its __launch_bounds__ declares (one, if it gives only the threads). Dynamic shared memory does not
-show in the code: a kernel that uses it guards its own budget with a static_assert.
+A kernel may use no local memory, nor tensor cores unless its name has _mma or TensorMath, and an SM must hold
+the blocks that its __launch_bounds__ declares (one, if it gives only the threads). Dynamic shared memory does
+not show in the code: a kernel that uses it guards its own budget with a static_assert.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def find_faults(kernel: Kernel) -> list[str]:
     faults = []
     if kernel.local_bytes:
         faults.append(f"uses {kernel.local_bytes} bytes of local memory")
-    if kernel.uses_tensor_cores and "_mma" not in kernel.name:
+    if kernel.uses_tensor_cores and not re.search("_mma|TensorMath", kernel.name):
         faults.append("uses tensor cores")
     if kernel.threads is None:
         return [*faults, "declares no __launch_bounds__"]
