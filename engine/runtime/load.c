@@ -174,7 +174,7 @@ static enum status place_weights(voltaic_model *model, struct binder *binder, co
                                  const voltaic_load_options *options, struct error *err)
 {
     bind_stages(model, binder, mtp_file); /* to count */
-    binder->uploads = calloc(binder->n_uploads, sizeof *binder->uploads);
+    binder->uploads = calloc(binder->n_uploads + 1, sizeof *binder->uploads);
     model->terms = binder->terms = calloc(binder->n_terms + 1, sizeof *binder->terms);
     if (!binder->uploads || !binder->terms)
         return fail(err, ERR_MEMORY, "out of memory for the load");

@@ -96,24 +96,29 @@ size_t form_bytes(int max_rows, int width)
     return tiles_bytes(max_rows, width) + sizeof(Partials);
 }
 
-// Each type that suits the GEMM is a launch, and all the others are one. The first product is the largest,
-// so it stays on the queue's own stream, where it waits for no small kernel. The others go on branches.
-void multiply_rounded(queue *queue, matmul_op op, ExpertMap map, void (*quantize)(Quantize))
+// Returns what follows the tiles in scratch memory.
+Partials *round_rows(queue *queue, const matmul_op &op, ExpertMap map, void (*quantize)(Quantize))
 {
-    if (op.n_products == 0)
-        return;
     const input &in = op.input;
     int n_heads = max(1, op.n_heads), n_units = n_heads * ceil_div(in.width, UNIT_COLUMNS);
     auto *partials = reinterpret_cast<Partials *>(static_cast<char *>(op.scratch) +
                                                   tiles_bytes(in.max_rows, n_units * UNIT_COLUMNS));
     dim3 blocks(map.places ? map.max_step_rows : in.max_rows, ceil_div(n_units, WARPS));
-    launch(queue, quantize, {blocks, THREADS},
-           {static_cast<ActivationTile *>(op.scratch), in, map, partials, n_heads});
+    if (op.n_products)
+        launch(queue, quantize, {blocks, THREADS},
+               {static_cast<ActivationTile *>(op.scratch), in, map, partials, n_heads});
+    return partials;
+}
+
+// Each type that suits the GEMM is a launch, and all the others are one. The first product is the largest,
+// so it stays on the queue's own stream, where it waits for no small kernel. The others go on branches.
+void multiply_rounded(queue *queue, matmul_op op, ExpertMap map, Partials *partials)
+{
     int n_taken = 0;
     std::reverse(op.products, op.products + op.n_products);
     for_each_type(op, [&](const matmul_op &alike) {
         if (map.experts ? map.group_rows < TILE_ROWS
-                        : n_heads == 1 && !matmul_dp4a_is_faster(queue->device, alike))
+                        : op.n_heads <= 1 && !matmul_dp4a_is_faster(queue->device, alike))
             return;
         op = select(op, [&](const product &p) { return !is_like(alike, p); });
         auto run = [&] { run_matmul_dp4a(queue, alike, map, partials, n_taken); };
@@ -127,15 +132,21 @@ void multiply_rounded(queue *queue, matmul_op op, ExpertMap map, void (*quantize
 
 void multiply_quantized(queue *queue, matmul_op by_slice, const matmul_op &by_unit, ExpertMap map)
 {
-    auto run_by_slice = [&] { multiply_rounded(queue, by_slice, map, quantize_rows<false>); };
-    if (by_slice.n_products && by_unit.n_products) {
-        const input &in = by_slice.input;
-        by_slice.scratch = static_cast<char *>(by_slice.scratch) + form_bytes(in.max_rows, in.width);
+    auto run_by_slice = [&] {
+        multiply_rounded(queue, by_slice, map, round_rows(queue, by_slice, map, quantize_rows<false>));
+    };
+    const input &in = by_slice.input;
+    if (!by_unit.n_products)
+        return run_by_slice();
+    by_slice.scratch = static_cast<char *>(by_slice.scratch) + form_bytes(in.max_rows, in.width);
+    // A GEMM of few rows has about one block for each SM, so the branch must not take any before it.
+    bool forks_late = in.max_rows <= 2 * TILE_ROWS;
+    if (by_slice.n_products && !forks_late)
         run_on_branch(queue, SIDE_BRANCH, run_by_slice);
-    } else {
-        run_by_slice();
-    }
-    multiply_rounded(queue, by_unit, map, quantize_rows<true>);
+    Partials *partials = round_rows(queue, by_unit, map, quantize_rows<true>);
+    if (by_slice.n_products && forks_late)
+        run_on_branch(queue, SIDE_BRANCH, run_by_slice);
+    multiply_rounded(queue, by_unit, map, partials);
 }
 
 } // namespace

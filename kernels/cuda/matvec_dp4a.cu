@@ -78,6 +78,19 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
     }
 }
 
+// The compiler would make a jump table of comparisons, and waiting for that costs more than these tests.
+template <class Visit>
+INLINE void visit_common(tensor_type type, Visit visit)
+{
+    unsigned bit = 1U << type;
+    asm volatile("" : "+r"(bit));
+    bit & 1 << TYPE_Q4_K   ? visit(Q4_K())
+    : bit & 1 << TYPE_Q6_K ? visit(Q6_K())
+    : bit & 1 << TYPE_Q5_K ? visit(Q5_K())
+    : bit & 1 << TYPE_Q8_0 ? visit(Q8_0())
+                           : visit(Q5_0());
+}
+
 // With ByGroup, each group of so many rows has blocks of its own, and may have an expert.
 template <int Rows, bool ByGroup, bool IsRounded, uint64_t Types>
 __global__ void __launch_bounds__(SM_WARPS *WARP, Types == TINY_SET ? 2 : 1)
@@ -92,10 +105,14 @@ __global__ void __launch_bounds__(SM_WARPS *WARP, Types == TINY_SET ? 2 : 1)
         return;
     const product &to = args.op.products[index];
     matrix weight = args.stacks.weight(args.op, index, frame);
-    visit_among<Types>(to.weight.type, [&](auto format) {
+    auto run = [&](auto format) {
         run_block<decltype(format), ByGroup, IsRounded>(reinterpret_cast<WarpMemory<Rows> *>(shared), args,
                                                         to, weight, panel, first_row);
-    });
+    };
+    if constexpr (Types == COMMON_SET)
+        visit_common(to.weight.type, run);
+    else
+        visit_among<Types>(to.weight.type, run);
 }
 
 struct Rounding {

@@ -43,5 +43,6 @@ test_engine = executable('test_engine', cases,
   dependencies: test_deps)
 
 foreach place : ['host', 'cpu', 'cuda']
-  test('engine-' + place, test_engine, args: place + '/*', env: test_env, timeout: 600)
+  test('engine-' + place, test_engine, args: place + '/*', env: test_env, timeout: 600,
+    priority: 1) # the longest starts first
 endforeach

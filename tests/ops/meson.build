@@ -38,5 +38,5 @@ test_ops = executable('test_ops',
 # The large cases would take minutes under a sanitizer.
 left_out = get_option('b_sanitize') == 'none' ? [] : ['large']
 foreach back_end : ['cpu', 'cuda']
-  test('ops-' + back_end, test_ops, args: [back_end + '/', left_out], timeout: 600)
+  test('ops-' + back_end, test_ops, args: [back_end + '/', left_out], timeout: 600, priority: 1)
 endforeach
