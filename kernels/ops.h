@@ -134,11 +134,12 @@ struct experts_shape {
     int32_t n_experts, n_used, width, n_hidden;
 };
 
-/* How a row chooses its n_used experts T and their weights w. All zeros give a softmax over the greatest
- * scores. π = the softmax of all its scores, or σ of each T = those of greatest π + choice_bias, in that
- * order and the lower index first among equals w = gain · π, divided by Σ_T π unless `keeps_sum`. A score
- * that is NaN makes them NaN. With several groups of consecutive experts, T comes from the n_used_groups
- * whose two best have the greatest sum. */
+/* How a row chooses its n_used experts T and their weights w:
+ *   π = the softmax of all its scores, or σ of each
+ *   T = those of greatest π + choice_bias, in that order and the lower index first among equals
+ *   w = gain · π, divided by Σ_T π unless `keeps_sum`
+ * All zeros give a softmax over the greatest scores. A score that is NaN makes the weights NaN. With several
+ * groups of consecutive experts, T comes from the n_used_groups whose two best have the greatest sum. */
 struct routing {
     bool is_sigmoid, keeps_sum;
     float gain; /* 0: none */
@@ -396,9 +397,9 @@ struct blend_op {
 /* Adds the embedding of a row's n-grams. For each stream s, with norms of [n_streams][width]:
  *   a = rms(keys_s; key_norm_s) · rms(X_s; query_norm_s) / sqrt(width)
  *   z = σ(sign(a) · sqrt(max(|a|, 1e-6))) · values,    and keys_s becomes rms(z; conv_norm_s)
- *   X_s += z + silu(Σ_i conv[c][i] · the new keys of the row (3 − i) · dilation before), which are 0 before
- * the start A half of a slot's log has the last 3 · dilation of those before its logged rows, and then the
- * logged ones. */
+ *   X_s += z + silu(Σ_i conv[c][i] · the new keys of the row (3 − i) · dilation before)
+ * Keys before the start are 0. A half of a slot's log has the last 3 · dilation keys before its logged rows,
+ * and then the logged ones. */
 struct ngram_op {
     struct streams streams;
     float *keys;
