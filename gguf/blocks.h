@@ -53,6 +53,11 @@ struct type_info {
 /* NULL for an id that GGUF does not define. */
 const struct type_info *type_info(uint32_t id);
 
+static inline bool is_supported_type(uint32_t id)
+{
+    return type_info(id) && type_info(id)->supported;
+}
+
 /* Bytes of n_values of a defined type; n_values is a whole number of blocks. */
 size_t type_bytes(uint32_t id, size_t n_values);
 

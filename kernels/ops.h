@@ -323,11 +323,6 @@ struct delta_shape {
     bool groups_heads; /* neighbouring value heads share a key head; otherwise they take turns at them */
 };
 
-SEAM_FUNCTION int32_t key_head_of(const struct delta_shape *shape, int32_t head)
-{
-    return shape->groups_heads ? head * shape->n_key_heads / shape->n_value_heads : head % shape->n_key_heads;
-}
-
 static inline size_t delta_channels(const struct delta_shape *shape)
 {
     return (size_t)(2 * shape->n_key_heads + shape->n_value_heads) * shape->head_size;
@@ -348,7 +343,7 @@ static inline size_t delta_state_floats(const struct delta_shape *shape, int32_t
            2 * delta_log_floats(shape, max_logged);
 }
 
-/* Gated DeltaNet. For each row t of a span, in order, and value head h with key head j = key_head_of(h):
+/* Gated DeltaNet. For each row t of a span, in order, and value head h with its key head j:
  *   y[c] = silu(Σ_i conv[c][i] · qkv_{t-3+i}[c]);    q_j and k_j are divided by sqrt(Σ y² + epsilon)
  *   M ← M · exp(decay[h] · softplus(alpha[h] + alpha_bias[h]))          M is [v index][k index]
  *   M ← M + σ(beta[h]) · (v_h − M k_j) k_jᵀ

@@ -34,6 +34,15 @@ static enum status read_keys(struct adapter *adapter, const char *architecture, 
     return file->n_tensors ? STATUS_OK : fail(err, ERR_FORMAT, "the adapter has no tensors");
 }
 
+static void note_ranks(struct adapters *adapters, const struct gguf *file)
+{
+    static const char suffix[] = ".lora_b";
+    for (const struct gguf_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++)
+        if (t->shape[0] > adapters->greatest_rank && t->shape[0] <= MAX_WIDTH &&
+            memmem(t->name.bytes, t->name.length, suffix, strlen(suffix)))
+            adapters->greatest_rank = (int32_t)t->shape[0];
+}
+
 enum status adapters_add(struct adapters *adapters, const char *path, float strength,
                          const char *architecture, struct error *err)
 {
@@ -52,25 +61,12 @@ enum status adapters_add(struct adapters *adapters, const char *path, float stre
     } else if (!(adapter->path = strdup(path))) {
         error_set(err, ERR_MEMORY, "out of memory for an adapter");
     } else {
+        note_ranks(adapters, &adapter->file);
         adapters->count++;
         return STATUS_OK;
     }
     gguf_close(&adapter->file);
     return err->status;
-}
-
-int32_t greatest_rank(const struct adapters *adapters)
-{
-    static const char suffix[] = ".lora_b";
-    int64_t rank = 0;
-    for (int32_t a = 0; a < adapters->count; a++) {
-        const struct gguf *file = &adapters->list[a].file;
-        for (const struct gguf_tensor *t = file->tensors; t < file->tensors + file->n_tensors; t++)
-            if (t->shape[0] > rank && t->shape[0] <= MAX_WIDTH &&
-                memmem(t->name.bytes, t->name.length, suffix, strlen(suffix)))
-                rank = t->shape[0];
-    }
-    return (int32_t)rank;
 }
 
 void adapters_close(struct adapters *adapters)

@@ -12,12 +12,11 @@ struct adapter {
 
 struct adapters {
     struct adapter *list;
-    int32_t count;
+    int32_t count, greatest_rank;
 };
 
 /* Opens a file and checks its keys against the model's architecture. Its tensors are checked when they are
  * bound. A failure leaves the adapters as they were. */
 enum status adapters_add(struct adapters *adapters, const char *path, float strength,
                          const char *architecture, struct error *err);
-int32_t greatest_rank(const struct adapters *adapters); /* 0 if there are none */
-void adapters_close(struct adapters *adapters);         /* accepts a zeroed struct */
+void adapters_close(struct adapters *adapters); /* accepts a zeroed struct */

@@ -27,6 +27,11 @@ void pass_over(struct binder *binder, struct name name)
 
 /* ---- Single tensors ---- */
 
+static int32_t count_matrices(struct binding wanted)
+{
+    return wanted.n_stacked ? wanted.n_stacked : 1;
+}
+
 /* The rows of the tensor for each of the matrices. */
 static int64_t count_file_rows(struct binding wanted)
 {
@@ -73,7 +78,7 @@ static struct matrix place(struct binder *binder, struct upload upload)
 
 struct matrix bind_matrix(struct binder *binder, struct name name, struct binding wanted)
 {
-    wanted.n_stacked += !wanted.n_stacked;
+    wanted.n_stacked = count_matrices(wanted);
     const struct gguf_tensor *tensor = gguf_find_tensor(binder->file, name.text);
     if (!tensor) {
         reject(binder, ERR_FORMAT, "the tensor %s is missing", name.text);
@@ -81,7 +86,7 @@ struct matrix bind_matrix(struct binder *binder, struct name name, struct bindin
     }
     check_shape(binder, tensor, name, wanted);
     const struct type_info *type = type_info(tensor->type);
-    if (!type || !type->supported)
+    if (!is_supported_type(tensor->type))
         reject(binder, ERR_UNSUPPORTED, "%s has a type that is not supported", name.text);
     else if (wanted.n_in % type->block_values)
         reject(binder, ERR_UNSUPPORTED, "%s cannot be cut between its %s blocks", name.text, type->name);
@@ -147,7 +152,7 @@ static void bind_term(struct binder *binder, const struct adapter *adapter, stru
     struct low_rank term = {.b = bind_matrix(binder, b, second)};
     term.a = bind_matrix(binder, a, first);
     float factor = adapter->strength * (adapter->alpha != 0 ? adapter->alpha / (float)rank : 1);
-    term.scale = bind_constant(binder, factor, wanted.n_stacked + !wanted.n_stacked);
+    term.scale = bind_constant(binder, factor, count_matrices(wanted));
     if (binder->terms)
         binder->terms[binder->n_terms] = term;
     binder->n_terms++;
@@ -192,13 +197,12 @@ struct linear bind_part(struct binder *binder, int32_t layer, struct stems stems
     int i = has_tensor(binder, name_of(layer, stem[last], ".weight")) ? last : first;
     struct product product = {.weight = bind_matrix(binder, name_of(layer, stem[i], ".weight"), rows[i])};
     if (!wanted.has_no_scale)
-        product.scale =
-            bind_optional(binder, name_of(layer, stem[i], ".scale"), wanted.n_stacked + !wanted.n_stacked);
+        product.scale = bind_optional(binder, name_of(layer, stem[i], ".scale"), count_matrices(wanted));
 
     i = !wanted.n_stacked && has_tensor(binder, name_of(layer, stem[last], ".bias")) ? last : first;
     struct binding values = {1, wanted.n_out, .order = rows[i].order, .as_floats = true};
     if (!values.order.period)
-        values = (struct binding){wanted.n_out, wanted.n_stacked + !wanted.n_stacked, .as_floats = true};
+        values = (struct binding){wanted.n_out, count_matrices(wanted), .as_floats = true};
     if (wanted.needs_bias || has_tensor(binder, name_of(layer, stem[i], ".bias")))
         product.bias = bind_matrix(binder, name_of(layer, stem[i], ".bias"), values).data;
 

@@ -8,7 +8,7 @@ enum status check_ngram_table(const struct gguf_tensor *table, const struct conf
     const struct ngram_config *ngrams = &config->ngrams;
     if (!table)
         return fail(err, ERR_FORMAT, "the tensor " NGRAM_TABLE ".weight is missing");
-    if (!type_info(table->type) || !type_info(table->type)->supported)
+    if (!is_supported_type(table->type))
         return fail(err, ERR_UNSUPPORTED, NGRAM_TABLE ".weight has a type that is not supported");
     uint64_t n_rows = 0;
     for (int32_t h = 0; h < ngrams->n_heads; h++) {

@@ -101,7 +101,7 @@ static void check_types(const struct gguf *file, const struct config *config, st
     for (size_t t = 0; t < file->n_tensors && n_named < MAX_NAMED_TYPES; t++) {
         const struct gguf_tensor *tensor = &file->tensors[t];
         const struct type_info *type = type_info(tensor->type);
-        bool is_new = !(type && type->supported) && !is_skipped_tensor(config, tensor->name);
+        bool is_new = !is_supported_type(tensor->type) && !is_skipped_tensor(config, tensor->name);
         for (int i = 0; i < n_named; i++)
             is_new &= named[i] != tensor->type;
         if (!is_new)

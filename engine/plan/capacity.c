@@ -49,7 +49,7 @@ struct capacity size_capacity(struct dimensions *dims, const struct blueprint *m
     max_drafts = settings->uses_mtp || settings->looks_up ? max_drafts : 0;
     dims->max_logged = max(1, max_drafts); /* a row that runs ahead is logged too */
     dims->has_mtp = settings->uses_mtp;
-    dims->max_rank = greatest_rank(&model->adapters);
+    dims->max_rank = model->adapters.greatest_rank;
     list_caches(
         &dims->caches, config,
         (struct cache_options){settings->key_type, settings->value_type, dims->max_logged, dims->has_mtp});

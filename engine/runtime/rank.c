@@ -47,7 +47,7 @@ enum status read_rank_head(voltaic_model *model, struct error *err)
         return fail(err, ERR_UNSUPPORTED, "a reranker's classifier.output_labels must be yes and no");
     if (memcmp(tensor->shape, (int64_t[]){n_embedding, 2, 1, 1}, sizeof tensor->shape) != 0)
         return fail(err, ERR_FORMAT, RANK_HEAD " does not have the shape [%d, 2]", n_embedding);
-    if (!type_info(tensor->type) || !type_info(tensor->type)->supported)
+    if (!is_supported_type(tensor->type))
         return fail(err, ERR_UNSUPPORTED, RANK_HEAD " has a type that is not supported");
     model->rank_head = calloc(2 * (size_t)n_embedding, sizeof(float));
     return decode_head(model->rank_head, tensor, 2 * (size_t)n_embedding, err);

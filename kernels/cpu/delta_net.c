@@ -83,7 +83,8 @@ static void run_head(const void *context, size_t task, float *workspace)
     const struct delta_net_op *op = context;
     size_t size = op->shape.head_size, n_keys = op->shape.n_key_heads, n_values = op->shape.n_value_heads;
     const struct step_span *span = &op->step.spans[task / n_values];
-    size_t head = task % n_values;
+    size_t head = task % n_values,
+           key_head = op->shape.groups_heads ? head * n_keys / n_values : head % n_keys;
     float *state = slot_state(op, span) + head * size * size;
     float *q = workspace, *k = q + size, *v = k + size, *recalled = v + size;
 
@@ -92,8 +93,8 @@ static void run_head(const void *context, size_t task, float *workspace)
     for (int32_t t = -span->n_pending; t < span->n_rows; t++) {
         if (t == span->n_rows - span->n_logged) /* the logged rows change only a copy */
             state = memcpy(recalled + size, state, size * size * sizeof(float));
-        convolve_head(q, op, span, t, key_head_of(&op->shape, (int32_t)head));
-        convolve_head(k, op, span, t, n_keys + key_head_of(&op->shape, (int32_t)head));
+        convolve_head(q, op, span, t, key_head);
+        convolve_head(k, op, span, t, n_keys + key_head);
         convolve_head(v, op, span, t, 2 * n_keys + head);
         scale_to_length(q, size, 1 / sqrtf((float)size), op->epsilon);
         scale_to_length(k, size, 1, op->epsilon);

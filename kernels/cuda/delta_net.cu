@@ -26,7 +26,7 @@ struct Batches {
     } tokens[2][LENGTH];
 };
 
-// As key_head_of, but with no division, for which a decode's first loads would wait.
+// Finds a value head's key head with no division, for which a decode's first loads would wait.
 class KeyHeads
 {
     static constexpr int SHIFT = 20; // exact for up to 1,024 heads
