@@ -12,6 +12,7 @@ enum status scheduler_open(struct scheduler **out, const struct stage *stages, i
     scheduler->n_vocab = settings->n_vocab;
     scheduler->n_embedding = settings->n_embedding;
     scheduler->has_one_stage = n_stages == 1;
+    scheduler->needs_tokens = settings->needs_tokens;
     scheduler->may_run_ahead = n_stages == 1 && !settings->needs_tokens;
     scheduler->packing.n_micro_batches = settings->use_bridge ? n_stages : 1;
     scheduler->drafting.drafters = settings->drafters;
@@ -286,7 +287,7 @@ static bool launch_step(struct scheduler *scheduler, struct batch *batch)
     batch->step = step_at(batch->step.counts, shape_for(counts, batch->shares, capacity));
     batch->is_held = needs_later_masks(batch->shares, counts.n_spans);
     batch->step.shape.defers_sampling = batch->is_held && count_pieces(batch->step.shape) == 1;
-    for (int32_t i = 0; !scheduler->may_run_ahead && i < counts.n_spans * MAX_HISTORY; i++) {
+    for (int32_t i = 0; scheduler->needs_tokens && i < counts.n_spans * MAX_HISTORY; i++) {
         const struct sequence *sequence = batch->shares[i / MAX_HISTORY].sequence;
         int32_t position = sequence->position - 1 - i % MAX_HISTORY;
         batch->earlier[i] = position < 0 ? -1 : sequence->tokens[position];
