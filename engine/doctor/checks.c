@@ -30,7 +30,7 @@
 
 /* Sizes and tails. From 512 on, a card takes them in strips. */
 static const int32_t heads[][2] = {{64, 0}, {128, 0}, {256, 0}, {512, 0}, {256, 64}, {512, 64}};
-enum { NO_HEADS = 0, PLAIN_HEADS = 4, ALL_HEADS = COUNT(heads) };
+enum { NO_HEADS = 0, DELTA_HEADS = 2, PLAIN_HEADS = 4, ALL_HEADS = COUNT(heads) };
 
 /* One check for each type, and for each of the first n_heads kinds of head. */
 static const struct family {
@@ -51,15 +51,20 @@ static const struct family {
     {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 2, FP32_SUMS, NO_HEADS},
     {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 4, FP32_SUMS, NO_HEADS},
     {COUNTED(matvec_dp4a), try_matmul, QUANTIZED, 8, FP32_SUMS, NO_HEADS},
+    {"small matvec_dp4a", TALLY_matvec_dp4a, try_small_matmul, BIT(Q1_0) | BIT(Q2_0), 1, FP32_SUMS, NO_HEADS},
+    {"mixed matvec_dp4a", TALLY_matvec_dp4a, try_mixed_matmul, QUANTIZED, 1, FP32_SUMS, NO_HEADS},
     {COUNTED(matmul_dp4a), try_matmul, QUANTIZED, 500, FP32_SUMS, NO_HEADS},
     {"gated matvec_dp4a", TALLY_matvec_dp4a, try_gated_matmul, BIT(Q8_0) | BIT(Q4_K), 1, INT8_INPUTS,
      NO_HEADS},
     {"gated matvec_dp4a", TALLY_matvec_dp4a, try_gated_matmul, BIT(Q8_0) | BIT(Q4_K), 7, INT8_INPUTS,
      NO_HEADS},
     {COUNTED(matmul_float), try_matmul, FLOATS, 1, FP32_SUMS, NO_HEADS},
-    {COUNTED(matmul_float), try_matmul, FLOATS, 4, FP32_SUMS, NO_HEADS},
     {COUNTED(matmul_float), try_matmul, FLOATS, 8, FP32_SUMS, NO_HEADS},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 12, FP32_SUMS, NO_HEADS},
     {COUNTED(matmul_float), try_matmul, FLOATS, 100, FP32_SUMS, NO_HEADS},
+    {"long matmul_float", TALLY_matmul_float, try_long_matmul, FLOATS, 2, FP32_SUMS, NO_HEADS},
+    {"ragged matmul_float", TALLY_matmul_float, try_ragged_matmul, FLOATS, 1, FP32_SUMS, NO_HEADS},
+    {"ragged matmul_float", TALLY_matmul_float, try_ragged_matmul, FLOATS, 12, FP32_SUMS, NO_HEADS},
     {COUNTED(matmul_tensor), try_matmul, FLOATS & ~BIT(F32), 100, FP16_INPUTS, NO_HEADS},
     {COUNTED(matmul_tensor), try_matmul, QUANTIZED, 500, FP16_INPUTS, NO_HEADS},
     {"matvec_dp4a by heads", TALLY_matvec_dp4a, try_heads, BIT(Q5_0) | BIT(Q4_K), 3, FP32_SUMS, NO_HEADS},
@@ -67,7 +72,8 @@ static const struct family {
     {"matmul_float by heads", TALLY_matmul_float, try_heads, BIT(F16), 3, FP32_SUMS, NO_HEADS},
     {"matmul_float by heads", TALLY_matmul_float, try_heads, BIT(F16), 500, FP32_SUMS, NO_HEADS},
     {COUNTED(experts), try_experts, QUANTIZED, 1, INT8_HIDDEN, NO_HEADS},
-    {COUNTED(experts), try_experts, BIT(Q8_0) | BIT(Q4_K), 40, INT8_HIDDEN, NO_HEADS},
+    {COUNTED(experts), try_experts, QUANTIZED, 12, INT8_HIDDEN, NO_HEADS},
+    {COUNTED(experts), try_experts, QUANTIZED, 40, INT8_HIDDEN, NO_HEADS},
     {COUNTED(experts), try_experts, BIT(F16), 1, FP32_SUMS, NO_HEADS},
     {COUNTED(experts), try_experts, BIT(F16), 40, FP32_SUMS, NO_HEADS},
     {"biased experts", TALLY_experts, try_biased_experts, BIT(MXFP4), 1, INT8_HIDDEN, NO_HEADS},
@@ -100,7 +106,7 @@ static const struct family {
      NO_HEADS},
     {"sparse attention_decode", TALLY_attention_decode, try_sparse_attention, QUANTIZED_CACHES, 9,
      INT8_INPUTS, NO_HEADS},
-    {COUNTED(delta_net), try_delta_net, BIT(F32), 70, RECURRENCE, NO_HEADS},
+    {COUNTED(delta_net), try_delta_net, BIT(F32), 70, RECURRENCE, DELTA_HEADS},
     {UNCOUNTED("sample"), try_sample, BIT(F32), 1, FP32_SUMS, NO_HEADS},
     {UNCOUNTED("alternatives"), try_top_logprobs, BIT(F32), 1, FP32_SUMS, NO_HEADS},
     {UNCOUNTED("join"), try_join, BIT(F32), 3, FP32_SUMS, NO_HEADS},

@@ -42,10 +42,11 @@ struct output {
 };
 
 typedef struct output trial_fn(struct site *site, struct trial trial);
-trial_fn try_embed, try_form_input, try_long_row, try_matmul, try_heads, try_gated_matmul, try_rescale,
-    try_experts, try_biased_experts, try_expert_cache, try_guess, try_rope_store, try_attention,
-    try_mixed_cache, try_window, try_sinks, try_index, try_sparse_attention, try_delta_net, try_sample,
-    try_top_logprobs, try_join, try_joined_streams, try_inject, try_blend, try_ngram, try_sum_rows, try_graph;
+trial_fn try_embed, try_form_input, try_long_row, try_matmul, try_small_matmul, try_mixed_matmul,
+    try_long_matmul, try_ragged_matmul, try_heads, try_gated_matmul, try_rescale, try_experts,
+    try_biased_experts, try_expert_cache, try_guess, try_rope_store, try_attention, try_mixed_cache,
+    try_window, try_sinks, try_index, try_sparse_attention, try_delta_net, try_sample, try_top_logprobs,
+    try_join, try_joined_streams, try_inject, try_blend, try_ngram, try_sum_rows, try_graph;
 
 /* ---- checks.c ---- */
 

@@ -42,17 +42,17 @@ static struct input gated_input(struct site *site, int32_t n_rows)
 
 /* Whole numbers that reach 127 in every block, under a norm of signs, lose nothing as int8. That leaves a
  * bound below the effect of one wrong weight. */
-static struct input lossless_input(struct site *site, int32_t n_rows)
+static struct input lossless_input(struct site *site, int32_t n_rows, int32_t width)
 {
-    size_t count = (size_t)n_rows * WIDTH;
-    float *x = stage_bytes(site, count * sizeof *x), *signs = stage_bytes(site, WIDTH * sizeof *signs);
+    size_t count = (size_t)n_rows * width;
+    float *x = stage_bytes(site, count * sizeof *x), *signs = stage_bytes(site, width * sizeof *signs);
     for (size_t i = 0; i < count; i++)
         x[i] = i % 32 == i / 32 % 32 ? 127 : (float)(random_bits(site) % 255) - 127;
-    for (int i = 0; i < WIDTH; i++)
+    for (int i = 0; i < width; i++)
         signs[i] = random_bits(site) & 1 ? 1 : -1;
     struct input input = plain_input(site, place_bytes(site, x, count * sizeof *x), n_rows);
-    input.norm_width = WIDTH;
-    input.norm = place_bytes(site, signs, WIDTH * sizeof *signs);
+    input.width = input.norm_width = width;
+    input.norm = place_bytes(site, signs, width * sizeof *signs);
     return input;
 }
 
@@ -81,7 +81,7 @@ static struct matmul_op plan_matmul(struct site *site, struct trial trial, struc
 {
     struct matmul_op op = {
         input, {to}, 1, .blas = trial.on_tensor_cores ? site->blas : NULL, .reads_once = true};
-    op.scratch = take_zeros(site, site->device->ops->matmul_scratch_bytes(trial.n_rows, WIDTH));
+    op.scratch = take_zeros(site, site->device->ops->matmul_scratch_bytes(trial.n_rows, input.width));
     return op;
 }
 
@@ -89,16 +89,59 @@ static struct output multiply(struct site *site, struct trial trial, struct inpu
 {
     struct matmul_op op = plan_matmul(site, trial, input, to);
     site->device->ops->matmul(site->queue, &op);
-    return (struct output){to.out, trial.n_rows, .width = N_OUT};
+    return (struct output){to.out, trial.n_rows, .width = to.weight.n_out};
+}
+
+static struct output multiply_exactly(struct site *site, struct trial trial, int32_t n_in, int32_t n_out)
+{
+    struct product product = {.weight = place_stack(site, trial.type, n_in, n_out, 1)};
+    product.out = take_zeros(site, sizeof(float) * trial.n_rows * n_out);
+    product.bias = place_between(site, n_out, -0.2F, 0.2F);
+    product.scale = place_between(site, 1, 1.2F, 1.5F);
+    return multiply(site, trial, lossless_input(site, trial.n_rows, n_in), product);
 }
 
 struct output try_matmul(struct site *site, struct trial trial)
 {
-    struct product product = {.weight = place_matrix(site, trial.type)};
-    product.out = take_zeros(site, sizeof(float) * trial.n_rows * N_OUT);
-    product.bias = place_between(site, N_OUT, -0.2F, 0.2F);
-    product.scale = place_between(site, 1, 1.2F, 1.5F);
-    return multiply(site, trial, lossless_input(site, trial.n_rows), product);
+    return multiply_exactly(site, trial, WIDTH, N_OUT);
+}
+
+/* A card gives each of a few long rows of weights a whole block. */
+struct output try_long_matmul(struct site *site, struct trial trial)
+{
+    return multiply_exactly(site, trial, 5 * WIDTH, 7);
+}
+
+/* A card loads such weights one at a time. */
+struct output try_ragged_matmul(struct site *site, struct trial trial)
+{
+    return multiply_exactly(site, trial, WIDTH - 2, N_OUT);
+}
+
+/* Each type has a matrix and a row of the output. With no hint, a card takes them as it does small ones. */
+static struct output multiply_single_row(struct site *site, struct trial trial, const enum tensor_type *types,
+                                         int32_t n_types)
+{
+    float *out = take_zeros(site, sizeof(float) * n_types * N_OUT);
+    struct matmul_op op = plan_matmul(site, trial, lossless_input(site, 1, WIDTH), (struct product){0});
+    for (int32_t i = 0; i < n_types; i++)
+        op.products[i] = (struct product){out + (size_t)i * N_OUT, place_matrix(site, types[i]),
+                                          .bias = place_between(site, N_OUT, -0.2F, 0.2F)};
+    op.n_products = n_types;
+    op.reads_once = false;
+    site->device->ops->matmul(site->queue, &op);
+    return (struct output){out, n_types, .width = N_OUT};
+}
+
+struct output try_small_matmul(struct site *site, struct trial trial)
+{
+    return multiply_single_row(site, trial, &trial.type, 1);
+}
+
+struct output try_mixed_matmul(struct site *site, struct trial trial)
+{
+    enum tensor_type types[] = {trial.type, trial.type == TYPE_Q4_K ? TYPE_Q6_K : TYPE_Q4_K};
+    return multiply_single_row(site, trial, types, COUNT(types));
 }
 
 struct output try_heads(struct site *site, struct trial trial)
@@ -106,7 +149,7 @@ struct output try_heads(struct site *site, struct trial trial)
     enum { N_HEADS = 4, N_RESULTS = N_HEADS * MATRIX_CUT_ROWS };
     struct product product = {.weight = place_stack(site, trial.type, WIDTH / N_HEADS, N_RESULTS, 1)};
     product.out = take_zeros(site, sizeof(float) * trial.n_rows * N_RESULTS);
-    struct matmul_op op = plan_matmul(site, trial, lossless_input(site, trial.n_rows), product);
+    struct matmul_op op = plan_matmul(site, trial, lossless_input(site, trial.n_rows, WIDTH), product);
     op.input.norm = NULL;
     op.input.width /= N_HEADS;
     op.n_heads = N_HEADS;
@@ -136,7 +179,7 @@ struct output try_rescale(struct site *site, struct trial trial)
 static struct experts_op plan_experts(struct site *site, struct trial trial, int32_t n_experts,
                                       int32_t n_hidden)
 {
-    struct experts_op op = {.input = lossless_input(site, trial.n_rows),
+    struct experts_op op = {.input = lossless_input(site, trial.n_rows, WIDTH),
                             .shape = {n_experts, 2, WIDTH, n_hidden}};
     const struct op_table *ops = site->device->ops;
     op.scores = place_between(site, (size_t)trial.n_rows * n_experts, -1, 1);

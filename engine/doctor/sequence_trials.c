@@ -6,7 +6,8 @@ enum { N_STREAMS = 4, ALL_STREAMS = N_STREAMS * WIDTH };
 /* The second step's output shows the state and the log that the first one left. It undoes one row of two. */
 struct output try_delta_net(struct site *site, struct trial trial)
 {
-    struct delta_net_op op = {.epsilon = EPSILON, .shape = {2, 4, .head_size = 128}, .max_logged = 2};
+    struct delta_net_op op = {
+        .epsilon = EPSILON, .shape = {2, 4, .head_size = trial.head_size}, .max_logged = 2};
     size_t n_heads = op.shape.n_value_heads, channels = delta_channels(&op.shape);
     int width = op.shape.n_value_heads * op.shape.head_size;
     op.conv = place_between(site, channels * CONV_TAPS, -1, 1);

@@ -275,7 +275,7 @@ static enum status count_cards(const struct device_provider *base, int *n_cards,
 
 /* ---- The findings ---- */
 
-enum { N_CHECKS = 372, N_TENSOR_CHECKS = 26, TEXT_BYTES = 1 << 15 };
+enum { N_CHECKS = 454, N_TENSOR_CHECKS = 26, TEXT_BYTES = 1 << 15 };
 
 struct findings {
     enum status status;
@@ -372,7 +372,8 @@ CASE(ON_CPU | LENGTHY, doctor_sees_one_wrong_code_and_says_what_it_could_not_che
     assert_string_equal(
         found->checks[VOLTAIC_CHECK_FAILED],
         "CUDA0 matvec_dp4a Q8_0 rows=1\nCUDA0 matvec_dp4a Q8_0 rows=2\nCUDA0 matvec_dp4a Q8_0 rows=4\n"
-        "CUDA0 matvec_dp4a Q8_0 rows=8\nCUDA0 matmul_dp4a Q8_0 rows=500\n");
+        "CUDA0 matvec_dp4a Q8_0 rows=8\nCUDA0 mixed matvec_dp4a Q8_0 rows=1\n"
+        "CUDA0 matmul_dp4a Q8_0 rows=500\n");
     const char *skipped = found->checks[VOLTAIC_CHECK_SKIPPED];
     expect_phrase(skipped, "matmul_dp4a Q4_K rows=500: this card runs another kernel");
     expect_phrase(skipped, "matmul_tensor Q4_K rows=500: the tensor cores are throttled");
