@@ -150,15 +150,15 @@ __global__ void __launch_bounds__(DOWN_WARPS *WARP, 1) experts_down(const __grid
     multiply<Types>(
         memory[warp], hidden, 0, down, panel, warp % each, each,
         stage_codebooks<Types>(memory, args, op.down.weight.type, op.shared_down.weight.type, is_shared));
-    if (row == 0)
-        args.warming.prefetch(panel);
     __syncthreads(); // every warp's results are written
     auto result = [](auto &of_warp) {
         return fmaf(of_warp.results[0][lane_id()], weights[&of_warp - memory],
                     biases[&of_warp - memory][lane_id()]);
     };
     if (warp == 0 && outs[lane_id()])
-        *outs[lane_id()] = before[lane_id()] + sum_warps<DOWN_WARPS>(memory, n_warps, result);
+        *outs[lane_id()] = before[lane_id()] + sum_warps(memory, n_warps, result);
+    if (row == 0)
+        args.warming.prefetch(panel);
 }
 
 } // namespace

@@ -34,8 +34,9 @@ struct F8_E4M3 {
 #define TYPE_BIT(name, id, values, bytes) | 1ULL << id
 constexpr uint64_t QUANTIZED_SET = 0 QUANTIZED_TYPES(TYPE_BIT), FLOAT_SET = 0 FLOAT_TYPES(TYPE_BIT);
 // What most files mix. Finding one format's code among all costs a short kernel up to a tenth of its time.
-constexpr uint64_t COMMON_SET =
-    1 << TYPE_Q5_0 | 1 << TYPE_Q8_0 | 1 << TYPE_Q4_K | 1 << TYPE_Q5_K | 1 << TYPE_Q6_K;
+#define COMMON_TYPES(X) X(Q4_K) X(Q6_K) X(Q5_K) X(Q8_0) X(Q5_0) // the commonest first
+#define NAMED_BIT(name) | 1ULL << TYPE_##name
+constexpr uint64_t COMMON_SET = 0 COMMON_TYPES(NAMED_BIT);
 
 inline uint64_t types_of(const matmul_op &op)
 {

@@ -71,7 +71,10 @@ struct Q1_0 : TinyFormat<1> {
     static INLINE void unpack(uint32_t (&bytes)[8], const Slice &slice, const uint32_t *)
     {
         Codes<1>::for_each_link([&](int i, uint32_t mask, int, int turn) {
-            bytes[i] = mask_onto(__funnelshift_l(slice.word[0], slice.word[0], turn), mask, 0x40404040);
+            // Three shifts, which become multiplies, and four rotations give both pipes the same work.
+            uint32_t word = slice.word[0];
+            bytes[i] =
+                mask_onto(turn > 4 ? word << turn : __funnelshift_l(word, word, turn), mask, 0x40404040);
         });
     }
 };

@@ -31,7 +31,7 @@ struct Gemv {
     const float *factors; // [row], of a norm that was left out of the rounded input
 };
 
-__shared__ int parked_row, parked_panel; // of a block, where the most rows leave no registers for them
+__shared__ int parked_row, parked_panel; // of a block, where no registers are left for them
 
 template <class Format, bool ByGroup, bool IsRounded, int Rows>
 INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product &to, const matrix &weight,
@@ -46,36 +46,46 @@ INLINE void run_block(WarpMemory<Rows> *memory, const Gemv &args, const product 
     auto expert = [&] { return ByGroup && args.experts ? args.experts[blockIdx.y] : 0; };
     auto earlier_of = [&](int row) { return to.accumulate ? out(row) : 0; };
     auto factor_of = [&](int row) { return IsRounded && args.factors ? args.factors[row] : 1; };
-    // Nor for these, of a warp's first row.
-    bool reads_early = Rows < NARROW_ROWS && has_output && warp_id() < (Rows == 1 ? 1 : op.input.max_rows);
+    // Nor for these, of a warp's first row, if there are registers to spare.
+    constexpr bool IS_TIGHT = Rows == NARROW_ROWS || (Rows == 1 && IsRounded);
+    bool reads_early = !IS_TIGHT && has_output && warp_id() < (Rows == 1 ? 1 : op.input.max_rows);
     float earlier = reads_early ? earlier_of(warp_id()) : 0, factor = reads_early ? factor_of(warp_id()) : 1;
 
     if (Rows == 1)
         prefetch_unit<Format>(weight, panel, warp_id());
-    if (Rows == NARROW_ROWS && threadIdx.x == 0)
+    if (IS_TIGHT && threadIdx.x == 0)
         parked_row = first_row, parked_panel = panel;
     const uint32_t *codebook = stage_codebook<Format>(memory + blockDim.x / WARP);
     int input = ByGroup && Rows == 1 ? args.heads.input_of(first_row, panel * PANEL_ROWS) : first_row;
     multiply_panel<Format, !ByGroup, IsRounded>(memory[warp_id()], op.input, op.scratch, input, weight, panel,
                                                 uniform_warp_id(), blockDim.x / WARP, codebook);
-    if (Rows > 1 || first_row == 0)
-        args.warming.prefetch(blockIdx.x);
+    float bias = 0, scale = 1;
+    auto load_terms = [&] {
+        bias = to.bias && has_output ? to.bias[expert() * to.weight.n_out + output] : 0;
+        scale = to.scale ? to.scale[expert()] : 1;
+    };
+    if (!IS_TIGHT)
+        load_terms();
     __syncthreads(); // every warp's results are written
-    if (Rows == NARROW_ROWS) {
+    if (IS_TIGHT) {
         first_row = parked_row, n_rows = __ldg(op.input.n_rows) - first_row;
         output = parked_panel * PANEL_ROWS + lane_id(), has_output = output < to.weight.n_out;
+        load_terms();
     }
     ROLLED
     for (int row = warp_id(); has_output && row < min(Rows, n_rows); row += blockDim.x / WARP) {
-        float bias = to.bias ? to.bias[expert() * to.weight.n_out + output] : 0;
-        if (Rows == NARROW_ROWS || (Rows > 1 && row != warp_id()))
+        if (IS_TIGHT || (Rows > 1 && row != warp_id()))
             earlier = earlier_of(row), factor = factor_of(row);
         float sum =
             sum_warps(memory, blockDim.x / WARP, [&](auto &warp) { return warp.results[row][lane_id()]; });
         if constexpr (!IsRounded)
             factor = normalises_rows(op.input) ? row_norm_factor(memory, blockDim.x / WARP, op.input) : 1;
-        out(row) = fmaf(sum, to.scale ? factor * to.scale[expert()] : factor, bias) + earlier;
+        out(row) = fmaf(sum, factor * scale, bias) + earlier;
+        if (Rows == 1) // which the compiler does not see
+            break;
     }
+    if (Rows > 1 || first_row == 0)
+        args.warming.prefetch(blockIdx.x);
 }
 
 // The compiler would make a jump table of comparisons, and waiting for that costs more than these tests.
@@ -84,11 +94,8 @@ INLINE void visit_common(tensor_type type, Visit visit)
 {
     unsigned bit = 1U << type;
     asm volatile("" : "+r"(bit));
-    bit & 1 << TYPE_Q4_K   ? visit(Q4_K())
-    : bit & 1 << TYPE_Q6_K ? visit(Q6_K())
-    : bit & 1 << TYPE_Q5_K ? visit(Q5_K())
-    : bit & 1 << TYPE_Q8_0 ? visit(Q8_0())
-                           : visit(Q5_0());
+#define VISIT_IF_SET(name) bit & 1 << TYPE_##name ? visit(name()):
+    COMMON_TYPES(VISIT_IF_SET) __builtin_unreachable();
 }
 
 // With ByGroup, each group of so many rows has blocks of its own, and may have an expert.

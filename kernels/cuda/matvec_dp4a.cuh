@@ -126,7 +126,9 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const input &in, const void
             prefetch_unit<Format>(weight, panel, unit + n_warps);
 
         fetch.template store<Format>(memory.activations, squares, in);
-        __syncwarp(); // the activations are written
+        if (!IsRounded && normalises_rows(in) && (unit + n_warps) * UNIT_SLICES >= n_slices)
+            squares = reduce_lanes<Sum>(squares); // while the last weights are on their way
+        __syncwarp();                             // the activations are written
         ROLLED
         for (int first = 0; first < UNIT_SLICES; first += UNROLLED) {
             UNROLL
@@ -148,23 +150,23 @@ INLINE void multiply_panel(WarpMemory<Rows> &memory, const input &in, const void
     UNROLL
     for (int row = 0; row < Rows; row++)
         memory.results[row][lane] = products.result(0, row);
-    if (!IsRounded && normalises_rows(in)) {
-        squares = reduce_lanes<Sum>(squares);
-        if (lane == 0)
-            memory.sum_of_squares = squares;
-    }
+    if (!IsRounded && normalises_rows(in) && lane == 0)
+        memory.sum_of_squares = squares;
 }
 
-// In order, and with no branch, so that the reads overlap.
-template <int Most = SM_WARPS, int Rows, class Term>
+// In order. The reads of a few warps overlap, and a block's end waits for no more code than that.
+template <int Rows, class Term>
 INLINE float sum_warps(const WarpMemory<Rows> *memory, int n_warps, Term term)
 {
+    constexpr int AT_ONCE = 4;
     float sum = 0;
-    UNROLL
-    for (int warp = 0; warp < Most; warp++) {
-        float value = term(memory[min(warp, n_warps - 1)]);
-        sum += warp < n_warps ? value : 0;
-    }
+    ROLLED
+    do {
+        UNROLL
+        for (int warp = 0; warp < AT_ONCE; warp++)
+            sum += warp == 0 || warp < n_warps ? term(memory[warp]) : 0;
+        memory += AT_ONCE, n_warps -= AT_ONCE;
+    } while (n_warps > 0);
     return sum;
 }
 
