@@ -77,11 +77,11 @@ struct PackedMath {
                         __hfma2(left[i % ROWS][i / ROWS ^ LEFT_SWAP], right[i / ROWS], sums[i % ROWS][c]);
             }
         };
+        if (has_tail)
+            add_chunk(TAIL);
 #pragma unroll 4 // each loop then fits Volta's first instruction cache
         for (int chunk = 0; chunk < STRIP_CHUNKS; chunk++)
             add_chunk(chunk);
-        if (has_tail)
-            add_chunk(TAIL);
         UNROLL
         for (int r = 0; r < ROWS; r++) {
             Halves totals;
@@ -101,8 +101,10 @@ struct PackedMath {
             Halves values = bit_cast<Halves>(uint4(strip.tile[of_eight()][key]));
             auto weights = load_vector<8>(&shared.probabilities[key][query(0)]);
             UNROLL
-            for (int i = 0; i < 8 * CHUNK / 2; i++)
-                sums[i / 4][i % 4] = __hfma2(weights[i / 4], values[i % 4], sums[i / 4][i % 4]);
+            for (int i = 0; i < 8 * CHUNK / 2; i++) {
+                int r = i / 2 % 8, d = i / 16 * 2 + i % 2; // in this order, most operands are reused
+                sums[r][d] = __hfma2(weights[r], values[d], sums[r][d]);
+            }
         }
         UNROLL
         for (int i = 0; i < 8 * 8; i++)
@@ -267,6 +269,7 @@ class Softmax
 {
     static constexpr int LANES = THREADS / QUERIES, OWN = KEYS / LANES;
     const int query = threadIdx.x / LANES, first_index = threadIdx.x % LANES * OWN;
+    const int first_key = key_at(first_index);
     int position;
     float greatest, sum; // the second is of the lane's own keys
 
@@ -284,19 +287,25 @@ class Softmax
     {
         constexpr int LOG2_WORTH = 6;
         static_assert(1 << LOG2_WORTH == 2 * KEYS);
-        float halves[2][OWN] = {}, scores[OWN], tile_greatest = NO_SCORE;
+        auto parts_of = [&](int strip) {
+            return load_vector<OWN / 2>(reinterpret_cast<const half2 *>(shared.scores[strip][query]) +
+                                        first_index / 2);
+        };
+        float scores[OWN], tile_greatest = NO_SCORE;
         UNROLL
-        for (int strip = 0; strip < MAX_STRIPS; strip++) {
-            auto parts =
-                load_vector<OWN>(reinterpret_cast<const half *>(shared.scores[strip][query]) + first_index);
+        for (int strip = 0; strip < MAX_STRIPS; strip += 2) { // a pair's sum in FP16 halves the conversions
+            auto left = parts_of(strip), right = parts_of(strip + 1);
             UNROLL
-            for (int i = 0; i < OWN; i++)
-                halves[strip % 2][i] += __half2float(parts[i]);
+            for (int i = 0; i < OWN; i++) {
+                half2 pair = left[i / 2] + right[i / 2];
+                float part = i % 2 ? __high2float(pair) : __low2float(pair);
+                scores[i] = strip ? scores[i] + part : part;
+            }
         }
         UNROLL
         for (int i = 0; i < OWN; i++) {
-            bool is_seen = unsigned(position - first - key_at(first_index + i)) < unsigned(window);
-            scores[i] = is_seen ? halves[0][i] + halves[1][i] : -INFINITY;
+            bool is_seen = unsigned(position - first - first_key - key_at(i)) < unsigned(window);
+            scores[i] = is_seen ? scores[i] : -INFINITY;
             tile_greatest = max(tile_greatest, scores[i]);
         }
         tile_greatest = reduce_lanes<Max, 1, LANES>(tile_greatest);
@@ -305,7 +314,7 @@ class Softmax
         UNROLL
         for (int i = 0; i < OWN; i++) {
             float probability = exp2_fast(scores[i] - tile_greatest - LOG2_WORTH);
-            shared.probabilities[key_at(first_index + i)][query] = Math::probability(probability);
+            (&shared.probabilities[first_key])[key_at(i)][query] = Math::probability(probability);
             tile_sum += probability;
         }
         greatest = next, sum = fmaf(sum, factor, worth * tile_sum);
@@ -369,16 +378,16 @@ __global__ void __launch_bounds__(THREADS, 1) attention_strips(const __grid_cons
     Softmax softmax(op, tile, split);
     Rescaler rescaler;
     Results results = {};
+    fetched.store(strip, op.shape.key_type);
     ROLLED
     for (bool is_latent = op.shape.tail_size; first <= tile.last_position; first += stride) {
-        fetched.store(strip, op.shape.key_type);
-        fetched.load(op, tile, is_latent ? next_page : page, is_latent ? first + stride : first, !is_latent);
-        page = next_page, next_page = tile.page(op, first + 2 * stride);
+        if (!is_latent)
+            fetched.load(op, tile, page, first, true);
         Math::score(shared.scores[warp_id()], strip, is_latent);
-        if (!is_latent) {
+        if (!is_latent)
             fetched.store(strip, op.shape.value_type);
-            fetched.load(op, tile, page, first + stride, false);
-        }
+        page = next_page, next_page = tile.page(op, first + 2 * stride);
+        fetched.load(op, tile, page, first + stride, false);
         __syncthreads(); // the scores are written, and the last probabilities have been read
         softmax.add_tile(shared, first, op.window);
         __syncthreads(); // and the reverse
@@ -390,10 +399,14 @@ __global__ void __launch_bounds__(THREADS, 1) attention_strips(const __grid_cons
         }
         Results products;
         Math::weigh(products, shared, strip);
+        float worths[8];
+        UNROLL
+        for (int r = 0; r < 8; r++)
+            worths[r] = shared.worths[Math::query(r)];
+        fetched.store(strip, op.shape.key_type); // the next keys, whose stores the arithmetic below hides
         UNROLL
         for (int i = 0; i < 8 * 8; i++)
-            results[i / 8][i % 8] =
-                fmaf(shared.worths[Math::query(i / 8)], products[i / 8][i % 8], results[i / 8][i % 8]);
+            results[i / 8][i % 8] = fmaf(worths[i / 8], products[i / 8][i % 8], results[i / 8][i % 8]);
     }
     rescaler.report(op);
     __syncwarp(); // the strip's queries and tile are done with
