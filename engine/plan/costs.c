@@ -119,6 +119,5 @@ bool is_bound_by_links(const struct plan *plan, const struct config *config)
         n_sms += plan->stages[s].device->n_cores;
     /* A residual comes in and goes out on the link of a stage that has two neighbours. */
     double bytes = (double)min(plan->n_stages - 1, 2) * config->residual_width * sizeof(float);
-    return !plan->stages[0].route.tensor_rows && !plan->n_offloaded &&
-           bytes / CMP_LINK > 2 * work / (n_sms * sm_rate);
+    return !plan->stages[0].route.tensor_rows && bytes / CMP_LINK > 2 * work / (n_sms * sm_rate);
 }

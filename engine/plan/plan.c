@@ -29,14 +29,23 @@ static bool has_modest_scratch(const struct plan *plan)
     return true;
 }
 
+/* An expert gets few of a step's rows, and its tiles must fill, unless the cards wait for their links anyway.
+ * Offloaded experts are fetched once a step. */
+static int32_t best_chunk_of_mixture(const struct plan *plan, const struct config *config)
+{
+    if (plan->n_stages == 1 || plan->n_offloaded)
+        return CARD_CHUNK;
+    if (is_bound_by_links(plan, config))
+        return LONG_PIPELINE_CHUNK;
+    return plan->n_stages == 2 ? CARD_CHUNK / 2 : SHORTER_CHUNK;
+}
+
 static int32_t best_chunk(const struct plan *plan, const struct config *config)
 {
     if (!plan->stages[0].device->is_card)
         return CPU_CHUNK;
-    /* An expert gets few of a step's rows, and its tiles must fill, unless the cards wait for their links
-     * anyway. */
     if (config->experts.n_experts)
-        return is_bound_by_links(plan, config) ? SHORTER_CHUNK : CARD_CHUNK;
+        return best_chunk_of_mixture(plan, config);
     if (plan->n_stages > 1)
         return plan->n_stages >= LONG_PIPELINE ? LONG_PIPELINE_CHUNK : SHORTER_CHUNK;
     int32_t chunk_rows = CARD_CHUNK;

@@ -259,9 +259,9 @@ CASE(ON_HOST, a_mixture_keeps_long_chunks_unless_they_cost_the_context_that_was_
     for (int n_cards = 1; n_cards <= 2; n_cards++) {
         struct plan *plan = cards_with((size_t[]){GIB, GIB}, n_cards);
         OK(try_plan(plan, model, (struct setup){0}, NULL));
-        assert_int_equal(plan->settings.chunk_rows, 2048);
+        assert_int_equal(plan->settings.chunk_rows, 2048 / n_cards);
         OK(try_plan(plan, model, (struct setup){.n_context = plan->settings.n_context + 1}, NULL));
-        assert_int_equal(plan->settings.chunk_rows, 1024);
+        assert_int_equal(plan->settings.chunk_rows, 1024 / n_cards);
     }
     voltaic_model_close(model);
 }
@@ -274,13 +274,28 @@ static struct plan *cmps(int n_cards)
     return plan;
 }
 
+CASE(ON_HOST, a_mixtures_chunk_shrinks_with_its_stages_unless_experts_are_offloaded)
+{
+    static const int32_t chunks[] = {2048, 1024, 512, 512};
+    voltaic_model *model = open_fixture(QWEN35MOE);
+    for (int n_cards = 1; n_cards <= 4; n_cards++) {
+        struct plan *plan = cards_with((size_t[]){GIB, GIB, GIB, GIB}, n_cards);
+        OK(try_plan(plan, model, (struct setup){.n_context = 4096}, NULL));
+        assert_int_equal(plan->settings.chunk_rows, chunks[n_cards - 1]);
+        plan->n_offloaded = 1;
+        OK(try_plan(plan, model, (struct setup){.n_context = 4096}, NULL));
+        assert_int_equal(plan->settings.chunk_rows, 2048);
+    }
+    voltaic_model_close(model);
+}
+
 CASE(ON_HOST, a_mixture_takes_short_chunks_if_its_links_set_the_pace)
 {
     voltaic_model *model = open_fixture(QWEN4EXP);
     for (int n_cards = 1; n_cards <= 2; n_cards++) {
         struct plan *plan = cmps(n_cards);
         OK(try_plan(plan, model, (struct setup){.n_context = 4096}, NULL));
-        assert_int_equal(plan->settings.chunk_rows, n_cards == 1 ? 2048 : 512);
+        assert_int_equal(plan->settings.chunk_rows, n_cards == 1 ? 2048 : 256);
     }
     voltaic_model_close(model);
 }
@@ -313,11 +328,9 @@ CASE(ON_HOST, links_set_the_pace_of_wide_residuals_on_many_slow_links)
     for (int n_cards = 1; n_cards <= 6; n_cards++)
         assert_int_equal(is_bound_by_links(cmps(n_cards), config), n_cards >= 3);
 
-    struct plan *with_tensor_cores = cmps(6), *offloading = cmps(6);
+    struct plan *with_tensor_cores = cmps(6);
     with_tensor_cores->stages[0].route.tensor_rows = 64;
-    offloading->n_offloaded = 1;
     assert_false(is_bound_by_links(with_tensor_cores, config));
-    assert_false(is_bound_by_links(offloading, config));
     config->residual_width = config->n_embedding;
     assert_false(is_bound_by_links(cmps(6), config));
     voltaic_model_close(model);
