@@ -287,25 +287,21 @@ class Softmax
     {
         constexpr int LOG2_WORTH = 6;
         static_assert(1 << LOG2_WORTH == 2 * KEYS);
-        auto parts_of = [&](int strip) {
-            return load_vector<OWN / 2>(reinterpret_cast<const half2 *>(shared.scores[strip][query]) +
-                                        first_index / 2);
-        };
-        float scores[OWN], tile_greatest = NO_SCORE;
+        float halves[2][OWN], scores[OWN], tile_greatest = NO_SCORE;
         UNROLL
-        for (int strip = 0; strip < MAX_STRIPS; strip += 2) { // a pair's sum in FP16 halves the conversions
-            auto left = parts_of(strip), right = parts_of(strip + 1);
+        for (int strip = 0; strip < MAX_STRIPS; strip++) { // in FP32, since Gemma 4's scores are large
+            auto parts =
+                load_vector<OWN>(reinterpret_cast<const half *>(shared.scores[strip][query]) + first_index);
             UNROLL
             for (int i = 0; i < OWN; i++) {
-                half2 pair = left[i / 2] + right[i / 2];
-                float part = i % 2 ? __high2float(pair) : __low2float(pair);
-                scores[i] = strip ? scores[i] + part : part;
+                float part = __half2float(parts[i]);
+                halves[strip % 2][i] = strip < 2 ? part : halves[strip % 2][i] + part;
             }
         }
         UNROLL
         for (int i = 0; i < OWN; i++) {
             bool is_seen = unsigned(position - first - first_key - key_at(i)) < unsigned(window);
-            scores[i] = is_seen ? scores[i] : -INFINITY;
+            scores[i] = is_seen ? halves[0][i] + halves[1][i] : -INFINITY;
             tile_greatest = max(tile_greatest, scores[i]);
         }
         tile_greatest = reduce_lanes<Max, 1, LANES>(tile_greatest);
