@@ -289,7 +289,7 @@ class Softmax
         static_assert(1 << LOG2_WORTH == 2 * KEYS);
         float halves[2][OWN], scores[OWN], tile_greatest = NO_SCORE;
         UNROLL
-        for (int strip = 0; strip < MAX_STRIPS; strip++) { // in FP32, since Gemma 4's scores are large
+        for (int strip = 0; strip < MAX_STRIPS; strip++) { // in FP32, since unscaled scores are large
             auto parts =
                 load_vector<OWN>(reinterpret_cast<const half *>(shared.scores[strip][query]) + first_index);
             UNROLL
