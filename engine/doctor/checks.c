@@ -59,6 +59,7 @@ static const struct family {
     {"gated matvec_dp4a", TALLY_matvec_dp4a, try_gated_matmul, BIT(Q8_0) | BIT(Q4_K), 7, INT8_INPUTS,
      NO_HEADS},
     {COUNTED(matmul_float), try_matmul, FLOATS, 1, FP32_SUMS, NO_HEADS},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 4, FP32_SUMS, NO_HEADS},
     {COUNTED(matmul_float), try_matmul, FLOATS, 8, FP32_SUMS, NO_HEADS},
     {COUNTED(matmul_float), try_matmul, FLOATS, 12, FP32_SUMS, NO_HEADS},
     {COUNTED(matmul_float), try_matmul, FLOATS, 100, FP32_SUMS, NO_HEADS},

@@ -296,6 +296,9 @@ CASE(ON_HOST, a_mixture_takes_short_chunks_if_its_links_set_the_pace)
         struct plan *plan = cmps(n_cards);
         OK(try_plan(plan, model, (struct setup){.n_context = 4096}, NULL));
         assert_int_equal(plan->settings.chunk_rows, n_cards == 1 ? 2048 : 256);
+        plan->n_offloaded = 1;
+        OK(try_plan(plan, model, (struct setup){.n_context = 4096}, NULL));
+        assert_int_equal(plan->settings.chunk_rows, 2048);
     }
     voltaic_model_close(model);
 }
