@@ -13,7 +13,6 @@ enum status scheduler_open(struct scheduler **out, const struct stage *stages, i
     scheduler->n_embedding = settings->n_embedding;
     scheduler->has_one_stage = n_stages == 1;
     scheduler->needs_tokens = settings->needs_tokens;
-    scheduler->may_run_ahead = n_stages == 1 && !settings->needs_tokens;
     scheduler->packing.n_micro_batches = settings->use_bridge ? n_stages : 1;
     scheduler->drafting.drafters = settings->drafters;
     scheduler->row_cost = settings->row_cost;
@@ -215,6 +214,12 @@ static int32_t snapshot_slot(struct slots *slots, const struct sequence *sequenc
     return NO_SLOT;
 }
 
+/* The device that samples a token embeds it, and the host need not see it. */
+static bool may_run_ahead(const struct scheduler *scheduler)
+{
+    return scheduler->has_one_stage && !scheduler->needs_tokens;
+}
+
 /* Adds any drafts to the step's shares and counts, and says what the MTP block is to draft after it. */
 static void plan_drafts(struct scheduler *scheduler, struct batch *batch, struct step_counts *counts)
 {
@@ -226,7 +231,7 @@ static void plan_drafts(struct scheduler *scheduler, struct batch *batch, struct
             grow_ahead(&scheduler->manager, share->sequence, share->n_rows + 2 * capacity->max_drafts);
         batch->draft_shape = add_drafts(&scheduler->drafting, batch->shares, counts, capacity);
     }
-    batch->downloads_drafts = !scheduler->may_run_ahead; /* masks need them too */
+    batch->downloads_drafts = !may_run_ahead(scheduler); /* masks need them too */
     for (struct share *share = batch->shares; share < end; share++) {
         batch->downloads_drafts |= share->sequence->constraint != NULL;
         share->sequence->mtp.n_drafts = batch->draft_shape.draft_depth;
@@ -245,7 +250,7 @@ static bool awaits_token(const struct scheduler *scheduler)
     bool may_force = offers_forced(&scheduler->drafting, &manager->slots.capacity, manager->n_running);
     for (const struct sequence *sequence = TAILQ_FIRST(&manager->running); sequence;
          sequence = TAILQ_NEXT(sequence, link))
-        if ((sequence->awaits_drafts || !scheduler->may_run_ahead || (sequence->constraint && may_force)) &&
+        if ((sequence->awaits_drafts || scheduler->needs_tokens || (sequence->constraint && may_force)) &&
             !sequence->ended && sequence->position >= count_tokens(sequence))
             return true;
     return false;
@@ -272,7 +277,7 @@ static bool launch_step(struct scheduler *scheduler, struct batch *batch)
         admit_waiting(scheduler, batch);
     scheduler->packing.n_rows = rows_for_step(&scheduler->manager.running, capacity, scheduler->row_cost);
     scheduler->packing.run_ahead =
-        scheduler->may_run_ahead &&
+        may_run_ahead(scheduler) &&
         !expects_lookup(&scheduler->drafting, &scheduler->manager.running, capacity);
     struct step_counts counts =
         choose_shares(batch->shares, &scheduler->manager.running, capacity, scheduler->packing);

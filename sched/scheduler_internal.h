@@ -12,7 +12,6 @@ struct scheduler {
     struct row_cost row_cost;
     struct drafting drafting;
     bool has_one_stage, needs_tokens;
-    bool may_run_ahead; /* the device that samples a token embeds it, and the host need not see it */
     struct sequence_list waiting, finished;
     struct batch *completed; /* the batch whose events are being handed out, in three rounds */
     struct {

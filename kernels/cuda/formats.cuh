@@ -31,12 +31,11 @@ struct F8_E4M3 {
 };
 
 // A set of types has a bit for each.
-#define TYPE_BIT(name, id, values, bytes) | 1ULL << id
+#define TYPE_BIT(name, ...) | 1ULL << TYPE_##name
 constexpr uint64_t QUANTIZED_SET = 0 QUANTIZED_TYPES(TYPE_BIT), FLOAT_SET = 0 FLOAT_TYPES(TYPE_BIT);
 // What most files mix. Finding one format's code among all costs a short kernel up to a tenth of its time.
 #define COMMON_TYPES(X) X(Q4_K) X(Q6_K) X(Q5_K) X(Q8_0) X(Q5_0) // the commonest first
-#define NAMED_BIT(name) | 1ULL << TYPE_##name
-constexpr uint64_t COMMON_SET = 0 COMMON_TYPES(NAMED_BIT);
+constexpr uint64_t COMMON_SET = 0 COMMON_TYPES(TYPE_BIT);
 
 inline uint64_t types_of(const matmul_op &op)
 {
