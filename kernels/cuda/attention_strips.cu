@@ -269,7 +269,6 @@ class Softmax
 {
     static constexpr int LANES = THREADS / QUERIES, OWN = KEYS / LANES;
     const int query = threadIdx.x / LANES, first_index = threadIdx.x % LANES * OWN;
-    const int first_key = key_at(first_index);
     int position;
     float greatest, sum; // the second is of the lane's own keys
 
@@ -300,7 +299,7 @@ class Softmax
         }
         UNROLL
         for (int i = 0; i < OWN; i++) {
-            bool is_seen = unsigned(position - first - first_key - key_at(i)) < unsigned(window);
+            bool is_seen = unsigned(position - first - key_at(first_index + i)) < unsigned(window);
             scores[i] = is_seen ? halves[0][i] + halves[1][i] : -INFINITY;
             tile_greatest = max(tile_greatest, scores[i]);
         }
@@ -310,7 +309,7 @@ class Softmax
         UNROLL
         for (int i = 0; i < OWN; i++) {
             float probability = exp2_fast(scores[i] - tile_greatest - LOG2_WORTH);
-            (&shared.probabilities[first_key])[key_at(i)][query] = Math::probability(probability);
+            shared.probabilities[key_at(first_index + i)][query] = Math::probability(probability);
             tile_sum += probability;
         }
         greatest = next, sum = fmaf(sum, factor, worth * tile_sum);
