@@ -60,16 +60,11 @@ struct Softmax {
         }
     }
 
-    INLINE void add_sinks(const Shared<Math> &shared)
+    INLINE void start_with_sinks(const Shared<Math> &shared)
     {
-        float with_sinks[ROWS];
         UNROLL
         for (int r = 0; r < ROWS; r++)
-            with_sinks[r] = max(greatest[r], shared.sinks[Math::query(r)]);
-        rescale(with_sinks);
-        UNROLL
-        for (int r = 0; r < ROWS; r++)
-            sums[r] += exp2_fast(shared.sinks[Math::query(r)] - greatest[r]);
+            greatest[r] = shared.sinks[Math::query(r)], sums[r] = 1;
     }
 
     INLINE void rescale(const float (&tile_greatest)[ROWS])
@@ -170,8 +165,12 @@ INLINE void flash_attention(const Attention &args)
     stage_queries(shared, op, tile);
     __syncthreads(); // the reference key is written
 
-    // One barrier a stage is enough: it also says that the stage before the last has been read.
     Softmax<Math> softmax;
+    if (op.sinks && split == 0) {
+        stage_sinks(shared, op, tile);
+        softmax.start_with_sinks(shared);
+    }
+    // One barrier a stage is enough: it also says that the stage before the last has been read.
     for (int turn = 0; first <= tile.last_position; first += stride) {
         int2 next_pages = pages_at(first + stride);
         float scores[Math::ROWS][Math::KEYS] = {};
@@ -211,10 +210,6 @@ INLINE void flash_attention(const Attention &args)
             softmax.add_pass(pass, sums);
         }
         pages = next_pages;
-    }
-    if (op.sinks && split == 0) {
-        stage_sinks(shared, op, tile);
-        softmax.add_sinks(shared);
     }
     softmax.store(args, tile, split);
 }

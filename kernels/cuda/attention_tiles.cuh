@@ -180,7 +180,8 @@ INLINE void stage_sinks(Shared<Math> &shared, const attention_op &op, const Tile
             shift = fmaf(q[i], half_at(shared.reference_key[chunk], i), shift);
     }
     shift = reduce_lanes<Sum, 1, LANES>(shift);
-    if (threadIdx.x % LANES == 0)
-        shared.sinks[query] = sink_of(op, item, 0) - shift;
+    float sink = sink_of(op, item, 0) - shift;
+    if (threadIdx.x % LANES == 0) // a greatest score must be finite, since a tile may hide all its keys
+        shared.sinks[query] = sink < NO_SCORE ? NO_SCORE : sink;
     __syncwarp(); // the sinks are written
 }
