@@ -12,18 +12,18 @@ constexpr int THREADS = 256, WARPS = THREADS / WARP;
 struct Quantize {
     ActivationTile *out;
     input in;
-    ExpertMap map;
     Partials *partials;
-    int n_heads;
+    const int32_t *places; // as in an ExpertMap
+    int n_used, n_heads;
 };
 
-// A warp forms and rounds one unit of one row. With the map's places, that is a row's first choice, and the
+// A warp forms and rounds one unit of one row. With places, that is a row's first choice, and the
 // others get copies. A tile of rows has all the units of one head, and then the next head's.
 template <bool Wide>
 __global__ void __launch_bounds__(THREADS) quantize_rows(Quantize args)
 {
     const input &in = args.in;
-    const int32_t *places = args.map.places ? args.map.places + blockIdx.x * args.map.n_used : nullptr;
+    const int32_t *places = args.places ? args.places + blockIdx.x * args.n_used : nullptr;
     int row = places ? *places : blockIdx.x;
     int unit = blockIdx.y * WARPS + warp_id(), head_units = ceil_div(in.width, UNIT_COLUMNS);
     int n_units = args.n_heads * head_units,
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(THREADS) quantize_rows(Quantize args)
         return (&part_of(row).slices[0][row % TILE_ROWS])[lane_id() / 2 * TILE_ROWS].codes[lane_id() % 2];
     };
     uint4 share = share_of(row);
-    for (int k = 1; k < args.map.n_used; k++)
+    for (int k = 1; k < args.n_used; k++)
         share_of(places[k]) = share;
 }
 
@@ -106,7 +106,7 @@ Partials *round_rows(queue *queue, const matmul_op &op, ExpertMap map, void (*qu
     dim3 blocks(map.places ? map.max_step_rows : in.max_rows, ceil_div(n_units, WARPS));
     if (op.n_products)
         launch(queue, quantize, {blocks, THREADS},
-               {static_cast<ActivationTile *>(op.scratch), in, map, partials, n_heads});
+               {static_cast<ActivationTile *>(op.scratch), in, partials, map.places, map.n_used, n_heads});
     return partials;
 }
 
@@ -139,12 +139,9 @@ void multiply_quantized(queue *queue, matmul_op by_slice, const matmul_op &by_un
     if (!by_unit.n_products)
         return run_by_slice();
     by_slice.scratch = static_cast<char *>(by_slice.scratch) + form_bytes(in.max_rows, in.width);
-    // A GEMM of few rows has about one block for each SM, so the branch must not take any before it.
-    bool forks_late = in.max_rows <= 2 * TILE_ROWS;
-    if (by_slice.n_products && !forks_late)
-        run_on_branch(queue, SIDE_BRANCH, run_by_slice);
+    // The branch starts after this rounding, or it would take SMs from a GEMM that has one block for each.
     Partials *partials = round_rows(queue, by_unit, map, quantize_rows<true>);
-    if (by_slice.n_products && forks_late)
+    if (by_slice.n_products)
         run_on_branch(queue, SIDE_BRANCH, run_by_slice);
     multiply_rounded(queue, by_unit, map, partials);
 }

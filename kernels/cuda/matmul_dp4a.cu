@@ -200,6 +200,7 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) matmul_dp4a(const __grid_c
         far = blockIdx.x / n_near;
     int tile = ((experts ? far : near) * (blockDim.x / WARP) + warp) / splits;
     int column = experts ? near : far, n_rows = *args.op.input.n_rows, index = args.columns.find(column);
+    const product &to = args.op.products[index];
     int n_units = ceil_div(args.op.input.width, UNIT_COLUMNS);
     int n_parts = Ragged ? gridDim.y : 1, share = (Ragged ? blockIdx.y : 0) * splits + split,
         n_shares = n_parts * splits;
@@ -215,7 +216,6 @@ __global__ void __launch_bounds__(MAX_WARPS *WARP, 1) matmul_dp4a(const __grid_c
     __syncthreads(); // every split's results are written
     if (tile * TILE_ROWS >= n_rows || (n_parts > 1 && !gather_parts(memory, args)))
         return;
-    const product &to = args.op.products[index];
     int expert = Ragged && experts && (to.scale || to.bias) ? experts[tile] : 0;
     switch (const WarpMemory *results = memory + warp - split; splits) {
     case 1:
@@ -238,7 +238,7 @@ struct Schedule {
 Schedule choose_schedule(const device *device, const matmul_op &op, int n_free_partials)
 {
     // In units of a warp's main loop. Its start and finish hide behind another block's, if there is one.
-    constexpr float HIDDEN_START = 0.05F, BARE_START = 0.25F, GATHER = 0.15F;
+    constexpr float HIDDEN_START = 0.05F, BARE_START = 0.4F, GATHER = 0.15F;
     // Of the last warp on a scheduler, which has no other to hide its waits.
     constexpr float LONE_LOSS = 0.35F;
     int n_columns = OutputGroups(op, TILE_OUTPUTS).count, n_units = ceil_div(op.input.width, UNIT_COLUMNS);
