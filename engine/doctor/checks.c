@@ -63,6 +63,7 @@ static const struct family {
     {COUNTED(matmul_float), try_matmul, FLOATS, 8, FP32_SUMS, NO_HEADS},
     {COUNTED(matmul_float), try_matmul, FLOATS, 12, FP32_SUMS, NO_HEADS},
     {COUNTED(matmul_float), try_matmul, FLOATS, 100, FP32_SUMS, NO_HEADS},
+    {COUNTED(matmul_float), try_matmul, FLOATS, 600, FP32_SUMS, NO_HEADS},
     {"long matmul_float", TALLY_matmul_float, try_long_matmul, FLOATS, 2, FP32_SUMS, NO_HEADS},
     {"ragged matmul_float", TALLY_matmul_float, try_ragged_matmul, FLOATS, 1, FP32_SUMS, NO_HEADS},
     {"ragged matmul_float", TALLY_matmul_float, try_ragged_matmul, FLOATS, 12, FP32_SUMS, NO_HEADS},

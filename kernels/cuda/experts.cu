@@ -183,23 +183,33 @@ __global__ void __launch_bounds__(MAX_EXPERTS) group_by_expert(const __grid_cons
     }
 }
 
-// A thread a value.
+constexpr int ADDED = 4; // of a thread's values, so that it finds the row's choices only once for them all
+
 __global__ void __launch_bounds__(THREADS) add_experts(const __grid_constant__ Experts args)
 {
     const experts_op &op = args.op;
     const Choices &choices = args.choices;
-    int row = blockIdx.x, column = blockIdx.y * THREADS + threadIdx.x;
-    if (row >= *op.input.n_rows || column >= op.shape.width)
+    int row = blockIdx.x, width = op.shape.width, first = blockIdx.y * ADDED * THREADS + threadIdx.x;
+    if (row >= *op.input.n_rows)
         return;
-    const float *results = args.results + column;
-    size_t at = size_t(row) * op.shape.width + column;
-    float sum = 0;
-#pragma unroll 8
+    using Values = Vector<float, ADDED>;
+    auto load = [&](const float *rows, size_t index) {
+        Values values;
+        UNROLL
+        for (int i = 0; i < ADDED; i++)
+            values[i] = first + i * THREADS < width ? rows[index * width + first + i * THREADS] : 0;
+        return values;
+    };
+    Values before = op.overwrites ? Values() : load(op.out, row), sums = {};
+#pragma unroll 4
     for (int choice = row * op.shape.n_used; choice < (row + 1) * op.shape.n_used; choice++)
-        sum = fmaf(choices.weights[choice], results[size_t(choices.places[choice]) * op.shape.width], sum);
+        add_scaled(sums, load(args.results, choices.places[choice]), choices.weights[choice]);
     if (op.has_shared)
-        sum = fmaf(op.shared_scores ? sigmoid(op.shared_scores[row]) : 1, op.shared_down.out[at], sum);
-    op.out[at] = op.overwrites ? sum : op.out[at] + sum;
+        add_scaled(sums, load(op.shared_down.out, row),
+                   op.shared_scores ? sigmoid(op.shared_scores[row]) : 1);
+    UNROLL
+    for (int i = 0; i < ADDED && first + i * THREADS < width; i++)
+        op.out[size_t(row) * width + first + i * THREADS] = before[i] + sums[i];
 }
 
 input gated(const float *gate, const float *up, int32_t width, const input &rows)
@@ -290,5 +300,5 @@ void cuda_experts(queue *queue, const experts_op *op)
         return run_narrow_experts(queue, args.op, map, choices.weights, work.up);
     run_routed_experts(queue, args.op, grouped, work, map);
     join_branch(queue, SIDE_BRANCH);
-    launch(queue, add_experts, {dim3(max_rows, ceil_div(op->shape.width, THREADS)), THREADS}, args);
+    launch(queue, add_experts, {dim3(max_rows, ceil_div(op->shape.width, ADDED * THREADS)), THREADS}, args);
 }

@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(THREADS) quantize_rows(Quantize args)
     int unit = blockIdx.y * WARPS + warp_id(), head_units = ceil_div(in.width, UNIT_COLUMNS);
     int n_units = args.n_heads * head_units,
         head = args.n_heads > 1 ? min(unit / head_units, args.n_heads - 1) : 0;
-    for (int i = threadIdx.x; blockIdx.x == 0 && i < Partials::MAX_BLOCKS; i += THREADS)
+    for (int i = threadIdx.x; blockIdx.x == 0 && i < Partials::MAX_BLOCKS; i += blockDim.x)
         args.partials->n_arrived[i] = 0;
     if (row >= *in.n_rows)
         return;
@@ -104,8 +104,9 @@ Partials *round_rows(queue *queue, const matmul_op &op, ExpertMap map, void (*qu
     auto *partials = reinterpret_cast<Partials *>(static_cast<char *>(op.scratch) +
                                                   tiles_bytes(in.max_rows, n_units * UNIT_COLUMNS));
     dim3 blocks(map.places ? map.max_step_rows : in.max_rows, ceil_div(n_units, WARPS));
+    int warps = in.norm ? WARPS : min(WARPS, n_units); // idle warps would keep other rows off the SM
     if (op.n_products)
-        launch(queue, quantize, {blocks, THREADS},
+        launch(queue, quantize, {blocks, warps * WARP},
                {static_cast<ActivationTile *>(op.scratch), in, partials, map.places, map.n_used, n_heads});
     return partials;
 }

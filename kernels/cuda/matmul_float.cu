@@ -8,7 +8,7 @@ namespace
 
 constexpr int THREADS = 256;
 constexpr int NARROW_OUTPUTS = THREADS / WARP, LONG_ROW = 4096;
-constexpr int TILE = 64, TILE_DEPTH = 32, EACH = 4; // a thread has EACH × EACH results
+constexpr int LARGE_TILE = 64, SMALL_TILE = 32, EACH = 4; // a thread has EACH × EACH results
 
 struct FloatGemv {
     matmul_op op; // whose input has no gate, and a norm or picks only in a narrow step or row by row
@@ -106,46 +106,55 @@ __global__ void __launch_bounds__(THREADS, Rows == 1 ? 2 : 0)
     }
 }
 
-using Operand = float[TILE][TILE_DEPTH + 4]; // the padding spreads 16-byte reads of 8 rows over all banks
+// A tile that needs only some of a block's threads is split along K among teams of them.
+template <int Tile>
+constexpr int TEAMS = THREADS / (Tile / EACH * Tile / EACH);
+
+template <int Tile>
+using Operand =
+    float[Tile][TEAMS<Tile> * WARP + 4]; // the padding spreads 16-byte reads of 8 rows over all banks
 
 // A thread's share of the next operand, which is on its way while the present one is multiplied.
-template <class Float>
+template <class Float, int Tile>
 struct Fetched {
-    static constexpr int WARPS = THREADS / WARP;
-    Float values[TILE / WARPS];
+    static constexpr int WARPS = THREADS / WARP, COUNT = Tile / WARPS * TEAMS<Tile>;
+    Float values[COUNT];
 
-    INLINE void fetch(const Float *rows, int n_rows, int width, int pitch, int first_column)
+    static INLINE int row(int i) { return warp_id() + i / TEAMS<Tile> * WARPS; }
+    static INLINE int column(int i) { return lane_id() + i % TEAMS<Tile> * WARP; }
+
+    INLINE void fetch(const Float *rows, int n_rows, int width, int pitch, int first)
     {
-        int column = first_column + lane_id();
         UNROLL
-        for (int i = 0; i < TILE / WARPS; i++) {
-            int row = warp_id() + i * WARPS;
-            values[i] = row < n_rows && column < width ? rows[size_t(row) * pitch + column] : Float();
-        }
+        for (int i = 0; i < COUNT; i++)
+            values[i] = row(i) < n_rows && first + column(i) < width
+                            ? rows[size_t(row(i)) * pitch + first + column(i)]
+                            : Float();
     }
-    INLINE void store(Operand &to) const
+    INLINE void store(Operand<Tile> &to) const
     {
         UNROLL
-        for (int i = 0; i < TILE / WARPS; i++)
-            to[warp_id() + i * WARPS][lane_id()] = values[i];
+        for (int i = 0; i < COUNT; i++)
+            to[row(i)][column(i)] = values[i];
     }
 };
 
-template <class Float>
+template <class Float, int Tile>
 __global__ void __launch_bounds__(THREADS, 2) matmul_float(FloatGemm args)
 {
-    constexpr int STRIDE = TILE / EACH;
-    __shared__ alignas(16) Operand x, w;
+    constexpr int STRIDE = Tile / EACH, N_TEAMS = TEAMS<Tile>, DEPTH = N_TEAMS * WARP;
+    __shared__ alignas(16) Operand<Tile> x, w;
     const matrix &weight = args.to.weight;
-    int first_row = blockIdx.x % args.n_row_tiles * TILE, first_output = blockIdx.x / args.n_row_tiles * TILE;
+    int first_row = blockIdx.x % args.n_row_tiles * Tile, first_output = blockIdx.x / args.n_row_tiles * Tile;
     int n_rows = *args.n_rows - first_row, n_outputs = weight.n_out - first_output;
     if (n_rows <= 0)
         return;
     // Neighbouring lanes read the same weights, which halves the cost of a 16-byte read.
-    int row = 2 * warp_id() + lane_id() % 2, output = lane_id() / 2;
+    int team = threadIdx.x / (STRIDE * STRIDE) % N_TEAMS, output = threadIdx.x / 2 % STRIDE;
+    int row = threadIdx.x / (2 * STRIDE) * 2 % STRIDE + threadIdx.x % 2;
 
-    Fetched<float> next_x;
-    Fetched<Float> next_w;
+    Fetched<float, Tile> next_x;
+    Fetched<Float, Tile> next_w;
     auto fetch = [&](int first) {
         next_x.fetch(args.x + size_t(args.heads.input_of(first_row, first_output)) * weight.n_in, n_rows,
                      weight.n_in, args.heads.input_of(1, 0) * weight.n_in, first);
@@ -154,17 +163,17 @@ __global__ void __launch_bounds__(THREADS, 2) matmul_float(FloatGemm args)
     };
     fetch(0);
     float sums[EACH][EACH] = {};
-    for (int first = 0; first < weight.n_in; first += TILE_DEPTH) {
+    for (int first = 0; first < weight.n_in; first += DEPTH) {
         next_x.store(x);
         next_w.store(w);
-        fetch(first + TILE_DEPTH);
+        fetch(first + DEPTH);
         __syncthreads(); // the operands are written
 #pragma unroll 2
-        for (int k = 0; k < TILE_DEPTH; k += 4) {
+        for (int k = 0; k < WARP; k += 4) {
             UNROLL
             for (int i = 0; i < EACH * EACH; i++) {
-                auto a = load_vector<4>(&x[row + i / EACH * STRIDE][k]),
-                     b = load_vector<4>(&w[output + i % EACH * STRIDE][k]);
+                auto a = load_vector<4>(&x[row + i / EACH * STRIDE][team * WARP + k]),
+                     b = load_vector<4>(&w[output + i % EACH * STRIDE][team * WARP + k]);
                 UNROLL
                 for (int j = 0; j < 4; j++)
                     sums[i / EACH][i % EACH] = fmaf(a[j], b[j], sums[i / EACH][i % EACH]);
@@ -172,11 +181,21 @@ __global__ void __launch_bounds__(THREADS, 2) matmul_float(FloatGemm args)
         }
         __syncthreads(); // and have been read
     }
+    if constexpr (N_TEAMS > 1) {
+        UNROLL
+        for (int i = 0; i < EACH * EACH; i++)
+            x[row + i / EACH * STRIDE][team * Tile + output + i % EACH * STRIDE] = sums[i / EACH][i % EACH];
+        __syncthreads(); // the teams' sums are written
+    }
     UNROLL
-    for (int i = 0; i < EACH * EACH; i++) {
-        int r = row + i / EACH * STRIDE, o = output + i % EACH * STRIDE;
+    for (int n = 0; n < EACH * EACH / N_TEAMS; n++) {
+        int i = n * N_TEAMS + team, r = row + i / EACH * STRIDE, o = output + i % EACH * STRIDE;
+        float sum = N_TEAMS > 1 ? 0 : sums[n / EACH][n % EACH];
+        UNROLL
+        for (int t = 0; N_TEAMS > 1 && t < N_TEAMS; t++)
+            sum += x[r][t * Tile + o];
         if (r < n_rows && o < n_outputs)
-            store_result(args.to, first_row + r, first_output + o, sums[i / EACH][i % EACH]);
+            store_result(args.to, first_row + r, first_output + o, sum);
     }
 }
 
@@ -189,16 +208,19 @@ void multiply(queue *queue, const matmul_op &op, ExpertMap map)
     narrow.n_products = 0;
     for (int i = 0; i < op.n_products; i++) {
         const product &to = op.products[i];
-        int n_row_tiles = ceil_div(in.max_rows, TILE),
-            n_tiles = n_row_tiles * ceil_div(to.weight.n_out, TILE);
-        bool has_few_tiles =
-            to.weight.n_out < TILE || n_tiles <= queue->device->n_cores / 8; // as a router may
-        if (map.experts || in.max_rows <= 2 * NARROW_ROWS || has_few_tiles)
+        auto count_tiles = [&](int tile) {
+            return ceil_div(in.max_rows, tile) * ceil_div(to.weight.n_out, tile);
+        };
+        // A router's large tiles would not fill the card, and with few rows neither would its small ones.
+        int n_sms = queue->device->n_cores, tile = count_tiles(LARGE_TILE) < n_sms ? SMALL_TILE : LARGE_TILE;
+        auto kernel = tile == SMALL_TILE ? matmul_float<Float, SMALL_TILE> : matmul_float<Float, LARGE_TILE>;
+        if (map.experts || in.max_rows <= 2 * NARROW_ROWS || to.weight.n_out < SMALL_TILE ||
+            count_tiles(tile) <= n_sms / 8)
             narrow.products[narrow.n_products++] = to;
         else // beside the GEMV
             run_on_branch(queue, SIDE_BRANCH, [&] {
-                launch(queue, matmul_float<Float>, {n_tiles, THREADS},
-                       {to, in.x, in.n_rows, n_row_tiles, Heads(op)});
+                launch(queue, kernel, {count_tiles(tile), THREADS},
+                       {to, in.x, in.n_rows, ceil_div(in.max_rows, tile), Heads(op)});
             });
     }
     if (narrow.n_products == 0)

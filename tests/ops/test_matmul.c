@@ -129,6 +129,8 @@ static void test_options(int type)
 static void test_tiled_options(int type)
 {
     try_options(type, 70, card_filling_outputs(70));
+    if (!is_quantized(type) && tested.device->is_card) /* it then has a large tile for each SM */
+        try_options(type, 70, 32 * tested.device->n_cores + 45);
 }
 
 static void try_extremes(enum tensor_type type, int32_t n_rows, int32_t n_out)

@@ -275,7 +275,7 @@ static enum status count_cards(const struct device_provider *base, int *n_cards,
 
 /* ---- The findings ---- */
 
-enum { N_CHECKS = 458, N_TENSOR_CHECKS = 26, TEXT_BYTES = 1 << 15 };
+enum { N_CHECKS = 462, N_TENSOR_CHECKS = 26, TEXT_BYTES = 1 << 15 };
 
 struct findings {
     enum status status;

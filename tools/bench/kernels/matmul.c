@@ -120,6 +120,8 @@ void bench_matmul(struct bench *bench)
     for (int t = 0; t < COUNT(floats); t++)
         run(bench, "gemm", (struct matmul_case){floats[t], FEED_FORWARD, WIDTH, 512, PLAIN});
 
+    for (int32_t n_rows = 1; n_rows <= 2048; n_rows *= 2)
+        run(bench, "sweep/router", (struct matmul_case){TYPE_F32, 256, WIDTH / 2, n_rows, PLAIN});
     for (int32_t n_rows = 1; n_rows <= 512; n_rows *= 2)
         run(bench, "sweep/up", (struct matmul_case){TYPE_Q4_K, FEED_FORWARD, WIDTH, n_rows, GATE_AND_UP});
     for (int32_t n_rows = 1; n_rows <= 512; n_rows *= 2)
