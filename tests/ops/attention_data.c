@@ -29,7 +29,7 @@ static float query_deviation(enum attention_data data)
 /* From one that counts for nothing to one that outweighs any context. */
 static float *random_sinks(int n_heads)
 {
-    static const float sizes[] = {4, 10, 1, -INFINITY, 7, -30, 30};
+    static const float sizes[] = {4, 10, 1, 7, -30, 30, -INFINITY};
     float *sinks = random_normals(n_heads, 0.5F);
     for (int h = 0; h < n_heads; h++)
         sinks[h] += sizes[h % (sizeof sizes / sizeof *sizes)];
